@@ -38,6 +38,7 @@ def start_waiting(culprit, mode):
     return process
 
 
+@pytest.mark.sim
 def test_an_endless_kernel_gives_its_report_and_arrays(culprit):
     result = culprit.run(program(), "hang", flags=["--hang-after", "2s", "--error-exitcode", "9"])
     finding = result.finding
@@ -48,6 +49,16 @@ def test_an_endless_kernel_gives_its_report_and_arrays(culprit):
     np.testing.assert_array_equal(result.arrays["x"], 5)
 
 
+@pytest.mark.gpu
+def test_a_kernel_that_outlasts_the_limit_gives_its_report_and_arrays(culprit):
+    result = culprit.run(program(), "slow", flags=["--hang-after", "2s"])
+    finding = result.finding
+    assert (finding["kind"], finding["kernel"]["name"]) == ("hang", "await_briefly")
+    assert place(finding["location"]) == marked(SOURCE, "slow")
+    np.testing.assert_array_equal(result.arrays["x"], 5)
+
+
+@pytest.mark.sim
 def test_a_hung_child_that_ignores_sigterm_is_still_ended(culprit):
     result = culprit.run("sh", "-c", f"{program()} hang-deaf; true", flags=["--hang-after", "1s"])
     status = Path(f"/proc/{result.finding['process']['pid']}/status")
@@ -59,6 +70,7 @@ def test_a_program_that_has_not_waited_for_its_kernel_does_not_hang(culprit):
     assert (result.status, result.findings) == (0, [])
 
 
+@pytest.mark.sim
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_sigquit_reports_before_it_ends_the_program(culprit, send):
     process = start_waiting(culprit, "hang")
@@ -81,6 +93,7 @@ def test_sigquit_with_an_idle_gpu_blames_no_kernel(culprit):
     )
 
 
+@pytest.mark.sim
 def test_a_program_with_its_own_use_for_sigquit_keeps_its_status(culprit):
     process = start_waiting(culprit, "quit-handled")
     process.send_signal(signal.SIGQUIT)
@@ -94,6 +107,7 @@ def test_a_bad_option_is_a_usage_error(culprit, flags):
     assert result.status == 2 and flags[0] in result.stderr
 
 
+@pytest.mark.sim
 def test_a_taichi_kernel_that_never_ends(culprit):
     pytest.importorskip("taichi")
     source = "taichi/blowup.py"

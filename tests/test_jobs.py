@@ -92,6 +92,7 @@ def test_mpi_a_rank_that_fails_with_no_cuda_error_is_named(culprit):
     assert [gap for gap in report["unchecked"] if "rank 2" in gap["what"] and "status 3" in gap["what"]]
 
 
+@pytest.mark.sim
 def test_mpi_a_rank_that_hangs_is_the_cause(culprit):
     assert mpirun(culprit, 3, 1, "hang", flags=["--out", "case", "--hang-after", "3s"]) != 0
     (cause,) = errors(shown(culprit))

@@ -10,13 +10,18 @@ SOURCE = "leaks.cu"
 LINES = [marked(SOURCE, name) for name in ["loop", "helper", "pinned", "managed", "pooled"]]
 
 
-def check(culprit, *program, flags=("--for", "leak")):
-    return culprit("check", "--device", culprit.device, "--out", "case", *flags, "--", *program)
+def program(culprit, *flags):
+    """Managed memory is tested on the simulator alone."""
+    return build(SOURCE, *flags, *["-DUNMANAGED"] * (culprit.device == "gpu"))
+
+
+def check(culprit, *command, flags=("--for", "leak")):
+    return culprit("check", "--device", culprit.device, "--out", "case", *flags, "--", *command)
 
 
 @pytest.mark.parametrize(("mode", "status"), [("leaky", 0), ("fails", 4)])
 def test_leaks_are_warnings_by_line(culprit, mode, status):
-    result = check(culprit, build(SOURCE, *DEBUG), mode)
+    result = check(culprit, program(culprit, *DEBUG), mode)
     assert result.status == status
     assert {(finding["kind"], finding["severity"]) for finding in result.findings} == {("leak", "warning")}
     assert [place(finding["location"]) for finding in result.findings] == LINES
@@ -28,28 +33,28 @@ def test_leaks_are_warnings_by_line(culprit, mode, status):
 
 
 def test_a_reset_does_not_hide_them(culprit):
-    result = check(culprit, build(SOURCE, *DEBUG), "reset")
+    result = check(culprit, program(culprit, *DEBUG), "reset")
     assert set(LINES) <= {place(finding["location"]) for finding in result.findings}
     assert "cudaDeviceReset" in result.findings[0]["notes"][0]
 
 
 def test_the_corrected_twin_is_clean(culprit):
-    result = check(culprit, build(SOURCE, *DEBUG), "fixed")
+    result = check(culprit, program(culprit, *DEBUG), "fixed")
     assert (result.status, result.findings, result.report["unchecked"]) == (0, [], [])
 
 
 def test_they_are_listed_only_when_asked_for(culprit):
-    assert check(culprit, build(SOURCE, *DEBUG), "leaky", flags=()).findings == []
+    assert check(culprit, program(culprit, *DEBUG), "leaky", flags=()).findings == []
 
 
 def test_a_crash_is_no_leak(culprit):
-    result = check(culprit, build(SOURCE, *DEBUG), "crashes")
+    result = check(culprit, program(culprit, *DEBUG), "crashes")
     assert result.finding["kind"] == "host-crash"
     assert [gap["what"] for gap in result.report["unchecked"]] == ["leaks"]
 
 
 def test_a_program_without_lines_still_has_its_calls_told_apart(culprit):
-    result = check(culprit, build(SOURCE), "leaky")
+    result = check(culprit, program(culprit), "leaky")
     assert len(result.findings) >= len(LINES)
     assert all("-g" in finding["help"][-1] for finding in result.findings)
 

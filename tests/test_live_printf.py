@@ -1,5 +1,6 @@
 """`culprit check --live-printf`."""
 
+import pytest
 from harness import DEBUG, build, read_until
 
 
@@ -20,6 +21,7 @@ def test_no_line_is_lost_or_out_of_place(culprit):
     assert (first, sorted(lines), last) == ("before", sorted(f"thread {number}" for number in range(512)), "after")
 
 
+@pytest.mark.sim
 def test_a_kernel_that_never_ends_is_heard(culprit):
     process = start(culprit, "endless", "--live-printf")
     read_until(process.stdout, "waiting on 120")

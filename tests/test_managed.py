@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from harness import DEBUG, build, marked, place
 
+pytestmark = pytest.mark.sim
+
 SOURCE = "managed.cu"
 JETSON = {"CULPRIT_SIM_CONCURRENT_MANAGED_ACCESS": "0"}
 # Each with its buffer, and the kernel that has not been waited for.
@@ -115,7 +117,6 @@ def test_check_mentions_the_option_and_run_does_not(culprit):
     assert "--for managed" not in culprit.run(build(SOURCE, *DEBUG), "unsynchronised", "fixed").stderr
 
 
-@pytest.mark.sim
 @pytest.mark.parametrize("scenario", ["unrelated", "variable", "attached", "graph", "freed_not_waited"])
 def test_run_explains_the_signal_on_such_a_device(culprit, scenario):
     result = culprit.run(build(SOURCE, *DEBUG), scenario, env=JETSON)
@@ -126,25 +127,21 @@ def test_run_explains_the_signal_on_such_a_device(culprit, scenario):
     assert "died of SIGSEGV" in result.words and "plain cudaMalloc" in result.words
 
 
-@pytest.mark.sim
 @pytest.mark.parametrize("scenario", ["unsynchronised", *FAULTS, *WARNINGS, "legal"])
 def test_the_corrected_twin_runs_on_such_a_device(culprit, scenario):
     result = culprit.run(build(SOURCE, *DEBUG), scenario, "fixed", env=JETSON)
     assert (result.status, result.stdout, result.findings) == (0, "went on\n", [])
 
 
-@pytest.mark.sim
 def test_such_a_device_does_not_explain_every_crash(culprit):
     assert culprit.run(build(SOURCE, *DEBUG), "crash", env=JETSON).finding["kind"] == "host-crash"
 
 
-@pytest.mark.sim
 def test_a_signal_that_the_program_handles_gets_a_pointer_to_the_check(culprit):
     result = culprit.run(build(SOURCE, *DEBUG), "handled", env=JETSON)
     assert result.finding["kind"] == "host-crash" and "--for managed" in result.stderr
 
 
-@pytest.mark.sim
 def test_the_check_lets_the_program_go_on_even_on_such_a_device(culprit):
     result = check(culprit, "unsynchronised", env=JETSON)
     assert (result.stdout, result.finding["kind"]) == ("went on\n", "managed-access")

@@ -119,7 +119,7 @@ def test_a_bug_that_did_not_fault_is_not_taken_for_the_one_that_did(culprit):
         ("variable", [], "the device variable `shift`"),
         ("consume", [], "it did not fail"),
         ("struct", ["--save-limit", "10K"], "reads `index`, which was not saved"),
-        ("once", ["--replay-limit", "1s"], "it took more than 1 s"),
+        pytest.param("once", ["--replay-limit", "1s"], "it took more than 1 s", marks=pytest.mark.sim),
     ],
 )
 def test_a_replay_that_proves_nothing_leaves_the_finding_and_says_why(culprit, mode, flags, why):

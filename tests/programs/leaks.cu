@@ -2,6 +2,10 @@
 #include <cstdlib>
 #include <string>
 
+#ifdef UNMANAGED
+#define cudaMallocManaged cudaMalloc
+#endif
+
 __device__ int table[16];
 __global__ void clear(float *values) { values[threadIdx.x] = 0; }
 

@@ -23,7 +23,7 @@ __global__ void move(unsigned* plain, unsigned* turned, unsigned short* stored) 
 int main() {
   unsigned *plain, *turned, wrong = 0;
   unsigned short* stored;
-  cudaMallocManaged(&plain, 512), cudaMallocManaged(&turned, 512), cudaMallocManaged(&stored, 1024);
+  cudaMallocHost(&plain, 512), cudaMallocHost(&turned, 512), cudaMallocHost(&stored, 1024);
   move<<<1, 32>>>(plain, turned, stored);
   cudaDeviceSynchronize();
   for (unsigned lane = 0; lane < 32; lane++) {

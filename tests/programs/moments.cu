@@ -28,6 +28,11 @@ __global__ void await(volatile int* cell) {
   while (cell[0] == 0) __nanosleep(1000);
 }
 
+// The same for a real GPU, which must not be left with a kernel that never ends.
+__global__ void await_briefly(volatile int* cell) {
+  for (int turn = 0; turn < 1 << 23 && cell[0] == 0; turn++) __nanosleep(1000);
+}
+
 namespace grid {
 __global__ void scale_rows(float** rows, float by) { rows[blockIdx.x][threadIdx.x] *= by; }
 }
@@ -104,6 +109,11 @@ int main(int, char** argv) {
     until_waiting(second_waits);
     std::thread([] { until_waiting(main_waits), puts("waiting"), fflush(stdout); }).detach();
   }
+  if (is("slow")) {
+    advance<<<1, N, 0, streams[0]>>>(x, 5);
+    await_briefly<<<1, 1, 0, streams[0]>>>(cell);  // @slow
+    cudaStreamSynchronize(streams[0]);
+  }
   if (is("idle")) step(), usleep(1500000);
   if (is("stuck")) {
     step(), cudaDeviceSynchronize();
@@ -160,7 +170,7 @@ int main(int, char** argv) {
   }
   if (is("persistent")) {
     // The kernel ends only after a later call, so the GPU is never idle before that.
-    await<<<1, 1, 0, streams[0]>>>(cell);
+    await_briefly<<<1, 1, 0, streams[0]>>>(cell);
     usleep(300000);
     cudaMemsetAsync(cell, 1, 4, streams[1]);
   }

@@ -6,8 +6,7 @@
 
 __global__ void append(int *number, int digit) { *number = *number * 10 + digit; }
 __global__ void wait_for(volatile int *flag) {
-  while (!*flag) {
-  }
+  for (int turn = 0; turn < 1 << 24 && !*flag; turn++) __nanosleep(1000);
 }
 
 static void ordering() {
