@@ -23,6 +23,17 @@ extern "C" __global__ void chase(int n, const Node* nodes, int steps, int* out) 
     out[i] = sum;
 }
 
+// The histogram as it is written for a GPU. The plainer one of the six waits on its few global counters for so long
+// that any check would look free.
+extern "C" __global__ void block_histogram(int n, const int* values, int* bins) {
+    __shared__ int own[BINS];
+    own[threadIdx.x] = 0;
+    __syncthreads();
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) atomicAdd(&own[values[i] & (BINS - 1)], 1);
+    __syncthreads();
+    atomicAdd(&bins[threadIdx.x], own[threadIdx.x]);
+}
+
 static int launches;
 static std::mt19937 bits;
 
@@ -65,7 +76,7 @@ int main(int count, char** words) {
     time("stencil", [&] { stencil<<<dim3(wide / TILE, wide / TILE), tile>>>(wide, raw(x), raw(y)); });
     time("matmul", [&] { matmul<<<dim3(square / TILE, square / TILE), tile>>>(square, raw(x), raw(z), raw(y)); });
     time("density", [&] { density<<<(few + BLOCK - 1) / BLOCK, BLOCK>>>(few, raw(x), raw(neighbours), raw(y)); });
-    time("histogram", [&] { histogram<<<n / BLOCK, BLOCK>>>(n, raw(values), raw(out)); });
+    time("histogram", [&] { block_histogram<<<(n / BLOCK + 15) / 16, BINS>>>(n, raw(values), raw(out)); });
     time("reduction", [&] { reduction<<<n / BLOCK, BLOCK>>>(n, raw(x), raw(y)); });
     time("sort", [&] { keys = values, thrust::sort(keys.begin(), keys.end()); });
     time("chase", [&] { chase<<<(few + BLOCK - 1) / BLOCK, BLOCK>>>(few, raw(nodes), 32, raw(out)); });
