@@ -5,6 +5,7 @@ CULPRIT_TEST_PYTHONS lists more interpreters to try, separated by colons. They n
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -32,8 +33,17 @@ def test_failed_calls_point_at_the_users_line(culprit, python):
     assert stack[0]["function"] == "größe_数" and "tensor.poke" in stack[0]["source"]
 
 
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_package_is_a_library_wherever_it_was_installed(culprit, tmp_path, is_installed):
+    (tmp_path / "libs/minigpu").mkdir(parents=True)
+    shutil.copy(FOLDER / "site-packages/minigpu.py", tmp_path / "libs/minigpu/__init__.py")
+    (tmp_path / "libs" / ("MiniGPU-1.0.dist-info" if is_installed else "minigpu.egg-info")).mkdir()
+    result = culprit.run(sys.executable, FOLDER / "lines.py", env={"PYTHONPATH": str(tmp_path / "libs")})
+    assert place(result.findings[0]["location"])[0] == ("lines.py" if is_installed else "__init__.py")
+
+
 @pytest.mark.parametrize("python", PYTHONS)
-@pytest.mark.parametrize("doing", ["holding", "waiting", "launching", "computing", "exiting"])
+@pytest.mark.parametrize("doing", ["holding", "waiting", "launching", "loading", "computing", "exiting"])
 def test_arrays_are_saved_by_name_whatever_the_program_is_doing(culprit, python, doing):
     result = culprit.run(python, FOLDER / "arrays.py", doing, env=LIBRARY)
     assert (result.status, result.report["unchecked"], result.report["unsaved"]) == (1, [], [])

@@ -6,6 +6,7 @@ property, `__getattr__`, `__iter__`, `__hash__` or `repr`.
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import linecache
@@ -37,7 +38,26 @@ _HERE = os.path.dirname(__file__) + os.sep
 
 def is_library(file: str) -> bool:
     parts = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_")
-    return file.startswith(("<frozen", _HERE)) or any(part in file for part in parts)
+    return (
+        file.startswith(("<frozen", _HERE))
+        or any(part in file for part in parts)
+        or _is_installed(os.path.dirname(file))
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(folder: str) -> bool:
+    """Whether it is in a package that has an installer's record beside it, as after `pip install --target`."""
+    parent, name = os.path.split(folder)
+    if not name or not os.path.isfile(os.path.join(folder, "__init__.py")):
+        return False
+    try:
+        beside = [entry.lower() for entry in os.listdir(parent)]
+    except OSError:
+        return False
+    return any(entry.startswith(name.lower()) and entry.endswith(".dist-info") for entry in beside) or _is_installed(
+        parent
+    )
 
 
 def bases(value: object) -> tuple[type, ...]:

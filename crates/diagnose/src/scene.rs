@@ -31,6 +31,11 @@ pub trait Scene {
         None
     }
 
+    /// The Python package that this file was installed with, wherever that was.
+    fn package<'f>(&self, _file: &'f str) -> Option<&'f str> {
+        None
+    }
+
     /// Whether the process can read this address on the host.
     fn is_host_memory(&self, _address: u64) -> bool {
         false

@@ -48,6 +48,8 @@ class Model:
             minigpu.driver.cuCtxSynchronize()
         while sys.argv[1] == "launching" and minigpu.holding.cuStreamQuery(None) in (0, 600):
             pass
+        while sys.argv[1] == "loading" and minigpu.load_again() == 0 and not os.path.exists("case/arrays/labels.npy"):
+            pass
         while sys.argv[1] == "computing" and not os.path.exists("case/arrays/labels.npy"):
             time.process_time()
         return labels

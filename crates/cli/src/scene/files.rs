@@ -6,6 +6,7 @@ use culprit_images::host::{CallOrdinal, HostFrame, HostObject};
 use culprit_journal::event::Object;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 const LARGEST_SOURCE: u64 = 16 << 20;
@@ -15,6 +16,7 @@ pub struct Files {
     pub rehearsals: crate::workshop::Rehearsals,
     objects: RefCell<HashMap<Vec<u8>, Option<Rc<HostObject>>>>,
     sources: RefCell<HashMap<String, Option<Rc<str>>>>,
+    installed: RefCell<HashMap<PathBuf, bool>>,
 }
 
 impl Files {
@@ -57,6 +59,19 @@ impl Scene for Files {
             Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into())
         };
         self.sources.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()
+    }
+
+    /// An installer leaves a `.dist-info` beside a package. An editable install leaves none beside the user's source.
+    fn package<'f>(&self, file: &'f str) -> Option<&'f str> {
+        let top = Path::new(file).ancestors().skip(1).filter(|it| it.join("__init__.py").is_file()).last()?;
+        let name = top.file_name()?.to_str()?;
+        let look = || {
+            let start = name.to_lowercase();
+            let is_record = |it: &str| it.to_lowercase().starts_with(&start) && it.ends_with(".dist-info");
+            let beside = top.parent().and_then(|folder| folder.read_dir().ok());
+            beside.into_iter().flatten().flatten().any(|entry| is_record(&entry.file_name().to_string_lossy()))
+        };
+        self.installed.borrow_mut().entry(top.to_owned()).or_insert_with(look).then_some(name)
     }
 
     fn code(&self, source: CodeSource) -> Vec<Code> {

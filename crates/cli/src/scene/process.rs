@@ -104,6 +104,10 @@ impl Scene for LiveScene<'_> {
         self.files.call_ordinal(object, return_address)
     }
 
+    fn package<'f>(&self, file: &'f str) -> Option<&'f str> {
+        self.files.package(file)
+    }
+
     fn source(&self, path: &str) -> Option<Rc<str>> {
         self.files.source(path)
     }

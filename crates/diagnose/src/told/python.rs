@@ -1,7 +1,7 @@
 //! The user's own lines in a Python stack.
 
-use crate::Enquiry;
 use crate::ledger::Stack;
+use crate::{Enquiry, Scene};
 use culprit_journal::STACK_SLOTS;
 use culprit_journal::event::StackId;
 use culprit_journal::told::PythonFrame;
@@ -21,7 +21,7 @@ enum Owner<'a> {
     Machinery,
 }
 
-fn owner(file: &str) -> Owner<'_> {
+fn owner<'a>(file: &'a str, scene: &dyn Scene) -> Owner<'a> {
     let installed = file.rsplit_once("/site-packages/").or_else(|| file.rsplit_once("/dist-packages/"));
     let is_typed = ["<stdin", "<string>", "<python-input", "<ipython-input", "<console>"];
     let is_standard = ["/lib/python3", "/lib64/python3"].iter().any(|folder| file.contains(folder));
@@ -31,13 +31,14 @@ fn owner(file: &str) -> Owner<'_> {
         _ if is_made_up || file.is_empty() || GENERATED.iter().any(|part| file.contains(part)) => Owner::Machinery,
         Some((_, inside)) => Owner::Package(inside.split('/').next().unwrap_or(inside)),
         None if is_standard => Owner::Machinery,
-        None => Owner::User,
+        None => scene.package(file).map_or(Owner::User, Owner::Package),
     }
 }
 
 /// The frames that the user wrote. A program that is itself installed has none, or only the script that starts it:
 /// then the packages outside the one that made the call are the nearest thing.
-fn own_frames(frames: &[Rc<PythonFrame>]) -> Vec<&PythonFrame> {
+fn own_frames<'a>(frames: &'a [Rc<PythonFrame>], scene: &dyn Scene) -> Vec<&'a PythonFrame> {
+    let owner = |file| owner(file, scene);
     let frames = || frames.iter().map(Rc::as_ref).filter(|frame| frame.line > 0);
     let is_starter = |frame: &PythonFrame| {
         frame.file.rsplit('/').nth(1) == Some("bin") && !frame.file.ends_with(".py") && frame.function == "<module>"
@@ -98,7 +99,7 @@ impl Enquiry<'_> {
             let function = if frame.function == "<module>" { "" } else { &frame.function };
             self.told_site(&frame.file, frame.line, function)
         };
-        own_frames(frames).into_iter().map(site).collect()
+        own_frames(frames, self.scene).into_iter().map(site).collect()
     }
 }
 
@@ -106,10 +107,14 @@ impl Enquiry<'_> {
 mod tests {
     use super::*;
 
+    struct Nothing;
+
+    impl Scene for Nothing {}
+
     fn own(files: &[&str]) -> Vec<String> {
         let frame = |file: &&str| Rc::new(PythonFrame { file: (*file).into(), function: "<module>".into(), line: 1 });
         let frames: Vec<_> = files.iter().map(frame).collect();
-        own_frames(&frames).iter().map(|frame| words::file_name(&frame.file).to_owned()).collect()
+        own_frames(&frames, &Nothing).iter().map(|frame| words::file_name(&frame.file).to_owned()).collect()
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! rescue is over, as Taichi's always is. That thread gets a signal, and takes the census itself.
 
 use crate::process::Process;
-use crate::stacks::{self, is_at_system_call};
+use crate::stacks::{self, is_at_system_call, was_asleep};
 use crate::{driver, interpreter};
 use culprit_cuda_abi::{Call, Role};
 use culprit_journal::link::LONGEST_CENSUS;
@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(4);
 /// Several of the interpreter's switch intervals: a thread that can give up the GIL has done so by then.
 const NUDGE_INTERVAL: Duration = Duration::from_millis(30);
 const SLOTS: usize = 256;
+/// In a slot, beside the id of a thread that may be compiling. It then makes system calls from inside `malloc`.
+const COMPILING: u32 = 1 << 31;
 
 /// Takes the GIL, and takes the census of this number unless another thread has. It suits `pthread_create`.
 type Callback = extern "C" fn(*mut c_void) -> *mut c_void;
@@ -74,21 +76,26 @@ fn callback() -> Option<Callback> {
 /// Runs `wait`, which may block until a rescue is over, and holds no lock of ours or of the C library while it does.
 #[inline]
 pub fn while_waiting<T>(wait: impl FnOnce() -> T) -> T {
+    waiting_as(0, wait)
+}
+
+#[inline]
+fn waiting_as<T>(mark: u32, wait: impl FnOnce() -> T) -> T {
     if CALLBACK.load(Relaxed) == 0 {
         return wait();
     }
     let thread = stacks::thread_id();
     let slot = &WAITING[thread as usize % SLOTS].0;
-    slot.store(thread, Relaxed);
+    slot.store(thread | mark, Relaxed);
     let result = wait();
     slot.store(0, Relaxed);
     result
 }
 
-/// Makes a driver call. One that compiles does not wait for the GPU, and is often inside `malloc`.
+/// Makes a driver call. Even one that compiles waits for the GPU, to load what it has compiled.
 #[inline]
 pub fn while_in<T>(call: Call, make: impl FnOnce() -> T) -> T {
-    if matches!(call.role(), Role::LoadImage | Role::LoadFile) { make() } else { while_waiting(make) }
+    waiting_as(if matches!(call.role(), Role::LoadImage | Role::LoadFile) { COMPILING } else { 0 }, make)
 }
 
 /// For the agent's thread. Says whether the census was taken, or there was none to take.
@@ -122,7 +129,7 @@ pub fn take(process: &Process) -> bool {
 }
 
 fn nudge(process: &Process) {
-    let waiting = || WAITING.iter().map(|slot| slot.0.load(Relaxed)).filter(|thread| *thread != 0);
+    let waiting = || WAITING.iter().map(|slot| slot.0.load(Relaxed) & !COMPILING).filter(|thread| *thread != 0);
     let Some(signal) = waiting().next().and_then(|_| claim_signal()) else { return };
     let inside = driver::function(Call::cuInit).map_or(0, |function| function as usize as u64);
     if let Some(driver) = process.recorder.unwinder.objects().1.iter().find(|it| (it.start..it.end).contains(&inside)) {
@@ -161,10 +168,11 @@ extern "C" fn on_nudge(_: c_int, _: *mut siginfo_t, context: *mut c_void) {
     if (1..libc::SIGRTMIN()).any(|signal| unsafe { libc::sigismember(&context.uc_sigmask, signal) } == 1) {
         return;
     }
-    let is_waiting = WAITING[thread as usize % SLOTS].0.load(Relaxed) == thread;
+    let slot = WAITING[thread as usize % SLOTS].0.load(Relaxed);
+    let is_waiting = slot & !COMPILING == thread;
     // Asleep in the kernel or spinning in the driver, it is not halfway through `malloc`.
-    let is_idle =
-        || (DRIVER_CODE[0].load(Relaxed)..DRIVER_CODE[1].load(Relaxed)).contains(&at) || is_at_system_call(at);
+    let is_in_kernel = || is_at_system_call(at) && (slot & COMPILING == 0 || was_asleep(context));
+    let is_idle = || (DRIVER_CODE[0].load(Relaxed)..DRIVER_CODE[1].load(Relaxed)).contains(&at) || is_in_kernel();
     if OVER.load(Acquire) < number && is_waiting && python.is_gil_ours() && is_idle() {
         // SAFETY: this thread holds the GIL, and `errno` is its own.
         unsafe {

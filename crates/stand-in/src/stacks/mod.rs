@@ -5,7 +5,7 @@ pub mod python;
 mod walker;
 mod x86_64;
 
-pub use x86_64::{interrupted_by_write, interrupted_registers, is_at_system_call};
+pub use x86_64::{interrupted_by_write, interrupted_registers, is_at_system_call, was_asleep};
 
 use culprit_journal::MAX_FRAMES;
 use culprit_journal::event::{Object, StackId};

@@ -38,6 +38,12 @@ pub fn is_at_system_call(address: u64) -> bool {
     is_at(address) || is_at(address.wrapping_sub(2))
 }
 
+/// Of a thread that a signal found at a system call: whether that was a wait, which now has failed or will start again.
+pub fn was_asleep(context: &libc::ucontext_t) -> bool {
+    let number_or_result = context.uc_mcontext.gregs[libc::REG_RAX as usize];
+    [-i64::from(libc::EINTR), libc::SYS_futex, libc::SYS_ioctl, libc::SYS_read].contains(&number_or_result)
+}
+
 /// Whether the page fault that raised a signal was a write's.
 pub fn interrupted_by_write(context: &libc::ucontext_t) -> bool {
     context.uc_mcontext.gregs[libc::REG_ERR as usize] & 2 != 0
