@@ -98,6 +98,7 @@ def test_the_corrected_twin_computes_the_same_and_gets_no_finding(culprit, sourc
     assert result.stdout == culprit.run(program, scenario, "fixed").stdout
 
 
+@pytest.mark.exclusive
 @pytest.mark.parametrize("flags", BUILDS.values(), ids=BUILDS)
 def test_legal_code_raises_no_alarm(culprit, flags):
     program = build(LEGAL, *flags)

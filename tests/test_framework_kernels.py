@@ -7,7 +7,7 @@ import pytest
 from frameworks import FOLDER, PYTHON, check, mock_kernels, need
 from harness import build, marked, place
 
-KERNELS = FOLDER / "kernels.py"
+KERNELS = FOLDER / "own_kernels.py"
 MODULES = {"triton": ("torch", "triton"), "numba": ("numba_cuda",), "cupy": ("cupy",)}
 VALUES = np.arange(1000, dtype=np.float32) * 0.25 + 1000
 

@@ -46,7 +46,10 @@ def test_virtual_allocations_up_to_the_descriptor_limit(site, verb):
 @pytest.mark.parametrize("verb", VERBS)
 def test_a_program_that_has_used_up_its_descriptors_is_still_rescued(site, verb):
     result = site.run(verb, program(), "hoard", "fault", **descriptors(64))
-    assert (ending(result), result.finding["kernel"]["name"], result.report["unsaved"]) == (FAILED[verb], "wild", [])
+    assert (result.finding["severity"], result.report["unsaved"]) == ("error", [])
+    # A driver that cannot open its dump may let the wait succeed.
+    if site.culprit.device == "sim" or verb == "check":
+        assert (ending(result), result.finding["kernel"]["name"]) == (FAILED[verb], "wild")
     assert sorted(np.frombuffer(array, np.int32)[1] for array in result.arrays.values()) == [5, 5, 5, 7]
 
 

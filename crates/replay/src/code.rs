@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 pub const ACCESSES: &str = "<accesses>";
 /// A kernel's signature, which names its parameters, may begin this many lines before its first instruction's.
 const SIGNATURE_LINES: u32 = 12;
+pub(crate) const ALLOCATORS: [&str; 3] = ["malloc", "_Znwm", "_Znam"];
 const TEXTURE_INSTRUCTIONS: [&str; 7] = ["tex", "tld4", "txq", "suld", "sust", "sured", "suq"];
 
 pub struct Code {
@@ -28,6 +29,8 @@ pub struct Survey {
     pub allocates: bool,
     /// The lines that call `malloc` or `new`.
     pub allocations: Vec<(String, u32)>,
+    /// The lines that access nothing but what those gave, with no test for null.
+    pub unguarded: Vec<(String, u32)>,
     pub lines: BTreeMap<String, BTreeSet<u32>>,
 }
 
@@ -66,7 +69,7 @@ impl Code {
         while let Some(name) = waiting.pop() {
             let Some((unit, function)) = self.function(name) else { continue };
             let ((text, module), mut places, mut first) = (&self.units[unit], Vec::new(), function.is_kernel);
-            let mut files = HashMap::new();
+            let (mut files, mut results) = (HashMap::new(), super::unguarded::Results::default());
             for statement in function.statements(text).flatten() {
                 match statement.kind {
                     StatementKind::Location(location) => {
@@ -82,11 +85,12 @@ impl Code {
                         }
                     }
                     StatementKind::Instruction(instruction) => {
+                        results.see(text, &instruction, &places);
                         let family = text[instruction.opcode].split('.').next().unwrap_or_default();
                         survey.uses_textures |= TEXTURE_INSTRUCTIONS.contains(&family);
                         for name in instruction.operands.iter().flat_map(names).map(|name| &text[name]) {
                             survey.uses_heap |= matches!(name, "malloc" | "free");
-                            if matches!(name, "malloc" | "_Znwm" | "_Znam") {
+                            if ALLOCATORS.contains(&name) {
                                 survey.allocates = true;
                                 survey
                                     .allocations
@@ -102,6 +106,7 @@ impl Code {
                     _ => {}
                 }
             }
+            survey.unguarded.extend(results.lines());
         }
         survey
     }
@@ -175,14 +180,14 @@ impl Code {
     }
 }
 
-fn address(instruction: &Instruction) -> Option<(Span, i64)> {
+pub(crate) fn address(instruction: &Instruction) -> Option<(Span, i64)> {
     instruction.operands.iter().find_map(|operand| match operand.kind {
         OperandKind::Address { base, offset } => Some((base?, offset)),
         _ => None,
     })
 }
 
-fn names(operand: &Operand) -> Vec<Span> {
+pub(crate) fn names(operand: &Operand) -> Vec<Span> {
     match &operand.kind {
         OperandKind::Name { name, .. } | OperandKind::Element { name, .. } => vec![*name],
         OperandKind::Address { base, .. } => Vec::from_iter(*base),

@@ -4,6 +4,7 @@ mod case;
 pub mod code;
 mod fields;
 mod translate;
+mod unguarded;
 mod verdict;
 
 pub use case::{Case, Memory};

@@ -81,23 +81,27 @@ impl Kept<Channel> {
     }
 }
 
-/// A descriptor that is held so that one can be had when the program has used up the rest.
-pub struct Spare(Mutex<Option<Kept<OwnedFd>>>);
+/// Descriptors that are held so that some can be had when the program has used up the rest.
+pub struct Spare(Mutex<Vec<Kept<OwnedFd>>>);
 
 impl Spare {
+    /// The driver opens files of its own to export memory, and keeps some.
+    const COUNT: usize = 4;
+
     pub fn new() -> Self {
-        Self(Mutex::new(Self::take_one()))
+        Self(Mutex::new(Self::take_some()))
     }
 
-    fn take_one() -> Option<Kept<OwnedFd>> {
-        Kept::new(rustix::fs::memfd_create("culprit-spare", rustix::fs::MemfdFlags::CLOEXEC).ok()?).ok()
+    fn take_some() -> Vec<Kept<OwnedFd>> {
+        let take = |_| Kept::new(rustix::fs::memfd_create("culprit-spare", rustix::fs::MemfdFlags::CLOEXEC).ok()?).ok();
+        (0..Self::COUNT).map_while(take).collect()
     }
 
     pub fn lend<T>(&self, work: impl FnOnce() -> T) -> T {
         let held = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *held() = None;
+        held().clear();
         let result = work();
-        *held() = Self::take_one();
+        *held() = Self::take_some();
         result
     }
 }

@@ -22,6 +22,9 @@ pub const NO_SOURCES_VARIABLE: &str = "CULPRIT_NO_SOURCE_FILES";
 const TRIES_FOR_ADDRESSES: usize = 4;
 /// One block may wait for another that never runs, so alone it gets only part of the time.
 const LONGEST_ALONE: Duration = Duration::from_secs(60);
+/// Each replay on a GPU spends most of a second on starting. With this many, the simulator goes first.
+const MANY_TRIALS: usize = 4;
+const GLANCE: Duration = Duration::from_millis(500);
 
 pub struct Replay {
     pub case: Case,
@@ -46,7 +49,10 @@ impl Replay {
     pub fn run(&self, original: &Finding) -> Result<Attempt> {
         let (start, mut last) = (Instant::now(), Err(anyhow!("the recipe holds no launch")));
         let left = || self.limit.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
-        for (number, trial) in self.case.recipe.trials.iter().enumerate() {
+        let trials = &self.case.recipe.trials;
+        let likeliest = self.pick_out(original, left() / 3);
+        for number in likeliest.into_iter().chain((0..trials.len()).filter(|number| Some(*number) != likeliest)) {
+            let trial = &trials[number];
             let code = self.case.code(trial)?;
             let may_be_alone = trial.launch.grid != [1; 3] && !trial.cooperative && self.more_checks.is_empty();
             let alone = original.details.block.filter(|_| may_be_alone);
@@ -69,6 +75,21 @@ impl Replay {
             }
         }
         last
+    }
+
+    /// Of many small launches, the first that fails on the simulator as `original` did.
+    fn pick_out(&self, original: &Finding, limit: Duration) -> Option<usize> {
+        let (start, recipe) = (Instant::now(), &self.case.recipe);
+        if recipe.trials.len() < MANY_TRIALS || self.devices.first() == Some(&Device::Sim) {
+            return None;
+        }
+        for (number, trial) in recipe.trials.iter().enumerate().take_while(|_| start.elapsed() < limit) {
+            let (_, report) = self.once(Device::Sim, number, None, GLANCE).ok()??;
+            if Attempt::new(recipe, trial, &self.case.code(trial).ok()?, None, report, original).has_recurred() {
+                return Some(number);
+            }
+        }
+        None
     }
 
     fn anywhere(&self, trial: usize, block: Option<[u32; 3]>, limit: Duration) -> Result<Report, Failure> {

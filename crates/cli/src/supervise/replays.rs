@@ -215,16 +215,26 @@ impl Watcher<'_> {
 /// A kernel that allocates, and then uses a null that was none of its arguments, has most likely been refused.
 fn blame_the_heap(finding: &mut Finding, survey: &Survey, recipe: &Recipe) {
     let address = finding.details.access.as_ref().and_then(|access| recipe::address(access.address.as_ref()?));
+    let used = finding.details.location.clone().unwrap_or_default();
+    // A dump has no address when the access was its kernel's last instruction.
+    let is_unguarded = || used.file.clone().zip(used.line).is_some_and(|place| survey.unguarded.contains(&place));
     let is_null = match finding.kind {
         Kind::NullPointer => finding.message.ends_with("through a null pointer"),
-        Kind::IllegalAccess => finding.details.buffer.is_none() && address.is_some_and(|address| address < NEAR_NULL),
+        Kind::IllegalAccess => {
+            finding.details.buffer.is_none() && address.map_or_else(is_unguarded, |address| address < NEAR_NULL)
+        }
         _ => false,
     };
     if !is_null || !survey.allocates {
         return;
     }
     let kernel = finding.details.kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
-    finding.message = format!("{kernel} used a null pointer, probably because the device heap was full");
+    finding.message = match address {
+        None if finding.kind == Kind::IllegalAccess => {
+            format!("{kernel} probably used a null pointer from a full device heap")
+        }
+        _ => format!("{kernel} used a null pointer, probably because the device heap was full"),
+    };
     (finding.kind, finding.evidence) = (Kind::HeapExhausted, Evidence::Inferred);
     let help = [
         "test the result of malloc and new, free what the kernel allocates, or raise the limit before the first launch \
@@ -233,7 +243,6 @@ fn blame_the_heap(finding: &mut Finding, survey: &Survey, recipe: &Recipe) {
     ];
     finding.help.splice(..finding.help.len().min(1), help.map(String::from));
     // Of several allocations, the last one before the access.
-    let used = finding.details.location.clone().unwrap_or_default();
     let is_before = |(file, line): &&(String, u32)| used.file.as_ref() == Some(file) && Some(*line) <= used.line;
     if let Some((file, line)) = survey.allocations.iter().filter(is_before).max().or(survey.allocations.first()) {
         let source = recipe.sources.get(file).and_then(|lines| lines.get(line)).cloned();

@@ -7,7 +7,7 @@ use crate::process::Process;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::checks::Guarded;
-use culprit_journal::event::{Allocation, Event, Memory};
+use culprit_journal::event::{Allocation, Event, Memory, Scope};
 
 pub fn allocate(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
@@ -96,9 +96,13 @@ pub fn free(process: &'static Process, invocation: &Invocation) -> Code {
         && context.is_busy()
         && !process.managed.forbids_waiting()
         && pool() == Ok(0)
-        && let Err(code) = fault::synchronise(process, &context)
     {
-        return code;
+        let since = process.recorder.position();
+        if let Err(code) = fault::synchronise(process, &context) {
+            return code;
+        } else if !context.is_busy() {
+            process.recorder.note(None, Event::Waited { scope: Scope::Context(context.handle), since });
+        }
     }
     release(process, invocation)
 }

@@ -1,4 +1,4 @@
-"""The user's own kernels in each framework: `kernels.py FRAMEWORK SCENARIO`.
+"""The user's own kernels in each framework: `own_kernels.py FRAMEWORK SCENARIO`.
 
 Each gathers `values[order[i]]` into `out`. `wild` has an index that is far outside, `overrun` lacks its mask and stays
 inside the allocator's memory, and `correct` is.
