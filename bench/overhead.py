@@ -10,8 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
+
+from turns import medians
 
 HERE = Path(__file__).resolve().parent
 ROUNDS = 3
@@ -39,23 +40,8 @@ def compare(name: str, program: list[str], run: list[str]) -> None:
 
 
 def compare_training(run: list[str]) -> None:
-    """Python's speed varies from one process and one second to the next, so several of each take short turns."""
     program = [sys.executable, "-W", "ignore", str(HERE / "train.py")]
-    commands = [program, run + program, ["env", "CUDA_LAUNCH_BLOCKING=1", *program]]
-    with ExitStack() as stack:
-        trainers = [
-            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0))
-            for command in commands * ROUNDS
-        ]
-
-        def turn(trainer: subprocess.Popen[bytes]) -> float:
-            assert trainer.stdin and trainer.stdout
-            trainer.stdin.write(b"\n")
-            return float(trainer.stdout.readline())
-
-        turns = [[turn(trainer) for trainer in trainers] for _ in range(9)][1:]
-    medians = [statistics.median(time for row in turns for time in row[kind::3]) for kind in range(3)]
-    show("PyTorch training step", *medians)
+    show("PyTorch training step", *medians([program, run + program, ["env", "CUDA_LAUNCH_BLOCKING=1", *program]]))
 
 
 def resident_mib(pid: int) -> float:

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from overhead import HERE, seconds
 
-# Long enough for six snapshots, three of which pay for pinning their memory.
-SECONDS = 60
+# Just long enough for four snapshots, three of which pay for pinning their memory.
+SECONDS = 42
+BASELINE_LAUNCHES = "5000"
 
 
 def main(culprit: str) -> None:
@@ -19,9 +20,8 @@ def main(culprit: str) -> None:
         program, run = str(Path(folder) / "rewind"), [culprit, "run", "--device", "gpu"]
         nvcc = os.environ.get("CULPRIT_TEST_NVCC", "nvcc")
         subprocess.run([nvcc, "-O3", "-arch=native", HERE / "rewind.cu", "-o", program], check=True)
-        command = [program, str(round(SECONDS / seconds([program, "1000"])))]
-        plain, recorded = seconds(command), seconds([*run, "--", *command])
-        rewound = seconds([*run, "--rewind", "10s", "--", *command])
+        plain, recorded = (seconds([*prefix, program, BASELINE_LAUNCHES]) for prefix in [[], [*run, "--"]])
+        rewound = seconds([*run, "--rewind", "10s", "--", program, str(round(SECONDS / plain))])
     print(f"--rewind 10s of 1 GiB: {rewound / recorded:.3f}x `culprit run`, {rewound / plain:.3f}x the plain run")
 
 

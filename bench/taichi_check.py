@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from overhead import HERE, ROUNDS, seconds
+from overhead import HERE
+from turns import medians
 
 
 def main(culprit: str, device: str = "gpu", *size: str) -> None:
@@ -27,10 +27,8 @@ def main(culprit: str, device: str = "gpu", *size: str) -> None:
         }
         if device == "gpu" and shutil.which("compute-sanitizer"):
             commands["memcheck"] = ["compute-sanitizer", "--log-file", f"{folder}/log", *program]
-        # They take turns, so that a drift in the machine's speed falls on all alike.
-        rounds = [[seconds(command) for command in commands.values()] for _ in range(ROUNDS)]
+        times = medians(list(commands.values()), processes=1)
         report = json.loads(Path(folder, "case", "report.json").read_text())
-    times = [statistics.median(column) for column in zip(*rounds)]
     for name, time in zip(commands, times):
         print(f"Taichi neighbour-list density, {name}: {time * 1e6:.1f} us ({time / times[0]:.2f}x)")
     coverage = report["coverage"]

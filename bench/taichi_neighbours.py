@@ -1,6 +1,8 @@
-"""A Taichi neighbour-list density kernel, 512K particles with 32 neighbours each. Prints the seconds of one call."""
+"""A Taichi neighbour-list density kernel, 512K particles with 32 neighbours each.
 
-import statistics
+For each line on stdin, prints the seconds of one call.
+"""
+
 import sys
 import time
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 import taichi as ti
 
 PARTICLES, NEIGHBOURS = int(sys.argv[1]) if sys.argv[1:] else 1 << 19, 32
-CALLS, ROUNDS = 200, 7
+CALLS = 100
 
 ti.init(arch=ti.cuda, enable_fallback=False)
 x, density = ti.Vector.field(3, ti.f32, PARTICLES), ti.field(ti.f32, PARTICLES)
@@ -42,5 +44,5 @@ def one_call() -> float:
     return (time.perf_counter() - start) / CALLS
 
 
-one_call()
-print(statistics.median(one_call() for _ in range(ROUNDS)))
+for _ in sys.stdin:
+    print(one_call(), flush=True)

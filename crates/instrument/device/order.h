@@ -40,9 +40,11 @@ struct alignas(8) Thread {
 };
 
 static_assert(sizeof(Thread) == 104);
+// `crates/instrument/src/write/watch/brief.rs` reads these.
+static_assert(offsetof(Thread, clock) == 16 && offsetof(Thread, first_cell) == 64 && offsetof(Thread, first_serial) == 72 &&
+              offsetof(Thread, written) == 80);
 
-EXPORTED void __culprit_begin(u64 state, u64 first_serial, u32 ticks, u32 traits) {
-  Thread& me = in_frame<Thread>(state);
+INLINE void begin(Thread& me, u64 first_serial, u32 ticks, u32 traits) {
   me = {};
   if (!is_numbered(first_serial)) return;
   u32 shared_bytes;
@@ -53,6 +55,40 @@ EXPORTED void __culprit_begin(u64 state, u64 first_serial, u32 ticks, u32 traits
   me.ticks = ticks, me.traits = traits, me.first_serial = first_serial;
   // Few blocks are running at once, so going round a small part of the arena keeps it in the cache.
   me.first_cell = hash(first_serial) / LANES * LANES + u32(block_rank()) % 8192 * ((shared_bytes + 127) / 128 * LANES);
+}
+
+EXPORTED void __culprit_begin(u64 state, u64 first_serial, u32 ticks, u32 traits) {
+  begin(in_frame<Thread>(state), first_serial, ticks, traits);
+}
+
+// Where only barriers order a kernel's threads, this and the clock are all of a `Thread` that the quick cases need. They
+// stay in registers, because writing a frame for each thread takes longer than most kernels do.
+struct Brief {
+  u32 first_serial, index, block, count, first_cell;
+};
+
+EXPORTED Brief __culprit_brief(u64 first_serial) {
+  Thread me;
+  begin(me, first_serial, 0, 0);
+  return {u32(me.first_serial), me.index, me.block, me.count, me.first_cell};
+}
+
+INLINE void set_phase(Thread& me, u32 clock, u64 written) {
+  me.clock = min(clock, LAST_CLOCK), me.written = written;
+  if (clock >= LAST_CLOCK) me.count = 0;
+}
+
+INLINE Thread unfolded(Brief brief, u32 clock, u64 written) {
+  Thread me = {brief.index, brief.block, brief.count, block_stride()};
+  me.first_serial = brief.first_serial, me.first_cell = brief.first_cell;
+  set_phase(me, clock, written);
+  return me;
+}
+
+// Writes the frame of such a thread after all, for the slow cases.
+EXPORTED void __culprit_unfold(u64 state, u64 first_serial, u32 traits, u32 clock, u64 written) {
+  begin(in_frame<Thread>(state), first_serial, 0, traits);
+  set_phase(in_frame<Thread>(state), clock, written);
 }
 
 // After a barrier of the whole block.

@@ -66,12 +66,12 @@ INLINE Clash clash_of(Mark earlier, Mark later, Distance distance) {
 
 // One thread at one cell.
 struct Visit {
-  u64 state;
+  Thread& thread;
   u64* cell;
   Mark mine;
   bool is_shared;
 
-  MEMBER Thread& me() const { return in_frame<Thread>(state); }
+  MEMBER Thread& me() const { return thread; }
   MEMBER u32 index_of(Mark mark) const { return (u32(mark.bits) - u32(me().first_serial)) % SERIALS; }
   // Shared memory moves to other cells whenever the stamps start again. In global memory they stop.
   MEMBER u32 clock_of(Mark mark) const { return mark.stamp() | (is_shared ? me().clock & ~LAST_STAMP : 0); }
@@ -107,7 +107,7 @@ struct Visit {
     if (is_store(other.usage()) && other.flags() & AGREED && !modifies(mine.usage()) && me().written & filter_bit()) {
       return SAME_VALUE << 4;
     }
-    const Order order = __culprit_order(state, index_of(other), clock_of(other));
+    const Order order = __culprit_order(__cvta_generic_to_local(&thread), index_of(other), clock_of(other));
     return order == ORDERED ? 0 : keep(clash, order, other);
   }
 
@@ -183,7 +183,8 @@ struct Visit {
 // What is about to happen, as the rewriter says it. `form` has the usage, whether the scope is only the block, and the
 // bytes, a byte apart. `digests` has one for each word that is stored.
 struct Touch {
-  u64 state, address;
+  Thread& me;
+  u64 address;
   u32 site, form;
   u64 digests;
 
@@ -194,7 +195,6 @@ struct Touch {
   // The cell of its first word, if it is watched.
   MEMBER u64* cells(bool is_shared) const {
     constexpr u32 WINDOW_BYTES = 256 << 10, CELLS_APART = ARENA_CELLS >> (CLOCK_BITS - STAMP_BITS);
-    const Thread& me = in_frame<Thread>(state);
     if (!me.count) return nullptr;
     if (is_shared) {
       const u32 word = u32(__cvta_generic_to_shared(reinterpret_cast<void*>(address))) % WINDOW_BYTES / 4;
@@ -205,12 +205,11 @@ struct Touch {
   }
 
   MEMBER Visit visit(u64* cells, u32 word, bool is_shared) const {
-    const Thread& me = in_frame<Thread>(state);
     const u32 stamp = is_shared ? me.clock & LAST_STAMP : min(me.clock, LAST_STAMP);
     const u32 part = bytes() >= 4 ? WHOLE : bytes() == 2 ? 5 + address % 4 / 2 : 1 + address % 4;
     const u32 flags = is_store(usage()) ? digests >> word * DIGEST_BITS & DIGEST : form >> 8 & 1 ? NARROW : 0;
     const Mark mark = Mark::of(me.first_serial + me.index, usage(), site, stamp).with_part(part).with_flags(flags);
-    return {state, global(cells + word), mark, is_shared};
+    return {me, global(cells + word), mark, is_shared};
   }
 };
 
@@ -234,7 +233,7 @@ template <class Decide> INLINE bool update(const Visit& visit, Decide decide) {
 // The common cases, in which no other thread is in the way. It calls nothing, so it has no registers to save. If one lane
 // needs `__culprit_settle` all go there, so that code which counts on its lanes staying together still can.
 INLINE u32 touch_quickly(const Touch& touch, bool is_shared) {
-  const Thread& me = in_frame<Thread>(touch.state);
+  const Thread& me = touch.me;
   const u32 here = __activemask();
   u64* cells = touch.cells(is_shared);
   bool is_settled = !me.unfenced || touch.usage() >= POLL;
@@ -246,21 +245,36 @@ INLINE u32 touch_quickly(const Touch& touch, bool is_shared) {
   return __any_sync(here, !is_settled);
 }
 
-// Before an access. These are for plain ones in a known space, and the last for any.
-#define TOUCH(name, form_used, is_shared)                                           \
-  EXPORTED u32 name(u64 state, u64 address, u32 site, u32 form, u64 digests) {      \
-    const Touch touch = {state, address, site, form_used, digests};                 \
-    return touch_quickly(touch, is_shared);                                         \
+struct Touched {
+  u64 written;
+  u32 is_open;
+};
+
+// Before an access. These are for plain ones in a known space, and the last for any. Each has a form for a `Brief`.
+#define TOUCH(name, form_used, is_shared)                                                                              \
+  EXPORTED u32 name(u64 state, u64 address, u32 site, u32 form, u64 digests) {                                         \
+    const Touch touch = {in_frame<Thread>(state), address, site, form_used, digests};                                  \
+    return touch_quickly(touch, is_shared);                                                                            \
+  }                                                                                                                    \
+  EXPORTED Touched name##_briefly(Brief brief, u32 clock, u64 written, u64 address, u32 site, u32 form, u64 digests) { \
+    Thread me = unfolded(brief, clock, written);                                                                       \
+    const Touch touch = {me, address, site, form_used, digests};                                                       \
+    const u32 is_open = touch_quickly(touch, is_shared);                                                               \
+    return {me.written, is_open};                                                                                      \
   }
 TOUCH(__culprit_read_shared, form & ~0xffff | READ, true)
 TOUCH(__culprit_write_shared, form & ~0xffff | WRITE, true)
 TOUCH(__culprit_read_global, form & ~0xffff | READ, false)
 TOUCH(__culprit_write_global, form & ~0xffff | WRITE, false)
+TOUCH(__culprit_read_shared_word, 4 << 16 | READ, true)
+TOUCH(__culprit_write_shared_word, 4 << 16 | WRITE, true)
+TOUCH(__culprit_read_global_word, 4 << 16 | READ, false)
+TOUCH(__culprit_write_global_word, 4 << 16 | WRITE, false)
 TOUCH(__culprit_touch, form, touch.is_shared())
 
 EXPORTED void __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 digests) {
-  const Touch touch = {state, address, site, form, digests};
   Thread& me = in_frame<Thread>(state);
+  const Touch touch = {me, address, site, form, digests};
   u64* cells = touch.cells(touch.is_shared());
   if (cells && me.unfenced && touch.usage() < POLL) note_unfenced(me);
 #pragma unroll 1

@@ -47,7 +47,9 @@ INLINE u32 block_threads() { return blockDim.x * blockDim.y * blockDim.z; }
 INLINE u32 block_stride() { return (block_threads() + LANES - 1) / LANES * LANES; }
 INLINE u32 thread_rank() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
 INLINE u64 block_rank() { return (u64(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
-INLINE bool is_numbered(u64 first_serial) { return first_serial && block_rank() < MOST_THREADS / block_stride(); }
+INLINE bool is_numbered(u64 first_serial) {
+  return first_serial && block_rank() < MOST_THREADS && (block_rank() + 1) * block_stride() <= MOST_THREADS;
+}
 
 // The last warp of a block may be short.
 INLINE u32 lanes_of_warp() {

@@ -24,6 +24,7 @@ const TRIES_FOR_ADDRESSES: usize = 4;
 const LONGEST_ALONE: Duration = Duration::from_secs(60);
 /// Each replay on a GPU spends most of a second on starting. With this many, the simulator goes first.
 const MANY_TRIALS: usize = 4;
+const MOST_ON_A_GPU: usize = 8;
 const GLANCE: Duration = Duration::from_millis(500);
 
 pub struct Replay {
@@ -50,8 +51,10 @@ impl Replay {
         let (start, mut last) = (Instant::now(), Err(anyhow!("the recipe holds no launch")));
         let left = || self.limit.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
         let trials = &self.case.recipe.trials;
+        let tried =
+            if self.devices.first() == Some(&Device::Sim) { trials.len() } else { trials.len().min(MOST_ON_A_GPU) };
         let likeliest = self.pick_out(original, left() / 3);
-        for number in likeliest.into_iter().chain((0..trials.len()).filter(|number| Some(*number) != likeliest)) {
+        for number in likeliest.into_iter().chain((0..tried).filter(|number| Some(*number) != likeliest)) {
             let trial = &trials[number];
             let code = self.case.code(trial)?;
             let may_be_alone = trial.launch.grid != [1; 3] && !trial.cooperative && self.more_checks.is_empty();

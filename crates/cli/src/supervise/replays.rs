@@ -141,6 +141,10 @@ impl Watcher<'_> {
         ensure!(!kernels.is_empty(), "culprit does not know the launch");
         let (mut files, mut lacks): (Vec<(String, String)>, _) = (Vec::new(), Vec::new());
         for (index, handles) in kernels.into_iter().enumerate() {
+            if let Some(same) = recipe.trials[..index].iter().find(|it| it.symbol == recipe.trials[index].symbol) {
+                recipe.trials[index].code = same.code.clone();
+                continue;
+            }
             let texts = handles.into_iter().find_map(|kernel| self.ptx(kernel).ok().filter(|texts| !texts.is_empty()));
             let texts = texts.context("culprit has no PTX for the kernel")?;
             let survey = Code::new(texts.clone(), &recipe.trials[index].symbol)?.survey();

@@ -10,7 +10,7 @@ use culprit_report::recipe::{Held, Recipe, Trial};
 use culprit_report::{Dtype, Stored};
 use std::collections::{HashMap, HashSet};
 
-const MOST_TRIALS: usize = 8;
+const MOST_TRIALS: usize = 128;
 const MOST_FREED: usize = 1024;
 /// Taichi's runtime has its fields' addresses and its tasks' temporaries here, and random states after.
 const INTERNAL_BYTES: u64 = 2 << 20;

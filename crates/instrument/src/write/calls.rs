@@ -23,8 +23,8 @@ impl Place {
 }
 
 impl Writer<'_, '_> {
-    pub fn call_runtime(&mut self, function: &'static str, arguments: &[Argument], result: Argument) {
-        self.whole.runtime.insert(function);
+    pub fn call_runtime(&mut self, function: &str, arguments: &[Argument], result: Argument) {
+        self.whole.runtime.insert(function.into());
         self.pen.call(function, arguments, result);
     }
 
@@ -55,7 +55,7 @@ impl Writer<'_, '_> {
                 let mut name = self.whole.symbols.system(*symbol);
                 if name == "vprintf" && self.whole.options.checks.has(culprit_journal::checks::Check::LivePrintf) {
                     const LIVE: &str = "__culprit_print";
-                    self.whole.runtime.insert(LIVE);
+                    self.whole.runtime.insert(LIVE.into());
                     name = LIVE;
                 }
                 self.pass(call, name, &[], None, &[])?;

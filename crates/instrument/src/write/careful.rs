@@ -72,6 +72,21 @@ impl Writer<'_, '_> {
         Ok(())
     }
 
+    /// Parks the values that are live before a step around the slow calls that `write` prints. That is worth its text only
+    /// where registers are capped, since the compiler then spills each such value where it is made, on the quick path.
+    pub fn parked(&mut self, index: usize, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.depth_aside > 1 || !self.is_kernel || self.usual_registers().is_none() {
+            return write(self);
+        }
+        let (mut live, mut parking) = (self.liveness.after(index), Parking::default());
+        live::step_back(&self.body.steps[index].action, &mut live);
+        self.park(&live, &mut parking);
+        write(self)?;
+        self.fetch(&Vec::from_iter(live), &mut parking);
+        self.whole.frame_bytes = self.whole.frame_bytes.max(self.parking_at() + 8 * parking.places.len());
+        Ok(())
+    }
+
     /// The compiler can make such a value again for nothing, and does better with it if it is never loaded.
     fn is_constant(&self, register: Register, depth: usize) -> bool {
         let &[step] = &self.plan.trace.setters[register.0][..] else {

@@ -26,6 +26,8 @@ pub struct Writer<'w, 'a> {
     pub pen: Pen,
     /// What seldom runs, to go after the rest.
     pub cold: String,
+    /// How many calls of [`Self::aside`] are under way.
+    pub depth_aside: usize,
     pub registers: Vec<String>,
     pub locals: Vec<String>,
     /// The name of the argument or result whose moves are being printed.
@@ -34,6 +36,7 @@ pub struct Writer<'w, 'a> {
     /// The bounds of the buffer that was last looked up.
     pub latest: Option<Held>,
     pub watches: Vec<Box<dyn Watch>>,
+    pub put_off: HashMap<&'static str, watch::PutOff>,
     declarations: String,
     /// The file and line of the last `.loc`.
     line: Option<(usize, u32)>,
@@ -47,7 +50,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             |(index, variable): (usize, &Variable)| format!("{}${index}", text[variable.name].trim_start_matches('%'));
         let locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
         let (registers, declarations) = print::registers(&body.registers, &locals);
-        let (pen, cold, passing, carried) = Default::default();
+        let (pen, cold, passing, carried, put_off, depth_aside) = Default::default();
         let (is_kernel, latest, line) = (number == 0, None, None);
         Self {
             watches: watch::watches(whole.options.checks, whole.program.name(body.symbol)),
@@ -64,6 +67,8 @@ impl<'w, 'a> Writer<'w, 'a> {
             passing,
             carried,
             latest,
+            put_off,
+            depth_aside,
             declarations,
             line,
         }
@@ -132,7 +137,7 @@ impl<'w, 'a> Writer<'w, 'a> {
 
     /// Left to itself the compiler gives the runtime 40 registers, and a GPU is full only with 32. Bounds that are carried
     /// need registers of their own, and so do `__constant__` values, which a twin has to load. Then the compiler knows best.
-    fn usual_registers(&self) -> Option<u32> {
+    pub fn usual_registers(&self) -> Option<u32> {
         const FEW_CONSTANTS: usize = 4;
         let constants = self.body.instructions().filter(|(_, it)| it.name() == "ld" && it.has("const")).count();
         let is_plain = self.carried.is_empty() && constants <= FEW_CONSTANTS && self.whole.code.bodies.len() == 1;
@@ -200,7 +205,9 @@ impl<'w, 'a> Writer<'w, 'a> {
     /// Sends what `write` prints to the end of the function.
     pub fn aside(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let (hot, line) = (std::mem::take(&mut self.pen.text), self.line.take());
+        self.depth_aside += 1;
         write(self)?;
+        self.depth_aside -= 1;
         let cold = std::mem::replace(&mut self.pen.text, hot);
         self.cold += &cold;
         self.line = line;

@@ -74,7 +74,7 @@ struct Whole<'a> {
     shared_rooms: Vec<(&'static str, SharedNeed)>,
     planes: u32,
     survey: Option<std::rc::Rc<watch::Survey>>,
-    runtime: BTreeSet<&'static str>,
+    runtime: BTreeSet<String>,
     skipped: BTreeSet<&'static str>,
 }
 
@@ -170,7 +170,7 @@ pub fn runtime_kernel(program: &Program, name: &str) -> String {
     let mut symbols = Symbols::new(program, &[]);
     format!(
         ".version 6.0\n.target sm_50\n.address_size 64\n{}",
-        runtime::text(program, &[name].into(), &mut symbols, false)
+        runtime::text(program, &[name.to_owned()].into(), &mut symbols, false)
     )
 }
 

@@ -6,9 +6,9 @@ use crate::program::Unit;
 use std::collections::BTreeSet;
 
 /// `can_sleep` says that the twin's target has `nanosleep`.
-pub fn text(program: &Program, called: &BTreeSet<&str>, symbols: &mut Symbols, can_sleep: bool) -> String {
+pub fn text(program: &Program, called: &BTreeSet<String>, symbols: &mut Symbols, can_sleep: bool) -> String {
     let Unit { text, module, .. } = &program.units[program.runtime()];
-    let (mut reached, mut pending) = (BTreeSet::new(), Vec::from_iter(called.iter().copied()));
+    let (mut reached, mut pending) = (BTreeSet::new(), Vec::from_iter(called.iter().map(String::as_str)));
     while let Some(name) = pending.pop() {
         let Some(function) = module.functions.iter().rfind(|function| &text[function.name] == name) else { continue };
         match (function.body, program.resolve(program.runtime(), name)) {

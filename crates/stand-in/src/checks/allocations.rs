@@ -16,6 +16,11 @@ const PAGE: u64 = 2 << 20;
 /// Beyond this, an allocation goes unpadded if its padding would start a new page.
 const PADDING_BUDGET: u64 = 24 << 20;
 
+/// How much of the GPU's memory the driver sets aside for a plain allocation.
+pub(super) fn taken_by(bytes: u64) -> u64 {
+    bytes.next_multiple_of(if bytes > PAGE / 2 { PAGE } else { 1 })
+}
+
 impl Checker {
     /// The bytes that these pools count as used only because of the checks.
     pub fn overhead_in(&self, pools: &[Handle]) -> u64 {
@@ -30,10 +35,7 @@ impl Passage<'_> {
             Role::AllocHost => 0,
             Role::AllocAsync | Role::AllocFromPool => PADDING,
             _ if bytes + PADDING <= PAGE / 2 => PADDING,
-            _ => {
-                (bytes + PADDING).next_multiple_of(PAGE)
-                    - bytes.next_multiple_of(if bytes > PAGE / 2 { PAGE } else { 1 })
-            }
+            _ => taken_by(bytes + PADDING) - taken_by(bytes),
         };
         // A pitch is at least as long as the padding.
         let (index, asked, padded) = match role {

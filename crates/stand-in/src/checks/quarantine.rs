@@ -123,7 +123,8 @@ impl Passage<'_> {
         // The wait that the free would have been.
         // SAFETY: no arguments.
         let wait = || self.process.captures.while_none(|| unsafe { cuda().cuCtxSynchronize() }) == Some(Ok(()));
-        let (bytes, context) = (region.end - start + region.padding.unwrap_or_default(), driver::current_context());
+        let own = if is_async { region.end - start } else { super::allocations::taken_by(region.end - start) };
+        let (bytes, context) = (own + region.padding.unwrap_or_default(), driver::current_context());
         let is_held =
             suits && (is_async || (region.context == context && wait())) && self.checker.make_room(bytes, !is_async);
         let event = if is_held && is_async { mark(stream) } else { None };

@@ -1,5 +1,6 @@
 //! The checks that `--for` adds. Each watches the program's instructions, and knows nothing of the others.
 
+mod brief;
 mod idioms;
 mod init;
 mod meeting;
@@ -74,6 +75,9 @@ pub fn watches(checks: Checks, function: &str) -> Vec<Box<dyn Watch>> {
     all.into_iter().filter(|(check, _)| applies(*check)).map(|(_, watch)| watch).collect()
 }
 
+/// A predicate that says that a watch's state has yet to get its first value, and what prints that.
+pub type PutOff = (String, fn(&mut Writer));
+
 /// What the host says of a launch, beyond its ticket and epoch.
 #[derive(Clone, Copy)]
 pub enum Setting {
@@ -147,6 +151,26 @@ impl Writer<'_, '_> {
             assert!(all.iter().map(|(_, bytes)| bytes).sum::<usize>() <= THREAD_STATE_BYTES);
         }
         QUESTION_BYTES + all.iter().take_while(|(known, _)| *known != name).map(|(_, bytes)| bytes).sum::<usize>()
+    }
+
+    /// Gives a watch's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so a
+    /// kernel that calls no function puts that off until [`Self::catch_up`].
+    pub fn put_off(&mut self, name: &'static str, start: fn(&mut Writer)) {
+        if self.whole.code.bodies.len() > 1 {
+            return start(self);
+        }
+        let is_due = self.pen.value(1, "setp.eq.u32", "0, 0");
+        self.put_off.insert(name, (is_due, start));
+    }
+
+    /// Call this before each use of such a state.
+    pub fn catch_up(&mut self, name: &'static str) {
+        let Some((is_due, start)) = self.put_off.get(name).cloned() else { return };
+        let done = self.pen.label();
+        emit!(self.pen, "@!{is_due} bra {done};");
+        start(self);
+        emit!(self.pen, "setp.ne.u32 {is_due}, 0, 0;");
+        emit!(self.pen, "{done}:");
     }
 
     /// A 32-bit register.

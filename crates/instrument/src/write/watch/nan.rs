@@ -87,6 +87,13 @@ fn births(writer: &mut Writer) -> (String, usize) {
     (writer.frame(), writer.thread_state("nan", BIRTHS * BIRTH_BYTES))
 }
 
+fn clear_births(writer: &mut Writer) {
+    let (frame, at) = births(writer);
+    for birth in 0..BIRTHS {
+        emit!(writer.pen, "st.local.b32 [{frame}+{}], 0;", at + birth * BIRTH_BYTES);
+    }
+}
+
 /// Writes a birth if the result is worse than every operand.
 fn note(writer: &mut Writer, made: &Made) {
     let (result, Arithmetic { result: real, operands: source, .. }) = (writer.register(made.result), made.arithmetic);
@@ -197,6 +204,7 @@ fn leave(
     emit!(writer.pen, "{back}:");
     writer.aside(|writer| {
         emit!(writer.pen, "{aside}:");
+        writer.catch_up("nan");
         let address = match to {
             Some((access, offset)) => writer.address(&Access { offset, ..access.clone() })?,
             None => "0".into(),
@@ -209,11 +217,14 @@ fn leave(
         let frame = writer.pen.value(64, "mov.u64", &frame);
         let (frame, place) =
             (writer.pen.offset(64, frame, at as i64), writer.place(index, Operation::Write, Root::Various, 0));
-        writer.call_runtime(
-            "__culprit_non_finite",
-            &[&[(64, &frame)], &[(64, &sites)], &[(64, &address)], &[(32, &form)], &place.fields()],
-            &[],
-        );
+        writer.parked(index, |writer| {
+            writer.call_runtime(
+                "__culprit_non_finite",
+                &[&[(64, &frame)], &[(64, &sites)], &[(64, &address)], &[(32, &form)], &place.fields()],
+                &[],
+            );
+            Ok(())
+        })?;
         emit!(writer.pen, "bra {back};");
         Ok(())
     })
@@ -236,9 +247,8 @@ impl Watch for Nan {
     }
 
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
-        let (frame, at) = births(writer);
-        for birth in (0..BIRTHS).filter(|_| writer.is_kernel) {
-            emit!(writer.pen, "st.local.b32 [{frame}+{}], 0;", at + birth * BIRTH_BYTES);
+        if writer.is_kernel {
+            writer.put_off("nan", clear_births);
         }
         Ok(())
     }
@@ -309,6 +319,7 @@ impl Watch for Nan {
         emit!(writer.pen, "{back}:");
         writer.aside(|writer| {
             emit!(writer.pen, "{aside}:");
+            writer.catch_up("nan");
             all.iter().for_each(|made| note(writer, made));
             emit!(writer.pen, "bra {back};");
             Ok(())

@@ -2,6 +2,7 @@
 
 use super::super::function::Writer;
 use super::Watch;
+use super::brief::Brief;
 use super::meeting::Scope;
 use super::phases::{self, Role};
 use super::survey::Survey;
@@ -39,6 +40,7 @@ pub struct Race {
     quiet: HashSet<usize>,
     /// For after the instruction: the address of the lock that it tries, or whether its lanes have clocks to compare.
     pending: Option<String>,
+    brief: Option<Brief>,
 }
 
 fn state(writer: &mut Writer) -> String {
@@ -148,6 +150,18 @@ fn digests(writer: &mut Writer, instruction: &Instruction) -> Result<String> {
     Ok(all)
 }
 
+/// The runtime has one for each of the commonest accesses.
+fn quick_function(usage: RaceUsage, space: Space, bytes: i64) -> String {
+    let (verb, space) = match (usage, space) {
+        (RaceUsage::Read, Space::Shared) => ("read", "shared"),
+        (RaceUsage::Write, Space::Shared) => ("write", "shared"),
+        (RaceUsage::Read, Space::Global) => ("read", "global"),
+        (RaceUsage::Write, Space::Global) => ("write", "global"),
+        _ => return "__culprit_touch".into(),
+    };
+    format!("__culprit_{verb}_{space}{}", if bytes == 4 { "_word" } else { "" })
+}
+
 impl Race {
     /// Most reads are of buffers that the launch does not write, and most atomics of ones that only atomics touch.
     fn find_harmless(&mut self, writer: &mut Writer) -> Result<()> {
@@ -197,7 +211,7 @@ impl Race {
         }
     }
 
-    fn touch(writer: &mut Writer, index: usize, access: &Access, bytes: i64) -> Result<()> {
+    fn touch(&self, writer: &mut Writer, index: usize, access: &Access, bytes: i64) -> Result<()> {
         let (usage, is_narrow) = usage_of(writer, index, access);
         let digests = match (usage, instruction_at(writer, index)) {
             (RaceUsage::Write | RaceUsage::VolatileWrite, Some(instruction)) => digests(writer, instruction)?,
@@ -212,16 +226,15 @@ impl Race {
         let blamed =
             has_caller.map_or(site.into(), |it| writer.pen.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
         let form = (bytes << 16 | i64::from(is_narrow) << 8 | usage as i64).to_string();
-        let function = match (usage, access.space) {
-            (RaceUsage::Read, Space::Shared) => "__culprit_read_shared",
-            (RaceUsage::Write, Space::Shared) => "__culprit_write_shared",
-            (RaceUsage::Read, Space::Global) => "__culprit_read_global",
-            (RaceUsage::Write, Space::Global) => "__culprit_write_global",
-            _ => "__culprit_touch",
-        };
-        let (own, is_open) = (state(writer), writer.pen.narrow());
-        let arguments = [[(64, &*own)], [(64, &address)], [(32, &blamed)], [(32, &form)], [(64, &digests)]];
-        writer.call_runtime(function, &arguments.each_ref().map(|it| &it[..]), &[(32, &is_open)]);
+        let function = quick_function(usage, access.space, bytes);
+        let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)]];
+        let (arguments, is_open) = (arguments.each_ref().map(|it| &it[..]), writer.pen.narrow());
+        if let Some(brief) = &self.brief {
+            brief.touch(writer, &function, &arguments, &is_open);
+        } else {
+            let own = state(writer);
+            writer.call_runtime(&function, &[&[&[(64, &*own)][..]], &arguments[..]].concat(), &[(32, &is_open)]);
+        }
         let is_open = writer.pen.value(1, "setp.ne.u32", &format!("{is_open}, 0"));
         writer.rarely(&is_open, |writer| {
             let (state, address) = (state(writer), writer.address(access)?);
@@ -230,7 +243,9 @@ impl Race {
             let numbers = [[(64, &*state)], [(64, &address)], [(32, &form)], [(64, &digests)]];
             let (bounds, place) = (bounds.fields(), place.fields());
             let arguments: Vec<&[_]> = numbers.iter().map(|it| &it[..]).chain([&bounds[..], &place]).collect();
+            self.brief.iter().for_each(|brief| brief.unfold(writer, &state));
             writer.call_runtime("__culprit_settle", &arguments, &[]);
+            self.brief.iter().for_each(|brief| brief.fold(writer, &state));
             Ok(())
         })
     }
@@ -252,13 +267,14 @@ impl Watch for Race {
             true => TICK_BITS_BESIDE_PHASES,
         };
         let traits = if survey.releases { RELEASES } else { u32::from(survey.polls) * HAS_POLLED };
-        let (state, serial) = (state(writer), writer.first_serial());
-        let (ticks, traits) = (((1 << tick_bits) - 1).to_string(), traits.to_string());
-        writer.call_runtime(
-            "__culprit_begin",
-            &[&[(64, &state)], &[(64, &serial)], &[(32, &ticks)], &[(32, &traits)]],
-            &[],
-        );
+        if tick_bits == 0 && writer.whole.code.bodies.len() == 1 {
+            self.brief = Some(Brief::new(writer, traits));
+        } else {
+            let (state, serial) = (state(writer), writer.first_serial());
+            let (ticks, traits) = (((1 << tick_bits) - 1).to_string(), traits.to_string());
+            let arguments = [[(64, &*state)], [(64, &serial)], [(32, &ticks)], [(32, &traits)]];
+            writer.call_runtime("__culprit_begin", &arguments.each_ref().map(|it| &it[..]), &[]);
+        }
         if writer.whole.code.bodies.len() > 1 {
             return Ok(());
         }
@@ -310,7 +326,7 @@ impl Watch for Race {
             return Ok(());
         };
         writer.whole.planes |= u32::from(space_of(writer, access) != Space::Shared) << Plane::Race as u32;
-        writer.only_if(when, |writer| writer.only_if(may_race, |writer| Self::touch(writer, index, access, bytes)))
+        writer.only_if(when, |writer| writer.only_if(may_race, |writer| self.touch(writer, index, access, bytes)))
     }
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
@@ -322,7 +338,10 @@ impl Watch for Race {
         };
         let (observes, acquired) = match instruction.barrier() {
             Some(barrier) if survey.is_whole(&barrier) => {
-                return writer.only_if(guard.as_deref(), |writer| call(writer, "__culprit_next_phase"));
+                return writer.only_if(guard.as_deref(), |writer| match &self.brief {
+                    Some(brief) => brief.next_phase(writer),
+                    None => call(writer, "__culprit_next_phase"),
+                });
             }
             Some(barrier) => (barrier.waits, Some(Scope::Block)),
             None if instruction.meeting_mask().is_some() => {

@@ -17,7 +17,14 @@ const WARP_OPERATIONS: [&str; 6] = ["bar", "shfl", "vote", "match", "redux", "el
 pub struct Sync;
 
 fn state(writer: &mut Writer) -> String {
+    writer.catch_up("sync");
     writer.state_address("sync", STATE_BYTES)
+}
+
+fn start(writer: &mut Writer) {
+    let (state, serial) = (writer.state_address("sync", STATE_BYTES), writer.first_serial());
+    emit!(writer.pen, "st.local.b64 [{state}], {serial};");
+    emit!(writer.pen, "st.local.b64 [{state}+8], 0;");
 }
 
 fn block_threads(writer: &mut Writer) -> String {
@@ -93,9 +100,7 @@ impl Watch for Sync {
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
         let survey = writer.survey();
         if writer.is_kernel && (survey.has_warp_meetings || !survey.barriers.is_empty()) {
-            let (state, serial) = (state(writer), writer.first_serial());
-            emit!(writer.pen, "st.local.b64 [{state}], {serial};");
-            emit!(writer.pen, "st.local.b64 [{state}+8], 0;");
+            writer.put_off("sync", start);
         }
         Ok(())
     }
