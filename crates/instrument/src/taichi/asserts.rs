@@ -2,7 +2,7 @@
 //!
 //! Taichi checks an index by storing it on the stack and calling a function, which returns at once if all is well. That
 //! costs several times the access that it guards. This branches around the call and the stores, so that a good index
-//! costs a compare. Nothing else changes: a test that does not plainly pass still makes its call.
+//! costs a compare. A test that does not plainly pass still makes its call.
 
 use super::{ASSERT, Edit, instruction};
 use culprit_ptx::{Instruction, OperandKind, Span, Statement, StatementKind};
@@ -13,7 +13,7 @@ const TEST: usize = 1;
 
 /// Of one function.
 pub fn guard(text: &str, statements: &[Statement], edits: &mut Vec<Edit>) {
-    let body = Body { text, slots: stack_slots(text, statements), statements };
+    let body = Body { text, slots: stack_slots(text, statements), truths: truths(text, statements), statements };
     (0..statements.len()).for_each(|at| _ = body.guard(at, edits));
 }
 
@@ -31,10 +31,27 @@ fn stack_slots<'a>(text: &'a str, statements: &[Statement]) -> HashMap<&'a str, 
     slots
 }
 
+/// For each register, whether it is only ever zero or odd.
+fn truths<'a>(text: &'a str, statements: &[Statement]) -> HashMap<&'a str, bool> {
+    let mut truths = HashMap::new();
+    for instruction in statements.iter().filter_map(instruction) {
+        let operands: Vec<&str> = instruction.operands.iter().map(|operand| &text[operand.span]).collect();
+        let is_truth = matches!(
+            (text[instruction.opcode].split('.').next(), &operands[..]),
+            (Some("selp"), [_, "1" | "-1" | "0", "1" | "-1" | "0", _]) | (Some("mov"), [_, "1" | "-1" | "0"])
+        );
+        if let Some(result) = operands.first() {
+            *truths.entry(*result).or_insert(true) &= is_truth;
+        }
+    }
+    truths
+}
+
 struct Body<'a> {
     text: &'a str,
     statements: &'a [Statement],
     slots: HashMap<&'a str, &'a str>,
+    truths: HashMap<&'a str, bool>,
 }
 
 impl Body<'_> {
@@ -72,7 +89,9 @@ impl Body<'_> {
         let start = statements[open].span.start;
         // Only some of a warp's threads may now make the call.
         edits.extend([(start, start, branch), (call.opcode.start, call.opcode.end, "call".into())]);
-        edits.push((close.span.end, close.span.end, format!("\n{label}:\n")));
+        // A failed test ends the thread. Saying so lets the compiler keep values in registers past a test.
+        let end = if self.truths.get(test) == Some(&true) { "\nexit;" } else { "" };
+        edits.push((close.span.end, close.span.end, format!("{end}\n{label}:\n")));
         Some(())
     }
 
@@ -93,14 +112,17 @@ impl Body<'_> {
             let opcode = &self.text[instruction.opcode];
             match self.store(instruction) {
                 Some((base, value)) if opcode == "st.local.u64" && self.slots.get(base) == Some(slot) => {
-                    if written.iter().any(|operand: &&str| operand.contains(value) || operand.contains(base)) {
+                    if written.contains(&value) || written.contains(&base) {
                         break;
                     }
                     stores.push(statement.span);
                 }
                 Some(_) => {}
                 None if ["bra", "brx", "call", "ld.local"].iter().any(|end| opcode.starts_with(end)) => break,
-                None => written.extend(instruction.operands.first().map(|operand| &self.text[operand.span])),
+                None => {
+                    let results = instruction.operands.first().map_or("", |operand| &self.text[operand.span]);
+                    written.extend(results.split(|c: char| "{},|".contains(c) || c.is_whitespace()));
+                }
             }
         }
         stores
@@ -132,14 +154,20 @@ mod tests {
 
     #[test]
     fn a_passing_test_skips_the_call_and_its_stores() {
-        let (always, failing) = halves("st.local.u64 [%rd2], %rd9; st.local.u64 [%rd3], %rd9; mov.u32 %r1, 1;");
+        let (always, failing) = halves("st.local.u64 [%rd2], %rd9; st.local.u64 [%rd3], %rd9; mov.u64 %rd20, 1;");
         assert!(always.contains("[%rd3]") && always.contains("%r1, 1; setp") && !always.contains("[%rd2]"));
         assert!(failing.contains("st.local.u64 [%rd2], %rd9;") && failing.contains("call taichi"));
     }
 
     #[test]
+    fn only_a_test_that_is_sure_to_have_failed_ends_the_thread() {
+        assert!(halves("selp.u32 %r1, 1, 0, %p1;").1.contains("exit;"));
+        assert!(!halves("mov.u32 %r1, 1; add.s32 %r1, %r1, 1;").1.contains("exit;"));
+    }
+
+    #[test]
     fn a_store_stays_if_its_value_changes_or_control_may_leave() {
-        for between in ["add.s64 %rd9, %rd9, 1;", "again:", "@%p1 bra away;"] {
+        for between in ["add.s64 %rd9, %rd9, 1;", "ld.global.v2.u64 {%rd8,%rd9}, [%rd1];", "again:", "@%p1 bra away;"] {
             assert!(halves(&format!("st.local.u64 [%rd2], %rd9; {between}")).0.contains("[%rd2]"), "{between}");
         }
         assert_eq!(mend_taichi(&kernel("").replace(ASSERT, "other")), None);
