@@ -13,14 +13,20 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SIX = ["saxpy", "stencil", "matmul", "density", "histogram", "reduction"]
-# Each check, with the peer's tool for it. racecheck takes minutes even on a sixteenth of the data.
-PEERS = {"memory": "memcheck", "init": "initcheck", "sync": "synccheck", "nan": None, "race": None}
+# Each check, with the peer's tool for it.
+PEERS = {"memory": "memcheck", "init": "initcheck", "sync": "synccheck", "nan": None, "race": "racecheck"}
+# racecheck gets less data, which can only flatter it.
+SHRINK = {"racecheck": "64"}
 
 
 def measure(command: list[str]) -> dict[str, float]:
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     pairs = (line.split() for line in output.splitlines() if not line.startswith("="))
     return {name: float(figure) for name, figure in pairs}
+
+
+def less_sort(figures: dict[str, float], is_skipped: bool) -> dict[str, float]:
+    return {name: figure for name, figure in figures.items() if name != "sort" or not is_skipped}
 
 
 def show(title: str, figures: dict[str, float], plain: dict[str, float]) -> float:
@@ -54,16 +60,19 @@ def main(culprit: str, device: str = "gpu") -> None:
         check = [culprit, "check", "--device", device]
         plain = measure([*unchecked, program, *size])
         print("plain:", ", ".join(f"{name} {plain[name] * 1e6:.0f} us" for name in plain if name != "memory"))
+        tiny = [program, "0", "4096"]
+        print(f"a second run adds {start_up([*check, '--', *tiny]) - start_up([*unchecked, *tiny]):.2f} s of start-up")
         for name, tool in PEERS.items():
             # The sort takes half a minute to compile with the other checks.
             more = [] if name == "memory" else ["--for", name, "--skip-kernel", "cub::*"]
-            figures = measure([*check, *more, "--", program, *size])
-            ours = show(f"culprit, {name}", {key: figures[key] for key in plain if key != "sort" or not more}, plain)
+            figures = less_sort(measure([*check, *more, "--", program, *size]), bool(more))
+            ours = show(f"culprit, {name}", figures, plain)
             if tool and on_gpu and shutil.which("compute-sanitizer"):
-                theirs = show(tool, measure(["compute-sanitizer", "--tool", tool, program, "2"]), plain)
+                shrink = SHRINK.get(tool, "1")
+                peer = ["compute-sanitizer", "--tool", tool, *["--kernel-name-exclude", "kns=cub"] * bool(more)]
+                base = plain if shrink == "1" else measure([program, "20", shrink])
+                theirs = show(tool, less_sort(measure([*peer, program, "2", shrink]), bool(more)), base)
                 print(f"  culprit is {theirs / ours:.0f} times as fast")
-        tiny = [program, "0", "4096"]
-        print(f"a second run adds {start_up([*check, '--', *tiny]) - start_up([*unchecked, *tiny]):.2f} s of start-up")
 
 
 if __name__ == "__main__":

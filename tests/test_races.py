@@ -103,7 +103,7 @@ def test_every_way_of_ordering_threads_is_understood(culprit, flags):
     findings = [it for it in result.findings if flags == OPTIMISED or it["severity"] == "error"]
     assert (result.status, findings, result.report["unchecked"]) == (0, [], [])
     rows = [row.split() for row in result.stdout.splitlines()]
-    assert len(rows) == 14 and all(value == due for _, value, due in rows)
+    assert len(rows) == 15 and all(value == due for _, value, due in rows)
 
 
 def test_the_words_of_a_large_buffer_are_told_apart(culprit):

@@ -107,9 +107,8 @@ INLINE void finish_meeting(Thread& me, u32 latest) {
 
 // Before the lanes in `mask` meet. They go on with the latest of their clocks. If they are not here together with the same
 // one, they compare through memory, and this asks for `__culprit_met`.
-EXPORTED u32 __culprit_meet(u64 state, u32 mask) {
+EXPORTED u32 __culprit_meet(u64 state, u32 mask, u32 here) {
   Thread& me = in_frame<Thread>(state);
-  const u32 here = __activemask();
   const bool agree = __all_sync(here, me.clock == __shfl_sync(here, me.clock, __ffs(here) - 1));
   if (me.is_idle()) return false;
   mask &= lanes_of_warp();

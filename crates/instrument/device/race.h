@@ -232,9 +232,8 @@ template <class Decide> INLINE bool update(const Visit& visit, Decide decide) {
 
 // The common cases, in which no other thread is in the way. It calls nothing, so it has no registers to save. If one lane
 // needs `__culprit_settle` all go there, so that code which counts on its lanes staying together still can.
-INLINE u32 touch_quickly(const Touch& touch, bool is_shared) {
+INLINE u32 touch_quickly(const Touch& touch, bool is_shared, u32 here) {
   const Thread& me = touch.me;
-  const u32 here = __activemask();
   u64* cells = touch.cells(is_shared);
   bool is_settled = !me.unfenced || touch.usage() >= POLL;
 #pragma unroll 1
@@ -251,16 +250,17 @@ struct Touched {
 };
 
 // Before an access. These are for plain ones in a known space, and the last for any. Each has a form for a `Brief`.
-#define TOUCH(name, form_used, is_shared)                                                                              \
-  EXPORTED u32 name(u64 state, u64 address, u32 site, u32 form, u64 digests) {                                         \
-    const Touch touch = {in_frame<Thread>(state), address, site, form_used, digests};                                  \
-    return touch_quickly(touch, is_shared);                                                                            \
-  }                                                                                                                    \
-  EXPORTED Touched name##_briefly(Brief brief, u32 clock, u64 written, u64 address, u32 site, u32 form, u64 digests) { \
-    Thread me = unfolded(brief, clock, written);                                                                       \
-    const Touch touch = {me, address, site, form_used, digests};                                                       \
-    const u32 is_open = touch_quickly(touch, is_shared);                                                               \
-    return {me.written, is_open};                                                                                      \
+#define TOUCH(name, form_used, is_shared)                                                               \
+  EXPORTED u32 name(u64 state, u64 address, u32 site, u32 form, u64 digests, u32 here) {                \
+    const Touch touch = {in_frame<Thread>(state), address, site, form_used, digests};                   \
+    return touch_quickly(touch, is_shared, here);                                                       \
+  }                                                                                                     \
+  EXPORTED Touched name##_briefly(Brief brief, u32 clock, u64 written, u64 address, u32 site, u32 form, \
+                                  u64 digests, u32 here) {                                              \
+    Thread me = unfolded(brief, clock, written);                                                        \
+    const Touch touch = {me, address, site, form_used, digests};                                        \
+    const u32 is_open = touch_quickly(touch, is_shared, here);                                          \
+    return {me.written, is_open};                                                                       \
   }
 TOUCH(__culprit_read_shared, form & ~0xffff | READ, true)
 TOUCH(__culprit_write_shared, form & ~0xffff | WRITE, true)
@@ -304,8 +304,7 @@ INLINE void tell_race(Thread& me, u32 form, Bounds bounds, Place place) {
 }
 
 // Goes over the whole access again, which changes nothing for the words that were settled.
-EXPORTED void __culprit_settle(u64 state, u64 address, u32 form, u64 digests, Bounds bounds, Place place) {
-  const u32 here = __activemask();
+EXPORTED void __culprit_settle(u64 state, u64 address, u32 form, u64 digests, u32 here, Bounds bounds, Place place) {
   __culprit_follow(state, address, place.caller ? place.caller : place.site, form, digests);
   if (in_frame<Thread>(state).finding) tell_race(in_frame<Thread>(state), form, bounds, place);
   __syncwarp(here);

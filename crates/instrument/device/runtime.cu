@@ -1,7 +1,7 @@
 // The functions that checked kernels call. A twin gets only those that it reaches.
 //
 // They are joined to PTX as old as version 6.0 and sm_50, so they use nothing newer but `nanosleep`, which the rewriter
-// drops there, and `activemask`, for which it raises the version.
+// drops there.
 // `tests/runtime.rs` says how to make `runtime.ptx` again.
 #include "init.h"
 #include "memory.h"

@@ -51,6 +51,9 @@ INLINE bool is_numbered(u64 first_serial) {
   return first_serial && block_rank() < MOST_THREADS && (block_rank() + 1) * block_stride() <= MOST_THREADS;
 }
 
+// A function that waits for lanes is told which made the call, as `here`. It must not ask for itself: lanes that come from
+// different calls can join inside it, and ptxas takes a mask from `__activemask` to be the same in all that are together.
+
 // The last warp of a block may be short.
 INLINE u32 lanes_of_warp() {
   const u32 left = block_threads() - thread_rank() / LANES * LANES;

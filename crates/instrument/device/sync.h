@@ -73,9 +73,8 @@ INLINE Note exited_lanes(const Party& party) {
 }
 
 // Before a lane exits that others of its warp may outlive.
-EXPORTED void __culprit_leave(u64 state) {
+EXPORTED void __culprit_leave(u64 state, u32 here) {
   const Party& party = in_frame<Party>(state);
-  const u32 here = __activemask();
   if (!is_numbered(party.first_serial) || here == lanes_of_warp()) return;
   // One lane speaks for all, and the others stay until it has.
   if (thread_rank() % LANES == __ffs(here) - 1) {
@@ -89,9 +88,9 @@ EXPORTED void __culprit_leave(u64 state) {
 }
 
 // Before a warp operation, unless the whole warp is there with a full mask.
-EXPORTED void __culprit_muster(u64 state, u32 mask, u32 operation, Place place) {
+EXPORTED void __culprit_muster(u64 state, u32 mask, u32 here, u32 operation, Place place) {
   Party& party = in_frame<Party>(state);
-  const u32 here = __activemask(), lane = thread_rank() % LANES, beside = mask & here | 1 << lane;
+  const u32 lane = thread_rank() % LANES, beside = mask & here | 1 << lane;
   const u32 lowest = __shfl_sync(here, mask, __ffs(beside) - 1), highest = __shfl_sync(here, mask, 31 - __clz(beside));
   const u32 expected = mask & lanes_of_warp(), site = place.caller ? place.caller : place.site;
   u32 how = ~0u, detail = 0, other_site = 0;

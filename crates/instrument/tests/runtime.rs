@@ -20,3 +20,9 @@ fn the_committed_runtime_is_current() {
     }
     assert!(std::fs::read_to_string(device.join("runtime.ptx")).unwrap() == fresh, "run this with CULPRIT_BLESS=1");
 }
+
+/// `device/scratch.h` says why. Only a GPU shows the deadlock.
+#[test]
+fn no_function_asks_which_lanes_are_in_it() {
+    assert!(!include_str!("../device/runtime.ptx").contains("activemask"));
+}

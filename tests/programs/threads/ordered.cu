@@ -52,6 +52,32 @@ __global__ void branches() {
   atomicAdd(&result, other);
 }
 
+__device__ int count_below(int key, const int* keys, int count) {
+  int below = 0;
+  for (int step = 32; step && count; step /= 2) {
+    int next = min(below + step, count);
+    if (keys[next - 1] < key) below = next;
+  }
+  return below;
+}
+
+// The lanes of one warp are in two searches at once, each reading shared memory at its own line.
+__global__ void merges() {
+  __shared__ int keys[64];
+  auto block = cg::this_thread_block();
+  int t = threadIdx.x, evens = 1 + blockIdx.x % 31, odds = 32 - evens, even_place = 0, odd_place = 0;
+  if (t < evens) keys[t] = 2 * t;
+  if (t < odds) keys[32 + t] = 2 * t + 1;
+  block.sync();
+  if (t < evens) even_place = t + count_below(keys[t], keys + 32, odds);
+  if (t < odds) odd_place = t + count_below(keys[32 + t], keys, evens);
+  block.sync();
+  if (t < evens) keys[even_place] = 2 * t;
+  if (t < odds) keys[odd_place] = 2 * t + 1;
+  block.sync();
+  atomicAdd(&result, t == 0 || keys[t - 1] < keys[t]);
+}
+
 __global__ void bytes_apart() {
   __shared__ unsigned char values[THREADS];
   values[threadIdx.x] = threadIdx.x;
@@ -196,6 +222,7 @@ int main() {
   tiles<<<BLOCKS, THREADS>>>(), show("tiles", 8 * ALL);
   pairs<<<1, 4>>>(), show("pairs", 6);
   branches<<<1, 32>>>(), show("branches", 80);
+  merges<<<62, 32>>>(), show("merges", 62 * 32);
   bytes_apart<<<BLOCKS, THREADS>>>(), show("bytes", 5 * BLOCKS);
   named_barriers<<<1, 64>>>(), show("named", 79 * 40);
   staged<<<BLOCKS, THREADS>>>(), show("staged", 4 * ALL);

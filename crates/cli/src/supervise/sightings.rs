@@ -26,6 +26,8 @@ pub struct Sightings {
     /// Each record that has been taken, with the number of its finding. An echo has none.
     taken: Vec<(RecordId, Sighting, Option<usize>)>,
     pub(super) has_saved: bool,
+    /// By `--stop-at-first`. A kernel outlives its process for a moment, and may find more.
+    is_stopped: bool,
     /// The kernels that ran unchecked, by the reason.
     unchecked: BTreeMap<String, Vec<String>>,
 }
@@ -119,6 +121,9 @@ impl Watcher<'_> {
 
     /// Gives the number of the finding that it counts towards.
     fn judge(&mut self, sighting: &Sighting) -> Option<usize> {
+        if self.sightings.is_stopped {
+            return None;
+        }
         let (subject, run) = (self.subject, self.subject.run);
         let reached = |marker| subject.journal.reached(marker);
         let incident =
@@ -227,9 +232,10 @@ impl Watcher<'_> {
     }
 
     /// For the process's first error, once its arrays are saved.
-    pub(super) fn stop_if_asked(&self) {
+    pub(super) fn stop_if_asked(&mut self) {
         let (subject, run) = (self.subject, self.subject.run);
         if run.plan.options.checking.as_ref().is_some_and(|checking| checking.stop_at_first) {
+            self.sightings.is_stopped = true;
             console::say("ending the program at its first error");
             run.outcome().gap("the rest of the run", "--stop-at-first ended it");
             run.alarm.end_program(subject.process.pid, run.root);

@@ -1,9 +1,10 @@
 //! A stretch is a run of arithmetic and accesses with no branch or barrier in it. It is printed twice.
 //!
 //! The quick copy has as few branches as can be, because each one stops the compiler from issuing loads together. A load
-//! is predicated on its own test, and a store on all the tests so far. Only when a register is about to be lost, or at
-//! the end, does a thread that failed one branch away. It goes to the careful copy, at the start of the segment that
-//! failed, which is after the last store that it made. There each access is judged on its own.
+//! is predicated on its own test. One whose address was loaded, and a store, wait for all the tests so far. Only when a
+//! register is about to be lost, or at the end, does a thread that failed one branch away. It goes to the careful copy,
+//! at the start of the segment that failed, which is after the last store that it made. There each access is judged on
+//! its own.
 
 use super::function::Writer;
 use super::groups::Group;
@@ -49,6 +50,8 @@ struct Pending {
     set_in_segment: HashSet<Register>,
     /// The registers whose values may rest on a load that did not happen.
     unsure: HashSet<Register>,
+    /// Those of them that do rest on a load. They may hold anything, even an address that passes its test and faults.
+    loaded: HashSet<Register>,
 }
 
 impl Pending {
@@ -67,9 +70,16 @@ impl Pending {
         instruction.results().iter().any(|result| self.needed.contains(result) || own.contains(result))
     }
 
+    fn rests_on_a_load(&self, instruction: &Instruction) -> bool {
+        instruction.inputs().iter().any(|input| self.loaded.contains(input))
+    }
+
     fn note(&mut self, instruction: &Instruction) {
         self.needed.extend(self.needs(instruction));
         self.unsure.extend(instruction.results());
+        if !PURE.contains(&instruction.name()) || self.rests_on_a_load(instruction) {
+            self.loaded.extend(instruction.results());
+        }
         if instruction.guard.is_none() && !self.is_closed {
             self.set_in_segment.extend(instruction.results());
         }
@@ -144,6 +154,7 @@ impl<'a> Writer<'_, 'a> {
         let Some((_, all_passed)) = pending.segments.last().cloned() else { return self.plain(index, instruction) };
         let is_access = !self.body.accesses(instruction).is_empty() || instruction.name() == "ld";
         let condition = match members {
+            [_] if pending.rests_on_a_load(instruction) => Some(all_passed),
             [group] if is_repeatable(instruction) && pending.groups.contains(group) => groups[*group].passed.clone(),
             [_] if is_repeatable(instruction) => None,
             // An untested load may take its address from one that did not happen.

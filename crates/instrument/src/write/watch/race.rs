@@ -227,7 +227,8 @@ impl Race {
             has_caller.map_or(site.into(), |it| writer.pen.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
         let form = (bytes << 16 | i64::from(is_narrow) << 8 | usage as i64).to_string();
         let function = quick_function(usage, access.space, bytes);
-        let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)]];
+        let here = writer.lanes_here();
+        let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)], [(32, &here)]];
         let (arguments, is_open) = (arguments.each_ref().map(|it| &it[..]), writer.pen.narrow());
         if let Some(brief) = &self.brief {
             brief.touch(writer, &function, &arguments, &is_open);
@@ -240,7 +241,7 @@ impl Race {
             let (state, address) = (state(writer), writer.address(access)?);
             let (bounds, place) =
                 (writer.bounds(&flow, Some(&address))?, writer.place(index, access.operation, root, 0));
-            let numbers = [[(64, &*state)], [(64, &address)], [(32, &form)], [(64, &digests)]];
+            let numbers = [[(64, &*state)], [(64, &address)], [(32, &form)], [(64, &digests)], [(32, &here)]];
             let (bounds, place) = (bounds.fields(), place.fields());
             let arguments: Vec<&[_]> = numbers.iter().map(|it| &it[..]).chain([&bounds[..], &place]).collect();
             self.brief.iter().for_each(|brief| brief.unfold(writer, &state));
@@ -291,8 +292,12 @@ impl Watch for Race {
         if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {
             let must_compare = self.pending.insert(writer.pen.value(32, "mov.u32", "0"));
             return writer.only_if(guard.as_deref(), |writer| {
-                let (state, mask) = (state(writer), writer.operand(mask)?);
-                writer.call_runtime("__culprit_meet", &[&[(64, &state)], &[(32, &mask)]], &[(32, must_compare)]);
+                let (state, mask, here) = (state(writer), writer.operand(mask)?, writer.lanes_here());
+                writer.call_runtime(
+                    "__culprit_meet",
+                    &[&[(64, &state)], &[(32, &mask)], &[(32, &here)]],
+                    &[(32, must_compare)],
+                );
                 Ok(())
             });
         }

@@ -80,6 +80,13 @@ impl Writer<'_, '_> {
         self.context(64, SERIAL_WORD * 8)
     }
 
+    /// A register with the lanes that are here together.
+    pub(super) fn lanes_here(&mut self) -> String {
+        let here = self.pen.narrow();
+        emit!(self.pen, "activemask.b32 {here};");
+        here
+    }
+
     /// A register with the local address of a watch's state.
     pub(super) fn state_address(&mut self, name: &'static str, bytes: usize) -> String {
         let (frame, at) = (self.frame(), self.thread_state(name, bytes));

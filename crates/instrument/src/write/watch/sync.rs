@@ -70,8 +70,7 @@ fn compare_count(writer: &mut Writer, index: usize, wanted: &Operand) -> Result<
 
 /// Runs what `write` prints unless all 32 lanes are here.
 fn if_warp_is_short(writer: &mut Writer, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
-    let here = writer.pen.narrow();
-    emit!(writer.pen, "activemask.b32 {here};");
+    let here = writer.lanes_here();
     let is_short = writer.pen.value(1, "setp.ne.u32", &format!("{here}, -1"));
     writer.rarely(&is_short, write)
 }
@@ -81,7 +80,8 @@ fn count_warp(writer: &mut Writer, index: usize, instruction: &Instruction, mask
         let operation = WARP_OPERATIONS.iter().position(|it| *it == instruction.name()).unwrap_or_default().to_string();
         let (state, mask) = (state(writer), writer.operand(mask)?);
         let place = writer.place(index, Operation::Call, Root::Various, 0);
-        let arguments = [&[(64, &*state)], &[(32, &*mask)], &[(32, &*operation)], &place.fields()[..]];
+        let here = writer.lanes_here();
+        let arguments = [&[(64, &*state)], &[(32, &*mask)], &[(32, &*here)], &[(32, &*operation)], &place.fields()[..]];
         writer.call_runtime("__culprit_muster", &arguments, &[]);
         Ok(())
     };
@@ -119,8 +119,8 @@ impl Watch for Sync {
             (_, Some(mask)) => writer.only_if(guard, |writer| count_warp(writer, index, instruction, mask)),
             _ if ends_thread && survey.has_warp_meetings => writer.only_if(guard, |writer| {
                 if_warp_is_short(writer, |writer| {
-                    let state = state(writer);
-                    writer.call_runtime("__culprit_leave", &[&[(64, &state)]], &[]);
+                    let (state, here) = (state(writer), writer.lanes_here());
+                    writer.call_runtime("__culprit_leave", &[&[(64, &state)], &[(32, &here)]], &[]);
                     Ok(())
                 })
             }),
