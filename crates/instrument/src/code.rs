@@ -20,6 +20,8 @@ pub struct Body {
     pub locals: Vec<Variable>,
     pub parameters: usize,
     pub has_result: bool,
+    /// It is there only because of culprit, so its accesses are not checked.
+    pub is_trusted: bool,
     pub steps: Vec<Step>,
 }
 

@@ -20,3 +20,21 @@ fn a_twin_that_would_fill_the_memory_is_refused() {
     assert_eq!(refusal(20), None);
     assert_eq!(refusal(2100).as_deref(), Some("it would be too large with checks"));
 }
+
+#[test]
+fn taichis_own_reporter_gets_no_checks() {
+    let lookups = |name: &str| {
+        let text = format!(
+            ".version 8.0\n.target sm_80\n.address_size 64\n.global .u64 place;\n\
+             .func {name}() {{\n.reg .b64 %a;\nld.global.u64 %a, [place]; st.u32 [%a], 1;\nret;\n}}\n\
+             .entry k() {{\ncall {name};\nret;\n}}"
+        );
+        let variant = Variant { kernel: "k".into(), ..Variant::default() };
+        let options =
+            Options { variant: &variant, checks: [Check::Memory].into_iter().collect(), is_header: |_| false };
+        let (twin, _) = Program::parse(vec![text]).unwrap().twin(&options).unwrap();
+        twin.ptx.matches("__culprit_bounds,").count()
+    };
+    assert!(lookups("report") > 0);
+    assert_eq!(lookups("taichi_assert_format"), 0);
+}

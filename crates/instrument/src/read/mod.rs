@@ -78,7 +78,8 @@ pub fn body(program: &Program, symbol: Symbol) -> Result<Body> {
     let Reader { names, mut steps, .. } = reader;
     drop_unused_labels(&mut steps);
     let (parameters, has_result) = (function.parameters.len(), !function.results.is_empty());
-    Ok(Body { symbol, registers: names.registers, locals: names.locals, parameters, has_result, steps })
+    let is_trusted = crate::taichi::is_assert(program.name(symbol));
+    Ok(Body { symbol, registers: names.registers, locals: names.locals, parameters, has_result, is_trusted, steps })
 }
 
 /// A debug build has a label for nearly every line, and each would end a run of instructions that share their checks.

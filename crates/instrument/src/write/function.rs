@@ -53,7 +53,7 @@ impl<'w, 'a> Writer<'w, 'a> {
         let (pen, cold, passing, carried, put_off, depth_aside) = Default::default();
         let (is_kernel, latest, line) = (number == 0, None, None);
         Self {
-            watches: watch::watches(whole.options.checks, whole.program.name(body.symbol)),
+            watches: watch::watches(whole.options.checks, body),
             whole,
             body,
             plan,

@@ -103,7 +103,7 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         gauges: Vec::new(),
         gauge_room: (room - slots * BOUNDS_BYTES).min(MOST_GAUGE_BYTES),
         frame_bytes: QUESTION_BYTES,
-        is_watched: !watch::watches(options.checks, &options.variant.kernel).is_empty(),
+        is_watched: !watch::watches(options.checks, kernel).is_empty(),
         thread_state: Vec::new(),
         shared_rooms: Vec::new(),
         planes: 0,

@@ -18,7 +18,7 @@ use super::function::Writer;
 use super::{DYNAMIC_SHARED, FRAME, KERNEL_HEADER, QUESTION_BYTES};
 use crate::Result;
 use crate::access::Access;
-use crate::code::Instruction;
+use crate::code::{Body, Instruction};
 use culprit_journal::checks::{Check, Checks, Plane, SharedNeed};
 use std::ops::Range;
 
@@ -63,15 +63,14 @@ pub trait Watch {
     }
 }
 
-/// For the function of this name.
-pub fn watches(checks: Checks, function: &str) -> Vec<Box<dyn Watch>> {
+pub fn watches(checks: Checks, body: &Body) -> Vec<Box<dyn Watch>> {
     let all: Vec<(Check, Box<dyn Watch>)> = vec![
         (Check::Sync, Box::new(sync::Sync)),
         (Check::Race, Box::new(race::Race::default())),
         (Check::Init, Box::new(init::Init::default())),
         (Check::Nan, Box::new(nan::Nan::default())),
     ];
-    let applies = |check: Check| checks.has(check) && !(check == Check::Race && crate::taichi::is_assert(function));
+    let applies = |check: Check| checks.has(check) && !(check == Check::Race && body.is_trusted);
     all.into_iter().filter(|(check, _)| applies(*check)).map(|(_, watch)| watch).collect()
 }
 

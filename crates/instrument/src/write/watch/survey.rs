@@ -4,7 +4,6 @@ use super::super::function::Writer;
 use super::meeting::Barrier;
 use super::usage::Usages;
 use crate::code::{Body, Code, Instruction};
-use crate::{Program, taichi};
 use culprit_journal::checks::{Frame, RaceUsage, SERIAL_WORD};
 use std::rc::Rc;
 
@@ -40,15 +39,14 @@ fn bits(barrier: &Barrier) -> u16 {
 }
 
 impl Survey {
-    fn of(program: &Program, code: &Code) -> Self {
-        let is_programs = |body: &Body| !taichi::is_assert(program.name(body.symbol));
-        let own = || code.bodies.iter().filter(|body| is_programs(body)).flat_map(Body::instructions);
+    fn of(code: &Code) -> Self {
+        let own = || code.bodies.iter().filter(|body| !body.is_trusted).flat_map(Body::instructions);
         let all = || code.bodies.iter().flat_map(Body::instructions).map(|(_, instruction)| instruction);
         let counted = all().filter_map(Instruction::barrier).filter(|barrier| barrier.threads.is_some());
         let counted = counted.fold(0, |all, barrier| all | bits(&barrier));
         let releases = counted != 0 || own().any(|(_, instruction)| instruction.releases());
         let usages: Vec<Usages> = code.bodies.iter().map(|body| Usages::of(body, releases)).collect();
-        let own_usages = usages.iter().zip(&code.bodies).filter(|(_, body)| is_programs(body));
+        let own_usages = usages.iter().zip(&code.bodies).filter(|(_, body)| !body.is_trusted);
         let polls =
             own_usages.flat_map(|(usages, _)| usages.observations()).any(|usage| usage != RaceUsage::VolatileRead);
         let has_warp_meetings = all().any(|instruction| instruction.meeting_mask().is_some());
@@ -71,8 +69,8 @@ impl Survey {
 
 impl Writer<'_, '_> {
     pub(super) fn survey(&mut self) -> Rc<Survey> {
-        let (program, code) = (self.whole.program, self.whole.code);
-        self.whole.survey.get_or_insert_with(|| Rc::new(Survey::of(program, code))).clone()
+        let code = self.whole.code;
+        self.whole.survey.get_or_insert_with(|| Rc::new(Survey::of(code))).clone()
     }
 
     /// A register with the serial number of the launch's first thread, in the kernel.
