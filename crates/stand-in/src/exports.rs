@@ -1,6 +1,7 @@
 //! One exported function for each call in the table.
 
 use crate::invocation::Invocation;
+use crate::trivial::{is_trivial, succeeds_at_once};
 use culprit_cuda_abi::{Call, Code};
 
 macro_rules! export {
@@ -14,6 +15,10 @@ macro_rules! export {
                 i: u64, j: u64, k: u64, l: u64, m: u64, n: u64, o: u64, p: u64,
                 x: f64, y: f64,
             ) -> Code {
+                // SAFETY: the program made this very call.
+                if const { is_trivial(Call::$name) } && unsafe { succeeds_at_once(Call::$name, [a, b, c]) } {
+                    return Code::SUCCESS;
+                }
                 let words = [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p];
                 // SAFETY: the program made this very call.
                 crate::dispatch::intercept(&unsafe { Invocation::new(Call::$name, words, [x, y]) })

@@ -30,4 +30,5 @@ mod snapshots;
 mod stacks;
 mod streams;
 mod threads;
+mod trivial;
 mod uploads;

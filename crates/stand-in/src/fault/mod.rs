@@ -11,7 +11,7 @@ mod watch;
 pub use dump::Dumps;
 pub use exit::{finish_work, settle, wait_at_exit};
 pub use signals::{DeferredSignals, catch_crashes, spawn_without_signals};
-pub use watch::{Watch, await_error, confirm, synchronise};
+pub use watch::{Watch, await_error, confirm, is_dumping, synchronise};
 
 use crate::interface::census;
 use crate::process::Process;

@@ -70,7 +70,8 @@ impl Watch {
     }
 }
 
-fn is_dumping(process: &Process) -> bool {
+#[inline]
+pub fn is_dumping(process: &Process) -> bool {
     process.recorder.journal.header().dump() != DumpStage::None
 }
 
