@@ -1,4 +1,4 @@
-"""What culprit costs a `transformers` training step, and how much of it is checked: `torch_check.py CULPRIT [MODE...]`."""
+"""The cost of a `transformers` training step, and how much of it is checked: `torch_check.py CULPRIT [MODE...]`."""
 
 from __future__ import annotations
 
