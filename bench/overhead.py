@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import os
 import statistics
@@ -11,8 +10,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-from turns import medians
 
 HERE = Path(__file__).resolve().parent
 ROUNDS = 3
@@ -24,24 +21,15 @@ def seconds(command: list[str], **environment: str) -> float:
     return float(output.split()[-1])
 
 
-def show(name: str, plain: float, recorded: float, blocking: float) -> None:
-    unit, scale = ("ms", 1e3) if plain > 1e-3 else ("us", 1e6)
-    print(
-        f"{name}: plain {plain * scale:.2f} {unit}, culprit {recorded * scale:.2f} {unit} "
-        f"({(recorded - plain) * scale:+.2f}, {recorded / plain:.3f}x), CUDA_LAUNCH_BLOCKING {blocking / plain:.2f}x"
-    )
-
-
 def compare(name: str, program: list[str], run: list[str]) -> None:
     """Takes turns, so that a drift in the machine's speed falls on both alike."""
     rounds = [(seconds(program), seconds(run + program)) for _ in range(ROUNDS)]
     plain, recorded = (statistics.median(times) for times in zip(*rounds))
-    show(name, plain, recorded, seconds(program, CUDA_LAUNCH_BLOCKING="1"))
-
-
-def compare_training(run: list[str]) -> None:
-    program = [sys.executable, "-W", "ignore", str(HERE / "train.py")]
-    show("PyTorch training step", *medians([program, run + program, ["env", "CUDA_LAUNCH_BLOCKING=1", *program]]))
+    blocking = seconds(program, CUDA_LAUNCH_BLOCKING="1")
+    print(
+        f"{name}: plain {plain * 1e6:.2f} us, culprit {recorded * 1e6:.2f} us "
+        f"({(recorded - plain) * 1e6:+.2f}, {recorded / plain:.3f}x), CUDA_LAUNCH_BLOCKING {blocking / plain:.2f}x"
+    )
 
 
 def resident_mib(pid: int) -> float:
@@ -100,8 +88,6 @@ def main(culprit: str) -> None:
         compare("one launch", [program, "launch"], [*run, "--"])
         compare("one launch, --mark-launches", [program, "launch"], [*run, "--mark-launches", "--"])
         compare("kernel-bound saxpy", [program, "kernel"], [*run, "--"])
-        if importlib.util.find_spec("torch"):
-            compare_training([*run, "--"])
 
         plain, recorded = footprint([program, "idle"]), footprint([*run, "--", program, "idle"])
         print(f"extra memory: {recorded[0] - plain[0]:.0f} MiB on the host, {recorded[1] - plain[1]} MiB on the GPU")

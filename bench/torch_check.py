@@ -1,4 +1,4 @@
-"""The cost of a `transformers` training step, and how much of it is checked: `torch_check.py CULPRIT [MODE...]`."""
+"""What `run` and `check` cost a PyTorch training step, and how much is checked: `torch_check.py CULPRIT [MODE...]`."""
 
 from __future__ import annotations
 
@@ -10,27 +10,28 @@ from pathlib import Path
 from overhead import HERE
 from turns import medians
 
-PROGRAM = HERE.parent / "tests" / "programs" / "frameworks" / "training.py"
-MODES = ("eager", "compiled", "graphs")
+
+def compare(culprit: str, mode: str) -> None:
+    program = [sys.executable, "-W", "ignore", str(HERE / "torch_step.py"), mode]
+    with tempfile.TemporaryDirectory() as folder:
+        commands = {
+            "plain": program,
+            "culprit run": [culprit, "run", "--device", "gpu", "--", *program],
+            "culprit check": [culprit, "check", "--device", "gpu", "--out", f"{folder}/case", "--", *program],
+            "CUDA_LAUNCH_BLOCKING=1": ["env", "CUDA_LAUNCH_BLOCKING=1", *program],
+        }
+        times = medians(list(commands.values()))
+        for name, time in zip(commands, times):
+            print(f"PyTorch training step, {mode}, {name}: {time * 1e3:.2f} ms ({time / times[0]:.3f}x)")
+        report = json.loads(Path(folder, "case", "report.json").read_text())
+    coverage = report["coverage"]
+    print(f"culprit check checked {coverage['checked'] / coverage['launches']:.1%} of its launches")
+    assert not report["findings"]
 
 
 def main(culprit: str, *modes: str) -> None:
-    modes = modes or MODES
-    with tempfile.TemporaryDirectory() as folder:
-        commands = []
-        for mode in modes:
-            program = [sys.executable, "-W", "ignore", str(PROGRAM), mode, "--timed"]
-            check = [culprit, "check", "--device", "gpu", "--out", f"{folder}/{mode}", "--"]
-            commands += [program, [culprit, "run", "--device", "gpu", "--", *program], check + program]
-        times = medians(commands)
-        reports = [json.loads(Path(folder, mode, "report.json").read_text()) for mode in modes]
-    for mode, report, plain, run, checked in zip(modes, reports, times[::3], times[1::3], times[2::3]):
-        launches, twins = report["coverage"]["launches"], report["coverage"]["checked"]
-        print(
-            f"transformers training step, {mode}: plain {plain * 1e3:.2f} ms, run {run / plain:.3f}x, "
-            f"check {checked / plain:.3f}x with {twins / launches:.0%} of {launches:,} launches checked"
-        )
-    assert not [report["findings"] for report in reports if report["findings"]]
+    for mode in modes or ("eager", "compiled"):
+        compare(culprit, mode)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,6 @@
-"""A few training steps of a small `transformers` model, built from a config: `training.py eager|compiled|graphs`.
+"""A few training steps of a small `transformers` model, built from a config: `training.py eager|compiled|graphs`."""
 
-With `--timed` it is a benchmark: for each line on stdin it prints the median seconds of ten steps.
-"""
-
-import statistics
 import sys
-import time
 
 import torch
 import transformers
@@ -23,19 +18,13 @@ forward = model if mode == "eager" else torch.compile(model, mode="reduce-overhe
 
 
 def step():
-    start = time.perf_counter()
     with torch.autocast("cuda", torch.bfloat16):
         loss = forward(input_ids=tokens, labels=tokens).loss
     loss.backward()
     optimiser.step()
     optimiser.zero_grad()
-    value = loss.item()
-    return time.perf_counter() - start, value
+    return loss.item()
 
 
-losses = [step()[1] for _ in range(8)]
-if "--timed" in sys.argv:
-    for _ in sys.stdin:
-        print(statistics.median(step()[0] for _ in range(10)), flush=True)
-else:
-    print("learns" if losses[-1] < losses[0] else losses)
+losses = [step() for _ in range(8)]
+print("learns" if losses[-1] < losses[0] else losses)
