@@ -104,16 +104,16 @@ class Culprit:
         environment = {**os.environ, **(env or {})}
         return subprocess.Popen(command, cwd=self.folder, env=environment, text=True, **{**pipes, **options})
 
-    def finish(self, process, stdin=None):
+    def finish(self, process, stdin=None, timeout=TIMEOUT):
         try:
-            stdout, stderr = process.communicate(stdin, timeout=TIMEOUT)
+            stdout, stderr = process.communicate(stdin, timeout=timeout)
         finally:
             process.kill()
         print(stdout, stderr, sep="\n")
         return Result(process.returncode, stdout, stderr, self.folder / "case")
 
-    def __call__(self, *arguments, **options):
-        return self.finish(self.start(*arguments, **options))
+    def __call__(self, *arguments, timeout=TIMEOUT, **options):
+        return self.finish(self.start(*arguments, **options), timeout=timeout)
 
     def start_run(self, *program, flags=(), **options):
         return self.start("run", "--device", self.device, "--out", "case", *flags, "--", *program, **options)

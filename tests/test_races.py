@@ -111,9 +111,12 @@ def test_the_words_of_a_large_buffer_are_told_apart(culprit):
     assert (result.status, result.findings, result.report["unchecked"]) == (0, [], [])
 
 
-def test_thrust_raises_no_error(culprit):
-    result = check(culprit, build("runtime/thrust.cu", *OPTIMISED), flags=["--for", "all"])
-    assert result.status == 0 and result.report["coverage"]["checked"] == result.report["coverage"]["launches"]
+@pytest.mark.parametrize("flags", [OPTIMISED, pytest.param((), marks=pytest.mark.sim)], ids=["sm_80", "default"])
+def test_thrust_raises_no_error_under_any_check(culprit, flags):
+    # A real driver takes minutes to compile these twins.
+    result = check(culprit, build("runtime/thrust.cu", *flags), flags=["--for", "all"], timeout=900)
+    assert (result.status, result.stdout) == (0, "ok\n")
+    assert result.report["coverage"]["checked"] == result.report["coverage"]["launches"]
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("taichi"), reason="Taichi is not installed")

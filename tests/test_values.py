@@ -62,8 +62,3 @@ def test_a_debug_build_raises_no_false_alarm(culprit, scenario):
 def test_an_unchecked_kernel_is_taken_to_write_what_it_is_given(culprit):
     result = check(culprit, build(VALUES, *DEBUG), "short-kernel", flags=["--for", "init", "--skip-kernel", "fill"])
     assert result.findings == [] and "`fill`" in result.report["unchecked"][0]["what"]
-
-
-def test_thrust_raises_no_error(culprit):
-    result = check(culprit, build("runtime/thrust.cu"), flags=["--for", "all"])
-    assert result.status == 0 and result.report["coverage"]["checked"] == result.report["coverage"]["launches"]
