@@ -3,7 +3,7 @@
 import pytest
 from harness import DEBUG, PROGRAMS, build, marked, place
 
-BOUNDS, HEAP, LEGAL = (f"memory/{name}.cu" for name in ["bounds", "heap", "legal"])
+BOUNDS, HEAP, LEGAL, TILES = (f"memory/{name}.cu" for name in ["bounds", "heap", "legal", "tiles"])
 OPTIMISED = ("-arch=compute_80", "-O3", *DEBUG)
 BUILDS = {"optimised": OPTIMISED, "debug": ("-arch=compute_80", "-g", "-G")}
 SIM = pytest.mark.sim
@@ -60,6 +60,13 @@ CASES = [
     case(BOUNDS, "reset", "use-after-free", "poke", "x", 12),
     case(BOUNDS, "graph", "out-of-bounds", "poke", "x", 4000),
     case(BOUNDS, "graph-stale", "use-after-free", "poke", "x", 8, "a graph keeps the addresses"),
+    case(TILES, "rows", "out-of-bounds", "left", "a", 2 * 40 * 32),
+    case(TILES, "columns", "out-of-bounds", "right", "b", 2 * 24 * 32),
+    case(TILES, "stride", "out-of-bounds", "product", "c", 4 * 15 * 72),
+    case(TILES, "nibbles", "out-of-bounds", "nibbles", "a", 2 * 40 * 32),
+    case(TILES, "staged", "out-of-bounds", "staged", "stage", 2 * 16 * 16),
+    case(TILES, "lanes", "out-of-bounds", "lanes", "stage", 16 * 16),
+    case(TILES, "freed-tile", "use-after-free", "right", "b", 0),
     case(HEAP, "block", "out-of-bounds", "block", "heap block", 32),
     case(HEAP, "loaded", "out-of-bounds", "use", "heap block", 32),
     case(HEAP, "stale", "use-after-free", "stale", "heap block", 0),
@@ -96,6 +103,12 @@ def test_the_corrected_twin_computes_the_same_and_gets_no_finding(culprit, sourc
     assert (result.status, result.findings, result.report["unchecked"]) == (0, [], [])
     assert result.report["coverage"]["checked"] == result.report["coverage"]["launches"] > 0
     assert result.stdout == culprit.run(program, scenario, "fixed").stdout
+
+
+def test_other_checks_say_that_they_leave_out_matrices_and_blame_none(culprit):
+    result = check(culprit, build(TILES, *OPTIMISED), "halves", flags=["--for", "race,init"])
+    assert (result.status, result.findings) == (0, [])
+    assert [gap["what"].split()[0] for gap in result.report["unchecked"]] == ["races", "unwritten"]
 
 
 @pytest.mark.exclusive

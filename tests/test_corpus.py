@@ -11,7 +11,10 @@ from frameworks import PYTHON, need
 from harness import NVCC, PROGRAMS, ROOT, build
 
 TWINS = ROOT / "target" / "debug" / "examples" / "twins"
-SOURCES = ["memory/bounds.cu", "memory/heap.cu", "memory/legal.cu", "corpus/bits.cu", "corpus/narrow.cu"]
+SOURCES = [
+    *(f"memory/{name}.cu" for name in ["bounds", "heap", "legal", "tiles"]),
+    *["corpus/bits.cu", "corpus/narrow.cu", "matrices.cu"],
+]
 pytestmark = [pytest.mark.sim, pytest.mark.skipif(not TWINS.exists(), reason="`cargo test` builds the `twins` example")]
 
 

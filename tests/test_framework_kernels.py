@@ -81,9 +81,7 @@ def test_a_busy_allocator_raises_no_false_alarm(culprit, scenario, allocator):
     plain.case.rename(culprit.folder / "plain")
     checked = check(culprit, *program, env=environment)
     assert (checked.status, checked.findings, checked.stdout) == (0, [], plain.stdout)
-    assert not [
-        gap for gap in checked.report["unchecked"] if not re.search("at::native|cub::|matrix loads", gap["what"])
-    ]
+    assert not [gap for gap in checked.report["unchecked"] if not re.search("at::native|cub::", gap["what"])]
 
 
 def test_guards_go_around_each_tensor(culprit):
@@ -101,4 +99,7 @@ def test_a_graph_still_works_with_guards(culprit):
 
 
 def test_the_matrix_moves_that_triton_uses_are_right(culprit):
-    assert culprit.run(build("matrices.cu", "-arch=sm_90")).stdout == "0 wrong\n"
+    program = build("matrices.cu", "-arch=sm_90")
+    result = check(culprit, program)
+    assert (result.stdout, result.findings, result.report["unchecked"]) == ("0 wrong\n", [], [])
+    assert culprit.run(program).stdout == "0 wrong\n"

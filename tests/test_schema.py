@@ -2,9 +2,11 @@
 
 import json
 
-import jsonschema
 import pytest
 from harness import DEBUG, ROOT, build
+
+# A GPU machine's own Python may lack it.
+jsonschema = pytest.importorskip("jsonschema")
 
 SCHEMA = json.loads((ROOT / "docs" / "report.schema.json").read_text())
 FINDING = {"kind": "out-of-bounds", "severity": "error", "evidence": "observed", "message": "m"}

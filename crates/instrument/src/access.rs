@@ -27,11 +27,7 @@ pub struct Access {
 }
 
 /// Instructions that touch memory in ways that are not checked, with their names in a report.
-const SKIPPED: [(&str, &str); 11] = [
-    ("ldmatrix", "matrix loads and stores"),
-    ("stmatrix", "matrix loads and stores"),
-    ("wmma.load", "matrix loads and stores"),
-    ("wmma.store", "matrix loads and stores"),
+const SKIPPED: [(&str, &str); 7] = [
     ("cp.async.bulk.tensor", "copies through a tensor map"),
     ("cp.reduce.async", "bulk reductions"),
     ("tex", "textures and surfaces"),
@@ -44,7 +40,9 @@ const SKIPPED: [(&str, &str); 11] = [
 pub fn skipped(instruction: &Instruction) -> Option<&'static str> {
     let is_clustered = matches!(instruction.name(), "ld" | "st" | "atom" | "red") && instruction.has("shared::cluster");
     let listed = SKIPPED.iter().find(|(opcode, _)| instruction.opcode.starts_with(opcode)).map(|(_, name)| *name);
-    listed.or(is_clustered.then_some("accesses to a cluster's shared memory"))
+    listed
+        .or(is_clustered.then_some("accesses to a cluster's shared memory"))
+        .or(instruction.moves_matrix().then_some("loads and stores of matrices of an unknown shape"))
 }
 
 /// Nothing for the parameters' space, and for another block's shared memory.

@@ -89,7 +89,7 @@ pub enum Name {
 pub enum Operand {
     Name(Name, i64),
     Integer(i64),
-    /// A float, as it was written.
+    /// Printed as it is: a float as it was written, or a register that the checks have added.
     Literal(String),
     Not(Name),
     Pair(Name, Name),

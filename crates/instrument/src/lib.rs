@@ -14,6 +14,7 @@ mod code;
 mod demand;
 mod gather;
 mod live;
+mod matrix;
 mod program;
 mod read;
 mod rehearse;

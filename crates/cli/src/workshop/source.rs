@@ -55,7 +55,7 @@ fn text_of_each(order: &Order, compiled_for: Option<u32>) -> Vec<Result<String, 
                 let suffix = machine_code.and_then(|own| own.suffix).map(String::from).unwrap_or_default();
                 let name = format!("compute_{}{suffix}", wanted.unwrap_or(device));
                 Err(format!(
-                    "its PTX is not of the code that runs here: build it with -gencode arch={name},code={name} too"
+                    "its PTX is not of the code that runs here: if it is yours, build it with -gencode arch={name},code={name} too"
                 ))
             }
         }

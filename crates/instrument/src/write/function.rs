@@ -168,6 +168,10 @@ impl<'w, 'a> Writer<'w, 'a> {
                 self.locate(index);
                 self.call(index, call)?;
             }
+            Action::Instruction(instruction) if let Some(matrix) = self.body.matrix(instruction) => {
+                self.locate(index);
+                self.matrix(index, instruction, &matrix)?;
+            }
             Action::Instruction(instruction) => {
                 self.whole.skipped.extend(access::skipped(instruction));
                 self.locate(index);

@@ -67,6 +67,15 @@ impl Writer<'_, '_> {
         self.plan.trace.settled(&flow.unwrap_or(Flow::Integer))
     }
 
+    pub fn has_bounds(&self, access: &Access) -> bool {
+        match self.flow_of(access) {
+            Flow::Fixed(Fixed::Unbounded) => false,
+            // Nothing says which array is meant, and the hardware guards the ends of these two.
+            Flow::Integer => !matches!(access.space, Space::Shared | Space::Local),
+            _ => true,
+        }
+    }
+
     fn needs_test(&self, access: &Access) -> bool {
         let is_inside = || {
             let (name, offset) = self.plan.trace.constant(self.body, access.base.as_ref()?)?;
@@ -75,12 +84,7 @@ impl Writer<'_, '_> {
             let is_aligned = variable.alignment() >= access.alignment && start.is_multiple_of(access.alignment.into());
             Some(is_aligned && start.checked_add(*bytes as u64)? <= variable.bytes())
         };
-        match self.flow_of(access) {
-            Flow::Fixed(Fixed::Unbounded) => false,
-            // Nothing says which array is meant, and the hardware guards the ends of these two.
-            Flow::Integer if matches!(access.space, Space::Shared | Space::Local) => false,
-            _ => is_inside() != Some(true),
-        }
+        self.has_bounds(access) && is_inside() != Some(true)
     }
 
     /// A step's accesses that need a test.

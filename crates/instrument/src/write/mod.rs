@@ -14,6 +14,7 @@ mod careful;
 mod function;
 mod gauges;
 mod groups;
+mod matrices;
 mod pen;
 mod print;
 mod runtime;

@@ -70,6 +70,17 @@ impl Writer<'_, '_> {
     /// Writes the runtime's `Question` at the start of the frame. The runtime works out the address, because the compiler
     /// would hoist any arithmetic here out of its loop, and spend registers on it.
     pub fn ask(&mut self, index: usize, instruction: &Instruction, access: &Access) -> Result<()> {
+        self.ask_further(index, instruction, access, None)
+    }
+
+    /// The same, of the place that lies a 64-bit register's bytes further on.
+    pub fn ask_further(
+        &mut self,
+        index: usize,
+        instruction: &Instruction,
+        access: &Access,
+        further: Option<&str>,
+    ) -> Result<()> {
         let (window, bits) = match access.space {
             Space::Shared => (Owner::Shared, 32),
             Space::Local => (Owner::Local, 32),
@@ -86,6 +97,10 @@ impl Writer<'_, '_> {
         let may_be_rounded = instruction.used_bytes.is_some() || (instruction.name() == "atom" && !self.is_kernel);
         let marks = marks | if may_be_rounded { ROUNDED } else { 0 };
         let bounds = self.bounds(&flow, (bits == 64).then_some(&base))?;
+        let base = further.map_or(base.clone(), |further| {
+            let further = self.pen.value(bits, &format!("cvt.u{bits}.u64"), further);
+            self.pen.value(bits, &format!("add.s{bits}"), &format!("{base}, {further}"))
+        });
         let place = self.place(index, access.operation, root, marks);
         // An access of no bytes is always good.
         let mut bytes = self.operand(&access.bytes)?;

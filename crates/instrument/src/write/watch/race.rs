@@ -287,6 +287,7 @@ impl Watch for Race {
     fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
         let (survey, guard) = (writer.survey(), instruction.guard.map(|guard| writer.condition(guard)));
         self.pending = None;
+        writer.whole.skipped.extend(instruction.moves_matrix().then_some("races with matrix loads and stores"));
         // A `__syncwarp` always counts, since other lanes may come to it from accesses elsewhere.
         let is_repeat = |mask: &Operand| instruction.name() != "bar" && has_just_met(writer, index, mask);
         if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {

@@ -221,7 +221,9 @@ impl Watch for Init {
         Ok(())
     }
 
-    fn before(&mut self, writer: &mut Writer, _: usize, _: &Instruction) -> Result<()> {
+    fn before(&mut self, writer: &mut Writer, _: usize, instruction: &Instruction) -> Result<()> {
+        let reads_matrix = writer.body.matrix(instruction).is_some_and(|it| it.access.operation == Operation::Read);
+        writer.whole.skipped.extend(reads_matrix.then_some("unwritten bytes in matrix loads"));
         if self.due.len() >= MOST_RUNS { self.settle(writer) } else { Ok(()) }
     }
 
