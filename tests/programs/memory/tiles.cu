@@ -29,8 +29,12 @@ __global__ void staged(float* c, int row) {
   for (int i = threadIdx.x; i < 16 * 16; i += 32) stage[i] = i % 5;
   __syncwarp();
   fragment<accumulator, 16, 16, 16, half> tile;
-  load_matrix_sync(tile, stage + row * 16, 16, mem_row_major);  // @staged
-  c[threadIdx.x] = tile.x[0];
+#pragma unroll
+  for (int round = 0; round < 3; round++) {
+    load_matrix_sync(tile, stage + row * 16, 16, mem_row_major);  // @staged
+    c[32 * round + threadIdx.x] = tile.x[0];
+    __syncwarp();
+  }
 }
 
 // Only the first 16 lanes name a row, so the others' addresses may lead anywhere.

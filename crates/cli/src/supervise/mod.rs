@@ -13,6 +13,7 @@ mod recording;
 mod replays;
 mod sightings;
 mod signals;
+mod slow_compile;
 mod snapshots;
 mod told;
 mod watcher;

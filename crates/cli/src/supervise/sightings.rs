@@ -1,5 +1,6 @@
 //! The supervisor's half of the checks: serves a process's kernels, and turns what they saw into findings.
 
+use super::slow_compile::SlowCompile;
 use super::watcher::{Subject, Watcher};
 use crate::console;
 use crate::workshop::Workshop;
@@ -30,6 +31,7 @@ pub struct Sightings {
     is_stopped: bool,
     /// The kernels that ran unchecked, by the reason.
     unchecked: BTreeMap<String, Vec<String>>,
+    slow_compile: SlowCompile,
 }
 
 /// Fills the orders that come down `channel` until it is closed, and shows kernels that the supervisor is alive.
@@ -60,6 +62,14 @@ impl Watcher<'_> {
     pub fn attend_to_checks(&mut self) {
         if self.subject.run.plan.options.checking.is_none() {
             return;
+        }
+        let compiling = self.ledger.compiling.values().next().map(String::as_str);
+        if let Some(kernel) = self.sightings.slow_compile.look(compiling, Instant::now()) {
+            console::say(format!(
+                "the driver is still compiling the checks for `{}`. A large kernel can take minutes the first time; \
+                 --kernel and --skip-kernel choose which are checked",
+                signature::short_name(kernel)
+            ));
         }
         let mailbox = self.subject.journal.mailbox();
         while mailbox.is_asked() {

@@ -80,7 +80,7 @@ pub struct Ledger {
     /// What the checks have noted, until it is taken.
     pub notes: Vec<Note>,
     /// The kernel whose twin each thread is having compiled.
-    pub(crate) compiling: BTreeMap<u32, String>,
+    pub compiling: BTreeMap<u32, String>,
     pub(crate) buffers: Buffers,
     pub(crate) work: Work,
     pub(crate) log: log::Log,
