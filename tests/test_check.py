@@ -111,6 +111,11 @@ def test_other_checks_say_that_they_leave_out_matrices_and_blame_none(culprit):
     assert [gap["what"].split()[0] for gap in result.report["unchecked"]] == ["races", "unwritten"]
 
 
+def test_a_loop_that_is_unrolled_into_too_many_tiles_is_said_to_be_checked_in_part(culprit):
+    result = check(culprit, build(TILES, *OPTIMISED), "unrolled")
+    assert (result.findings, "later matrix loads" in result.report["unchecked"][0]["what"]) == ([], True)
+
+
 @pytest.mark.exclusive
 @pytest.mark.parametrize("flags", BUILDS.values(), ids=BUILDS)
 def test_legal_code_raises_no_alarm(culprit, flags):

@@ -67,7 +67,9 @@ def test_without_a_usable_home_the_libraries_go_to_the_temporary_folder(site, ho
     result = site.run("check", program(), "plain", "fault", env=env, **options)
     assert (result.status, is_the_wild_store(result.finding), result.report["unchecked"]) == (1, True, [])
     (cache,) = site.temporary.iterdir()
-    assert cache.name.startswith("culprit-cache-") and (home != "missing" or not path.exists())
+    assert cache.name.startswith("culprit-cache-") and not (path / ".cache").exists()
+    # A real driver makes a home for its own cache.
+    assert home != "missing" or site.culprit.device == "gpu" or not path.exists()
     shutil.rmtree(cache)
 
 

@@ -47,8 +47,8 @@ def test_virtual_allocations_up_to_the_descriptor_limit(site, verb):
 def test_a_program_that_has_used_up_its_descriptors_is_still_rescued(site, verb):
     result = site.run(verb, program(), "hoard", "fault", **descriptors(64))
     assert (result.finding["severity"], result.report["unsaved"]) == ("error", [])
-    # A driver that cannot open its dump may let the wait succeed.
-    if site.culprit.device == "sim" or verb == "check":
+    # A real driver cannot open its compiler then, nor its dump, and may let the wait succeed.
+    if site.culprit.device == "sim" or (verb == "check" and not result.report["unchecked"]):
         assert (ending(result), result.finding["kernel"]["name"]) == (FAILED[verb], "wild")
     assert sorted(np.frombuffer(array, np.int32)[1] for array in result.arrays.values()) == [5, 5, 5, 7]
 

@@ -95,7 +95,9 @@ class Case(Arrays):
         elif os.path.lexists(self.path / REPORT):
             reports = [self.path / REPORT]
         else:
-            reports = sorted(self.path.glob(f"*/{REPORT}"))
+            # Not `glob`, which in some Pythons lists a folder behind a link.
+            ranks = sorted(self.path.iterdir()) if self.path.is_dir() else []
+            reports = [rank / REPORT for rank in ranks if os.path.lexists(rank / REPORT)]
         if not reports:
             raise FileNotFoundError(f"{self.path} is not a culprit case: it has no {REPORT}")
         for report in reports:

@@ -24,15 +24,15 @@ __global__ void nibbles(const char* a, int* out) {
   out[threadIdx.x] = left.x[0];
 }
 
-__global__ void staged(float* c, int row) {
+template <int ROUNDS> __global__ void staged(float* c, int row) {
   __shared__ __align__(32) half stage[16 * 16];
   for (int i = threadIdx.x; i < 16 * 16; i += 32) stage[i] = i % 5;
   __syncwarp();
   fragment<accumulator, 16, 16, 16, half> tile;
 #pragma unroll
-  for (int round = 0; round < 3; round++) {
+  for (int round = 0; round < ROUNDS; round++) {
     load_matrix_sync(tile, stage + row * 16, 16, mem_row_major);  // @staged
-    c[32 * round + threadIdx.x] = tile.x[0];
+    c[round + threadIdx.x] = tile.x[0];
     __syncwarp();
   }
 }
@@ -65,7 +65,8 @@ int main(int count, char** words) {
   SCENARIO("columns") multiply<<<1, 32>>>(a, b, c, 24, 8 + bug, 64);
   SCENARIO("stride") multiply<<<1, 32>>>(a, b, c, 0, 0, bug ? 72 : 64);
   SCENARIO("nibbles") nibbles<<<1, 32>>>(reinterpret_cast<char*>(a + 40 * 32) - 32 * (8 - bug), reinterpret_cast<int*>(c));
-  SCENARIO("staged") staged<<<1, 32>>>(c, bug);
+  SCENARIO("staged") staged<1><<<1, 32>>>(c, bug);
+  SCENARIO("unrolled") staged<200><<<1, 32>>>(c, 0);
   SCENARIO("lanes") lanes<<<1, 32>>>(reinterpret_cast<unsigned*>(c), bug);
   SCENARIO("freed-tile") {
     if (bug) cudaFree(b);

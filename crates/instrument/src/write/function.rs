@@ -35,8 +35,8 @@ pub struct Writer<'w, 'a> {
     pub carried: HashMap<Register, Held>,
     /// The bounds of the buffer that was last looked up.
     pub latest: Option<Held>,
-    /// By step, the predicate that lets a tensor core's load or store through.
-    pub matrices_allowed: HashMap<usize, String>,
+    /// How many loads of matrices there have been, and how many stores.
+    pub matrices_tested: [usize; 2],
     pub watches: Vec<Box<dyn Watch>>,
     pub put_off: HashMap<&'static str, watch::PutOff>,
     declarations: String,
@@ -52,7 +52,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             |(index, variable): (usize, &Variable)| format!("{}${index}", text[variable.name].trim_start_matches('%'));
         let locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
         let (registers, declarations) = print::registers(&body.registers, &locals);
-        let (pen, cold, passing, carried, put_off, depth_aside, matrices_allowed) = Default::default();
+        let (pen, cold, passing, carried, put_off, depth_aside, matrices_tested) = Default::default();
         let (is_kernel, latest, line) = (number == 0, None, None);
         Self {
             watches: watch::watches(whole.options.checks, body),
@@ -69,7 +69,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             passing,
             carried,
             latest,
-            matrices_allowed,
+            matrices_tested,
             put_off,
             depth_aside,
             declarations,

@@ -3,27 +3,29 @@
 use super::function::Writer;
 use super::groups::Group;
 use crate::Result;
-use crate::access::{Access, Space};
-use crate::code::{Action, Instruction, Operand, Register};
+use crate::access::Access;
+use crate::code::{Instruction, Operand};
 use crate::matrix::{Matrix, Placing};
+use culprit_journal::checks::Operation;
 
-/// In steps. It keeps the search from growing with the square of a function's length.
-const FARTHEST_REPEAT: usize = 2000;
+/// Of a function's loads, and of its stores. An unrolled product has thousands, which would take ptxas many minutes.
+const MOST_TESTED: usize = 128;
 
 impl Writer<'_, '_> {
     pub fn matrix(&mut self, index: usize, instruction: &Instruction, matrix: &Matrix) -> Result<()> {
         if !self.has_bounds(&matrix.access) {
             return self.plain(index, instruction);
         }
-        if let Some(allowed) = self.earlier_verdict(index, instruction, matrix) {
-            self.matrices_allowed.insert(index, allowed.clone());
-            return self.if_allowed(index, instruction, allowed);
+        let so_far = &mut self.matrices_tested[usize::from(matrix.access.operation == Operation::Write)];
+        *so_far += 1;
+        if *so_far > MOST_TESTED {
+            self.whole.skipped.insert("the later matrix loads and stores of an unrolled loop");
+            return self.plain(index, instruction);
         }
         // The whole warp is sure to be here only if the guard holds.
         let guard = instruction.guard.map(|guard| self.condition(guard));
         self.only_if(guard.as_deref(), |this| {
             let allowed = this.test_rows(index, instruction, matrix)?;
-            this.matrices_allowed.extend(guard.is_none().then(|| (index, allowed.clone())));
             this.if_allowed(index, instruction, allowed)
         })
     }
@@ -43,28 +45,6 @@ impl Writer<'_, '_> {
             Ok(())
         })?;
         Ok(self.pen.value(1, "vote.sync.all.pred", &format!("{allowed}, -1")))
-    }
-
-    /// That of a step that is sure to have made the same access to shared memory, on the same line. An unrolled loop has
-    /// the same few tiles a thousand times, and a test of each would take ptxas many minutes.
-    fn earlier_verdict(&self, index: usize, instruction: &Instruction, matrix: &Matrix) -> Option<String> {
-        let steps = &self.body.steps;
-        let stride = instruction.operands.get(2);
-        let base = matrix.access.base.clone().map(|base| Operand::Name(base, 0));
-        let inputs: Vec<Register> = base.iter().chain(stride).flat_map(Operand::registers).collect();
-        let keeps_inputs = |at: &usize| {
-            !matches!(steps[*at].action, Action::Label(_))
-                && !inputs.iter().any(|input| self.plan.trace.setters[input.0].contains(at))
-        };
-        let is_same = |at: &usize| {
-            matches!(&steps[*at].action, Action::Instruction(other) if other.opcode == instruction.opcode
-                && other.operands.get(2) == stride
-                && steps[*at].frames == steps[index].frames
-                && self.body.matrix(other).is_some_and(|it| it.access == matrix.access))
-        };
-        let is_repeatable = matrix.access.space == Space::Shared && instruction.guard.is_none();
-        let before = (0..index).rev().take(FARTHEST_REPEAT).take_while(|at| is_repeatable && keeps_inputs(at));
-        before.filter(is_same).find_map(|at| self.matrices_allowed.get(&at).cloned())
     }
 
     /// Whether the lane has no row.
