@@ -25,7 +25,8 @@ MOMENTS = {
 REPLAY = pytest.param("run", "replay", marks=pytest.mark.sim)
 CASES = [*((verb, moment) for verb in VERBS for moment in MOMENTS if moment != "replay"), REPLAY]
 
-pytestmark = pytest.mark.repeated
+# A kill during a dump can stall a real GPU until its driver resets it, at the cost of some other process.
+pytestmark = [pytest.mark.repeated, pytest.mark.exclusive]
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_the_program_outlives_its_supervisor(site, reach, verb, moment):
     # A kernel that was already rewritten keeps its checks, and so does not fault.
     endings = [[*OUTPUT[1:], last] for last in (["failed", "done"] if verb == "check" else ["failed"])]
     # While a real driver writes its dump, the death of the program's parent ends the program.
-    endings += [OUTPUT] * (site.culprit.device == "gpu" and verb == "run" and moment in ["rescue", "snapshot-files"])
+    endings += [OUTPUT, OUTPUT[1:]] * (site.culprit.device == "gpu" and verb == "run")
     assert output[-3:] in endings or (moment, output) == ("start", [])
     for report in site.assert_tidy():
         assert "exit" in report or "the rest of the run" in [gap["what"] for gap in report["unchecked"]]

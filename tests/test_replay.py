@@ -59,13 +59,22 @@ EXACT = {
 def test_run_is_exact_and_the_case_replays_to_the_same_with_no_gpu(culprit, mode):
     original = fault(culprit, mode).finding
     assert essence(original) == EXACT[mode]
-    assert any("already holds some of its writes" in note for note in original["notes"])
+    (note,) = [note for note in original["notes"] if "already holds some of its writes" in note]
+    assert ("on the simulator" in note) == (culprit.device == "sim")
     (again,) = replay(culprit)["findings"]
     assert (essence(again), again["message"], again["location"]) == (
         EXACT[mode],
         original["message"],
         original["location"],
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flags", [[], ["--for", "all"]], ids=["memory", "all"])
+@pytest.mark.parametrize("mode", EXACT)
+def test_a_case_replays_on_a_gpu(culprit, mode, flags):
+    fault(culprit, mode, "--no-replay")
+    assert essence(replay(culprit, *flags, device="gpu")["findings"][0]) == EXACT[mode]
 
 
 def test_without_a_dump_the_replay_finds_the_line_and_the_thread(culprit):
@@ -157,7 +166,7 @@ def test_a_jobs_first_fault_is_the_one_replayed(culprit):
 def test_a_taichi_field_and_its_index(culprit):
     pytest.importorskip("taichi")
     result = culprit.run(sys.executable, PROGRAMS / "taichi/blowup.py")
-    for finding in [result.finding, replay(culprit)["findings"][0]]:
+    for finding in [result.finding, *(replay(culprit, device=it)["findings"][0] for it in {"sim", culprit.device})]:
         assert essence(finding) == ("out-of-bounds", "replayed", "count", 4 << 28, [0, 0, 0], [7, 0, 0])
         assert (finding["access"]["index"], finding["kernel"]["name"]) == ([1 << 28], "bin_particles")
 

@@ -137,7 +137,8 @@ impl Replay {
         command.args(["check", "--device", if device == Device::Sim { "sim" } else { "gpu" }]);
         command.args(["--save-limit", "0", "--error-exitcode", "0", "--replay-report", &crate::path_of(&out)]);
         command.args(self.more_checks.iter().flat_map(|check| ["--for", check]));
-        command.arg("--").arg(&culprit).args(["replay-program", "--"]).args([&self.case.folder, &self.case.name]);
+        command.arg("--").arg(&culprit).arg("replay-program").args((device == Device::Sim).then_some("--simulated"));
+        command.arg("--").args([&self.case.folder, &self.case.name]);
         command.arg(trial.to_string()).args(block.iter().flatten().map(u32::to_string));
         // Whatever job this is part of, the replay is a job of its own, and its findings are not the user's tests'.
         command.envs([("RANK", "0"), ("WORLD_SIZE", "1"), (NO_SOURCES_VARIABLE, "1")]).env_remove("CULPRIT_JUNIT");

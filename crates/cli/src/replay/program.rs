@@ -29,6 +29,8 @@ const LARGEST_SOURCE: usize = 400 << 10;
 
 #[derive(Args)]
 pub struct Program {
+    #[arg(long)]
+    simulated: bool,
     folder: PathBuf,
     recipe: PathBuf,
     trial: usize,
@@ -40,7 +42,8 @@ pub struct Program {
 pub fn main(program: &Program) -> ExitCode {
     let prepared = Case::open(&program.folder, &program.recipe).and_then(|case| {
         let reservations = rounded(&case.recipe.buffers, RESERVATION)?;
-        let held: Vec<_> = reservations.iter().map(Placeholder::new).collect();
+        let held: Vec<_> =
+            reservations.iter().map(|range| program.simulated.then(|| Placeholder::new(range))).collect();
         Ok((case, reservations, held, Cuda::open()?))
     });
     let Ok((case, reservations, held, cuda)) = prepared.inspect_err(|error| crate::console::say(error)) else {
@@ -131,7 +134,8 @@ fn rounded(buffers: &[Held], unit: u64) -> Result<Vec<Range<u64>>> {
     Ok(ranges)
 }
 
-/// Keeps the driver's own memory and threads away from addresses until they are asked for.
+/// Keeps the simulator's own memory and threads away from addresses until they are asked for. A real driver never gives
+/// out addresses that were mapped when it started, so it must get none of these.
 struct Placeholder(Option<Range<u64>>);
 
 impl Placeholder {
