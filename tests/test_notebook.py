@@ -10,7 +10,7 @@ import pytest
 from harness import BINARY, PROGRAMS, ROOT, TIMEOUT
 
 manager = pytest.importorskip("jupyter_client.manager")
-PATH = f"{ROOT / 'python'}:{PROGRAMS / 'python' / 'site-packages'}"
+PATH = f"{ROOT / 'python'}:{PROGRAMS / 'python' / 'site-packages'}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 
 
 def environment(culprit):
