@@ -59,8 +59,7 @@ EXACT = {
 def test_run_is_exact_and_the_case_replays_to_the_same_with_no_gpu(culprit, mode):
     original = fault(culprit, mode).finding
     assert essence(original) == EXACT[mode]
-    (note,) = [note for note in original["notes"] if "already holds some of its writes" in note]
-    assert ("on the simulator" in note) == (culprit.device == "sim")
+    assert any("already holds some of its writes" in note for note in original["notes"])
     (again,) = replay(culprit)["findings"]
     assert (essence(again), again["message"], again["location"]) == (
         EXACT[mode],
@@ -75,6 +74,13 @@ def test_run_is_exact_and_the_case_replays_to_the_same_with_no_gpu(culprit, mode
 def test_a_case_replays_on_a_gpu(culprit, mode, flags):
     fault(culprit, mode, "--no-replay")
     assert essence(replay(culprit, *flags, device="gpu")["findings"][0]) == EXACT[mode]
+
+
+@pytest.mark.gpu
+def test_run_replays_on_the_gpu_what_is_too_long_for_the_simulator(culprit):
+    result = hard(culprit, "long")
+    assert essence(result.finding) == ("out-of-bounds", "replayed", "x", 4 * FAR, [0, 0, 0], [77, 0, 0])
+    assert "simulator" not in result.words
 
 
 def test_without_a_dump_the_replay_finds_the_line_and_the_thread(culprit):

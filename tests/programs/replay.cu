@@ -42,6 +42,13 @@ __global__ void once(volatile int* index, float* out) {
   out[index[77]] = 1.0f;
 }
 
+// A GPU takes a fraction of a second over this, and the simulator far longer.
+__global__ void laborious(const int* index, float* out, int rounds) {
+  float value = threadIdx.x;
+  for (int round = 0; round < rounds; round++) value = value * 0.5f + 1.0f;
+  out[index[threadIdx.x]] = value;
+}
+
 int main(int, char** argv) {
   auto is = [&](const char* mode) { return !strcmp(argv[1], mode); };
   int host_index[N], *index;
@@ -59,6 +66,7 @@ int main(int, char** argv) {
   if (is("consume")) consume<<<1, N>>>(index, x);
   if (is("heap")) grow<<<1, 32>>>(64 << 20);
   if (is("two")) two_bugs<<<1, N>>>(x, y, index);
+  if (is("long")) laborious<<<1, N>>>(index, x, 50'000'000);
   if (is("once")) once<<<1, 1>>>(index, x);
   if (is("struct")) {
     Mesh host_mesh = {index, y}, *mesh;

@@ -77,8 +77,16 @@ fn replayed(options: &Replay, folder: &Path) -> Result<Report> {
         options.more.iter().filter_map(|check| Some(check.to_possible_value()?.get_name().into())).collect();
     let recipe = Case::open(&Path::new(".").join(folder), name.as_ref())?;
     let limit = options.replay_limit;
-    let attempt = Replayer { case: recipe, devices, card: None, more_checks, limit, cancelled: Default::default() }
-        .run(original)?;
+    let attempt = Replayer {
+        case: recipe,
+        devices,
+        card: None,
+        more_checks,
+        is_urgent: false,
+        limit,
+        cancelled: Default::default(),
+    }
+    .run(original)?;
 
     let mut report = Report { command: case.command.clone(), device: attempt.device.clone(), ..Report::default() };
     match attempt.objection() {

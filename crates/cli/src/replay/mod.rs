@@ -9,6 +9,7 @@ pub mod program;
 use crate::arguments::Device;
 use anyhow::{Context, Result, anyhow, bail};
 use culprit_replay::{Attempt, Case};
+use culprit_report::recipe::Trial;
 use culprit_report::{Finding, Report, words};
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
@@ -35,6 +36,8 @@ pub struct Replay {
     pub card: Option<String>,
     /// For `--for`. These checks need the whole grid.
     pub more_checks: Vec<String>,
+    /// The program is waiting, so what the simulator finds at a glance will do.
+    pub is_urgent: bool,
     pub limit: Option<Duration>,
     pub cancelled: Arc<AtomicBool>,
 }
@@ -53,13 +56,14 @@ impl Replay {
         let trials = &self.case.recipe.trials;
         let tried =
             if self.devices.first() == Some(&Device::Sim) { trials.len() } else { trials.len().min(MOST_ON_A_GPU) };
-        let likeliest = self.pick_out(original, left() / 3);
+        let likeliest = match self.glance(original, left() / 3) {
+            Some((_, attempt)) if self.is_urgent && attempt.objection().is_none() => return Ok(attempt),
+            other => other.map(|(number, _)| number),
+        };
         for number in likeliest.into_iter().chain((0..tried).filter(|number| Some(*number) != likeliest)) {
             let trial = &trials[number];
             let code = self.case.code(trial)?;
-            let may_be_alone = trial.launch.grid != [1; 3] && !trial.cooperative && self.more_checks.is_empty();
-            let alone = original.details.block.filter(|_| may_be_alone);
-            for block in alone.map(Some).into_iter().chain([None]) {
+            for block in self.lone_block(trial, original).map(Some).into_iter().chain([None]) {
                 let limit = if block.is_some() { (left() / 3).min(LONGEST_ALONE) } else { left() };
                 last = match self.anywhere(number, block, limit) {
                     Ok(report) => Ok(Attempt::new(&self.case.recipe, trial, &code, block, report, original)),
@@ -80,16 +84,23 @@ impl Replay {
         last
     }
 
-    /// Of many small launches, the first that fails on the simulator as `original` did.
-    fn pick_out(&self, original: &Finding, limit: Duration) -> Option<usize> {
+    fn lone_block(&self, trial: &Trial, original: &Finding) -> Option<[u32; 3]> {
+        let may_be_alone = trial.launch.grid != [1; 3] && !trial.cooperative && self.more_checks.is_empty();
+        original.details.block.filter(|_| may_be_alone)
+    }
+
+    /// Of small launches, the first that fails on the simulator as `original` did.
+    fn glance(&self, original: &Finding, limit: Duration) -> Option<(usize, Attempt)> {
         let (start, recipe) = (Instant::now(), &self.case.recipe);
-        if recipe.trials.len() < MANY_TRIALS || self.devices.first() == Some(&Device::Sim) {
+        if !(self.is_urgent || recipe.trials.len() >= MANY_TRIALS) || self.devices.first() == Some(&Device::Sim) {
             return None;
         }
         for (number, trial) in recipe.trials.iter().enumerate().take_while(|_| start.elapsed() < limit) {
-            let (_, report) = self.once(Device::Sim, number, None, GLANCE).ok()??;
-            if Attempt::new(recipe, trial, &self.case.code(trial).ok()?, None, report, original).has_recurred() {
-                return Some(number);
+            let block = self.lone_block(trial, original);
+            let (_, report) = self.once(Device::Sim, number, block, GLANCE).ok()??;
+            let attempt = Attempt::new(recipe, trial, &self.case.code(trial).ok()?, block, report, original);
+            if attempt.has_recurred() {
+                return Some((number, attempt));
             }
         }
         None

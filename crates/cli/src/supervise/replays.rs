@@ -121,6 +121,7 @@ impl Watcher<'_> {
             devices: if is_simulated { vec![Device::Sim] } else { vec![Device::Gpu, Device::Sim] },
             card: self.ledger.main_device().map(|device| crate::scene::card_name(device.uuid)),
             more_checks: Vec::new(),
+            is_urgent: true,
             limit: Some(plan.options.replays.replay_limit),
             cancelled: Arc::default(),
         };
