@@ -55,8 +55,9 @@ pub fn instrument(bytes: &[u8]) {
 
 pub fn texts() -> Vec<Vec<u8>> {
     static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let programs = ["cooperation", "faults", "language"].into_iter().filter_map(|name| {
-            let source = format!("crates/engine/tests/compiled/programs/{name}.cu");
+        let engine = ["cooperation", "faults", "language"]
+            .map(|name| format!("crates/engine/tests/compiled/programs/{name}.cu"));
+        let programs = engine.into_iter().chain(["tests/programs/memory/tiles.cu".into()]).filter_map(|source| {
             String::from_utf8(inputs::compiled(&source, &["-ptx", "-std=c++17", "-lineinfo", "-arch=sm_90"])?).ok()
         });
         let committed = ["crates/demo/particles.ptx", "crates/stand-in/src/checks/probes/probe.ptx"].map(inputs::text);
