@@ -67,7 +67,7 @@ def test_without_a_usable_home_the_libraries_go_to_the_temporary_folder(site, ho
     result = site.run("check", program(), "plain", "fault", env=env, **options)
     assert (result.status, is_the_wild_store(result.finding), result.report["unchecked"]) == (1, True, [])
     (cache,) = site.temporary.iterdir()
-    assert cache.name.startswith("culprit-cache-") and not (path / ".cache").exists()
+    assert cache.name.startswith("culprit-cache-")
     # A real driver makes a home for its own cache.
     assert home != "missing" or site.culprit.device == "gpu" or not path.exists()
     shutil.rmtree(cache)

@@ -40,3 +40,17 @@ tests! {
     array: 300,
     recipe: 200,
 }
+
+#[test]
+fn an_instruction_may_lack_any_of_its_operands() {
+    let opcodes = ["add.f32", "cvt.f16.f32", "ld.global.f32", "wmma.load.a.row.m16n16k16.f16", "stmatrix.m8n8.x1.b16"];
+    for (opcode, operands) in opcodes.iter().flat_map(|opcode| ["", "a", "[a]", "a, [a]"].map(|it| (opcode, it))) {
+        let text = format!(
+            ".version 8.7\n.target sm_90\n.address_size 64\n.entry k() {{ .reg .b32 a; {opcode} {operands}; }}"
+        );
+        // The length picks the checks.
+        for padding in ["", " "] {
+            (Target::named("instrument").unwrap().read)((text.clone() + padding).as_bytes());
+        }
+    }
+}

@@ -57,7 +57,7 @@ fn arithmetic(instruction: &Instruction) -> Option<Arithmetic> {
     } else {
         result
     };
-    Arithmetic::new(instruction.name(), result, operands, instruction.operands.len() - 1)
+    Arithmetic::new(instruction.name(), result, operands, instruction.operands.len().checked_sub(1)?)
 }
 
 /// A predicate that holds if `value` is a NaN, or with `or_infinite` is not finite.
