@@ -1,6 +1,7 @@
 """`--for init` and `--for nan`."""
 
 import pytest
+from frameworks import FOLDER, PYTHON, mock_kernels, need
 from harness import DEBUG, build, marked, place
 from test_check import check
 
@@ -62,3 +63,25 @@ def test_a_debug_build_raises_no_false_alarm(culprit, scenario):
 def test_an_unchecked_kernel_is_taken_to_write_what_it_is_given(culprit):
     result = check(culprit, build(VALUES, *DEBUG), "short-kernel", flags=["--for", "init", "--skip-kernel", "fill"])
     assert result.findings == [] and "`fill`" in result.report["unchecked"][0]["what"]
+
+
+def triton_softmax(culprit, *arguments):
+    need("torch", "triton")
+    program = PYTHON, FOLDER / "triton_softmax.py", *arguments
+    return check(culprit, *program, flags=["--for", "nan"], env=mock_kernels(culprit))
+
+
+def test_a_triton_kernel_that_overflows_gets_its_buffer(culprit):
+    finding = triton_softmax(culprit).finding
+    assert (finding["kind"], finding["severity"], finding["buffer"]["name"]) == ("non-finite", "error", "weights")
+
+
+@pytest.mark.xfail(strict=True, reason="the later `inf / inf` is blamed")
+def test_a_triton_kernel_that_overflows_gets_the_first_line(culprit):
+    assert place(triton_softmax(culprit).finding["location"]) == marked("frameworks/triton_softmax.py", "exp")
+
+
+def test_its_corrected_twin_gets_no_finding_for_its_mask_of_infinities(culprit):
+    result = triton_softmax(culprit, "fixed")
+    assert (result.status, result.findings, result.stdout) == (0, [], "1.0\n")
+    assert result.report["coverage"]["checked"] == 1
