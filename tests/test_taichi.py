@@ -160,6 +160,13 @@ def test_a_nan_names_its_field_and_a_bad_index_is_no_race(culprit, python, real)
     assert "-0.25 to a power" in nan["label"] and "element [2, 5] of `pressure`" in nan["notes"][0]
 
 
+@pytest.mark.parametrize("real", ["f32", "f64"])
+def test_a_clamped_density_gets_no_finding(culprit, python, real):
+    flags = ["--device", culprit.device, "--out", "case", "--for", "nan,race"]
+    result = culprit("check", *flags, "--", python, FOLDER / "pressure.py", real, "fixed")
+    assert (result.status, result.findings, result.stdout.splitlines()[-1]) == (0, [], "20.84 16")
+
+
 @pytest.mark.parametrize("more", [[], ["--for", "all"]], ids=["memory", "all"])
 def test_the_index_checks_misalign_no_vector(culprit, python, more):
     result = culprit("check", "--device", culprit.device, "--out", "case", *more, "--", python, FOLDER / "handover.py")

@@ -22,11 +22,16 @@ CASES = {
     "power": ("nan", "power", "out", "-0.5 to a power that is not whole is NaN in f32"),
     "power-f64": ("nan", "power", "out", "-0.5 to a power that is not whole is NaN in f64"),
     "gamma": ("nan", "gamma", "out", "-0.5 to a power"),
-    "exp": ("nan", "exponential", "out", "exp(about 100 or more) is Inf"),
+    "exp": ("nan", "exponential", "out", "exp(100.5) is Inf"),
+    "exp-far": ("nan", "exponential", "out", "exp(300.0) is Inf"),
     "exp-f64": ("nan", "exponential", "out", "exp(800.0) is Inf"),
     "grow": ("nan", "grow", "out", "* 10.0 is Inf"),
     "half": ("nan", "half", "out", "66000.0 as f16"),
     "relay": ("nan", "relay", "out", "1 / 0.0 is Inf"),
+    "softmax": ("nan", "softmax", "out", "exp2(130.0) is Inf"),
+    "standardise": ("nan", "standardise", "out", "1 / 0.0 is Inf"),
+    "crowded": ("nan", "crowded", "out", "3.0 / 0.0 is Inf"),
+    "buried": ("nan", "buried", "out", "3.0 / 0.0 is Inf"),
 }
 
 
@@ -60,6 +65,18 @@ def test_a_debug_build_raises_no_false_alarm(culprit, scenario):
     assert check(culprit, build(VALUES, *BUILDS["debug"]), scenario, flags=["--for", "init,nan"]).findings == []
 
 
+def test_a_sigmoid_is_not_blamed_for_a_nan_that_its_kernel_was_given(culprit):
+    assert check(culprit, build(VALUES, *DEBUG), "gated", flags=["--for", "nan"]).findings == []
+
+
+@pytest.mark.parametrize(
+    "scenario, evidence", [("divide", "observed"), ("crowded", "observed"), ("clamped", "inferred")]
+)
+def test_a_cause_that_a_clamp_could_have_ended_is_only_inferred(culprit, scenario, evidence):
+    finding = check(culprit, build(VALUES, *DEBUG), scenario, flags=["--for", "nan"]).finding
+    assert (place(finding["location"]), finding["evidence"]) == (marked(VALUES, scenario), evidence)
+
+
 def test_an_unchecked_kernel_is_taken_to_write_what_it_is_given(culprit):
     result = check(culprit, build(VALUES, *DEBUG), "short-kernel", flags=["--for", "init", "--skip-kernel", "fill"])
     assert result.findings == [] and "`fill`" in result.report["unchecked"][0]["what"]
@@ -71,14 +88,10 @@ def triton_softmax(culprit, *arguments):
     return check(culprit, *program, flags=["--for", "nan"], env=mock_kernels(culprit))
 
 
-def test_a_triton_kernel_that_overflows_gets_its_buffer(culprit):
+def test_a_triton_kernel_that_overflows_gets_the_first_line_and_its_buffer(culprit):
     finding = triton_softmax(culprit).finding
     assert (finding["kind"], finding["severity"], finding["buffer"]["name"]) == ("non-finite", "error", "weights")
-
-
-@pytest.mark.xfail(strict=True, reason="the later `inf / inf` is blamed")
-def test_a_triton_kernel_that_overflows_gets_the_first_line(culprit):
-    assert place(triton_softmax(culprit).finding["location"]) == marked("frameworks/triton_softmax.py", "exp")
+    assert place(finding["location"]) == marked("frameworks/triton_softmax.py", "exp")
 
 
 def test_its_corrected_twin_gets_no_finding_for_its_mask_of_infinities(culprit):

@@ -91,6 +91,59 @@ __global__ void relay(const float* in, float* out, float epsilon) {
   if (threadIdx.x == 0) out[0] = part[5] + part[6];
 }
 
+__device__ float warp_sum(float value) {
+  for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(~0u, value, step);
+  return value;
+}
+
+__global__ void softmax(const float* in, float* out, float shift) {
+  const float power = exp2f(5.0f * in[threadIdx.x] - shift);  // @softmax
+  const float sum = warp_sum(power);
+  const float share = power / sum;
+  const float spread = power - sum;
+  out[threadIdx.x] = share + 1e-30f * spread;
+}
+
+// One lane's Inf becomes a NaN in all the others.
+__global__ void standardise(const float* in, float* out, float epsilon) {
+  const float own = in[threadIdx.x];
+  const float sum = warp_sum(1.0f / (own - 7.0f + epsilon));  // @standardise
+  const float centred = own - sum;
+  out[threadIdx.x] = centred / sum;
+}
+
+// The first thread makes several that come to no harm, and then one that does.
+__global__ void crowded(const float* in, float* out, float epsilon) {
+  const float x = in[threadIdx.x];
+  const float gate = fminf(exp2f(200.0f - 100.0f * x), 1.0f);
+  const float capped = fminf(2.0f / x, 10.0f);
+  const float damped = 1.0f / (x + rsqrtf(x));
+  const float floored = fmaxf(__log2f(x), -20.0f);
+  const float ratio = 3.0f / (x + epsilon);  // @crowded
+  out[threadIdx.x] = gate + capped + damped + floored + ratio;
+}
+
+// The same, with the harmful one first.
+__global__ void buried(const float* in, float* out, float epsilon) {
+  const float x = in[threadIdx.x];
+  const float ratio = 3.0f / (x + epsilon);  // @buried
+  const float gate = fminf(exp2f(200.0f - 100.0f * x), 1.0f);
+  const float capped = fminf(2.0f / x, 10.0f);
+  const float damped = 1.0f / (x + rsqrtf(x));
+  const float floored = fmaxf(__log2f(x), -20.0f);
+  out[threadIdx.x] = gate + capped + damped + floored + ratio;
+}
+
+// Its exponentials overflow, to no harm, and it passes on whatever NaN it is given.
+__global__ void gated(const float* in, float* out) {
+  const float x = in[threadIdx.x];
+  out[threadIdx.x] *= 1.0f / (1.0f + expf(100.0f * x)) + x / (1.0f + __expf(200.0f * x));
+}
+
+__global__ void clamped(const float* in, float* out) {
+  out[threadIdx.x] = fmaxf(1.0f / in[threadIdx.x], 0.5f);  // @clamped
+}
+
 __global__ void harmless(const float* in, float* out) {
   const float x = in[threadIdx.x];
   out[threadIdx.x] = fminf(1.0f / x, 10.0f) + 1.0f / (1.0f + expf(100.0f * x));
@@ -136,11 +189,18 @@ int main(int words_given, char** words) {
   SCENARIO("power-f64") power<double><<<1, 32>>>(in, out, bug * 0.5, 1.5);
   SCENARIO("gamma") gamma_curve<<<1, 32>>>(in, out, bug * 0.5f);
   SCENARIO("exp") exponential<float><<<1, 1>>>(in, out, bug * 100.5f);
+  SCENARIO("exp-far") exponential<float><<<1, 1>>>(in, out, bug * 300.0f);
   SCENARIO("exp-f64") exponential<double><<<1, 1>>>(in, reinterpret_cast<double*>(out), bug * 800.0);
   SCENARIO("log") logarithm<<<1, 32>>>(in, out, 1 - bug);
   SCENARIO("grow") grow<<<1, 32>>>(out, bug ? 10.0f : 1.0f);
   SCENARIO("half") shrink<<<1, 32>>>(in, reinterpret_cast<__half*>(out), bug ? 3000.0f : 1.0f);
   SCENARIO("relay") relay<<<1, 32>>>(in, out, bug ? 0.0f : 0.5f);
+  SCENARIO("softmax") softmax<<<1, 32>>>(in, out, bug ? 0.0f : 155.0f);
+  SCENARIO("standardise") standardise<<<1, 32>>>(in, out, bug ? 0.0f : 0.5f);
+  SCENARIO("crowded") crowded<<<1, 32>>>(in, out, bug ? 0.0f : 0.5f);
+  SCENARIO("buried") buried<<<1, 32>>>(in, out, bug ? 0.0f : 0.5f);
+  SCENARIO("gated") cudaMemset(out, 0xff, N * sizeof(float)), gated<<<1, 32>>>(in, out);
+  SCENARIO("clamped") clamped<<<1, 32>>>(in + 1 - bug, out);
   SCENARIO("harmless") harmless<<<1, 32>>>(in, out);
   cudaFree(fresh), cudaFree(in);
   finish(out, N * sizeof(float));

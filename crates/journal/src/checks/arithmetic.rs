@@ -3,6 +3,10 @@
 /// The flags above an [`Arithmetic::code`], and above the type of a store.
 pub mod birth {
     pub const MADE_NAN: u32 = 1 << 16;
+    /// It made that NaN out of an Inf.
+    pub const FROM_INF: u32 = 1 << 17;
+    /// Something on the way to the store may have made it harmless.
+    pub const MAY_BE_LOST: u32 = 1 << 18;
 
     pub const STORES_NAN: u32 = 1 << 8;
     /// The value may have come from another thread.

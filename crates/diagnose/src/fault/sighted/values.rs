@@ -83,7 +83,7 @@ impl Enquiry<'_> {
                 .warning()
                 .inferred();
         }
-        finding
+        if form & birth::MAY_BE_LOST != 0 { finding.inferred() } else { finding }
     }
 }
 

@@ -1,7 +1,6 @@
 //! The checks that `--for` adds. Each watches the program's instructions, and knows nothing of the others.
 
 mod brief;
-mod idioms;
 mod init;
 mod meeting;
 mod nan;
@@ -88,7 +87,7 @@ pub enum Setting {
 
 const SETTINGS: usize = 2;
 /// For all watches together.
-const THREAD_STATE_BYTES: usize = 256;
+const THREAD_STATE_BYTES: usize = 288;
 
 impl Writer<'_, '_> {
     pub fn each_watch(&mut self, mut visit: impl FnMut(&mut dyn Watch, &mut Self) -> Result<()>) -> Result<()> {

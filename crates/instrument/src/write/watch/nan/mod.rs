@@ -1,29 +1,31 @@
 //! `--for nan`: notes where a thread makes a NaN or an Inf, and reports that if it then stores one.
 
+mod absorbed;
+mod idioms;
+mod slice;
+
+use self::idioms::{Idiom, is_special};
+use self::slice::slice;
 use super::Watch;
-use super::idioms::{self, Idiom, is_special};
 use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand, Register};
-use crate::trace::{Fixed, Flow};
 use crate::write::function::Writer;
 use culprit_journal::checks::{Arithmetic, Operation, Real, Root, birth};
 use std::collections::HashSet;
 
 /// As `device/nan.h` has them.
-const BIRTHS: usize = 3;
+const BIRTHS: usize = 4;
 const BIRTH_BYTES: usize = 40;
 /// How many instructions share one test. Their operands stay in registers until then.
 const LONGEST_CHAIN: usize = 12;
-/// Instructions through which a NaN or an Inf can pass.
-const CARRIERS: [&str; 13] =
-    ["mov", "selp", "slct", "min", "max", "abs", "neg", "copysign", "prmt", "and", "or", "xor", "cvt"];
 
 #[derive(Default)]
 pub struct Nan {
     untested: Vec<Made>,
     /// The operands of the instruction at hand, as they were before it.
     operands: Vec<String>,
+    absorbed: HashSet<Register>,
 }
 
 struct Made {
@@ -36,17 +38,6 @@ struct Made {
     from_constant: bool,
     /// A later result is sure to show whatever this one does.
     is_covered: bool,
-}
-
-/// What a stored value can have been made from.
-#[derive(Default)]
-struct Slice {
-    sites: u64,
-    real: Option<Real>,
-    /// It can come from another thread or function.
-    is_open: bool,
-    /// It can be a constant that is not finite.
-    is_deliberate: bool,
 }
 
 fn arithmetic(instruction: &Instruction) -> Option<Arithmetic> {
@@ -94,10 +85,24 @@ fn clear_births(writer: &mut Writer) {
     }
 }
 
-/// Writes a birth if the result is worse than every operand.
-fn note(writer: &mut Writer, made: &Made) {
+/// A register with the local address for a birth at `site`: that site's own, or the first free one, or else the last.
+fn slot(writer: &mut Writer, site: &str) -> String {
+    let ((frame, at), pen) = (births(writer), &mut writer.pen);
+    let mut chosen = (at + (BIRTHS - 1) * BIRTH_BYTES).to_string();
+    for at in (0..BIRTHS - 1).rev().map(|birth| at + birth * BIRTH_BYTES) {
+        let known = pen.value(32, "ld.local.b32", &format!("[{frame}+{at}]"));
+        let is_free = pen.value(1, "setp.eq.u32", &format!("{known}, 0"));
+        let will_do = pen.value(1, "setp.eq.or.u32", &format!("{known}, {site}, {is_free}"));
+        chosen = pen.value(64, "selp.b64", &format!("{at}, {chosen}, {will_do}"));
+    }
+    let frame = pen.value(64, "mov.u64", &frame);
+    pen.value(64, "add.u64", &format!("{frame}, {chosen}"))
+}
+
+/// Writes a birth if the result is worse than every operand. With `is_absorbed`, only a NaN counts.
+fn note(writer: &mut Writer, made: &Made, is_absorbed: bool) {
     let (result, Arithmetic { result: real, operands: source, .. }) = (writer.register(made.result), made.arithmetic);
-    let [is_nan, is_bad] = [false, true].map(|or_infinite| test(writer, &result, real, or_infinite));
+    let [is_nan, is_bad] = [false, !is_absorbed].map(|or_infinite| test(writer, &result, real, or_infinite));
     let [had_nan, had_bad] = [false, true].map(|or_infinite| {
         let tests: Vec<String> =
             made.operands.iter().map(|operand| test(writer, operand, source, or_infinite)).collect();
@@ -105,81 +110,25 @@ fn note(writer: &mut Writer, made: &Made) {
     });
     let new_nan = writer.pen.value(1, "and.pred", &format!("{is_nan}, !{had_nan}"));
     let new_bad = writer.pen.value(1, "and.pred", &format!("{is_bad}, !{had_bad}"));
-    let (place, (frame, at)) = (writer.place(made.index, Operation::Call, Root::Various, 0), births(writer));
+    let (is_new, done) = (writer.pen.value(1, "or.pred", &format!("{new_nan}, {new_bad}")), writer.pen.label());
+    emit!(writer.pen, "@!{is_new} bra {done};");
+    let place = writer.place(made.index, Operation::Call, Root::Various, 0);
     let [_, _, (_, site), (_, caller)] = place.fields();
-    let (at, pen) = (at + site.parse::<usize>().unwrap_or_default() % BIRTHS * BIRTH_BYTES, &mut writer.pen);
+    let (slot, pen) = (slot(writer, site), &mut writer.pen);
     // An Inf that turns into a NaN on the same line was the first.
-    let known = pen.value(32, "ld.local.b32", &format!("[{frame}+{at}]"));
-    let new_nan = pen.value(1, "setp.ne.and.u32", &format!("{known}, {site}, {new_nan}"));
-    let (is_new, done) = (pen.value(1, "or.pred", &format!("{new_nan}, {new_bad}")), pen.label());
-    emit!(pen, "@!{is_new} bra {done};");
+    let known = pen.value(32, "ld.local.b32", &format!("[{slot}]"));
+    let is_known = pen.value(1, "setp.eq.and.u32", &format!("{known}, {site}, !{new_bad}"));
+    emit!(pen, "@{is_known} bra {done};");
     let form = made.arithmetic.code();
     let form = pen.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | birth::MADE_NAN));
+    emit!(pen, "@{had_bad} or.b32 {form}, {form}, {};", birth::FROM_INF);
     for (offset, word) in [site, caller, &form].into_iter().enumerate() {
-        emit!(pen, "st.local.b32 [{frame}+{}], {word};", at + 4 * offset);
+        emit!(pen, "st.local.b32 [{slot}+{}], {word};", 4 * offset);
     }
     for (offset, operand) in made.operands.iter().enumerate() {
-        emit!(pen, "st.local.b{} [{frame}+{}], {operand};", source.layout().0, at + 16 + 8 * offset);
+        emit!(pen, "st.local.b{} [{slot}+{}], {operand};", source.layout().0, 16 + 8 * offset);
     }
     emit!(pen, "{done}:");
-}
-
-/// Whether a load is sure to be of a buffer or of the launch's arguments.
-fn is_input(writer: &Writer, load: &Instruction) -> bool {
-    let is_argument = |access: &Access| matches!(writer.flow_of(access), Flow::Fixed(Fixed::Parameter { .. }));
-    load.has("global") || load.has("const") || (writer.is_kernel && writer.body.accesses(load).iter().all(is_argument))
-}
-
-fn slice(writer: &mut Writer, value: Register) -> Slice {
-    let (body, plan) = (writer.body, writer.plan);
-    let (mut slice, mut seen, mut pending) = (Slice::default(), HashSet::from([value]), vec![(value, true)]);
-    let (mut deliberate, mut libraries) = (Vec::new(), Vec::new());
-    while let Some((register, is_same)) = pending.pop() {
-        for &index in &plan.trace.setters[register.0] {
-            let Action::Instruction(setter) = &body.steps[index].action else {
-                slice.is_open = true;
-                continue;
-            };
-            let made = arithmetic(setter);
-            let real = setter.modifiers().find_map(Real::named).filter(|_| {
-                setter.name() != "cvt"
-                    || Real::named(
-                        setter.modifiers().find(|it| crate::code::type_bytes(it).is_some()).unwrap_or_default(),
-                    )
-                    .is_some()
-            });
-            slice.real = slice.real.or(real.filter(|real| is_same && real.layout().0 == body.bytes(value) * 8));
-            let is_idiom = idioms::recognise(writer, index, setter).is_some();
-            if made.is_some() || is_idiom {
-                slice.sites |= 1 << (writer.site(index, Operation::Call, Root::Various) % 64);
-            }
-            let specials = setter.operands[1..].iter().filter(|operand| is_special(writer, operand)).count();
-            match (made, specials) {
-                _ if is_idiom && made.is_none() => libraries.push(&body.steps[index].frames),
-                (_, 0) => {}
-                (Some(_), 2..) => libraries.push(&body.steps[index].frames),
-                _ => deliberate.push(&body.steps[index].frames),
-            }
-            if made.is_some()
-                || CARRIERS.contains(&setter.name())
-                || real.is_some_and(|_| !matches!(setter.name(), "ld" | "atom"))
-            {
-                let is_copy = matches!(setter.name(), "mov" | "selp");
-                pending.extend(
-                    setter
-                        .inputs()
-                        .into_iter()
-                        .filter(|it| body.bytes(*it) > 0 && seen.insert(*it))
-                        .map(|it| (it, is_same && is_copy)),
-                );
-            } else if setter.name() == "shfl" || (setter.name() == "ld" && !is_input(writer, setter)) {
-                slice.is_open = true;
-            }
-        }
-    }
-    // The library's functions have constants of their own. Its logarithm also multiplies by an Inf and adds one.
-    slice.is_deliberate = deliberate.iter().any(|frames| !libraries.contains(frames));
-    slice
 }
 
 /// Tests a value that is about to leave the thread, for `access` or else for another thread.
@@ -214,13 +163,13 @@ fn leave(
         let is_nan = test(writer, &value, real, false);
         let form = writer.pen.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | birth::STORES_NAN));
         let ((frame, at), sites) = (births(writer), (if slice.is_open { -1 } else { slice.sites as i64 }).to_string());
-        let frame = writer.pen.value(64, "mov.u64", &frame);
+        let (frame, sure) = (writer.pen.value(64, "mov.u64", &frame), (slice.sure_sites as i64).to_string());
         let (frame, place) =
             (writer.pen.offset(64, frame, at as i64), writer.place(index, Operation::Write, Root::Various, 0));
         writer.parked(index, |writer| {
             writer.call_runtime(
                 "__culprit_non_finite",
-                &[&[(64, &frame)], &[(64, &sites)], &[(64, &address)], &[(32, &form)], &place.fields()],
+                &[&[(64, &frame)], &[(64, &sites)], &[(64, &sure)], &[(64, &address)], &[(32, &form)], &place.fields()],
                 &[],
             );
             Ok(())
@@ -247,6 +196,7 @@ impl Watch for Nan {
     }
 
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
+        self.absorbed = absorbed::absorbed(writer);
         if writer.is_kernel {
             writer.put_off("nan", clear_births);
         }
@@ -320,7 +270,7 @@ impl Watch for Nan {
         writer.aside(|writer| {
             emit!(writer.pen, "{aside}:");
             writer.catch_up("nan");
-            all.iter().for_each(|made| note(writer, made));
+            all.iter().for_each(|made| note(writer, made, self.absorbed.contains(&made.result)));
             emit!(writer.pen, "bra {back};");
             Ok(())
         })

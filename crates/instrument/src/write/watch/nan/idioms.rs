@@ -10,6 +10,8 @@ const ONES: [&str; 2] = ["0f3F800000", "0d3FF0000000000000"];
 /// Near the end of a power: a coefficient of CUDA's `f32` one, and the limits of the `f64` and `f32` ones that Taichi has.
 const POWER_CONSTANTS: [&str; 2] = ["0f3E75FDEC", "0f4086232B"];
 const POWER_LIMIT: i64 = 0x42b1_7218;
+/// What an `f32` lacks of log2(e).
+const LOG2_E_REST: &str = "0f32A57060";
 /// In instructions: how far back the other parts of a function's ending are, and how far back its start.
 const NEAR: usize = 8;
 const FAR: usize = 320;
@@ -50,6 +52,12 @@ pub fn is_special(writer: &Writer, operand: &Operand) -> bool {
     }
 }
 
+/// Whether an operand is a finite constant.
+pub fn is_plain_number(writer: &Writer, operand: &Operand) -> bool {
+    let literal = setter(writer, operand).filter(|it| it.name() == "mov").and_then(|it| it.operands.get(1));
+    matches!(literal.unwrap_or(operand), Operand::Literal(_) | Operand::Integer(_)) && !is_special(writer, operand)
+}
+
 /// The instructions of the same line before this step, latest first.
 fn before<'a>(writer: &Writer<'_, 'a>, index: usize, reach: usize) -> impl Iterator<Item = &'a Instruction> + use<'a> {
     let steps = &writer.body.steps;
@@ -67,6 +75,25 @@ fn logarithm(writer: &Writer, index: usize, choice: &Instruction) -> Option<Vec<
     Some(vec![before(writer, index, NEAR).find(is_it)?.operands[1].register()?])
 }
 
+/// The argument of the `f32` exponential that this `ex2` is part of.
+fn exponent(writer: &Writer, ex2: &Instruction) -> Option<Register> {
+    let reduction = setter(writer, ex2.operands.get(1)?)?;
+    (reduction.name() == "fma" && has_literal(writer, reduction, LOG2_E_REST)).then_some(())?;
+    reduction.operands[1].register()
+}
+
+/// Whether it is the last product of the `f32` exponential, to which the compiler may have joined `+ 1`.
+pub fn scales_exponential(writer: &Writer, instruction: &Instruction) -> bool {
+    let (fraction, scale) = match (instruction.name(), &instruction.operands[..]) {
+        ("mul", [_, fraction, scale]) => (fraction, scale),
+        ("fma", [_, fraction, scale, more]) if is_plain_number(writer, more) => (fraction, scale),
+        _ => return false,
+    };
+    let shifted = setter(writer, scale).and_then(|moved| setter(writer, moved.operands.get(1)?));
+    setter(writer, fraction).is_some_and(|it| it.name() == "ex2")
+        && shifted.is_some_and(|it| (it.name(), it.operands.last()) == ("shl", Some(&Operand::Integer(23))))
+}
+
 /// Out of range, the `f64` exponential chooses between zero and `x + inf`. The `f32` one multiplies by a power of two.
 fn exponential(writer: &Writer, instruction: &Instruction) -> Option<Vec<Register>> {
     match (&*instruction.opcode, &instruction.operands[..]) {
@@ -74,11 +101,12 @@ fn exponential(writer: &Writer, instruction: &Instruction) -> Option<Vec<Registe
             let sum = setter(writer, sum).filter(|it| it.name() == "add" && is_special(writer, &it.operands[2]))?;
             Some(vec![sum.operands[1].register()?])
         }
-        ("mul.f32" | "mul.ftz.f32", [_, fraction, scale]) => {
-            let shifted = setter(writer, setter(writer, scale)?.operands.get(1)?)?;
-            let is_it = setter(writer, fraction)?.name() == "ex2"
-                && (shifted.name(), shifted.operands.last()) == ("shl", Some(&Operand::Integer(23)));
-            Some(vec![fraction.register()?, scale.register()?]).filter(|_| is_it)
+        _ if instruction.name() == "ex2" => Some(vec![exponent(writer, instruction)?]),
+        (_, [_, fraction, scale, ..]) if scales_exponential(writer, instruction) => {
+            match exponent(writer, setter(writer, fraction)?) {
+                Some(exponent) => Some(vec![exponent]),
+                None => Some(vec![fraction.register()?, scale.register()?]),
+            }
         }
         _ => None,
     }
