@@ -13,6 +13,8 @@ pub mod birth {
     pub const MAY_BE_RELAYED: u32 = 1 << 9;
     /// It may be a constant, such as a mask's `-inf`.
     pub const MAY_BE_MEANT: u32 = 1 << 10;
+    /// Its type is a guess.
+    pub const MAY_BE_NO_FLOAT: u32 = 1 << 11;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

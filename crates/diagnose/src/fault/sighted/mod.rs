@@ -11,7 +11,7 @@ use crate::ledger::{Node, Queued, Task};
 use crate::{Enquiry, Verdict};
 use culprit_images::dump::Fault;
 use culprit_images::signature;
-use culprit_journal::checks::{self, Legend, Problem, Sighting, birth, ticket_at};
+use culprit_journal::checks::{self, Legend, Problem, Sighting, ticket_at};
 use culprit_report::words::triple;
 use culprit_report::{Finding, Kind, Site};
 
@@ -48,27 +48,6 @@ impl Legends {
 
     pub fn all(&self) -> impl Iterator<Item = &Legend> {
         self.twins.iter().map(|(_, legend)| legend)
-    }
-}
-
-impl Legends {
-    /// What a sighting amounts to, given the `earlier` ones: a NaN that another thread made has now reached a buffer,
-    /// or an Inf that it made has become a NaN on the way.
-    pub fn completed<'a>(sighting: &Sighting, mut earlier: impl Iterator<Item = &'a Sighting>) -> Sighting {
-        let [_, store, form, ..] = sighting.values;
-        let is_from_elsewhere = form as u32 & birth::FROM_INF != 0 && (store >> 32) as u32 & birth::MAY_BE_RELAYED != 0;
-        let is_its_birth = |it: &&Sighting| {
-            (it.problem, it.ticket) == (Problem::NonFiniteShared, sighting.ticket)
-                && match sighting.problem {
-                    Problem::NonFiniteRelayed => true,
-                    Problem::NonFinite => is_from_elsewhere && it.values[2] as u32 & birth::MADE_NAN == 0,
-                    _ => false,
-                }
-        };
-        let Some(made) = earlier.find(is_its_birth) else { return sighting.clone() };
-        let mut whole = Sighting { problem: Problem::NonFinite, ..made.clone() };
-        whole.values[..2].copy_from_slice(&sighting.values[..2]);
-        whole
     }
 }
 

@@ -1,12 +1,39 @@
 //! Values that a kernel should not have had: ones that nothing wrote, and NaN and Inf.
 
-use super::Seen;
 use super::access::Thing;
+use super::{Legends, Seen};
 use crate::Enquiry;
 use crate::pointers::Target;
-use culprit_journal::checks::{Arithmetic, Owner, Real, birth};
+use culprit_journal::checks::{Arithmetic, Owner, Problem, Real, Sighting, birth};
 use culprit_report::words::{self, address as hex};
 use culprit_report::{Access, Finding, Kind, Site};
+
+impl Legends {
+    /// What a sighting amounts to, given the `earlier` ones: a NaN or an Inf that has now reached a buffer may be the
+    /// work of another thread. The causes are ranked as `device/nan.h` ranks a thread's own.
+    pub fn completed<'a>(sighting: &Sighting, earlier: impl Iterator<Item = &'a Sighting>) -> Sighting {
+        let has = |it: &Sighting, flag: u32| it.values[2] as u32 & flag != 0;
+        let rank = |it: &Sighting| (has(it, birth::FROM_INF), has(it, birth::MAY_BE_LOST));
+        let stored = (sighting.values[1] >> 32) as u32;
+        let is_better = |it: &Sighting| match sighting.problem {
+            Problem::NonFiniteRelayed => true,
+            Problem::NonFinite => stored & birth::MAY_BE_RELAYED != 0 && rank(it) < rank(sighting),
+            _ => false,
+        };
+        let explains = |it: &Sighting| stored & birth::STORES_NAN != 0 || !has(it, birth::MADE_NAN);
+        let causes: Vec<_> = earlier
+            .filter(|it| (it.problem, it.ticket) == (Problem::NonFiniteShared, sighting.ticket))
+            .filter(|it| is_better(it) && explains(it))
+            .collect();
+        let Some(&made) = causes.iter().min_by_key(|it| rank(it)) else { return sighting.clone() };
+        let mut whole = Sighting { problem: Problem::NonFinite, ..made.clone() };
+        whole.values[..2].copy_from_slice(&sighting.values[..2]);
+        if causes.iter().filter(|it| rank(it) == rank(made)).count() > 1 {
+            whole.values[2] |= u64::from(birth::MAY_BE_LOST);
+        }
+        whole
+    }
+}
 
 impl Enquiry<'_> {
     pub(super) fn unwritten(&self, seen: &Seen, stack: &[Site]) -> Option<Finding> {
@@ -83,7 +110,11 @@ impl Enquiry<'_> {
                 .warning()
                 .inferred();
         }
-        if form & birth::MAY_BE_LOST != 0 { finding.inferred() } else { finding }
+        if form & birth::MAY_BE_LOST != 0 || stored & birth::MAY_BE_NO_FLOAT != 0 {
+            finding.inferred()
+        } else {
+            finding
+        }
     }
 }
 

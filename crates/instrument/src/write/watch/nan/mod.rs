@@ -3,9 +3,11 @@
 mod absorbed;
 mod idioms;
 mod slice;
+mod types;
 
 use self::idioms::{Idiom, is_special};
 use self::slice::slice;
+use self::types::Typed;
 use super::Watch;
 use crate::Result;
 use crate::access::{Access, Space};
@@ -140,9 +142,13 @@ fn leave(
     to: Option<(&Access, i64)>,
     when: Option<&str>,
 ) -> Result<()> {
-    let slice = slice(writer, value);
-    let fits = |real: &Real| real.layout().0 == writer.body.bytes(value) * 8 && (slice.sites != 0 || slice.is_open);
-    let Some(real) = declared.or(slice.real).filter(fits) else { return Ok(()) };
+    let typed = declared.map(|real| Typed { real, is_guess: false }).or_else(|| types::of(writer, value));
+    let fits = |typed: &Typed| typed.real.layout().0 == writer.body.bytes(value) * 8;
+    let Some(Typed { real, is_guess }) = typed.filter(fits) else { return Ok(()) };
+    let (slice, may_reach_buffer) = (slice(writer, value), to.is_some_and(|(access, _)| access.space != Space::Shared));
+    if slice.sites == 0 && !slice.is_open && !(slice.is_relayed && may_reach_buffer) {
+        return Ok(());
+    }
     let value = writer.register(value);
     let mut is_bad = test(writer, &value, real, true);
     if let Some(when) = when {
@@ -158,7 +164,11 @@ fn leave(
             Some((access, offset)) => writer.address(&Access { offset, ..access.clone() })?,
             None => "0".into(),
         };
-        let flags = [(slice.is_open, birth::MAY_BE_RELAYED), (slice.is_deliberate, birth::MAY_BE_MEANT)];
+        let flags = [
+            (slice.is_open || slice.is_relayed, birth::MAY_BE_RELAYED),
+            (slice.is_deliberate, birth::MAY_BE_MEANT),
+            (is_guess, birth::MAY_BE_NO_FLOAT),
+        ];
         let form = flags.iter().filter(|(holds, _)| *holds).fold(real as u32, |form, (_, flag)| form | flag);
         let is_nan = test(writer, &value, real, false);
         let form = writer.pen.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | birth::STORES_NAN));
@@ -184,7 +194,7 @@ impl Nan {
     fn is_due(&self, instruction: &Instruction) -> bool {
         let results = instruction.results();
         let is_lost = |made: &Made| results.iter().any(|result| *result == made.result || made.reads.contains(result));
-        matches!(instruction.name(), "st" | "atom" | "red")
+        matches!(instruction.name(), "st" | "atom" | "red" | "shfl" | "stmatrix")
             || self.untested.len() == LONGEST_CHAIN
             || self.untested.iter().any(is_lost)
     }
@@ -215,10 +225,9 @@ impl Watch for Nan {
             let is_kept = operand.register().is_some_and(|register| !results.contains(&register));
             self.operands.push(if is_kept { spelt } else { writer.pen.value(bits, &format!("mov.b{bits}"), &spelt) });
         }
-        match (instruction.name(), instruction.operands.get(1).and_then(Operand::register)) {
-            ("shfl", Some(value)) => leave(writer, index, value, None, None, None),
-            _ => Ok(()),
-        }
+        let handed_over = instruction.operands.get(1).filter(|_| matches!(instruction.name(), "shfl" | "stmatrix"));
+        (handed_over.into_iter().flat_map(Operand::registers))
+            .try_for_each(|value| leave(writer, index, types::whole(writer, index, value), None, None, None))
     }
 
     fn access(&mut self, writer: &mut Writer, index: usize, access: &Access, when: Option<&str>) -> Result<()> {

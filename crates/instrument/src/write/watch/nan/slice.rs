@@ -1,7 +1,7 @@
 //! Follows a stored value back to the instructions that can have made it a NaN or an Inf.
 
-use super::arithmetic;
 use super::idioms::{self, is_special};
+use super::{arithmetic, types};
 use crate::access::Access;
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::trace::{Fixed, Flow};
@@ -10,8 +10,8 @@ use culprit_journal::checks::{Arithmetic, Operation, Real, Root};
 use std::collections::HashSet;
 
 /// Instructions through which a NaN or an Inf can pass.
-const CARRIERS: [&str; 13] =
-    ["mov", "selp", "slct", "min", "max", "abs", "neg", "copysign", "prmt", "and", "or", "xor", "cvt"];
+const CARRIERS: [&str; 15] =
+    ["mov", "selp", "slct", "min", "max", "abs", "neg", "copysign", "prmt", "and", "or", "xor", "shl", "shr", "cvt"];
 
 /// What a stored value can have been made from.
 #[derive(Default)]
@@ -20,9 +20,10 @@ pub struct Slice {
     pub sites: u64,
     /// A [`sure_bit`] for those with no divisor, clamp or choice on the way, which could make a NaN or an Inf harmless.
     pub sure_sites: u64,
-    pub real: Option<Real>,
-    /// It can come from another thread or function.
+    /// It can come through a call or memory of the thread's own, and so from any site.
     pub is_open: bool,
+    /// It can come through shared memory or a shuffle, where it was tested on the way in.
+    pub is_relayed: bool,
     /// It can be a constant that is not finite.
     pub is_deliberate: bool,
 }
@@ -66,23 +67,15 @@ fn sure_sites(writer: &mut Writer, value: Register) -> u64 {
 
 pub fn slice(writer: &mut Writer, value: Register) -> Slice {
     let (body, plan) = (writer.body, writer.plan);
-    let (mut slice, mut seen, mut pending) = (Slice::default(), HashSet::from([value]), vec![(value, true)]);
+    let (mut slice, mut seen, mut pending) = (Slice::default(), HashSet::from([value]), vec![value]);
     let (mut deliberate, mut libraries) = (Vec::new(), Vec::new());
-    while let Some((register, is_same)) = pending.pop() {
+    while let Some(register) = pending.pop() {
         for &index in &plan.trace.setters[register.0] {
             let Action::Instruction(setter) = &body.steps[index].action else {
                 slice.is_open = true;
                 continue;
             };
             let made = arithmetic(setter);
-            let real = setter.modifiers().find_map(Real::named).filter(|_| {
-                setter.name() != "cvt"
-                    || Real::named(
-                        setter.modifiers().find(|it| crate::code::type_bytes(it).is_some()).unwrap_or_default(),
-                    )
-                    .is_some()
-            });
-            slice.real = slice.real.or(real.filter(|real| is_same && real.layout().0 == body.bytes(value) * 8));
             let is_idiom = idioms::recognise(writer, index, setter).is_some();
             if made.is_some() || is_idiom {
                 slice.sites |= 1 << (writer.site(index, Operation::Call, Root::Various) % 64);
@@ -94,20 +87,17 @@ pub fn slice(writer: &mut Writer, value: Register) -> Slice {
                 (Some(_), 2..) => libraries.push(&body.steps[index].frames),
                 _ => deliberate.push(&body.steps[index].frames),
             }
-            if made.is_some()
-                || CARRIERS.contains(&setter.name())
-                || real.is_some_and(|_| !matches!(setter.name(), "ld" | "atom"))
-            {
-                let is_copy = matches!(setter.name(), "mov" | "selp");
-                pending.extend(
-                    setter
-                        .inputs()
-                        .into_iter()
-                        .filter(|it| body.bytes(*it) > 0 && seen.insert(*it))
-                        .map(|it| (it, is_same && is_copy)),
-                );
-            } else if setter.name() == "shfl" || (setter.name() == "ld" && !is_input(writer, setter)) {
-                slice.is_open = true;
+            match setter.name() {
+                "ld" if is_input(writer, setter) => {}
+                "ld" if !setter.modifiers().any(|it| it.starts_with("shared")) => slice.is_open = true,
+                "ld" | "ldmatrix" | "shfl" => slice.is_relayed = true,
+                "atom" => {}
+                name if made.is_some() || CARRIERS.contains(&name) || types::result(setter).is_some() => {
+                    // A tensor core mixes the values of a whole warp, and may take them from shared memory.
+                    slice.is_relayed |= name.ends_with("mma");
+                    pending.extend(setter.inputs().into_iter().filter(|it| body.bytes(*it) > 0 && seen.insert(*it)));
+                }
+                _ => {}
             }
         }
     }

@@ -1,0 +1,67 @@
+"""`--for nan` follows a value from the thread that made it to its buffer, however it gets there."""
+
+import pytest
+from frameworks import FOLDER, PYTHON, mock_kernels, need
+from harness import DEBUG, build, marked, place
+from test_check import check
+
+ROUTES, TRITON = "memory/routes.cu", "frameworks/triton_values.py"
+CUDA_ROUTES = [
+    *["shuffle", "shuffle-f64", "pass", "pass-f64", "pass-f16", "pass-bf16", "cub", "cub-f64", "group", "atomic"],
+    *["stage-f16", "stage-half2", "stage-float2", "stage-float4", "stage-bf16x2"],
+    *["pack", "array", "call", "beside-harmless"],
+]
+TRITON_ROUTES = [
+    *["total:float32", "columns:float32", "columns:bfloat16", "rows:float32", "running:float32", "added:float32"],
+    *["turned:float32", "turned:float16", "turned:float64", "narrowed:float16"],
+    *["typed:float64", "typed:float16", "turned:bfloat16"],
+    *[pytest.param(f"product:{dtype}", marks=pytest.mark.gpu) for dtype in ["float32", "bfloat16"]],
+]
+
+
+def cuda(culprit, *arguments):
+    return check(culprit, build(ROUTES, *DEBUG, "-arch=sm_80"), *arguments, flags=["--for", "nan"])
+
+
+def triton(culprit, *arguments):
+    need("torch", "triton")
+    program = PYTHON, FOLDER / "triton_values.py", *arguments
+    return check(culprit, *program, flags=["--for", "nan"], env=mock_kernels(culprit))
+
+
+def summary(finding):
+    return finding["kind"], finding["severity"], place(finding["location"]), finding["buffer"]["name"]
+
+
+@pytest.mark.parametrize("route", CUDA_ROUTES)
+def test_the_line_and_buffer_are_found(culprit, route):
+    finding = cuda(culprit, route).finding
+    assert summary(finding) == ("non-finite", "error", marked(ROUTES, "made"), "out")
+    assert "sqrt(-0.5) is NaN" in finding["label"] and "thread (7,0,0)" in finding["label"]
+
+
+@pytest.mark.parametrize("route", CUDA_ROUTES)
+def test_the_corrected_twin_gets_no_finding(culprit, route):
+    assert cuda(culprit, route, "fixed").findings == []
+
+
+@pytest.mark.parametrize("scenario", ["integers", "given"])
+def test_what_the_kernel_did_not_make_is_no_finding(culprit, scenario):
+    assert cuda(culprit, scenario).findings == []
+
+
+@pytest.mark.parametrize("route", TRITON_ROUTES)
+def test_tritons_line_and_buffer_are_found(culprit, route):
+    finding = triton(culprit, route).finding
+    assert summary(finding) == ("non-finite", "error", marked(TRITON, route.split(":")[0]), "out")
+
+
+@pytest.mark.parametrize("route", TRITON_ROUTES)
+def test_tritons_corrected_twin_gets_no_finding(culprit, route):
+    fixed = triton(culprit, route, "fixed")
+    assert (fixed.findings, fixed.stdout) == ([], "True\n")
+
+
+def test_tritons_integers_are_not_taken_for_floats(culprit):
+    result = triton(culprit, "indices:int32")
+    assert (result.findings, result.report["coverage"]["checked"]) == ([], 1)
