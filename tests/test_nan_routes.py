@@ -2,8 +2,8 @@
 
 import pytest
 from frameworks import FOLDER, PYTHON, mock_kernels, need
-from harness import DEBUG, build, marked, place
-from test_check import check
+from harness import build, marked, place
+from test_check import BUILDS, check
 
 ROUTES, TRITON = "memory/routes.cu", "frameworks/triton_values.py"
 CUDA_ROUTES = [
@@ -19,8 +19,8 @@ TRITON_ROUTES = [
 ]
 
 
-def cuda(culprit, *arguments):
-    return check(culprit, build(ROUTES, *DEBUG, "-arch=sm_80"), *arguments, flags=["--for", "nan"])
+def cuda(culprit, *arguments, sort="optimised"):
+    return check(culprit, build(ROUTES, *BUILDS[sort]), *arguments, flags=["--for", "nan"])
 
 
 def triton(culprit, *arguments):
@@ -40,14 +40,20 @@ def test_the_line_and_buffer_are_found(culprit, route):
     assert "sqrt(-0.5) is NaN" in finding["label"] and "thread (7,0,0)" in finding["label"]
 
 
+@pytest.mark.parametrize("route", ["shuffle", "cub", "atomic", "array", "call", "beside-harmless"])
+def test_they_are_found_in_a_debug_build(culprit, route):
+    assert summary(cuda(culprit, route, sort="debug").finding) == ("non-finite", "error", marked(ROUTES, "made"), "out")
+
+
 @pytest.mark.parametrize("route", CUDA_ROUTES)
 def test_the_corrected_twin_gets_no_finding(culprit, route):
     assert cuda(culprit, route, "fixed").findings == []
 
 
 @pytest.mark.parametrize("scenario", ["integers", "given"])
-def test_what_the_kernel_did_not_make_is_no_finding(culprit, scenario):
-    assert cuda(culprit, scenario).findings == []
+@pytest.mark.parametrize("sort", BUILDS)
+def test_what_the_kernel_did_not_make_is_no_finding(culprit, scenario, sort):
+    assert cuda(culprit, scenario, sort=sort).findings == []
 
 
 @pytest.mark.parametrize("route", TRITON_ROUTES)
@@ -65,3 +71,12 @@ def test_tritons_corrected_twin_gets_no_finding(culprit, route):
 def test_tritons_integers_are_not_taken_for_floats(culprit):
     result = triton(culprit, "indices:int32")
     assert (result.findings, result.report["coverage"]["checked"]) == ([], 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_compiled_loss_gets_its_one_harmful_logarithm(culprit, fixed):
+    need("torch", "triton")
+    result = check(culprit, PYTHON, FOLDER / "compiled_loss.py", *["fixed"] * fixed, flags=["--for", "nan"])
+    assert result.stdout == f"{fixed}\n"
+    assert [finding["label"].startswith("log(-0.") for finding in result.findings] == [True] * (not fixed)

@@ -4,6 +4,7 @@ use super::function::Writer;
 use crate::access::{Access, Space};
 use crate::code::{Action, Guard, Name, Operand, Register};
 use crate::trace::{Fixed, Flow};
+use culprit_ptx::StateSpace;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -65,6 +66,18 @@ impl Writer<'_, '_> {
     pub fn flow_of(&self, access: &Access) -> Flow {
         let flow = access.base.as_ref().map(|base| self.plan.trace.named(self.whole.program, self.body, base).1);
         self.plan.trace.settled(&flow.unwrap_or(Flow::Integer))
+    }
+
+    /// The space that an access is in, as far as its pointer tells.
+    pub fn space_of(&self, access: &Access) -> Space {
+        let variable =
+            if let Flow::Fixed(Fixed::Variable(name)) = self.flow_of(access) { self.declared(&name) } else { None };
+        match variable.map(|(variable, _)| variable.space) {
+            Some(StateSpace::Shared) => Space::Shared,
+            Some(StateSpace::Local) => Space::Local,
+            Some(StateSpace::Constant) => Space::Constant,
+            _ => access.space,
+        }
     }
 
     pub fn has_bounds(&self, access: &Access) -> bool {

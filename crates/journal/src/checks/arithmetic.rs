@@ -15,6 +15,8 @@ pub mod birth {
     pub const MAY_BE_MEANT: u32 = 1 << 10;
     /// Its type is a guess.
     pub const MAY_BE_NO_FLOAT: u32 = 1 << 11;
+    /// It may have come through a call or local memory, where the way back is lost.
+    pub const FROM_ANY_SITE: u32 = 1 << 12;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

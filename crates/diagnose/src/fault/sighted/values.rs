@@ -13,7 +13,10 @@ impl Legends {
     /// work of another thread. The causes are ranked as `device/nan.h` ranks a thread's own.
     pub fn completed<'a>(sighting: &Sighting, earlier: impl Iterator<Item = &'a Sighting>) -> Sighting {
         let has = |it: &Sighting, flag: u32| it.values[2] as u32 & flag != 0;
-        let rank = |it: &Sighting| (has(it, birth::FROM_INF), has(it, birth::MAY_BE_LOST));
+        let rank = |it: &Sighting| {
+            let is_unsure = has(it, birth::MAY_BE_LOST);
+            (has(it, birth::FROM_INF), is_unsure, is_unsure && !has(it, birth::MADE_NAN))
+        };
         let stored = (sighting.values[1] >> 32) as u32;
         let is_better = |it: &Sighting| match sighting.problem {
             Problem::NonFiniteRelayed => true,

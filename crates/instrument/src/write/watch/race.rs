@@ -12,7 +12,6 @@ use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand};
 use crate::trace::{Fixed, Flow};
 use culprit_journal::checks::{Operation, Plane, RaceUsage};
-use culprit_ptx::StateSpace;
 use std::collections::{HashMap, HashSet};
 
 /// Of `Thread`.
@@ -67,28 +66,16 @@ fn usage_of(writer: &mut Writer, index: usize, access: &Access) -> (RaceUsage, b
     (usage, instruction_at(writer, index).is_some_and(|it| it.scope() == Scope::Block))
 }
 
-/// The space that an access is in, as far as its pointer tells.
-fn space_of(writer: &Writer, access: &Access) -> Space {
-    let variable =
-        if let Flow::Fixed(Fixed::Variable(name)) = writer.flow_of(access) { writer.declared(&name) } else { None };
-    match variable.map(|(variable, _)| variable.space) {
-        Some(StateSpace::Shared) => Space::Shared,
-        Some(StateSpace::Local) => Space::Local,
-        Some(StateSpace::Constant) => Space::Constant,
-        _ => access.space,
-    }
-}
-
 fn role_of(writer: &Writer, survey: &Survey, index: usize) -> Role {
     let Some(instruction) = instruction_at(writer, index) else { return Role::Other };
     let accesses = writer.body.accesses(instruction);
     let may_write = |access: &Access| {
-        access.operation != Operation::Read && matches!(space_of(writer, access), Space::Shared | Space::Generic)
+        access.operation != Operation::Read && matches!(writer.space_of(access), Space::Shared | Space::Generic)
     };
     match (instruction.barrier(), &accesses[..]) {
         (Some(barrier), _) if survey.is_whole(&barrier) => Role::Barrier { is_guarded: instruction.guard.is_some() },
         _ if accesses.iter().any(may_write) => Role::Write,
-        (_, [read]) if space_of(writer, read) == Space::Shared => Role::Read,
+        (_, [read]) if writer.space_of(read) == Space::Shared => Role::Read,
         _ => Role::Other,
     }
 }
@@ -169,7 +156,7 @@ impl Race {
         for (index, instruction) in writer.body.instructions() {
             for access in writer.body.accesses(instruction) {
                 let uses = match usage_of(writer, index, &access) {
-                    _ if !matches!(space_of(writer, &access), Space::Generic | Space::Global) => continue,
+                    _ if !matches!(writer.space_of(&access), Space::Generic | Space::Global) => continue,
                     (RaceUsage::Read | RaceUsage::VolatileRead, _) => READS,
                     (RaceUsage::Write | RaceUsage::VolatileWrite, _) | (_, true) => WRITES,
                     _ => ATOMICS,
@@ -203,7 +190,7 @@ impl Race {
 
     /// Nothing if the access cannot race, and else the predicate under which it can, if that is not always.
     fn may_race(&self, writer: &Writer, index: usize, access: &Access) -> Option<Option<&str>> {
-        match (space_of(writer, access), writer.flow_of(access)) {
+        match (writer.space_of(access), writer.flow_of(access)) {
             (Space::Local | Space::Constant, _) => None,
             (Space::Shared, _) => (!self.quiet.contains(&index)).then_some(None),
             (_, Flow::Fixed(fixed)) if let Some(overlaps) = self.harmless.get(&fixed) => overlaps.as_deref().map(Some),
@@ -331,7 +318,7 @@ impl Watch for Race {
         else {
             return Ok(());
         };
-        writer.whole.planes |= u32::from(space_of(writer, access) != Space::Shared) << Plane::Race as u32;
+        writer.whole.planes |= u32::from(writer.space_of(access) != Space::Shared) << Plane::Race as u32;
         writer.only_if(when, |writer| writer.only_if(may_race, |writer| self.touch(writer, index, access, bytes)))
     }
 

@@ -166,13 +166,14 @@ fn leave(
         };
         let flags = [
             (slice.is_open || slice.is_relayed, birth::MAY_BE_RELAYED),
+            (slice.is_open, birth::FROM_ANY_SITE),
             (slice.is_deliberate, birth::MAY_BE_MEANT),
             (is_guess, birth::MAY_BE_NO_FLOAT),
         ];
         let form = flags.iter().filter(|(holds, _)| *holds).fold(real as u32, |form, (_, flag)| form | flag);
         let is_nan = test(writer, &value, real, false);
         let form = writer.pen.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | birth::STORES_NAN));
-        let ((frame, at), sites) = (births(writer), (if slice.is_open { -1 } else { slice.sites as i64 }).to_string());
+        let ((frame, at), sites) = (births(writer), (slice.sites as i64).to_string());
         let (frame, sure) = (writer.pen.value(64, "mov.u64", &frame), (slice.sure_sites as i64).to_string());
         let (frame, place) =
             (writer.pen.offset(64, frame, at as i64), writer.place(index, Operation::Write, Root::Various, 0));

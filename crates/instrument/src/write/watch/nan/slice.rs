@@ -89,7 +89,7 @@ pub fn slice(writer: &mut Writer, value: Register) -> Slice {
             }
             match setter.name() {
                 "ld" if is_input(writer, setter) => {}
-                "ld" if !setter.modifiers().any(|it| it.starts_with("shared")) => slice.is_open = true,
+                "ld" if types::shared(writer, setter).is_none() => slice.is_open = true,
                 "ld" | "ldmatrix" | "shfl" => slice.is_relayed = true,
                 "atom" => {}
                 name if made.is_some() || CARRIERS.contains(&name) || types::result(setter).is_some() => {

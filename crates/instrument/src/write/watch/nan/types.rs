@@ -33,10 +33,10 @@ fn in_bits(real: Real, bits: u32) -> Option<Real> {
 }
 
 /// Where an access of shared memory gets its bounds, which tells one array from another.
-fn shared(writer: &Writer, instruction: &Instruction) -> Option<Flow> {
+pub fn shared(writer: &Writer, instruction: &Instruction) -> Option<Flow> {
     let matrix = writer.body.matrix(instruction).map(|it| it.access);
-    let access = matrix.into_iter().chain(writer.body.accesses(instruction)).find(|it| it.space == Space::Shared)?;
-    Some(writer.flow_of(&access))
+    let mut accesses = matrix.into_iter().chain(writer.body.accesses(instruction));
+    Some(writer.flow_of(&accesses.find(|it| writer.space_of(it) == Space::Shared)?))
 }
 
 /// What the nearest store before a load put in the same shared array.
