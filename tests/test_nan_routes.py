@@ -68,6 +68,16 @@ def test_tritons_corrected_twin_gets_no_finding(culprit, route):
     assert (fixed.findings, fixed.stdout) == ([], "True\n")
 
 
+@pytest.mark.parametrize("real", ["float32", "float64"])
+def test_the_operand_is_that_of_the_one_bad_element_among_a_threads_several(culprit, real):
+    need("torch", "triton")
+    program = PYTHON, FOLDER / "triton_functions.py", real
+    findings = check(culprit, *program, flags=["--for", "nan"], env=mock_kernels(culprit)).findings
+    said = {place(finding["location"]): finding["label"].split(" is ")[0] for finding in findings}
+    expected = {"log": "log(-2.5)", "log10": "log(-2.5)", "pow": "-2.5 to a power that", "exp": "exp(1000.0)"}
+    assert said == {marked("frameworks/triton_functions.py", mark): words for mark, words in expected.items()}
+
+
 def test_tritons_integers_are_not_taken_for_floats(culprit):
     result = triton(culprit, "indices:int32")
     assert (result.findings, result.report["coverage"]["checked"]) == ([], 1)

@@ -22,6 +22,8 @@ CASES = {
     "power": ("nan", "power", "out", "-0.5 to a power that is not whole is NaN in f32"),
     "power-f64": ("nan", "power", "out", "-0.5 to a power that is not whole is NaN in f64"),
     "gamma": ("nan", "gamma", "out", "-0.5 to a power"),
+    "unrolled-log": ("nan", "unrolled", "out", "log(-2.5) is NaN"),
+    "unrolled-power": ("nan", "unrolled", "out", "-2.5 to a power"),
     "exp": ("nan", "exponential", "out", "exp(100.5) is Inf"),
     "exp-far": ("nan", "exponential", "out", "exp(300.0) is Inf"),
     "exp-f64": ("nan", "exponential", "out", "exp(800.0) is Inf"),
@@ -36,7 +38,7 @@ CASES = {
 
 
 # A debug build hides the library's constants, and the type of a half.
-HIDDEN = ["log", "half", "power", "power-f64", "gamma", "exp-f64"]
+HIDDEN = ["log", "half", "power", "power-f64", "gamma", "exp-f64", "unrolled-log", "unrolled-power"]
 FOUND = [(name, sort) for name in CASES for sort in BUILDS if sort == "optimised" or name not in HIDDEN]
 
 

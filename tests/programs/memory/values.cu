@@ -68,6 +68,13 @@ __global__ void gamma_curve(const float* in, float* out, float less) {
   out[threadIdx.x] = powf(in[threadIdx.x] - less, 2.2f);  // @gamma
 }
 
+// Of a thread's four values, only the second is bad.
+template <bool POWER> __global__ void unrolled(const float4* in, float4* out, float less, float exponent) {
+  const auto map = [&](float x) { return POWER ? powf(x, exponent) : log10f(x); };  // @unrolled
+  const float4 x = in[threadIdx.x + 1];
+  out[threadIdx.x] = {map(x.x), map(x.y - less), map(x.z), map(x.w)};
+}
+
 template <class Real> __global__ void exponential(const float* in, Real* out, Real more) {
   out[threadIdx.x] = exp(in[threadIdx.x] + more);  // @exponential
 }
@@ -188,6 +195,9 @@ int main(int words_given, char** words) {
   SCENARIO("power") power<float><<<1, 32>>>(in, out, bug * 0.5f, 1.5f);
   SCENARIO("power-f64") power<double><<<1, 32>>>(in, out, bug * 0.5, 1.5);
   SCENARIO("gamma") gamma_curve<<<1, 32>>>(in, out, bug * 0.5f);
+  float4 *in4 = reinterpret_cast<float4*>(in), *out4 = reinterpret_cast<float4*>(out);
+  SCENARIO("unrolled-log") unrolled<false><<<1, 32>>>(in4, out4, bug * 7.5f, 0);
+  SCENARIO("unrolled-power") unrolled<true><<<1, 32>>>(in4, out4, bug * 7.5f, 1.5f);
   SCENARIO("exp") exponential<float><<<1, 1>>>(in, out, bug * 100.5f);
   SCENARIO("exp-far") exponential<float><<<1, 1>>>(in, out, bug * 300.0f);
   SCENARIO("exp-f64") exponential<double><<<1, 1>>>(in, reinterpret_cast<double*>(out), bug * 800.0);

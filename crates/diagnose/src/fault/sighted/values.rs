@@ -136,13 +136,18 @@ fn describe(arithmetic: Arithmetic, operands: &[u64], is_nan: bool) -> (String, 
         "guard the divisor against zero, or add a small epsilon to it",
     );
     let exponential = "subtract the largest value before taking an exponential";
+    let logarithm = "a logarithm needs a value above zero: clamp it, or add a small epsilon";
+    // That is how the library's `log1p` ends.
+    if let ("fma", [value, "inf", "inf"]) = (arithmetic.opcode, &Vec::from_iter(all.iter().map(String::as_str))[..]) {
+        return (format!("a logarithm that was given {value} is NaN in {}", arithmetic.result.name()), logarithm);
+    }
     let is_mask = all.iter().any(|operand| operand.contains("inf"));
     let (text, help) = match (arithmetic.opcode, &all[..]) {
         ("log", _) => {
             // The library has scaled it up, as it does all that is below the least normal number.
             let scale = 2f64.powi(if arithmetic.operands == Real::F64 { 54 } else { 23 });
             let argument = number(arithmetic.operands.values(operands[0])[0] / scale);
-            (format!("log({argument})"), "a logarithm needs a value above zero: clamp it, or add a small epsilon")
+            (format!("log({argument})"), logarithm)
         }
         ("exp", [a]) => (format!("exp({a})"), exponential),
         ("exp", _) => {

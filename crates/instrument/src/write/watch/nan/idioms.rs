@@ -3,6 +3,7 @@
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::write::function::Writer;
 use culprit_journal::checks::{Arithmetic, Real};
+use std::collections::{HashSet, VecDeque};
 
 /// The library's own NaNs. `NAN` and `nanf` have other bits.
 const NANS: [&str; 2] = ["0f7FFFFFFF", "0dFFF8000000000000"];
@@ -12,9 +13,9 @@ const POWER_CONSTANTS: [&str; 2] = ["0f3E75FDEC", "0f4086232B"];
 const POWER_LIMIT: i64 = 0x42b1_7218;
 /// What an `f32` lacks of log2(e).
 const LOG2_E_REST: &str = "0f32A57060";
-/// In instructions: how far back the other parts of a function's ending are, and how far back its start.
-const NEAR: usize = 8;
-const FAR: usize = 320;
+/// In instructions: a whole function, and its ending.
+const LONGEST: usize = 320;
+const ENDING: usize = 80;
 
 /// A call of one of those functions, at the instruction that gives its result.
 pub struct Idiom {
@@ -27,6 +28,11 @@ fn has_literal(writer: &Writer, instruction: &Instruction, text: &str) -> bool {
     let is_it = |operand: &Operand| matches!(operand, Operand::Literal(own) if own == text);
     let is_moved = |operand| setter(writer, operand).is_some_and(|it| it.name() == "mov" && is_it(&it.operands[1]));
     instruction.operands.iter().skip(1).any(|operand| is_it(operand) || is_moved(operand))
+}
+
+fn setters<'a>(writer: &Writer<'_, 'a>, operand: &Operand) -> std::vec::IntoIter<&'a Instruction> {
+    let steps = operand.register().into_iter().flat_map(|register| &writer.plan.trace.setters[register.0]);
+    Vec::from_iter(steps.flat_map(|&step| writer.instructions(step..step + 1)).map(|(_, it)| it)).into_iter()
 }
 
 /// The only instruction that sets a register.
@@ -58,21 +64,39 @@ pub fn is_plain_number(writer: &Writer, operand: &Operand) -> bool {
     matches!(literal.unwrap_or(operand), Operand::Literal(_) | Operand::Integer(_)) && !is_special(writer, operand)
 }
 
-/// The instructions of the same line before this step, latest first.
-fn before<'a>(writer: &Writer<'_, 'a>, index: usize, reach: usize) -> impl Iterator<Item = &'a Instruction> + use<'a> {
-    let steps = &writer.body.steps;
-    let line = move |step: &'a crate::code::Step| step.frames.first().map(|frame| (&frame.file, frame.line));
-    let near = steps[index.saturating_sub(reach)..index].iter().rev().filter(move |it| line(it) == line(&steps[index]));
-    near.filter_map(|step| if let Action::Instruction(instruction) = &step.action { Some(instruction) } else { None })
+/// The instructions that a value is computed by, nearest first, as far as one function of the library reaches.
+fn behind<'a>(writer: &Writer<'_, 'a>, value: Register) -> Vec<&'a Instruction> {
+    let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::from([value]), VecDeque::from([value]));
+    while let Some(register) = pending.pop_front().filter(|_| found.len() < LONGEST) {
+        for &step in &writer.plan.trace.setters[register.0] {
+            let inputs = match &writer.body.steps[step].action {
+                Action::Instruction(setter) => {
+                    found.push(setter);
+                    setter.inputs()
+                }
+                Action::Call(call) => call.inputs(),
+                _ => Vec::new(),
+            };
+            pending.extend(inputs.into_iter().filter(|it| writer.body.bytes(*it) > 0 && seen.insert(*it)));
+        }
+    }
+    found
 }
 
-/// The logarithm ends by choosing `-inf` for zero, just after `x * inf + inf` for whatever is not positive.
-fn logarithm(writer: &Writer, index: usize, choice: &Instruction) -> Option<Vec<Register>> {
-    let ("selp", [_, constant, ..]) = (choice.name(), &choice.operands[..]) else { return None };
-    let is_it = |fma: &&Instruction| {
-        fma.name() == "fma" && fma.operands[2..].iter().chain([constant]).all(|it| is_special(writer, it))
+/// The logarithm ends by choosing between `-inf`, for zero, and what was `x * inf + inf` for whatever is not positive.
+/// Unrolled code has several of these endings side by side, so only the registers tell which belong together.
+fn logarithm<'a>(writer: &Writer<'_, 'a>, choice: &Instruction) -> Option<Vec<Register>> {
+    let ("selp", [_, constant, otherwise, _]) = (choice.name(), &choice.operands[..]) else { return None };
+    is_special(writer, constant).then_some(())?;
+    // Another choice may lie between the two, and a product that changes the base.
+    let step_back = |it: &'a Instruction| match it.name() {
+        "selp" | "mul" => it.operands.iter().skip(1).take(2).flat_map(|it| setters(writer, it)).collect(),
+        _ => vec![it],
     };
-    Some(vec![before(writer, index, NEAR).find(is_it)?.operands[1].register()?])
+    let sources = setters(writer, otherwise).flat_map(step_back).flat_map(step_back);
+    let mut products = sources.filter(|it| it.name() == "fma" && it.operands.len() == 4);
+    let product = products.find(|it| it.operands[2..].iter().all(|it| is_special(writer, it)))?;
+    Some(vec![product.operands[1].register()?])
 }
 
 /// The argument of the `f32` exponential that this `ex2` is part of.
@@ -115,31 +139,33 @@ fn exponential(writer: &Writer, instruction: &Instruction) -> Option<Vec<Registe
 /// A power chooses a NaN if its base is negative and its exponent is not whole.
 fn power(writer: &Writer, index: usize, choice: &Instruction) -> Option<Vec<Register>> {
     let is_nan = |operand: &Operand| matches!(operand, Operand::Literal(text) if NANS.contains(&text.as_str()));
-    let chooses_nan = |it: &Instruction| matches!(it.name(), "mov" | "selp") && it.operands.iter().any(is_nan);
-    chooses_nan(choice).then_some(())?;
-    let earlier = |reach| before(writer, index, reach).take_while(|it| !chooses_nan(it));
-    let is_its_ending = |it: &Instruction| {
-        it.opcode == "cvt.rzi.f64.f64"
-            || it.operands.contains(&Operand::Integer(POWER_LIMIT))
+    (matches!(choice.name(), "mov" | "selp") && choice.operands.iter().any(is_nan)).then_some(())?;
+    let sources = behind(writer, choice.operands[0].register()?);
+    let is_its_own = |it: &&Instruction| {
+        it.operands.contains(&Operand::Integer(POWER_LIMIT))
             || POWER_CONSTANTS.iter().any(|constant| has_literal(writer, it, constant))
     };
-    earlier(FAR / 4).find(|it| is_its_ending(it))?;
+    let mut ending = writer.instructions(index.saturating_sub(ENDING)..index).map(|(_, it)| it);
+    (sources.iter().any(is_its_own) || ending.any(|it| it.opcode == "cvt.rzi.f64.f64" || is_its_own(&it)))
+        .then_some(())?;
     // The base is the one value whose sign is taken off, and that is compared with one.
-    let around = index.saturating_sub(FAR)..writer.body.steps.len().min(index + FAR);
     let is_compared = |value: &Operand| {
-        writer.instructions(around.clone()).any(|(_, it)| {
+        writer.instructions(0..writer.body.steps.len()).any(|(_, it)| {
             (it.name(), it.operands.get(1)) == ("setp", Some(value))
                 && (it.has("eq") || it.has("neu"))
                 && ONES.iter().any(|one| has_literal(writer, it, one))
         })
     };
-    let base = earlier(FAR).find(|it| it.name() == "abs" && is_compared(&it.operands[1]))?;
+    // If it was widened, the compiler compares the narrow one.
+    let narrow = |value| setter(writer, value).filter(|it| it.name() == "cvt").and_then(|it| it.operands.get(1));
+    let is_base = |value| is_compared(value) || narrow(value).is_some_and(is_compared);
+    let base = sources.iter().find(|it| it.name() == "abs" && it.operands.get(1).is_some_and(is_base))?;
     Some(vec![base.operands[1].register()?])
 }
 
 pub fn recognise(writer: &Writer, index: usize, instruction: &Instruction) -> Option<Idiom> {
     instruction.guard.is_none().then_some(())?;
-    let (function, operands) = (logarithm(writer, index, instruction).map(|it| ("log", it)))
+    let (function, operands) = (logarithm(writer, instruction).map(|it| ("log", it)))
         .or_else(|| exponential(writer, instruction).map(|it| ("exp", it)))
         .or_else(|| power(writer, index, instruction).map(|it| ("pow", it)))?;
     let real = if writer.body.bytes(operands[0]) == 8 { Real::F64 } else { Real::F32 };

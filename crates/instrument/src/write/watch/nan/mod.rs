@@ -72,6 +72,17 @@ fn test(writer: &mut Writer, value: &str, real: Real, or_infinite: bool) -> Stri
     pen.value(1, &format!("setp.{comparison}.or.u32"), &format!("{high}, {exponent}, {found}"))
 }
 
+/// The same of a result. The library's power may choose its NaN first, and only then look at the sign of the base.
+fn test_result(writer: &mut Writer, made: &Made, or_infinite: bool) -> String {
+    let Arithmetic { opcode, result: real, .. } = made.arithmetic;
+    let found = test(writer, &writer.register(made.result), real, or_infinite);
+    if opcode != "pow" {
+        return found;
+    }
+    let (bits, base) = (real.layout().0, &made.operands[0]);
+    writer.pen.value(1, &format!("setp.lt.and.f{bits}"), &format!("{base}, 0.0, {found}"))
+}
+
 fn either(writer: &mut Writer, tests: impl IntoIterator<Item = String>) -> Option<String> {
     tests.into_iter().reduce(|all, next| writer.pen.value(1, "or.pred", &format!("{all}, {next}")))
 }
@@ -103,8 +114,8 @@ fn slot(writer: &mut Writer, site: &str) -> String {
 
 /// Writes a birth if the result is worse than every operand. With `is_absorbed`, only a NaN counts.
 fn note(writer: &mut Writer, made: &Made, is_absorbed: bool) {
-    let (result, Arithmetic { result: real, operands: source, .. }) = (writer.register(made.result), made.arithmetic);
-    let [is_nan, is_bad] = [false, !is_absorbed].map(|or_infinite| test(writer, &result, real, or_infinite));
+    let source = made.arithmetic.operands;
+    let [is_nan, is_bad] = [false, !is_absorbed].map(|or_infinite| test_result(writer, made, or_infinite));
     let [had_nan, had_bad] = [false, true].map(|or_infinite| {
         let tests: Vec<String> =
             made.operands.iter().map(|operand| test(writer, operand, source, or_infinite)).collect();
@@ -270,8 +281,7 @@ impl Watch for Nan {
 
     fn settle(&mut self, writer: &mut Writer) -> Result<()> {
         let all = std::mem::take(&mut self.untested);
-        let test =
-            |made: &Made| test(writer, &writer.register(made.result), made.arithmetic.result, !made.from_constant);
+        let test = |made: &Made| test_result(writer, made, !made.from_constant);
         let tests: Vec<String> = all.iter().filter(|made| !made.is_covered).map(test).collect();
         let Some(is_bad) = either(writer, tests) else { return Ok(()) };
         let (aside, back) = (writer.pen.label(), writer.pen.label());
