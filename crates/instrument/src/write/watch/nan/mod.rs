@@ -1,10 +1,12 @@
 //! `--for nan`: notes where a thread makes a NaN or an Inf, and reports that if it then stores one.
 
 mod absorbed;
+mod births;
 mod idioms;
 mod slice;
 mod types;
 
+use self::births::{births, clear_births, note};
 use self::idioms::{Idiom, is_special};
 use self::slice::slice;
 use self::types::Typed;
@@ -16,9 +18,6 @@ use crate::write::function::Writer;
 use culprit_journal::checks::{Arithmetic, Operation, Real, Root, birth};
 use std::collections::HashSet;
 
-/// As `device/nan.h` has them.
-const BIRTHS: usize = 4;
-const BIRTH_BYTES: usize = 40;
 /// How many instructions share one test. Their operands stay in registers until then.
 const LONGEST_CHAIN: usize = 12;
 
@@ -40,6 +39,8 @@ struct Made {
     from_constant: bool,
     /// A later result is sure to show whatever this one does.
     is_covered: bool,
+    /// An Inf does no harm here, so only a NaN counts.
+    is_absorbed: bool,
 }
 
 fn arithmetic(instruction: &Instruction) -> Option<Arithmetic> {
@@ -85,63 +86,6 @@ fn test_result(writer: &mut Writer, made: &Made, or_infinite: bool) -> String {
 
 fn either(writer: &mut Writer, tests: impl IntoIterator<Item = String>) -> Option<String> {
     tests.into_iter().reduce(|all, next| writer.pen.value(1, "or.pred", &format!("{all}, {next}")))
-}
-
-fn births(writer: &mut Writer) -> (String, usize) {
-    (writer.frame(), writer.thread_state("nan", BIRTHS * BIRTH_BYTES))
-}
-
-fn clear_births(writer: &mut Writer) {
-    let (frame, at) = births(writer);
-    for birth in 0..BIRTHS {
-        emit!(writer.pen, "st.local.b32 [{frame}+{}], 0;", at + birth * BIRTH_BYTES);
-    }
-}
-
-/// A register with the local address for a birth at `site`: that site's own, or the first free one, or else the last.
-fn slot(writer: &mut Writer, site: &str) -> String {
-    let ((frame, at), pen) = (births(writer), &mut writer.pen);
-    let mut chosen = (at + (BIRTHS - 1) * BIRTH_BYTES).to_string();
-    for at in (0..BIRTHS - 1).rev().map(|birth| at + birth * BIRTH_BYTES) {
-        let known = pen.value(32, "ld.local.b32", &format!("[{frame}+{at}]"));
-        let is_free = pen.value(1, "setp.eq.u32", &format!("{known}, 0"));
-        let will_do = pen.value(1, "setp.eq.or.u32", &format!("{known}, {site}, {is_free}"));
-        chosen = pen.value(64, "selp.b64", &format!("{at}, {chosen}, {will_do}"));
-    }
-    let frame = pen.value(64, "mov.u64", &frame);
-    pen.value(64, "add.u64", &format!("{frame}, {chosen}"))
-}
-
-/// Writes a birth if the result is worse than every operand. With `is_absorbed`, only a NaN counts.
-fn note(writer: &mut Writer, made: &Made, is_absorbed: bool) {
-    let source = made.arithmetic.operands;
-    let [is_nan, is_bad] = [false, !is_absorbed].map(|or_infinite| test_result(writer, made, or_infinite));
-    let [had_nan, had_bad] = [false, true].map(|or_infinite| {
-        let tests: Vec<String> =
-            made.operands.iter().map(|operand| test(writer, operand, source, or_infinite)).collect();
-        either(writer, tests).unwrap_or_default()
-    });
-    let new_nan = writer.pen.value(1, "and.pred", &format!("{is_nan}, !{had_nan}"));
-    let new_bad = writer.pen.value(1, "and.pred", &format!("{is_bad}, !{had_bad}"));
-    let (is_new, done) = (writer.pen.value(1, "or.pred", &format!("{new_nan}, {new_bad}")), writer.pen.label());
-    emit!(writer.pen, "@!{is_new} bra {done};");
-    let place = writer.place(made.index, Operation::Call, Root::Various, 0);
-    let [_, _, (_, site), (_, caller)] = place.fields();
-    let (slot, pen) = (slot(writer, site), &mut writer.pen);
-    // An Inf that turns into a NaN on the same line was the first.
-    let known = pen.value(32, "ld.local.b32", &format!("[{slot}]"));
-    let is_known = pen.value(1, "setp.eq.and.u32", &format!("{known}, {site}, !{new_bad}"));
-    emit!(pen, "@{is_known} bra {done};");
-    let form = made.arithmetic.code();
-    let form = pen.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | birth::MADE_NAN));
-    emit!(pen, "@{had_bad} or.b32 {form}, {form}, {};", birth::FROM_INF);
-    for (offset, word) in [site, caller, &form].into_iter().enumerate() {
-        emit!(pen, "st.local.b32 [{slot}+{}], {word};", 4 * offset);
-    }
-    for (offset, operand) in made.operands.iter().enumerate() {
-        emit!(pen, "st.local.b{} [{slot}+{}], {operand};", source.layout().0, 16 + 8 * offset);
-    }
-    emit!(pen, "{done}:");
 }
 
 /// Tests a value that is about to leave the thread, for `access` or else for another thread.
@@ -260,11 +204,21 @@ impl Watch for Nan {
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
         let &[result] = &instruction.results()[..] else { return Ok(()) };
+        let is_absorbed = self.absorbed.contains(&result);
         let idiom = idioms::recognise(writer, index, instruction).filter(|it| !it.operands.contains(&result));
         if let Some(Idiom { arithmetic, operands: reads }) = idiom {
             let operands = reads.iter().map(|register| writer.register(*register)).collect();
             let (from_constant, is_covered) = (false, false);
-            self.untested.push(Made { index, arithmetic, result, operands, reads, from_constant, is_covered });
+            self.untested.push(Made {
+                index,
+                arithmetic,
+                result,
+                operands,
+                reads,
+                from_constant,
+                is_covered,
+                is_absorbed,
+            });
             return Ok(());
         }
         let Some(arithmetic) = arithmetic(instruction) else { return Ok(()) };
@@ -275,7 +229,16 @@ impl Watch for Nan {
             self.untested.iter_mut().for_each(|made| made.is_covered |= reads.contains(&made.result));
         }
         let operands = std::mem::take(&mut self.operands);
-        self.untested.push(Made { index, arithmetic, result, operands, reads, from_constant, is_covered: false });
+        self.untested.push(Made {
+            index,
+            arithmetic,
+            result,
+            operands,
+            reads,
+            from_constant,
+            is_covered: false,
+            is_absorbed,
+        });
         Ok(())
     }
 
@@ -290,7 +253,7 @@ impl Watch for Nan {
         writer.aside(|writer| {
             emit!(writer.pen, "{aside}:");
             writer.catch_up("nan");
-            all.iter().for_each(|made| note(writer, made, self.absorbed.contains(&made.result)));
+            note(writer, &all);
             emit!(writer.pen, "bra {back};");
             Ok(())
         })

@@ -1,0 +1,89 @@
+//! A thread's record of the lines at which it has made a NaN or an Inf. All of this runs only once it has made one.
+
+use super::{Made, either, test, test_result};
+use crate::write::function::Writer;
+use culprit_journal::checks::{Operation, Root, birth};
+
+/// As `device/nan.h` has them.
+const BIRTHS: usize = 4;
+const BIRTH_BYTES: usize = 40;
+
+pub fn births(writer: &mut Writer) -> (String, usize) {
+    (writer.frame(), writer.thread_state("nan", BIRTHS * BIRTH_BYTES))
+}
+
+pub fn clear_births(writer: &mut Writer) {
+    let (frame, at) = births(writer);
+    for birth in 0..BIRTHS {
+        emit!(writer.pen, "st.local.b32 [{frame}+{}], 0;", at + birth * BIRTH_BYTES);
+    }
+}
+
+/// A register with the local address for a birth at `site`: that site's own, or the first free one, or else the last.
+fn slot(writer: &mut Writer, site: &str) -> String {
+    let ((frame, at), pen) = (births(writer), &mut writer.pen);
+    let mut chosen = (at + (BIRTHS - 1) * BIRTH_BYTES).to_string();
+    for at in (0..BIRTHS - 1).rev().map(|birth| at + birth * BIRTH_BYTES) {
+        let known = pen.value(32, "ld.local.b32", &format!("[{frame}+{at}]"));
+        let is_free = pen.value(1, "setp.eq.u32", &format!("{known}, 0"));
+        let will_do = pen.value(1, "setp.eq.or.u32", &format!("{known}, {site}, {is_free}"));
+        chosen = pen.value(64, "selp.b64", &format!("{at}, {chosen}, {will_do}"));
+    }
+    let frame = pen.value(64, "mov.u64", &frame);
+    pen.value(64, "add.u64", &format!("{frame}, {chosen}"))
+}
+
+/// Puts an instruction's form and operands in these registers, if its result is worse than every operand.
+fn capture(writer: &mut Writer, made: &Made, form: &str, operands: &[String]) {
+    let source = made.arithmetic.operands;
+    let [is_nan, is_bad] = [false, !made.is_absorbed].map(|or_infinite| test_result(writer, made, or_infinite));
+    let [had_nan, had_bad] = [false, true].map(|or_infinite| {
+        let tests: Vec<String> =
+            made.operands.iter().map(|operand| test(writer, operand, source, or_infinite)).collect();
+        either(writer, tests).unwrap_or_default()
+    });
+    let (pen, code) = (&mut writer.pen, made.arithmetic.code());
+    let new_nan = pen.value(1, "and.pred", &format!("{is_nan}, !{had_nan}"));
+    let new_bad = pen.value(1, "and.pred", &format!("{is_bad}, !{had_bad}"));
+    // An Inf that turns into a NaN on the same line was the first.
+    let first_nan = pen.value(1, "setp.eq.and.u32", &format!("{form}, 0, {new_nan}"));
+    emit!(pen, "@{first_nan} mov.b32 {form}, {};", code | birth::MADE_NAN | birth::FROM_INF);
+    emit!(pen, "@{new_bad} selp.b32 {form}, {}, {code}, {is_nan};", code | birth::MADE_NAN);
+    let is_new = pen.value(1, "or.pred", &format!("{first_nan}, {new_bad}"));
+    for (kept, operand) in operands.iter().zip(&made.operands) {
+        emit!(pen, "@{is_new} mov.b{} {kept}, {operand};", source.layout().0);
+    }
+}
+
+/// Writes a birth if one of these made a NaN or an Inf. They are on one line, and have operands of one width.
+fn note_line(writer: &mut Writer, line: &[Made]) {
+    let (bits, count) = (line[0].arithmetic.operands.layout().0, line.iter().map(|made| made.operands.len()).max());
+    let form = writer.pen.value(32, "mov.b32", "0");
+    let operands =
+        Vec::from_iter((0..count.unwrap_or(0)).map(|_| writer.pen.value(bits, &format!("mov.b{bits}"), "0")));
+    line.iter().for_each(|made| capture(writer, made, &form, &operands));
+    let (is_none, done) = (writer.pen.value(1, "setp.eq.u32", &format!("{form}, 0")), writer.pen.label());
+    emit!(writer.pen, "@{is_none} bra {done};");
+    let place = writer.place(line[0].index, Operation::Call, Root::Various, 0);
+    let [_, _, (_, site), (_, caller)] = place.fields();
+    let (slot, pen) = (slot(writer, site), &mut writer.pen);
+    let known = pen.value(32, "ld.local.b32", &format!("[{slot}]"));
+    let from_inf = pen.value(32, "and.b32", &format!("{form}, {}", birth::FROM_INF));
+    let is_known = pen.value(1, "setp.eq.u32", &format!("{known}, {site}"));
+    let is_stale = pen.value(1, "setp.ne.and.u32", &format!("{from_inf}, 0, {is_known}"));
+    emit!(pen, "@{is_stale} bra {done};");
+    for (offset, word) in [site, caller, &form].into_iter().enumerate() {
+        emit!(pen, "st.local.b32 [{slot}+{}], {word};", 4 * offset);
+    }
+    for (offset, operand) in operands.iter().enumerate() {
+        emit!(pen, "st.local.b{bits} [{slot}+{}], {operand};", 16 + 8 * offset);
+    }
+    emit!(pen, "{done}:");
+}
+
+/// A line's instructions share the code that writes, since that is most of what the driver has to compile.
+pub fn note(writer: &mut Writer, all: &[Made]) {
+    let steps = &writer.body.steps;
+    let key = |made: &Made| (&steps[made.index].frames, made.arithmetic.operands.layout().0);
+    all.chunk_by(|one, next| key(one) == key(next)).for_each(|line| note_line(writer, line));
+}
