@@ -1,5 +1,6 @@
 """Builds the test programs, runs culprit on them, and reads what it leaves."""
 
+import contextlib
 import fcntl
 import functools
 import hashlib
@@ -107,6 +108,10 @@ class Culprit:
     def finish(self, process, stdin=None, timeout=TIMEOUT):
         try:
             stdout, stderr = process.communicate(stdin, timeout=timeout)
+        except subprocess.TimeoutExpired as late:
+            said = (late.stdout or b"") + (late.stderr or b"")
+            print(said.decode(errors="replace"), *threads_of(process.pid), sep="\n")
+            raise
         finally:
             process.kill()
         print(stdout, stderr, sep="\n")
@@ -126,6 +131,15 @@ class Culprit:
         assert self.device == "gpu"
         command = list(map(str, program))
         return subprocess.run(command, cwd=self.folder, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT).stdout
+
+
+def threads_of(pid):
+    """A line for each thread of a process and of its descendants, with what it waits in."""
+    for thread in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(OSError):
+            yield " ".join([str(pid), *((thread / part).read_text().strip() for part in ["comm", "wchan"])])
+            for child in (thread / "children").read_text().split():
+                yield from threads_of(child)
 
 
 def read_until(stream, text, timeout=TIMEOUT):
