@@ -1,9 +1,9 @@
 """`--for nan` follows a value from the thread that made it to its buffer, however it gets there."""
 
 import pytest
-from frameworks import FOLDER, PYTHON, mock_kernels, need
 from harness import build, marked, place
 from test_check import BUILDS, check
+from test_values import check_triton
 
 ROUTES, TRITON = "memory/routes.cu", "frameworks/triton_values.py"
 CUDA_ROUTES = [
@@ -24,9 +24,7 @@ def cuda(culprit, *arguments, sort="optimised"):
 
 
 def triton(culprit, *arguments):
-    need("torch", "triton")
-    program = PYTHON, FOLDER / "triton_values.py", *arguments
-    return check(culprit, *program, flags=["--for", "nan"], env=mock_kernels(culprit))
+    return check_triton(culprit, "triton_values.py", *arguments)
 
 
 def summary(finding):
@@ -70,9 +68,7 @@ def test_tritons_corrected_twin_gets_no_finding(culprit, route):
 
 @pytest.mark.parametrize("real", ["float32", "float64"])
 def test_the_operand_is_that_of_the_one_bad_element_among_a_threads_several(culprit, real):
-    need("torch", "triton")
-    program = PYTHON, FOLDER / "triton_functions.py", real
-    findings = check(culprit, *program, flags=["--for", "nan"], env=mock_kernels(culprit)).findings
+    findings = check_triton(culprit, "triton_functions.py", real).findings
     said = {place(finding["location"]): finding["label"].split(" is ")[0] for finding in findings}
     expected = {"log": "log(-2.5)", "log10": "log(-2.5)", "pow": "-2.5 to a power that", "exp": "exp(1000.0)"}
     assert said == {marked("frameworks/triton_functions.py", mark): words for mark, words in expected.items()}
@@ -86,7 +82,6 @@ def test_tritons_integers_are_not_taken_for_floats(culprit):
 @pytest.mark.gpu
 @pytest.mark.parametrize("fixed", [False, True])
 def test_a_compiled_loss_gets_its_one_harmful_logarithm(culprit, fixed):
-    need("torch", "triton")
-    result = check(culprit, PYTHON, FOLDER / "compiled_loss.py", *["fixed"] * fixed, flags=["--for", "nan"])
+    result = check_triton(culprit, "compiled_loss.py", *["fixed"] * fixed)
     assert result.stdout == f"{fixed}\n"
     assert [finding["label"].startswith("log(-0.") for finding in result.findings] == [True] * (not fixed)

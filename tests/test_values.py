@@ -84,19 +84,18 @@ def test_an_unchecked_kernel_is_taken_to_write_what_it_is_given(culprit):
     assert result.findings == [] and "`fill`" in result.report["unchecked"][0]["what"]
 
 
-def triton_softmax(culprit, *arguments):
+def check_triton(culprit, name, *arguments):
     need("torch", "triton")
-    program = PYTHON, FOLDER / "triton_softmax.py", *arguments
-    return check(culprit, *program, flags=["--for", "nan"], env=mock_kernels(culprit))
+    return check(culprit, PYTHON, FOLDER / name, *arguments, flags=["--for", "nan"], env=mock_kernels(culprit))
 
 
 def test_a_triton_kernel_that_overflows_gets_the_first_line_and_its_buffer(culprit):
-    finding = triton_softmax(culprit).finding
+    finding = check_triton(culprit, "triton_softmax.py").finding
     assert (finding["kind"], finding["severity"], finding["buffer"]["name"]) == ("non-finite", "error", "weights")
     assert place(finding["location"]) == marked("frameworks/triton_softmax.py", "exp")
 
 
 def test_its_corrected_twin_gets_no_finding_for_its_mask_of_infinities(culprit):
-    result = triton_softmax(culprit, "fixed")
+    result = check_triton(culprit, "triton_softmax.py", "fixed")
     assert (result.status, result.findings, result.stdout) == (0, [], "1.0\n")
     assert result.report["coverage"]["checked"] == 1

@@ -1,6 +1,7 @@
 //! Finds the registers in which an Inf does no harm, as in a sigmoid: it can only end as a divisor, which gives a zero.
 
 use super::idioms::{is_plain_number, scales_exponential};
+use super::setters;
 use crate::code::{Action, Instruction, Register};
 use crate::write::function::Writer;
 use std::collections::HashSet;
@@ -34,9 +35,10 @@ pub fn absorbed(writer: &Writer) -> HashSet<Register> {
     let with_sources = |mut pending: Vec<Register>| {
         let mut all = HashSet::new();
         while let Some(register) = pending.pop() {
-            let setters = if all.insert(register) { &writer.plan.trace.setters[register.0][..] } else { &[] };
-            let setters = setters.iter().flat_map(|&step| writer.instructions(step..step + 1)).map(|(_, it)| it);
-            pending.extend(setters.filter(|it| hands_on(writer, it)).flat_map(Instruction::inputs));
+            if all.insert(register) {
+                let setters = setters(writer, register).map(|(_, it)| it);
+                pending.extend(setters.filter(|it| hands_on(writer, it)).flat_map(Instruction::inputs));
+            }
         }
         all
     };

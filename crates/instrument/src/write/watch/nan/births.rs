@@ -8,8 +8,13 @@ use culprit_journal::checks::{Operation, Root, birth};
 const BIRTHS: usize = 4;
 const BIRTH_BYTES: usize = 40;
 
-pub fn births(writer: &mut Writer) -> (String, usize) {
+fn births(writer: &mut Writer) -> (String, usize) {
     (writer.frame(), writer.thread_state("nan", BIRTHS * BIRTH_BYTES))
+}
+
+/// A register with the local address of the first.
+pub fn address(writer: &mut Writer) -> String {
+    writer.state_address("nan", BIRTHS * BIRTH_BYTES)
 }
 
 pub fn clear_births(writer: &mut Writer) {

@@ -1,5 +1,6 @@
 //! Recognises where the maths library's functions give a NaN or an Inf. Most choose a constant, which no arithmetic made.
 
+use super::setters;
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::write::function::Writer;
 use culprit_journal::checks::{Arithmetic, Real};
@@ -28,11 +29,6 @@ fn has_literal(writer: &Writer, instruction: &Instruction, text: &str) -> bool {
     let is_it = |operand: &Operand| matches!(operand, Operand::Literal(own) if own == text);
     let is_moved = |operand| setter(writer, operand).is_some_and(|it| it.name() == "mov" && is_it(&it.operands[1]));
     instruction.operands.iter().skip(1).any(|operand| is_it(operand) || is_moved(operand))
-}
-
-fn setters<'a>(writer: &Writer<'_, 'a>, operand: &Operand) -> std::vec::IntoIter<&'a Instruction> {
-    let steps = operand.register().into_iter().flat_map(|register| &writer.plan.trace.setters[register.0]);
-    Vec::from_iter(steps.flat_map(|&step| writer.instructions(step..step + 1)).map(|(_, it)| it)).into_iter()
 }
 
 /// The only instruction that sets a register.
@@ -89,11 +85,13 @@ fn logarithm<'a>(writer: &Writer<'_, 'a>, choice: &Instruction) -> Option<Vec<Re
     let ("selp", [_, constant, otherwise, _]) = (choice.name(), &choice.operands[..]) else { return None };
     is_special(writer, constant).then_some(())?;
     // Another choice may lie between the two, and a product that changes the base.
+    let set_by =
+        |operand: &Operand| operand.register().into_iter().flat_map(|it| setters(writer, it)).map(|(_, it)| it);
     let step_back = |it: &'a Instruction| match it.name() {
-        "selp" | "mul" => it.operands.iter().skip(1).take(2).flat_map(|it| setters(writer, it)).collect(),
+        "selp" | "mul" => it.operands.iter().skip(1).take(2).flat_map(set_by).collect(),
         _ => vec![it],
     };
-    let sources = setters(writer, otherwise).flat_map(step_back).flat_map(step_back);
+    let sources = set_by(otherwise).flat_map(step_back).flat_map(step_back);
     let mut products = sources.filter(|it| it.name() == "fma" && it.operands.len() == 4);
     let product = products.find(|it| it.operands[2..].iter().all(|it| is_special(writer, it)))?;
     Some(vec![product.operands[1].register()?])
@@ -150,7 +148,7 @@ fn power(writer: &Writer, index: usize, choice: &Instruction) -> Option<Vec<Regi
         .then_some(())?;
     // The base is the one value whose sign is taken off, and that is compared with one.
     let is_compared = |value: &Operand| {
-        writer.instructions(0..writer.body.steps.len()).any(|(_, it)| {
+        writer.body.instructions().any(|(_, it)| {
             (it.name(), it.operands.get(1)) == ("setp", Some(value))
                 && (it.has("eq") || it.has("neu"))
                 && ONES.iter().any(|one| has_literal(writer, it, one))

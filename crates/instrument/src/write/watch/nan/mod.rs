@@ -6,7 +6,7 @@ mod idioms;
 mod slice;
 mod types;
 
-use self::births::{births, clear_births, note};
+use self::births::{clear_births, note};
 use self::idioms::{Idiom, is_special};
 use self::slice::slice;
 use self::types::Typed;
@@ -52,6 +52,11 @@ fn arithmetic(instruction: &Instruction) -> Option<Arithmetic> {
         result
     };
     Arithmetic::new(instruction.name(), result, operands, instruction.operands.len().checked_sub(1)?)
+}
+
+/// The instructions that set a register, in their order, each with its step.
+fn setters<'a>(writer: &Writer<'_, 'a>, register: Register) -> impl Iterator<Item = (usize, &'a Instruction)> {
+    writer.plan.trace.setters[register.0].iter().flat_map(|&step| writer.instructions(step..step + 1))
 }
 
 /// A predicate that holds if `value` is a NaN, or with `or_infinite` is not finite.
@@ -128,10 +133,8 @@ fn leave(
         let form = flags.iter().filter(|(holds, _)| *holds).fold(real as u32, |form, (_, flag)| form | flag);
         let is_nan = test(writer, &value, real, false);
         let form = writer.pen.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | birth::STORES_NAN));
-        let ((frame, at), sites) = (births(writer), (slice.sites as i64).to_string());
-        let (frame, sure) = (writer.pen.value(64, "mov.u64", &frame), (slice.sure_sites as i64).to_string());
-        let (frame, place) =
-            (writer.pen.offset(64, frame, at as i64), writer.place(index, Operation::Write, Root::Various, 0));
+        let [sites, sure] = [slice.sites, slice.sure_sites].map(|bits| (bits as i64).to_string());
+        let (frame, place) = (births::address(writer), writer.place(index, Operation::Write, Root::Various, 0));
         writer.parked(index, |writer| {
             writer.call_runtime(
                 "__culprit_non_finite",
@@ -204,41 +207,21 @@ impl Watch for Nan {
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
         let &[result] = &instruction.results()[..] else { return Ok(()) };
-        let is_absorbed = self.absorbed.contains(&result);
         let idiom = idioms::recognise(writer, index, instruction).filter(|it| !it.operands.contains(&result));
-        if let Some(Idiom { arithmetic, operands: reads }) = idiom {
-            let operands = reads.iter().map(|register| writer.register(*register)).collect();
-            let (from_constant, is_covered) = (false, false);
-            self.untested.push(Made {
-                index,
-                arithmetic,
-                result,
-                operands,
-                reads,
-                from_constant,
-                is_covered,
-                is_absorbed,
-            });
-            return Ok(());
-        }
-        let Some(arithmetic) = arithmetic(instruction) else { return Ok(()) };
-        let from_constant = instruction.operands[1..].iter().any(|operand| is_special(writer, operand));
-        let mut reads = instruction.inputs();
-        reads.retain(|read| *read != result);
-        if matches!(instruction.name(), "add" | "sub" | "mul" | "fma" | "mad") && !from_constant {
-            self.untested.iter_mut().for_each(|made| made.is_covered |= reads.contains(&made.result));
-        }
-        let operands = std::mem::take(&mut self.operands);
-        self.untested.push(Made {
-            index,
-            arithmetic,
-            result,
-            operands,
-            reads,
-            from_constant,
-            is_covered: false,
-            is_absorbed,
-        });
+        let (arithmetic, operands, reads, from_constant) = if let Some(Idiom { arithmetic, operands: reads }) = idiom {
+            (arithmetic, reads.iter().map(|register| writer.register(*register)).collect(), reads, false)
+        } else {
+            let Some(arithmetic) = arithmetic(instruction) else { return Ok(()) };
+            let from_constant = instruction.operands[1..].iter().any(|operand| is_special(writer, operand));
+            let mut reads = instruction.inputs();
+            reads.retain(|read| *read != result);
+            if matches!(instruction.name(), "add" | "sub" | "mul" | "fma" | "mad") && !from_constant {
+                self.untested.iter_mut().for_each(|made| made.is_covered |= reads.contains(&made.result));
+            }
+            (arithmetic, std::mem::take(&mut self.operands), reads, from_constant)
+        };
+        let (is_covered, is_absorbed) = (false, self.absorbed.contains(&result));
+        self.untested.push(Made { index, arithmetic, result, operands, reads, from_constant, is_covered, is_absorbed });
         Ok(())
     }
 

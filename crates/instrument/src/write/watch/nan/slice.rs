@@ -45,16 +45,15 @@ fn sure_sites(writer: &mut Writer, value: Register) -> u64 {
     while let Some(register) = pending.pop() {
         for &index in &plan.trace.setters[register.0] {
             let Action::Instruction(setter) = &body.steps[index].action else { continue };
-            let is_arithmetic = arithmetic(setter).is_some();
-            if let Some(made) = idioms::recognise(writer, index, setter).map(|it| it.arithmetic).or(arithmetic(setter))
-            {
+            let own = arithmetic(setter);
+            if let Some(made) = idioms::recognise(writer, index, setter).map(|it| it.arithmetic).or(own) {
                 sites |= 1 << sure_bit(writer.site(index, Operation::Call, Root::Various), made);
             }
             let is_between_reals = || setter.modifiers().filter_map(Real::named).count() == 2 && !setter.has("sat");
             let passing = match setter.name() {
-                "add" | "sub" | "mul" | "fma" | "mad" | "sqrt" | "lg2" | "sin" | "cos" if is_arithmetic => usize::MAX,
+                "add" | "sub" | "mul" | "fma" | "mad" | "sqrt" | "lg2" | "sin" | "cos" if own.is_some() => usize::MAX,
                 "cvt" if is_between_reals() => usize::MAX,
-                "div" if is_arithmetic => 1,
+                "div" if own.is_some() => 1,
                 "mov" | "neg" | "abs" => 1,
                 _ => 0,
             };

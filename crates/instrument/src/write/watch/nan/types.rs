@@ -1,5 +1,6 @@
 //! Works out which sort of float a register holds. Triton's loads and stores do not say, nor do those that copy a struct.
 
+use super::setters;
 use crate::access::Space;
 use crate::code::{Action, Instruction, Operand, Register, type_bytes};
 use crate::trace::{Fixed, Flow};
@@ -55,8 +56,7 @@ fn last_stored(writer: &Writer, index: usize, load: &Instruction) -> Option<Vec<
 
 /// A shuffle moves an `f64` in two halves. Given the upper one at that step, this is the whole, and else `value` itself.
 pub fn whole(writer: &Writer, index: usize, value: Register) -> Register {
-    let latest = writer.plan.trace.setters[value.0].iter().copied().filter(|step| *step < index).max();
-    let split = latest.and_then(|step| writer.instructions(step..step + 1).next()).map(|(_, it)| it);
+    let split = setters(writer, value).filter(|(step, _)| *step < index).last().map(|(_, it)| it);
     match split.map(|it| (&*it.opcode, &it.operands[..])) {
         Some(("mov.b64", [Operand::Vector(halves), whole]))
             if halves.get(1).and_then(Operand::register) == Some(value) =>
@@ -71,8 +71,7 @@ pub fn of(writer: &Writer, value: Register) -> Option<Typed> {
     let bits = writer.body.bytes(value) * 8;
     let (mut seen, mut pending) = (HashSet::from([value]), vec![(value, false)]);
     while let Some((register, is_guess)) = pending.pop() {
-        let setters = writer.plan.trace.setters[register.0].iter();
-        for (index, setter) in setters.flat_map(|&step| writer.instructions(step..step + 1)) {
+        for (index, setter) in setters(writer, register) {
             if let Some(real) = result(setter).and_then(|real| in_bits(real, bits)) {
                 return Some(Typed { real, is_guess });
             }
