@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Each package, and the variable through which `install` finds its library.
-const LIBRARIES: [(&str, &str); 4] = [
+const LIBRARIES: [(&str, &str); 5] = [
+    (PRELOAD, "PRELOAD_LIBRARY"),
     ("culprit-stand-in", "STAND_IN_LIBRARY"),
     ("culprit-sim-driver", "SIMULATOR_LIBRARY"),
     ("culprit-runtime", "RUNTIME_LIBRARY"),
     ("culprit-nvrtc", "NVRTC_LIBRARY"),
 ];
+/// It has no standard library, and so cannot unwind.
+const PRELOAD: &str = "culprit-preload";
 const PROFILE: &str = "embedded";
 
 fn main() {
@@ -22,19 +25,23 @@ fn main() {
     // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. Every profile, and clippy, can share one build of the libraries.
     let folder = out.ancestors().nth(4).unwrap_or(&out).join("libraries");
 
-    let mut cargo = Command::new(variable("CARGO"));
-    cargo
-        .current_dir(&workspace)
-        .args(["build", "--profile", PROFILE, "--target", &target, "--target-dir"])
-        .arg(&folder);
-    for (package, _) in LIBRARIES {
-        cargo.args(["--package", package]);
-    }
-    // The outer build's flags (coverage, a static C runtime) would not do in somebody else's process.
-    for name in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
-        cargo.env_remove(name);
-    }
-    assert!(cargo.status().expect("Cargo runs").success(), "could not build the embedded libraries");
+    let build = |verb: &str, arguments: Vec<&str>| {
+        let mut cargo = Command::new(variable("CARGO"));
+        cargo
+            .current_dir(&workspace)
+            .args([verb, "--profile", PROFILE, "--target", &target, "--target-dir"])
+            .arg(&folder);
+        // The outer build's flags (coverage, a static C runtime) would not do in somebody else's process.
+        for name in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
+            cargo.env_remove(name);
+        }
+        assert!(
+            cargo.args(arguments).status().expect("Cargo runs").success(),
+            "could not build the embedded libraries"
+        );
+    };
+    build("rustc", vec!["--package", PRELOAD, "--", "-Cpanic=abort", "-Clink-arg=-Wl,-Bsymbolic"]);
+    build("build", LIBRARIES[1..].iter().flat_map(|(package, _)| ["--package", package]).collect());
 
     for (package, name) in LIBRARIES {
         let library = folder.join(&target).join(PROFILE).join(format!("lib{}.so", package.replace('-', "_")));

@@ -41,13 +41,10 @@ class Library:
         self._overhear = function(quick, "overhear", c_size_t, c_void_p, c_size_t)
         self.follow_torch = function(slow, "follow_torch", None, c_void_p, c_void_p)
         self._attach_ptx = function(slow, "attach_ptx", None, c_char_p, c_size_t, c_char_p)
-        self.wants_ptx = is_checking() or hasattr(slow, "culprit_sim_attach_ptx")
-        """Whether anything will be done with a kernel's PTX: checks are compiled into it, and the simulator runs it."""
 
     def attach_ptx(self, image: bytes, ptx: str | bytes) -> None:
         """Says what this machine code was compiled from, before it is loaded."""
-        if self.wants_ptx:
-            self._attach_ptx(image, len(image), encode(ptx) if isinstance(ptx, str) else ptx)
+        self._attach_ptx(image, len(image), encode(ptx) if isinstance(ptx, str) else ptx)
 
     def current_context(self) -> int:
         context = c_void_p()

@@ -33,6 +33,8 @@ class Array(NamedTuple):
     dtype: str
     shape: Sequence[int]
     lanes: Sequence[Lane]
+    is_weights: bool = False
+    """It is a model's weights, their gradient, or an optimizer's state. Those of a large model are not saved unasked."""
 
     @classmethod
     def strided(

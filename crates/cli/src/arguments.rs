@@ -112,11 +112,15 @@ pub struct RunOptions {
     /// Write the findings as JUnit XML too; a path that ends in / is a folder, with a file for each run
     #[arg(long, env = "CULPRIT_JUNIT", value_name = "FILE")]
     pub junit: Option<PathBuf>,
-    /// Mark the end of every launch, to tell which of many faulted; costs about 1 µs more for each
-    #[arg(long)]
-    pub mark_launches: bool,
-    /// Do without GPU core dumps: a fault is pinned to its launch, but not to a line
-    #[arg(long)]
+    /// Mark the end of every launch, as is the default
+    #[arg(long, hide = true)]
+    mark_launches: bool,
+    /// Have the GPU write a core dump on a fault, which gives the line in a kernel that cannot be replayed. It can be slow,
+    /// and on a shared card it can hang
+    #[arg(long, overrides_with = "no_core_dump")]
+    pub core_dump: bool,
+    /// Do without GPU core dumps, as is the default. The simulator then tells no more of a fault than a GPU does
+    #[arg(long, overrides_with = "core_dump")]
     pub no_core_dump: bool,
     #[command(flatten)]
     pub moments: crate::moments::Moments,
@@ -141,9 +145,16 @@ pub struct Saving {
     /// The case folder, always written when given [default: culprit-PROGRAM-TIME, when there is something to keep]
     #[arg(long, env = "CULPRIT_OUT", value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// The most to save in arrays, such as 500M or 20G; 0 saves none
-    #[arg(long, env = "CULPRIT_SAVE_LIMIT", value_name = "SIZE", default_value = "8G", value_parser = size)]
-    pub save_limit: u64,
+    /// The most to save in arrays, such as 500M or 20G; 0 saves none. When given, libraries' workspaces and a large
+    /// model's weights are saved too [default: 8G]
+    #[arg(long, env = "CULPRIT_SAVE_LIMIT", value_name = "SIZE", value_parser = size)]
+    pub save_limit: Option<u64>,
+}
+
+impl Saving {
+    pub fn saves_nothing(&self) -> bool {
+        self.save_limit == Some(0)
+    }
 }
 
 #[derive(Args)]

@@ -2,7 +2,7 @@
 
 use crate::arguments::size;
 use clap::Args;
-use culprit_journal::{link, snapshot};
+use culprit_journal::snapshot;
 use std::time::Duration;
 
 #[derive(Args, Clone, Default)]
@@ -39,11 +39,9 @@ pub struct Stop {
 }
 
 impl Moments {
-    pub fn environment(&self) -> impl Iterator<Item = (&'static str, String)> {
+    pub fn environment(&self) -> Option<(&'static str, String)> {
         let stops: Vec<String> = self.save_at.iter().map(|stop| format!("{}:{}", stop.word(), stop.number)).collect();
-        let snapshots = (self.rewind.is_some() || !stops.is_empty()).then(|| (snapshot::VARIABLE, stops.join(",")));
-        // Only a marker after every launch tells a kernel that runs from one that nobody has waited for.
-        snapshots.into_iter().chain(self.hang_after.map(|_| (link::MARK_ALL_VARIABLE, "1".into())))
+        (self.rewind.is_some() || !stops.is_empty()).then(|| (snapshot::VARIABLE, stops.join(",")))
     }
 }
 

@@ -23,10 +23,12 @@ mod told;
 mod verdicts;
 
 pub use enquiry::{Enquiry, Memo};
-pub use fault::{DumpEvidence, Incident, Invalid, Legends, Piece, Saved, Valid, Wanted, dump_findings, dump_pieces};
+pub use fault::{
+    DumpEvidence, Incident, Invalid, Legends, Piece, Saved, Spare, Valid, Wanted, dump_findings, dump_pieces,
+};
 pub use host_crash::HostCrash;
 pub use ledger::{FailedCall, Ledger};
-pub use library::is_header;
+pub use library::{is_header, is_nvidias, is_object as is_installed};
 pub use observed::{Judgement, Observed, Observer};
 pub use scene::{Code, CodeSource, GpuUser, Scene};
 pub use snapshots::{Pause, Portion, Table, mention_changes};

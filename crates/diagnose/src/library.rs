@@ -2,6 +2,7 @@
 //!
 //! This decides where a finding points and how sure it is. It never hides one.
 
+use culprit_journal::nvidia;
 use culprit_report::words::file_name;
 
 const INSTALLED: [&str; 6] =
@@ -20,20 +21,13 @@ const HEADERS: [&str; 9] = [
 ];
 
 /// Namespaces and name prefixes, with the library that each belongs to.
-const NAMES: [(&str, &str); 14] = [
+const NAMES: [(&str, &str); 7] = [
     ("thrust::", "Thrust"),
     ("cub::", "CUB"),
     ("at::", "PyTorch"),
     ("c10::", "PyTorch"),
     ("cutlass::", "CUTLASS"),
     ("cudarc::", "cudarc"),
-    ("cublas", "cuBLAS"),
-    ("cudnn", "cuDNN"),
-    ("cufft", "cuFFT"),
-    ("cusparse", "cuSPARSE"),
-    ("cusolver", "cuSOLVER"),
-    ("curand", "cuRAND"),
-    ("nccl", "NCCL"),
     ("torch", "PyTorch"),
 ];
 
@@ -59,7 +53,12 @@ pub fn of_extension(path: &str) -> Option<&str> {
 /// The library that a shared object is, if it is one that brings kernels of its own.
 pub fn of_object(path: &str) -> Option<&'static str> {
     let name = file_name(path).strip_prefix("lib")?;
-    NAMES.iter().find(|(prefix, _)| name.starts_with(prefix)).map(|(_, library)| *library)
+    nvidia::of_file(path).or(NAMES.iter().find(|(prefix, _)| name.starts_with(prefix)).map(|(_, library)| *library))
+}
+
+/// Whether the kernel is one of NVIDIA's libraries', which are neither rewritten nor replayed.
+pub fn is_nvidias(kernel: &culprit_report::Kernel) -> bool {
+    kernel.library.as_deref().is_some_and(nvidia::is_library)
 }
 
 /// The library that a function with this qualified name belongs to.

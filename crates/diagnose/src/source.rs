@@ -50,8 +50,25 @@ pub fn allocated_variable(line: &str, call: &str) -> Option<String> {
 pub fn assigned_variable(line: &str, function: &str) -> Option<String> {
     let function = function.rsplit("::").next()?;
     let (variable, between) = around_word(line, function)?.0.rsplit_once('=')?;
-    // A cast or a namespace may come between them, but not another statement or an outer call's first arguments.
-    trailing_variable(variable).filter(|_| !between.contains([';', ',']))
+    // A cast or a namespace may come between them, but not another statement, a list or an outer call.
+    trailing_variable(variable).filter(|_| !between.contains([';', ',', '{']) && !is_inside_call(between))
+}
+
+/// Whether `text` ends inside the brackets of a call that is no cast and makes no smart pointer.
+fn is_inside_call(text: &str) -> bool {
+    let mut open = Vec::new();
+    for (at, c) in text.char_indices() {
+        match c {
+            '(' => open.push(text[..at].trim_end()),
+            ')' => _ = open.pop(),
+            _ => {}
+        }
+    }
+    let is_call = |before: &&str| before.ends_with(|c| is_name_part(c) || c == '>');
+    open.into_iter().filter(is_call).any(|before| {
+        let name = before.rsplit_once('(').map_or(before, |(_, name)| name);
+        !["cast", "_ptr"].iter().any(|it| name.contains(it))
+    })
 }
 
 /// The text before and after `word`, if it is in the line just once.

@@ -6,6 +6,7 @@ use culprit_cuda_abi::Code;
 use culprit_images::host::{CallOrdinal, HostFrame};
 use culprit_images::signature::short_name;
 use culprit_journal::event::Object;
+use culprit_journal::nvidia;
 use culprit_report::{Call, CallError, Site, words};
 use std::rc::Rc;
 
@@ -86,8 +87,14 @@ impl<'a> Frame<'a> {
             || self.host.file.as_deref().is_some_and(|file| words::file_name(file).starts_with("cuda_runtime"))
     }
 
+    /// The library that it is in, if that brings kernels of its own. One that is linked statically has no lines.
+    fn vendor(&self) -> Option<&'static str> {
+        library::of_object(&self.path)
+            .or_else(|| nvidia::of_function(&self.host.raw_name).filter(|_| self.host.line.is_none()))
+    }
+
     fn library(&self) -> Option<String> {
-        let known = library::of_object(&self.path).or_else(|| library::of_function(&self.name));
+        let known = self.vendor().or_else(|| library::of_function(&self.name));
         let installed = || library::is_object(&self.path).then(|| words::file_name(&self.path));
         // An extension with debug information, outside any installation, is one that the user is working on.
         let extension =
@@ -114,6 +121,11 @@ impl Enquiry<'_> {
     pub(crate) fn trace(&self, origin: &Origin) -> Rc<Trace> {
         let Some(stack) = &origin.stack else { return Rc::default() };
         self.memo.traces.borrow_mut().entry(stack.id).or_insert_with(|| Rc::new(self.read_stack(stack))).clone()
+    }
+
+    /// The one of NVIDIA's libraries that made a call.
+    pub fn nvidia_library(&self, origin: &Origin) -> Option<&'static str> {
+        self.trace(origin).vendor.filter(|library| nvidia::is_library(library))
     }
 
     pub(crate) fn site_of(&self, origin: &Origin) -> Option<Site> {
@@ -167,6 +179,14 @@ impl Enquiry<'_> {
     }
 
     fn finish_trace(&self, frames: &[Frame], runtime_call: Option<String>) -> Trace {
+        // The inner functions of a library that is linked statically look like the user's, up to its public one.
+        let linked = frames
+            .iter()
+            .take_while(|frame| frame.host.line.is_none())
+            .filter(|frame| nvidia::of_function(&frame.host.raw_name).is_some())
+            .last();
+        let inner = linked.and_then(|public| frames.iter().position(|frame| std::ptr::eq(frame, public))).unwrap_or(0);
+        let (caller, frames) = (frames.first().map(|frame| frame.object.clone()), &frames[inner..]);
         let users: Vec<&Frame> = frames.iter().filter(|frame| frame.is_users() && !frame.name.is_empty()).collect();
         let ordinal = users.first().filter(|frame| frame.host.line.is_none() && !frame.host.inlined);
         let below_user = || frames.iter().take_while(|frame| !frame.is_users() && !frame.is_stripped());
@@ -175,8 +195,8 @@ impl Enquiry<'_> {
             internal: false,
             is_python: false,
             library: below_user().find_map(Frame::library),
-            vendor: frames.first().and_then(|frame| library::of_object(&frame.path)),
-            caller: frames.first().map(|frame| frame.object.clone()),
+            vendor: frames.first().and_then(Frame::vendor).or(linked.and_then(Frame::vendor)),
+            caller,
             ordinal: ordinal.and_then(|frame| self.scene.call_ordinal(frame.object, frame.return_address)),
             sites: users.iter().map(|frame| self.host_site(frame)).collect(),
         }
@@ -219,7 +239,7 @@ impl Enquiry<'_> {
     }
 
     /// A place in host or device code, with its line's text where the file is at hand.
-    pub(crate) fn site(&self, file: Option<&str>, line: Option<u32>, function: &str, inlined: bool) -> Site {
+    pub fn site(&self, file: Option<&str>, line: Option<u32>, function: &str, inlined: bool) -> Site {
         let place = file.zip(line.filter(|line| *line > 0));
         let text = |(file, line): (&str, u32)| {
             let source = self.ledger.testimony.source(file).or_else(|| self.scene.source(file))?;

@@ -18,7 +18,7 @@ struct Bounds {
 };
 
 // A site's number, and above it what the rewriter knows of its address.
-constexpr u32 SITE = (1 << 24) - 1, DOUBTFUL = 1 << 24, ROUNDED = 1 << 25;
+constexpr u32 SITE = (1 << 24) - 1, DOUBTFUL = 1 << 24, ROUNDED = 1 << 25, STEERS = 1 << 26;
 
 // Where a thread is: which launch, which instruction, and from which of the user's lines.
 struct Place {
@@ -29,9 +29,10 @@ enum Problem : u32 {
   BAD_ACCESS, MISALIGNED, BAD_CALL, HEAP_EXHAUSTED, BAD_FREE,
   UNWRITTEN, NON_FINITE, NON_FINITE_SHARED, NON_FINITE_RELAYED,
   RACE, DOUBTFUL_RACE, DIVERGENCE, DOUBTFUL_DIVERGENCE,
+  TRAP, STACK_OVERFLOW, DEAD_TEXTURE,
 };
 enum Stage : u32 { EMPTY, POSTED, TAKEN };
-constexpr u32 VALUES = 8, PARTITIONS = 16, RECORDS = 512, RANGES = 2048;
+constexpr u32 VALUES = 8, PARTITIONS = 16, RECORDS = 2048, RANGES = 2048;
 
 struct Record {
   u32 stage, version, problem, site, caller, ticket, tag, reserved;
@@ -43,7 +44,7 @@ struct Ranges {
   u64 count, edges[2 * RANGES];
 };
 
-enum Gap : u32 { UNCHECKED_RAN, HEAP_UNTRACKED, TABLE_INCOMPLETE };
+enum Gap : u32 { UNCHECKED_RAN, HEAP_UNTRACKED, TABLE_INCOMPLETE, THREAD_ENDED, INNER_POINTER };
 
 constexpr u32 LINES = 32, LINE_BYTES = 1020;
 
@@ -58,7 +59,7 @@ struct Console {
 };
 
 struct Mailbox {
-  u32 heartbeat, asked, answers, gaps[3];
+  u32 heartbeat, asked, answers, gaps[5];
   u32 posted[PARTITIONS];
   Ranges ranges[2];
   Record records[PARTITIONS][RECORDS];
@@ -86,14 +87,14 @@ struct Tally {
   u32 lock, record, ticket, reserved;
 };
 
-constexpr u32 HOLDINGS = 1024, TALLIES = 1024, PASSABLE = 32, QUARANTINE = 1024;
+constexpr u32 HOLDINGS = 1024, TALLIES = 4096, PASSABLE = 32, QUARANTINE = 1024;
 
 struct State {
   // The host writes these.
   Mailbox* mailbox;
   u64 partition, longest_wait;
   Block* blocks;
-  u64 block_count, heap_bytes;
+  u64 block_count, heap_bytes, stack_bytes;
   // The host reads these.
   Holding holdings[HOLDINGS];
   // These are the device's own.
@@ -104,8 +105,14 @@ struct State {
   Tally tallies[TALLIES];
 };
 
-// The table of regions follows the state. Its links are offsets from the state's start.
-constexpr u32 DIRECTORY_AT = 128 << 10, LEAF = 1;
+struct Texture {
+  u64 handle;
+  u32 died, reserved;
+};
+
+// The tables of textures and of regions follow the state. The latter's links are offsets from the state's start.
+constexpr u32 TEXTURES_AT = 384 << 10, TEXTURES = 4096;
+constexpr u32 DIRECTORY_AT = 512 << 10, LEAF = 1;
 constexpr u32 DIRECTORY_SHIFT = 34, PAGE_SHIFT = 21, GRANULE_SHIFT = 12, ADDRESS_BITS = 48;
 
 // How a twin's own table of constants begins.
@@ -115,4 +122,4 @@ struct Twin {
   const u64 *init_table, *race_table;
 };
 
-static_assert(sizeof(Record) == 128 && sizeof(Region) == 32 && sizeof(Block) == 24 && sizeof(State) <= DIRECTORY_AT);
+static_assert(sizeof(Record) == 128 && sizeof(Region) == 32 && sizeof(Block) == 24 && sizeof(State) <= TEXTURES_AT);

@@ -83,6 +83,32 @@ EXPORTED void __culprit_accuse(const Question* pointer, u32 problem, Report* int
   if (question.is_heap()) local(into).values[4] = sites_of(block_at(start, false));
 }
 
+// Follows the question in the thread's frame. Nothing sets it up, so it says whose it is.
+struct Refusals {
+  u64 owner;
+  u32 count;
+};
+
+// Ends a thread that keeps branching on refused loads: their zeroes may never let it leave its loop. Once a site has been
+// refused very often, its other threads get fewer turns.
+EXPORTED void __culprit_count_refusal(u64 frame) {
+  constexpr u32 MOST_ALONE = 4096, MOST_AMONG_MANY = 64, MANY = 1 << 17;
+  const Question& question = *static_cast<Question*>(__cvta_local_to_generic(frame));
+  Refusals& refusals = *static_cast<Refusals*>(__cvta_local_to_generic(frame + sizeof(Question)));
+  u64 owner;
+  asm("mov.u64 %0, %%gridid;" : "=l"(owner));
+  const auto mix = [&](u32 part) { owner = (owner ^ owner >> 29 ^ part) * 0x9e3779b97f4a7c15ULL + 1; };
+  mix(question.place.ticket), mix(blockIdx.x), mix(blockIdx.y << 16 | blockIdx.z);
+  mix(threadIdx.x << 20 | threadIdx.y << 8 | threadIdx.z);
+  if (refusals.owner != owner) refusals = {owner, 0};
+  if (++refusals.count < MOST_AMONG_MANY) return;
+  const Tally* tally = tally_of(key_of(BAD_ACCESS, question.tag, question.place), false);
+  if (refusals.count >= MOST_ALONE || (tally && peek(tally->count) >= MANY)) {
+    poke(mailbox().gaps[THREAD_ENDED], 1);
+    asm volatile("exit;");
+  }
+}
+
 // Whether an access may go ahead. If not, it has been reported. `frame` is a local address.
 EXPORTED u32 __culprit_judge(u64 frame) {
   Question& question = *static_cast<Question*>(__cvta_local_to_generic(frame));
@@ -99,6 +125,7 @@ EXPORTED u32 __culprit_judge(u64 frame) {
   Report what;
   __culprit_accuse(&question, verdict == BAD ? BAD_ACCESS : MISALIGNED, &what);
   report(what);
+  if (question.place.site & STEERS) __culprit_count_refusal(frame);
   return false;
 }
 

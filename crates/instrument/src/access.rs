@@ -30,10 +30,10 @@ pub struct Access {
 const SKIPPED: [(&str, &str); 7] = [
     ("cp.async.bulk.tensor", "copies through a tensor map"),
     ("cp.reduce.async", "bulk reductions"),
-    ("tex", "textures and surfaces"),
-    ("tld4", "textures and surfaces"),
-    ("suld", "textures and surfaces"),
-    ("sust", "textures and surfaces"),
+    ("tex", "the coordinates of textures and surfaces"),
+    ("tld4", "the coordinates of textures and surfaces"),
+    ("suld", "the coordinates of textures and surfaces"),
+    ("sust", "the coordinates of textures and surfaces"),
     ("multimem", "multicast accesses"),
 ];
 

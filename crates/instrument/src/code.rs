@@ -321,7 +321,11 @@ impl Code {
     }
 
     pub fn recurses(&self) -> bool {
-        (0..self.bodies.len()).any(|body| self.reach(body).contains(&body))
+        (0..self.bodies.len()).any(|body| self.is_recursive(body))
+    }
+
+    pub fn is_recursive(&self, body: usize) -> bool {
+        self.reach(body).contains(&body)
     }
 
     /// The bodies that one or more calls lead to from `body`.

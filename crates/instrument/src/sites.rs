@@ -1,25 +1,31 @@
 //! Numbers the instructions that can be reported.
 
-use culprit_journal::checks::{Frame, Site};
+use culprit_journal::checks::{Frame, Site, Ties};
 use std::collections::HashMap;
 
 pub struct Sites {
     is_header: fn(&str) -> bool,
     numbers: HashMap<Site, u32>,
     pub all: Vec<Site>,
+    /// Beside each of those.
+    pub ties: Vec<Ties>,
 }
 
 impl Sites {
     pub fn new(is_header: fn(&str) -> bool) -> Self {
-        Self { is_header, numbers: HashMap::new(), all: Vec::new() }
+        Self { is_header, numbers: HashMap::new(), all: Vec::new(), ties: Vec::new() }
     }
 
     /// From one. The copies that unrolling makes of an instruction get the same number.
-    pub fn number(&mut self, site: Site) -> u32 {
-        *self.numbers.entry(site).or_insert_with_key(|site| {
+    pub fn number(&mut self, site: Site, ties: Ties) -> u32 {
+        let number = *self.numbers.entry(site).or_insert_with_key(|site| {
             self.all.push(site.clone());
+            self.ties.push(Ties::default());
             self.all.len() as u32
-        })
+        });
+        let all = &mut self.ties[number as usize - 1];
+        *all = Ties { own: all.own | ties.own, inputs: all.inputs | ties.inputs, steers: all.steers || ties.steers };
+        number
     }
 
     /// The innermost frame that is on a line of the user's own.

@@ -53,7 +53,25 @@ pub enum Event {
         address: Address,
         bytes: u64,
         since: Position,
+        /// The stream that a stream-ordered free was queued in.
+        stream: Option<Stream>,
     },
+    /// A call of `cuCtxSetLimit`.
+    LimitSet {
+        limit: u32,
+        value: u64,
+    },
+    /// A texture or surface object. `memory` is where it reads from, unless that is an array.
+    TextureCreated {
+        handle: u64,
+        memory: Option<Address>,
+    },
+    /// The object has been destroyed, or else the array that it reads from.
+    TextureDestroyed {
+        handle: u64,
+    },
+    /// Says whether the launches from now on are preceded by a copy of a variable.
+    Mirrored(Mirror),
     Copied(Transfer),
     /// What the last copy put in a small buffer that had just been allocated on a stream.
     Uploaded {
@@ -154,7 +172,6 @@ pub struct Session {
     pub devices: Vec<Device>,
     /// Why a fault will leave no core dump.
     pub no_dump: Option<NoDump>,
-    pub marks_every_launch: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -179,6 +196,8 @@ pub struct Device {
     pub max_shared_bytes: u32,
     /// Kernels may use ordinary host memory.
     pub reaches_host_memory: bool,
+    /// The process is a client of an MPS server, whose clients all get each other's faults.
+    pub is_under_mps: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -208,6 +227,16 @@ pub struct Allocation {
     pub pitch: Option<u64>,
     /// A variable's mangled name.
     pub name: Option<String>,
+}
+
+/// A `__device__` or `__constant__` variable, and the host memory that holds what it held before the latest launch to use it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mirror {
+    pub symbol: String,
+    pub address: Address,
+    pub bytes: u64,
+    /// Absent while the copy is not kept up to date.
+    pub copy: Option<Address>,
 }
 
 /// A kind of memory, with what another process needs to read it.

@@ -10,6 +10,7 @@ pub mod event;
 pub mod launcher;
 pub mod link;
 mod memory;
+pub mod nvidia;
 mod ring;
 pub mod snapshot;
 pub mod told;

@@ -16,8 +16,8 @@ use std::time::Duration;
 pub const SOCKET_VARIABLE: &str = "CULPRIT_SOCKET";
 /// Set when the stand-in should use markers instead of core dumps.
 pub const NO_DUMP_VARIABLE: &str = "CULPRIT_NO_CORE_DUMP";
-/// Set when the stand-in should follow every launch with a marker, even with core dumps on.
-pub const MARK_ALL_VARIABLE: &str = "CULPRIT_MARK_LAUNCHES";
+/// Holds the path of a file through which a process can reach the supervisor when it has no journal.
+pub const MAILBOX_VARIABLE: &str = "CULPRIT_MAILBOX";
 /// The name under which the stand-in needs the real driver.
 pub const DRIVER_ALIAS: &str = "libculprit-driver.so";
 /// How long a process works on a [`Request::Census`] at most.

@@ -26,7 +26,8 @@ pub struct Case {
     /// The recipe's file, in the folder.
     pub name: PathBuf,
     pub recipe: Recipe,
-    files: CaseFiles,
+    /// Absent for a recipe that this culprit has just made, which names its files by their full paths.
+    files: Option<CaseFiles>,
 }
 
 impl Case {
@@ -35,15 +36,25 @@ impl Case {
             let files = CaseFiles::new(folder)?;
             let recipe = serde_json::from_slice(&files.read_json(name)?)?;
             check(&recipe)?;
-            anyhow::Ok(Self { folder: folder.to_owned(), name: name.to_owned(), recipe, files })
+            anyhow::Ok(Self { folder: folder.to_owned(), name: name.to_owned(), recipe, files: Some(files) })
         };
         read().with_context(|| format!("cannot read {}", name.display()))
     }
 
+    pub fn open_own(path: &Path) -> Result<Self> {
+        let recipe = serde_json::from_slice(&std::fs::read(path)?)?;
+        Ok(Self { folder: ".".into(), name: path.to_owned(), recipe, files: None })
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.files.is_none()
+    }
+
     /// A recipe names files from its own rank's folder.
     fn file(&self, name: &str) -> Result<File> {
+        let Some(files) = &self.files else { return Ok(File::open(name)?) };
         let rank = self.name.ancestors().nth(2).unwrap_or(Path::new(""));
-        self.files.open(rank.join(name)).with_context(|| format!("cannot read {name}"))
+        files.open(rank.join(name)).with_context(|| format!("cannot read {name}"))
     }
 
     pub fn code(&self, trial: &Trial) -> Result<Code> {

@@ -1,9 +1,7 @@
 //! A kernel's PTX: what it depends on, and the few changes that a replay makes to it.
 
 use anyhow::{Context, Result};
-use culprit_ptx::{
-    Function, Instruction, Linkage, Module, Operand, OperandKind, Span, StateSpace, StatementKind, Variable,
-};
+use culprit_ptx::{Function, Instruction, Module, Operand, OperandKind, Span, StatementKind};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 /// The file that accesses are said to be in when they have no lines. Each one's line is its number.
@@ -22,15 +20,17 @@ pub struct Code {
 /// What the kernel and the functions that it calls make use of.
 #[derive(Default)]
 pub struct Survey {
-    /// Variables whose values the program may have changed.
+    /// The symbols of the variables that it reads, and whose values the program may have changed.
     pub variables: Vec<String>,
-    pub uses_heap: bool,
+
     pub uses_textures: bool,
     pub allocates: bool,
     /// The lines that call `malloc` or `new`.
     pub allocations: Vec<(String, u32)>,
     /// The lines that access nothing but what those gave, with no test for null.
     pub unguarded: Vec<(String, u32)>,
+    /// Whether any access, on whatever line, is through such a result.
+    pub has_unguarded: bool,
     pub lines: BTreeMap<String, BTreeSet<u32>>,
 }
 
@@ -55,14 +55,6 @@ impl Code {
     }
 
     pub fn survey(&self) -> Survey {
-        let is_state = |(text, it): &(&str, &Variable)| {
-            matches!(it.space, StateSpace::Global | StateSpace::Constant)
-                && it.linkage != Linkage::Extern
-                && may_change(&text[it.name], it)
-        };
-        let variables =
-            self.units.iter().flat_map(|(text, module)| module.variables.iter().map(move |it| (&**text, it)));
-        let state: HashSet<&str> = variables.filter(is_state).map(|(text, it)| &text[it.name]).collect();
         let functions: HashSet<&str> =
             self.units.iter().flat_map(|(text, module)| module.functions.iter().map(|it| &text[it.name])).collect();
         let (mut survey, mut waiting, mut seen) = (Survey::default(), vec![self.symbol.as_str()], HashSet::new());
@@ -89,16 +81,13 @@ impl Code {
                         let family = text[instruction.opcode].split('.').next().unwrap_or_default();
                         survey.uses_textures |= TEXTURE_INSTRUCTIONS.contains(&family);
                         for name in instruction.operands.iter().flat_map(names).map(|name| &text[name]) {
-                            survey.uses_heap |= matches!(name, "malloc" | "free");
                             if ALLOCATORS.contains(&name) {
                                 survey.allocates = true;
                                 survey
                                     .allocations
                                     .extend(places.iter().find(|(file, _)| !file.contains("/include/c")).cloned());
                             }
-                            if state.contains(name) && seen.insert(name) {
-                                survey.variables.push(culprit_images::signature::short_name(name));
-                            } else if functions.contains(name) && seen.insert(name) {
+                            if functions.contains(name) && seen.insert(name) {
                                 waiting.push(name);
                             }
                         }
@@ -106,8 +95,12 @@ impl Code {
                     _ => {}
                 }
             }
+            survey.has_unguarded |= results.has_any();
             survey.unguarded.extend(results.lines());
         }
+        let units: Vec<_> = self.units.iter().map(|(text, module)| (&**text, module)).collect();
+        let own = super::variables::of_units(&units).into_iter().filter(|(kernel, _)| *kernel == self.symbol);
+        survey.variables = own.flat_map(|(_, uses)| uses).filter(|it| it.reads).map(|it| it.symbol).collect();
         survey
     }
 
@@ -194,14 +187,6 @@ pub(crate) fn names(operand: &Operand) -> Vec<Span> {
         OperandKind::Vector(parts) | OperandKind::List(parts) => parts.iter().flat_map(names).collect(),
         _ => Vec::new(),
     }
-}
-
-/// False for the compiler's own strings and tables, and for the empty objects that C++ libraries use as tags.
-fn may_change(name: &str, variable: &Variable) -> bool {
-    let is_compilers =
-        variable.initialiser.is_some() && ["$", "_$", "__", "_ZTV"].iter().any(|it| name.starts_with(it));
-    let is_tag = variable.bytes() == 1 && ["6thrust", "4cuda", "3cub"].iter().any(|library| name.contains(library));
-    !is_compilers && !is_tag
 }
 
 #[cfg(test)]

@@ -3,18 +3,29 @@
 mod case;
 pub mod code;
 mod fields;
+mod heap;
 mod translate;
 mod unguarded;
+pub mod variables;
 mod verdict;
 
 pub use case::{Case, Memory};
+pub use heap::HeapUse;
 pub use verdict::{Attempt, NOT_REPLAYED, is_about_an_address};
 
-/// What the kernel depends on that no case can hold.
-pub fn lacks(survey: &code::Survey) -> Vec<String> {
-    let variable = |name| format!("the kernel uses the device variable `{name}`, which could not be saved");
-    let heap = survey.uses_heap.then(|| "the kernel uses the device heap, which could not be saved".to_owned());
+/// What the kernel depends on that the recipe does not hold.
+pub fn lacks(survey: &code::Survey, recipe: &culprit_report::recipe::Recipe) -> Vec<String> {
+    let variable = |symbol: &String| {
+        let name = culprit_images::signature::short_name(symbol);
+        format!("the kernel uses the device variable `{name}`, which could not be saved")
+    };
     let textures =
         survey.uses_textures.then(|| "the kernel uses a texture or surface, which could not be saved".to_owned());
-    survey.variables.iter().map(variable).chain(heap).chain(textures).collect()
+    survey
+        .variables
+        .iter()
+        .filter(|symbol| !recipe.variables.contains_key(*symbol))
+        .map(variable)
+        .chain(textures)
+        .collect()
 }

@@ -12,7 +12,7 @@ pub fn address_of(finding: &Finding) -> Option<u64> {
     recipe::address(finding.details.access.as_ref()?.address.as_ref()?)
 }
 
-fn holder(buffers: &[Buffer], address: u64) -> Option<&Buffer> {
+pub fn holder(buffers: &[Buffer], address: u64) -> Option<&Buffer> {
     buffers.iter().find(|buffer| buffer.range().is_some_and(|range| range.contains(&address)))
 }
 

@@ -13,6 +13,7 @@ pub struct Results<'t> {
     /// The call that each register's pointer came from.
     origins: HashMap<&'t str, usize>,
     tested: HashSet<usize>,
+    accessed: HashSet<usize>,
     /// The lines with accesses, and the call behind each access, if there is one.
     uses: Vec<((String, u32), Option<usize>)>,
 }
@@ -35,10 +36,15 @@ impl<'t> Results<'t> {
             }
             ("ld" | "st" | "atom" | "red", _) if !opcode.contains(".param") => {
                 let origin = address(instruction).and_then(|(base, _)| self.origins.get(&text[base]).copied());
+                self.accessed.extend(origin);
                 self.uses.extend(places.iter().map(|place| (place.clone(), origin)));
             }
             _ => {}
         }
+    }
+
+    pub fn has_any(&self) -> bool {
+        !self.accessed.is_subset(&self.tested)
     }
 
     /// The lines that make no other access.

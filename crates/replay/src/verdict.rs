@@ -1,9 +1,9 @@
 //! Decides whether what a replay found is the fault that the case is about.
 
 use super::code::Code;
-use super::translate::{address_of, translate, verb};
+use super::translate::{address_of, holder, translate, verb};
 use culprit_report::recipe::{Recipe, Trial};
-use culprit_report::{Evidence, Finding, Kind, Report, Severity, Unchecked, words};
+use culprit_report::{Buffer, Evidence, Finding, Kind, Report, Severity, Unchecked, words};
 
 /// How the note begins that says why a finding is as it was.
 pub const NOT_REPLAYED: &str = "not confirmed by a replay: ";
@@ -11,12 +11,25 @@ const REPLAYED: &str = "the launch was replayed";
 const FOR_THE_LINE: &str = "to get the line, run it again with `culprit check`";
 /// How the notes end that say what the GPU did not tell.
 const LINE_IS_UNSURE: &str = "so the line may be an earlier one";
-const LINE_IS_UNKNOWN: &str = "so the line and the thread are unknown";
+pub(crate) const LINE_IS_UNKNOWN: &str = "so the line and the thread are unknown";
 const PAGE: u64 = 2 << 20;
+/// An access this far outside a shared or local array is outside all of them, most likely.
+const FAR_FROM_AN_ARRAY: i64 = 1 << 10;
+
+/// How well a bad access accounts for a fault. The checks also find those that the GPU lets pass.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+enum Fit {
+    None,
+    /// Of a line's bad accesses only the nearest miss is known, and another may have gone further.
+    Possible,
+    Sure,
+}
 
 pub struct Attempt {
     /// The replay's own account of the original fault.
     same: Option<Finding>,
+    fit: Fit,
+    trial: Trial,
     pub others: Vec<Finding>,
     /// What the kernel read that the case does not hold. With any, nothing that it did can be trusted.
     pub lacks: Vec<String>,
@@ -45,7 +58,7 @@ impl Attempt {
         report: Report,
         original: &Finding,
     ) -> Self {
-        let (mut lacks, mut others) = (super::lacks(&code.survey()), Vec::new());
+        let (mut lacks, mut others) = (super::lacks(&code.survey(), recipe), Vec::new());
         for mut finding in report.findings.into_iter().filter(|finding| finding.details.kernel.is_some()) {
             match translate(&mut finding, recipe, trial, code) {
                 Ok(()) => others.push(finding),
@@ -54,11 +67,40 @@ impl Attempt {
             }
         }
         lacks.dedup();
-        let is_same = |finding: &Finding| is_same(original, finding, recipe);
-        let is_exact = |finding: &Finding| is_same(finding) && address_of(finding) == address_of(original);
-        let same = others.iter().position(is_exact).or_else(|| others.iter().position(is_same));
-        let same = same.map(|index| others.remove(index));
-        Self { same, others, lacks, unchecked: report.unchecked, device: report.device, block }
+        let fit = |finding: &Finding| fit(original, finding, recipe);
+        let is_exact = |finding: &Finding| address_of(original).is_some_and(|it| Some(it) == address_of(finding));
+        let ranked = others.iter().enumerate().map(|(index, it)| (fit(it), is_exact(it), std::cmp::Reverse(index)));
+        let best = ranked.max().filter(|(fit, ..)| *fit != Fit::None);
+        let (fit, same) = (best.map_or(Fit::None, |(fit, ..)| fit), best.map(|(.., index)| others.remove(index.0)));
+        Self {
+            same,
+            fit,
+            trial: trial.clone(),
+            others,
+            lacks,
+            unchecked: report.unchecked,
+            device: report.device,
+            block,
+        }
+    }
+
+    /// Whether no other launch could account for the fault better.
+    pub fn is_sure(&self) -> bool {
+        self.fit == Fit::Sure && self.lacks.is_empty()
+    }
+
+    /// Whether the launch had all that it needed, and nothing went wrong in it.
+    pub fn is_uneventful(&self) -> bool {
+        let is_harmless = |finding: &Finding| finding.severity != Severity::Error || finding.kind == Kind::HeapLeak;
+        self.same.is_none()
+            && self.lacks.is_empty()
+            && self.others.iter().all(is_harmless)
+            && !self.unchecked.iter().any(|gap| gap.lost)
+    }
+
+    /// The launch and the replay's own finding, if that is the fault.
+    pub fn confirmation(&self) -> Option<(&Trial, &Finding)> {
+        self.same.as_ref().filter(|_| self.objection().is_none()).map(|same| (&self.trial, same))
     }
 
     pub fn has_recurred(&self) -> bool {
@@ -67,7 +109,7 @@ impl Attempt {
 
     /// Why the original finding has to stand as it is, if it does.
     pub fn objection(&self) -> Option<String> {
-        let elsewhere = || match (self.others.first(), self.unchecked.first()) {
+        let elsewhere = || match (self.others.first(), self.unchecked.iter().find(|gap| gap.lost)) {
             (Some(other), _) => {
                 let place = other.details.location.as_ref().map(|site| format!(" {}", site.at())).unwrap_or_default();
                 format!("it failed in another way{place} ({})", other.message)
@@ -93,8 +135,8 @@ impl Attempt {
             return finding.details.notes.extend(self.objection().map(|why| format!("{NOT_REPLAYED}{why}")));
         };
         // For a bad pointer, the original knows more: which argument or row it was, and who freed it.
-        let is_news = same.kind != finding.kind || same.kind == Kind::OutOfBounds;
-        if is_news && is_about_an_address(&same.kind) {
+        let is_news = same.kind != finding.kind || matches!(same.kind, Kind::OutOfBounds | Kind::KernelFault);
+        if is_news {
             (finding.kind, finding.details.buffer) = (same.kind.clone(), same.details.buffer.clone());
             finding.message.clone_from(&same.message);
             // Only Taichi's own checks know the Python line.
@@ -109,7 +151,14 @@ impl Attempt {
             details.label = format!("{within}{}", found.label);
             (details.access, details.block, details.thread) = (found.access.clone(), found.block, found.thread);
         }
-        if lacks_line && found.location.is_some() {
+        if !is_about_an_address(&same.kind) && is_news {
+            (details.label, details.block, details.thread) = (found.label.clone(), found.block, found.thread);
+            details.notes.splice(..0, found.notes.iter().cloned());
+        }
+        if details.kernel.is_none() {
+            details.kernel.clone_from(&found.kernel);
+        }
+        if (lacks_line || same.kind == Kind::HeapExhausted) && found.location.is_some() {
             (details.location, details.stack) = (found.location.clone(), found.stack.clone());
         }
         if !std::mem::take(&mut details.candidates).is_empty() {
@@ -122,30 +171,66 @@ impl Attempt {
         let place = if self.device.simulated { " on the simulator" } else { "" };
         let part = self.block.map(|block| format!(", block {} alone,", words::triple(block))).unwrap_or_default();
         details.notes.push(format!("{REPLAYED}{place}{part} from memory that already holds some of its writes"));
+        if self.fit == Fit::Possible {
+            let rivals =
+                self.others.iter().filter(|other| is_about_an_address(&other.kind) && line(other) != line(same));
+            let places = rivals.filter_map(|other| Some((&other.message, other.details.location.as_ref()?.at())));
+            details
+                .notes
+                .extend(places.take(3).map(|(message, place)| format!("or the fault was where {message}, {place}")));
+        }
         finding.evidence = Evidence::Replayed;
     }
 }
 
-fn is_same(original: &Finding, replayed: &Finding, recipe: &Recipe) -> bool {
+fn fit(original: &Finding, replayed: &Finding, recipe: &Recipe) -> Fit {
+    let sure_if = |holds| if holds { Fit::Sure } else { Fit::None };
     let verbs = [verb(original), verb(replayed)];
     let agrees = replayed.severity == Severity::Error
         && line(original).zip(line(replayed)).is_none_or(|(was, is)| was == is)
         && (verbs[0] == verbs[1] || verbs.contains(&"made an access"));
-    let is_misaligned = |finding: &Finding| finding.kind == Kind::Misaligned;
-    if !agrees || !is_about_an_address(&original.kind) || is_misaligned(original) || is_misaligned(replayed) {
-        return agrees && original.kind == replayed.kind;
+    // Without a dump there is only an error code, and a GPU gives "illegal address" for much else.
+    let is_bare = original.details.stack.is_empty();
+    let (address, access) = (address_of(replayed), replayed.details.access.clone().unwrap_or_default());
+    match (&original.kind, &replayed.kind) {
+        _ if !agrees => return Fit::None,
+        (was, Kind::StackOverflow | Kind::HeapExhausted) if is_bare && is_about_an_address(was) => return Fit::Sure,
+        // A call through a bad pointer has no address.
+        (Kind::KernelFault | Kind::IllegalAccess | Kind::Misaligned, Kind::KernelFault | Kind::NullPointer)
+            if is_bare && address.is_none() =>
+        {
+            return Fit::Sure;
+        }
+        (Kind::Misaligned, is) if is_bare && is_about_an_address(is) => {
+            return sure_if(
+                *is == Kind::Misaligned || address.zip(access.bytes).is_some_and(|(at, bytes)| at % bytes.max(1) != 0),
+            );
+        }
+        (was, is) if !is_about_an_address(was) || [was, is].contains(&&Kind::Misaligned) => return sure_if(was == is),
+        (_, is) if !is_about_an_address(is) => return Fit::None,
+        _ => {}
     }
-    // A pointer to nothing that the case knows of may have been a good one, into another module's heap or variables.
+    // A pointer to nothing that the case knows of may have been a good one, into the heap or another module's variables.
     if replayed.kind == Kind::IllegalAccess {
-        return original.kind == Kind::IllegalAccess
-            && address_of(original).is_none_or(|it| Some(it) == address_of(replayed));
+        let is_wild =
+            || !recipe.reserved.is_empty() && address.is_some_and(|it| holder(&recipe.reserved, it).is_none());
+        let is_same = address_of(original).map_or_else(|| is_wild() || !is_bare, |it| Some(it) == address);
+        return sure_if(is_same && (original.kind == Kind::IllegalAccess || is_bare));
     }
-    // Checks also find accesses that do not fault. With no line to go by, one lone access on a mapped page is not it.
-    let is_mapped = |address: u64| {
-        let mut ranges = recipe.buffers.iter().filter_map(|held| held.buffer.range());
-        ranges.any(|range| (range.start / PAGE..range.end.div_ceil(PAGE)).contains(&(address / PAGE)))
-    };
-    let is_harmless =
-        address_of(replayed).is_some_and(is_mapped) && replayed.details.count.is_none_or(|count| count == 1);
-    is_about_an_address(&replayed.kind) && (!is_harmless || address_of(original).is_some_and(is_mapped))
+    let known = || recipe.buffers.iter().map(|held| &held.buffer).chain(&recipe.missing).filter_map(Buffer::range);
+    let is_mapped =
+        |address: u64| known().any(|range| (range.start / PAGE..range.end.div_ceil(PAGE)).contains(&(address / PAGE)));
+    let is_near_an_array =
+        replayed.details.buffer.as_ref().filter(|_| replayed.kind == Kind::OutOfBounds).is_some_and(|array| {
+            let near = -FAR_FROM_AN_ARRAY..FAR_FROM_AN_ARRAY.saturating_add_unsigned(array.bytes);
+            !array.range().is_some_and(|range| is_mapped(range.start))
+                && access.offset.is_some_and(|offset| near.contains(&offset))
+        });
+    match (address.is_some_and(is_mapped), replayed.details.count.is_some_and(|count| count > 1)) {
+        _ if address_of(original).is_some_and(is_mapped) => Fit::Sure,
+        (true, false) if replayed.kind == Kind::OutOfBounds => Fit::None,
+        (true, _) if is_bare => Fit::Possible,
+        _ if is_near_an_array && is_bare => Fit::Possible,
+        _ => Fit::Sure,
+    }
 }

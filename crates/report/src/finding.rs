@@ -246,6 +246,8 @@ sparse!(Buffer {
 });
 
 sparse!(Access {
+    /// Where among the launch's argument bytes the pointer was, if the address was computed from an argument.
+    argument_offset: Option<u32>,
     /// From the buffer's start.
     offset: Option<i64>,
     /// Along each axis, when a framework's own check gives it.

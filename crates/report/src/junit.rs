@@ -10,7 +10,7 @@ pub fn junit(report: &Report, folder: Option<&str>, seconds: f64) -> String {
     let class = format!("culprit.{program}");
     let has_error = report.has_error();
     let trouble = match report.exit.map(|exit| (exit.code, exit.signal)) {
-        Some((Some(0), _)) => None,
+        Some((Some(0), _)) => report.coverage.filter(|it| it.inconclusive).and(report.coverage_line()),
         Some((Some(code), _)) => Some(format!("the program exited with status {code}")),
         Some((None, signal)) => Some(format!("the program was killed by signal {}", signal.unwrap_or_default())),
         None => Some("the program did not run to its end".into()),
@@ -20,6 +20,8 @@ pub fn junit(report: &Report, folder: Option<&str>, seconds: f64) -> String {
     let failures = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let tests = usize::from(!has_error) + report.findings.len() + report.unchecked.len();
     let (errors, skipped, time) = (usize::from(trouble.is_some()), report.unchecked.len(), format!("{seconds:.3}"));
+    let summary = text::limits(&report.limits).into_iter().chain(report.coverage_line().map(|it| text::harmless(&it)));
+    let summary: Vec<String> = summary.collect();
     // Services merge tests that share a name.
     let mut uses: HashMap<String, usize> = HashMap::new();
     let mut unique = |name: String| match *uses.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1) {
@@ -32,7 +34,8 @@ pub fn junit(report: &Report, folder: Option<&str>, seconds: f64) -> String {
             testsuite name=(class) tests=(tests) failures=(failures) errors=(errors) skipped=(skipped) time=(time) {
                 @if !has_error {
                     testcase classname=(class) name=(unique(words::command(&report.command))) time=(time) {
-                        @if let Some(trouble) = &trouble { error message=(trouble) {} }
+                        @if let Some(trouble) = &trouble { error message=(text::harmless(trouble)) {} }
+                        @if !summary.is_empty() { system-out { (summary.join("\n")) } }
                     }
                 }
                 @for finding in &report.findings { (test_of(finding, &class, &unique(name(finding)), folder)) }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod case_files;
+mod coverage;
 mod finding;
 mod html;
 pub mod job;

@@ -16,6 +16,13 @@ pub struct Recipe {
     pub freed: Vec<Buffer>,
     /// The process's ordinary memory.
     pub host: Vec<Buffer>,
+    /// The addresses that the driver had set aside for the GPU's memory, of which the buffers are only a part.
+    pub reserved: Vec<Buffer>,
+    /// The `__device__` and `__constant__` variables as they were before the launch: each one's symbol in the PTX, and its
+    /// place among the buffers.
+    pub variables: BTreeMap<String, usize>,
+    /// What the program gave `cuCtxSetLimit`, by `CUlimit`.
+    pub limits: BTreeMap<u32, u64>,
     /// The lines that the PTX was compiled from, by file.
     pub sources: BTreeMap<String, BTreeMap<u32, String>>,
 }

@@ -28,6 +28,9 @@ pub struct Report {
     pub unsaved: Vec<Unsaved>,
     #[serde(default)]
     pub unchecked: Vec<Unchecked>,
+    /// What the checks cannot see in the kernels that they did check.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<String>,
     /// Present under `culprit check`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
@@ -56,6 +59,9 @@ pub struct Device {
 pub struct Coverage {
     pub launches: u64,
     pub checked: u64,
+    /// The run has no error finding, but too little of it was checked to pass: its status was 125.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inconclusive: bool,
 }
 
 /// How the program ended: one of the two is present.
@@ -76,11 +82,21 @@ pub struct Exit {
 pub struct Unchecked {
     pub what: String,
     pub why: String,
+    /// culprit meant to see this and could not, so the run cannot count as clean.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lost: bool,
+    /// What the user can do to close the gap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
 }
 
 impl Unchecked {
     pub fn new(what: impl Into<String>, why: impl Into<String>) -> Self {
-        Self { what: what.into(), why: why.into() }
+        Self { what: what.into(), why: why.into(), ..Self::default() }
+    }
+
+    pub fn lost(what: impl Into<String>, why: impl Into<String>, step: impl Into<String>) -> Self {
+        Self { lost: true, step: Some(step.into()), ..Self::new(what, why) }
     }
 }
 
@@ -95,6 +111,7 @@ impl Default for Report {
             arrays: Vec::new(),
             unsaved: Vec::new(),
             unchecked: Vec::new(),
+            limits: Vec::new(),
             coverage: None,
             snapshots: Vec::new(),
             rank: None,

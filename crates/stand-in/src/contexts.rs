@@ -10,7 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
 #[derive(Default)]
-pub struct Contexts(RwLock<Vec<Arc<Context>>>);
+pub struct Contexts {
+    all: RwLock<Vec<Arc<Context>>>,
+    /// The first that the program made, and whether it has made another.
+    first: AtomicU64,
+    are_several: AtomicBool,
+}
 
 #[derive(Default)]
 pub struct Context {
@@ -26,8 +31,36 @@ pub struct Context {
 }
 
 impl Contexts {
+    pub fn note_made(&self, handle: Handle) {
+        if self
+            .first
+            .compare_exchange(0, handle, Ordering::Relaxed, Ordering::Relaxed)
+            .is_err_and(|first| first != handle)
+        {
+            self.are_several.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Runs `launch` in the context that its kernel will run in. A library's kernel belongs to none, and goes by its stream.
+    pub fn in_context_of<T>(&self, kernel: Handle, stream: Handle, launch: impl FnOnce() -> T) -> T {
+        // SAFETY: the driver is about to look at the same handles, the pointers are to locals, and the pop undoes the push.
+        unsafe {
+            let enter = || {
+                let own = answer(|context| cuda().cuStreamGetCtx(stream, context)).ok()?;
+                (own != driver::current_context()).then_some(())?;
+                answer(|name| cuda().cuKernelGetName(name, kernel)).and_then(|_| cuda().cuCtxPushCurrent_v2(own)).ok()
+            };
+            let has_entered = self.are_several.load(Ordering::Relaxed) && enter().is_some();
+            let result = launch();
+            if has_entered {
+                let _ = cuda().cuCtxPopCurrent_v2(&mut 0);
+            }
+            result
+        }
+    }
+
     pub fn find(&self, handle: Handle) -> Option<Arc<Context>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).iter().find(|context| context.handle == handle).cloned()
+        self.all.read().unwrap_or_else(PoisonError::into_inner).iter().find(|context| context.handle == handle).cloned()
     }
 
     /// The calling thread's context, which is about to run a kernel.
@@ -36,7 +69,7 @@ impl Contexts {
         self.find(handle).or_else(|| {
             let device = driver::current_device()?;
             crate::fault::wait_at_exit();
-            let mut contexts = self.0.write().unwrap_or_else(PoisonError::into_inner);
+            let mut contexts = self.all.write().unwrap_or_else(PoisonError::into_inner);
             if !contexts.iter().any(|context| context.handle == handle) {
                 contexts.push(Arc::new(Context { handle, device, ..Context::default() }));
             }
@@ -47,15 +80,15 @@ impl Contexts {
 
     /// Whether no other context has run a kernel.
     pub fn is_only(&self, handle: Handle) -> bool {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).iter().all(|context| context.handle == handle)
+        self.all.read().unwrap_or_else(PoisonError::into_inner).iter().all(|context| context.handle == handle)
     }
 
     pub fn all(&self) -> Vec<Arc<Context>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.all.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn remove(&self, handle: Handle) {
-        let mut contexts = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut contexts = self.all.write().unwrap_or_else(PoisonError::into_inner);
         contexts.retain(|context| context.handle != handle);
         // The markers may have been registered through that context, and gone with it.
         contexts.iter().for_each(|context| context.markers.reset());

@@ -2,15 +2,18 @@
 //! meets a lock that another of its parent's threads held.
 
 use crate::captures::Captures;
-use crate::checks::Checker;
+use crate::checks::{Checker, Workshop};
 use crate::contexts::Contexts;
 use crate::descriptors::{Kept, Spare};
 use crate::fault::{Dumps, Watch};
 use crate::hooks::{Kernels, Pools};
 use crate::images::Images;
+use crate::libraries::Libraries;
 use crate::managed::Managed;
 use crate::markers::Markers;
+use crate::mirrors::Mirrors;
 use crate::recorder::Recorder;
+use crate::resources::Textures;
 use crate::snapshots::Snapshots;
 use crate::stacks;
 use culprit_journal::checks::{Check, Checks};
@@ -20,8 +23,8 @@ use culprit_journal::{Channel, Journal};
 use rustix::fs::MemfdFlags;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::sync::{Arc, Once};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
 static UNSUPERVISED: AtomicBool = AtomicBool::new(false);
@@ -29,6 +32,7 @@ static UNSUPERVISED: AtomicBool = AtomicBool::new(false);
 static CONNECTING: AtomicU32 = AtomicU32::new(0);
 
 pub struct Process {
+    pub id: u32,
     pub recorder: Recorder,
     /// The supervisor's requests arrive here.
     pub requests: Kept<Channel>,
@@ -43,6 +47,10 @@ pub struct Process {
     pub kernels: Kernels,
     pub pools: Pools,
     pub images: Images,
+    pub libraries: Libraries,
+    pub mirrors: Mirrors,
+    pub textures: Textures,
+    pub workshop: Arc<Workshop>,
     pub printer: crate::console::Printer,
     pub selected: Checks,
     pub checker: Option<Checker>,
@@ -89,8 +97,13 @@ impl Process {
                 CURRENT.store(Box::into_raw(Box::new(process)), Ordering::Release);
             }
             Err(error) => {
-                // A refusal only means that culprit has exited and left this process running.
-                if !UNSUPERVISED.swap(true, Ordering::Relaxed) && error.kind() != io::ErrorKind::ConnectionRefused {
+                if UNSUPERVISED.swap(true, Ordering::Relaxed) {
+                    return;
+                }
+                // If culprit has exited and left this process running, its mailbox has gone too.
+                let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
+                let why = if is_refused { "it is in another network namespace".into() } else { error.to_string() };
+                if !crate::notices::report_unrecorded(&why) && !is_refused {
                     let _ = writeln!(io::stderr(), "culprit: process {} is not recorded: {error}", std::process::id());
                 }
             }
@@ -110,7 +123,9 @@ impl Process {
         drop((journal_file, their_end, workshop));
         let (recorder, orders) = (Recorder::new(journal, Kept::new(supervisor.0)?), Kept::new(orders.0)?);
         recorder.await_welcome();
+        let workshop = Arc::new(Workshop::new(orders));
         Ok(Process {
+            id: std::process::id(),
             recorder,
             requests: Kept::new(requests.0)?,
             spare: Spare::new(),
@@ -125,7 +140,11 @@ impl Process {
             images: Images::new(!selected.has(Check::Memory)),
             printer: Default::default(),
             selected,
-            checker: selected.has(Check::Memory).then(|| Checker::new(orders)),
+            checker: selected.has(Check::Memory).then(|| Checker::new(workshop.clone())),
+            workshop,
+            libraries: Libraries::default(),
+            mirrors: Mirrors::default(),
+            textures: Textures::default(),
             managed: Managed::new(selected),
             snapshots: Snapshots::if_wanted(),
         })
@@ -140,6 +159,6 @@ extern "C" fn forget_in_child() {
         parent.recorder.supervisor.close();
         parent.requests.close();
         parent.dumps.close();
-        parent.checker.iter().for_each(|checker| checker.workshop.channel.close());
+        parent.workshop.channel.close();
     }
 }

@@ -73,10 +73,9 @@ impl Recorder {
     }
 
     pub fn append(&self, call: Option<Call>, stack: Option<&Stack>, event: Event) {
-        if let Some(process) = Process::existing()
-            && let Some(checker) = &process.checker
-        {
-            checker.observe(process, &event);
+        if let Some(process) = Process::existing() {
+            process.checker.iter().for_each(|checker| checker.observe(process, &event));
+            process.mirrors.observe(process, &event);
         }
         let thread = stacks::thread_id();
         let announcement = |event| Record { call: None, thread, stack: StackId(0), event };

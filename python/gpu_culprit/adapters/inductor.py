@@ -14,7 +14,7 @@ from .patching import Patches
 
 def wake(launcher: ModuleType) -> None:
     stand_in = library.get()
-    if stand_in is None or not stand_in.wants_ptx:
+    if stand_in is None:
         return
 
     def load(original: Callable[..., Any], kernel: Any, *arguments: Any, **keywords: Any) -> Any:

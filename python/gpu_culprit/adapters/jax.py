@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from types import ModuleType
@@ -12,6 +13,8 @@ from ..messages import Array, Unsaved
 from . import numpy_types
 
 PLATFORM = "gpu"
+# JAX has no type for a model's weights. Its libraries keep them in trees of these names.
+_WEIGHTS = re.compile(r"\b(params|opt_state|grads|model|optimizer)('\])?[.\[]")
 
 
 def wake(jax: ModuleType) -> None:
@@ -54,4 +57,6 @@ def read(name: str, array: Any) -> Iterator[Array | Unsaved]:
         strides, step = [0] * len(shape), itemsize
         for axis in layout.minor_to_major():
             strides[axis], step = step, step * shape[axis]
-        yield from numpy_types.arrays(name + suffix, shard.unsafe_buffer_pointer(), shard.dtype, shape, strides)
+        arrays = numpy_types.arrays(name + suffix, shard.unsafe_buffer_pointer(), shard.dtype, shape, strides)
+        is_weights = _WEIGHTS.search(name) is not None
+        yield from (each._replace(is_weights=is_weights) if isinstance(each, Array) else each for each in arrays)

@@ -41,8 +41,7 @@ def wake(dispatcher: ModuleType) -> None:
     patches = Patches()
     patches.wrap(dispatcher._Kernel, "bind", bind)
     patches.wrap(dispatcher, "compile_cuda", compile_with_lines)
-    if stand_in.wants_ptx:
-        patches.wrap(sys.modules["numba.cuda.codegen"].CUDACodeLibrary, "get_cubin", get_cubin)
+    patches.wrap(sys.modules["numba.cuda.codegen"].CUDACodeLibrary, "get_cubin", get_cubin)
     census.add_reader(sys.modules["numba.cuda.cudadrv.devicearray"].DeviceNDArrayBase, _read)
     patches.apply()
 

@@ -87,7 +87,7 @@ impl Supervisor {
             let incident = enquiry.incident_of(sighting, &legends, |_| false);
             findings.extend(enquiry.sighted(sighting, &legends, &incident, &[]).map(|verdict| verdict.finding));
         }
-        for note in &self.ledger.notes {
+        for (_, note) in &self.ledger.notes {
             if let Note::HeapLeft { holdings, heap_bytes } = note {
                 findings.extend(enquiry.heap_leaks(holdings, *heap_bytes, &legends).into_iter().map(|it| it.finding));
             }

@@ -14,7 +14,9 @@ pub const BLOCK_BYTES: usize = 4096;
 const DIRECT_FROM: u64 = 32 << 20;
 
 pub struct ArrayFile {
-    partial: Partial,
+    file: File,
+    /// Absent for a file in memory.
+    partial: Option<Partial>,
     direct: Option<File>,
     header_bytes: u64,
 }
@@ -26,7 +28,14 @@ impl ArrayFile {
         partial.file.write_all_at(&header, 0)?;
         let header_bytes = header.len() as u64;
         let direct = if large { open_direct(&partial.file, header_bytes + bytes)? } else { None };
-        Ok(Self { direct, partial, header_bytes })
+        Ok(Self { direct, file: partial.file.try_clone()?, partial: Some(partial), header_bytes })
+    }
+
+    /// Fills a file in memory that is there already.
+    pub fn in_memory(path: &Path, dtype: Dtype, shape: &[u64], _: u64) -> io::Result<Self> {
+        let (file, header) = (File::options().write(true).open(path)?, npy::header(dtype, shape, 64));
+        file.write_all_at(&header, 0)?;
+        Ok(Self { file, partial: None, direct: None, header_bytes: header.len() as u64 })
     }
 
     /// Writes `bytes` at `offset` in the array.
@@ -37,11 +46,11 @@ impl ArrayFile {
         if aligned && self.direct.as_ref().is_some_and(|direct| direct.write_all_at(bytes, at).is_ok()) {
             return Ok(());
         }
-        self.partial.file.write_all_at(bytes, at)
+        self.file.write_all_at(bytes, at)
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.partial.finish()
+        self.partial.map_or(Ok(()), Partial::finish)
     }
 }
 

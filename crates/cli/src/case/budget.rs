@@ -1,20 +1,32 @@
 //! How much may still be saved.
 
 use anyhow::{Result, bail};
+use culprit_diagnose::Wanted;
 use culprit_report::words;
 
 /// Each array is a file and a few driver calls, and the program waits meanwhile.
 const MOST_ARRAYS: u64 = 4096;
 
+const USUAL_LIMIT: u64 = 8 << 30;
+
 pub struct Budget {
     limit: u64,
+    is_given: bool,
     bytes: u64,
     arrays: u64,
 }
 
 impl Budget {
-    pub fn new(limit: u64) -> Self {
-        Self { limit, bytes: 0, arrays: 0 }
+    pub fn new(limit: Option<u64>) -> Self {
+        Self { limit: limit.unwrap_or(USUAL_LIMIT), is_given: limit.is_some(), bytes: 0, arrays: 0 }
+    }
+
+    /// Only a user who gives a limit gets the arrays that seldom help.
+    pub fn admit(&self, wanted: &Wanted) -> Result<()> {
+        match wanted.spare.filter(|_| !self.is_given) {
+            Some(spare) => bail!("it is {}, and is saved only when --save-limit is given", spare.description()),
+            None => Ok(()),
+        }
     }
 
     /// Takes an array's bytes from the budget and from `room`, the free disk space, or says why not.

@@ -4,8 +4,10 @@ use super::run;
 use crate::arguments::Run;
 use crate::suppressions::Suppressions;
 use clap::{Args, ValueEnum};
+use culprit_images::signature;
 use culprit_journal::checks::{self, Checks};
 use std::process::ExitCode;
+use wildmatch::WildMatch;
 
 #[derive(Args)]
 pub struct Check {
@@ -29,6 +31,9 @@ pub struct Checking {
     /// End the program at its first error, once the arrays are saved
     #[arg(long)]
     pub stop_at_first: bool,
+    /// Give the program's own status even if no launch was checked, or part of the run was lost
+    #[arg(long)]
+    pub allow_unchecked: bool,
     /// Check only the kernels whose names match; * and ? are wild. May be repeated
     #[arg(long = "kernel", value_name = "PATTERN")]
     pub kernels: Vec<String>,
@@ -59,6 +64,21 @@ pub enum Extra {
 }
 
 impl Checking {
+    /// The option that leaves out the kernel of this mangled name, if one does.
+    pub fn leaves_out(&self, kernel: &str) -> Option<&'static str> {
+        let short = signature::short_name(kernel);
+        let names = [kernel, &short, short.rsplit("::").next().unwrap_or_default()];
+        let any = |patterns: &[String]| {
+            patterns.iter().any(|pattern| names.iter().any(|name| WildMatch::new(pattern).matches(name)))
+        };
+        match (&self.kernels[..], any(&self.skipped_kernels)) {
+            (_, true) => Some("--skip-kernel"),
+            // One whose name is unknown may be among those that are wanted.
+            (wanted @ [_, ..], _) if !any(wanted) && !kernel.is_empty() => Some("--kernel"),
+            _ => None,
+        }
+    }
+
     pub fn checks(&self) -> Checks {
         use checks::Check::*;
         let more = self.more.iter().flat_map(|extra| match extra {

@@ -122,7 +122,7 @@ fn read_dump(dump: &Dump, path: &Path, saving: &Saving, is_in_case: bool) -> Res
     report.unchecked.push(Unchecked::new("the program's buffers and host lines", why));
 
     let pieces = culprit_diagnose::dump_pieces(&faults, &dump.memory(), &files);
-    if saving.out.is_none() && (pieces.is_empty() || saving.save_limit == 0 || is_in_case) {
+    if saving.out.is_none() && (pieces.is_empty() || saving.saves_nothing() || is_in_case) {
         return Ok((report, None));
     }
     let saved = Folder::create(saving.out.as_deref(), path.as_os_str(), &report).and_then(|mut folder| {

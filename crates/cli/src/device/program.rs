@@ -23,6 +23,31 @@ pub fn holds_ptx(program: &OsStr) -> bool {
             .any(|file| has_ptx(&file))
 }
 
+/// Whether an executable, or a library of its own, has kernels or names the driver or one of CUDA's libraries.
+pub fn holds_cuda(path: &Path) -> bool {
+    const SIGNS: [&[u8]; 8] =
+        [b".nv_fatbin", PTX_KERNEL, b"cuInit", b"libcuda", b"libcublas", b"libcudnn", b"libcufft", b"libtorch"];
+    let Some(file) = map(path) else { return true };
+    let has_sign = |file: &[u8]| SIGNS.iter().any(|sign| memchr::memmem::find(file, sign).is_some());
+    has_sign(&file)
+        || own_libraries(path, &file)
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|path| map(path))
+            .any(|file| has_sign(&file))
+}
+
+/// Whether this is one of Cargo's test binaries with nothing for `check` to do. Cargo gives them all to its runner.
+pub fn is_idle_cargo_test(command: &[std::ffi::OsString]) -> bool {
+    let Some((path, file)) = locate(&command[0]).and_then(|path| Some((path.clone(), map(&path)?))) else {
+        return false;
+    };
+    let has = |text: &[u8]| memchr::memmem::find(&file, text).is_some();
+    // A documentation test, or one with a harness of its own, lacks the standard harness's variable.
+    let is_test = has(b"RUST_TEST_THREADS") || (std::env::var_os("CARGO_MANIFEST_DIR").is_some() && has(b"/rustc/"));
+    is_test && (command.iter().any(|word| word == "--list") || !holds_cuda(&path))
+}
+
 /// The file that a shell would run.
 pub fn locate(program: &OsStr) -> Option<PathBuf> {
     match program.as_bytes().contains(&b'/') {

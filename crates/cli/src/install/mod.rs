@@ -2,25 +2,29 @@
 
 mod cache;
 mod driver;
+mod environment;
 mod exports;
 mod nvrtc;
 pub mod python;
 
 pub use cache::private_folder;
 pub use driver::Driver;
+pub use environment::Environment;
 
 use anyhow::Result;
 use cache::Entry;
 use culprit_journal::link::DRIVER_ALIAS;
 use culprit_journal::told::LIBRARY_VARIABLE;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
+static PRELOAD: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
 static STAND_IN: &[u8] = include_bytes!(env!("STAND_IN_LIBRARY"));
 static SIMULATOR: &[u8] = include_bytes!(env!("SIMULATOR_LIBRARY"));
 static RUNTIME: &[u8] = include_bytes!(env!("RUNTIME_LIBRARY"));
 
 const SIMULATOR_NAME: &str = "libculprit_simulator.so";
+const PRELOAD_NAME: &str = "libculprit_preload.so";
 const RUNTIME_NAME: &str = "libculprit_runtime.so";
 const RUNTIME_ALIASES: [&str; 4] = ["libcudart.so", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
 
@@ -30,7 +34,7 @@ pub struct Installation {
     pub simulated: bool,
     /// These go first on `LD_LIBRARY_PATH`.
     folders: Vec<PathBuf>,
-    preload: Option<PathBuf>,
+    preloads: Vec<PathBuf>,
 }
 
 impl Installation {
@@ -41,8 +45,14 @@ impl Installation {
             // Taichi opens only this name.
             ("libcuda.so", Entry::Link("libcuda.so.1".as_ref())),
             (DRIVER_ALIAS, Entry::Link(&driver.path)),
+            (PRELOAD_NAME, Entry::File(PRELOAD)),
         ])?;
-        Ok(Self { driver: driver.path, simulated: false, folders: vec![folder], preload: None })
+        Ok(Self {
+            driver: driver.path,
+            simulated: false,
+            preloads: vec![folder.join(PRELOAD_NAME)],
+            folders: vec![folder],
+        })
     }
 
     pub fn over_simulator() -> Result<Self> {
@@ -50,7 +60,8 @@ impl Installation {
         entries.extend(RUNTIME_ALIASES.map(|alias| (alias, Entry::Link(RUNTIME_NAME.as_ref()))));
         let folder = cache::folder_with(&entries)?;
         let mut installation = Self::over(Driver::at(&folder.join(SIMULATOR_NAME))?)?;
-        (installation.simulated, installation.preload) = (true, Some(folder.join(RUNTIME_NAME)));
+        installation.simulated = true;
+        installation.preloads.push(folder.join(RUNTIME_NAME));
         installation.folders.push(folder);
         Ok(installation)
     }
@@ -61,19 +72,14 @@ impl Installation {
         self
     }
 
-    /// The loader's variables, with the user's own entries kept.
-    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
-        // An empty entry would mean the working folder.
-        let theirs = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let join = |entries: Vec<OsString>| entries.join(":".as_ref());
-        let search = self.folders.iter().map(OsString::from).chain(theirs("LD_LIBRARY_PATH"));
-        let mut environment = vec![("LD_LIBRARY_PATH", join(search.collect()))];
-        environment.push((LIBRARY_VARIABLE, self.folders[0].join("libcuda.so.1").into()));
-        if let Some(runtime) = &self.preload {
-            // After theirs, since a sanitizer's library must come first.
-            environment.push(("LD_PRELOAD", join(theirs("LD_PRELOAD").into_iter().chain([runtime.into()]).collect())));
+    pub fn add_to(&self, environment: &mut Environment) {
+        environment.prepend("LD_LIBRARY_PATH", &self.folders);
+        // After theirs, since a sanitizer's library must come first.
+        environment.append("LD_PRELOAD", &self.preloads);
+        environment.set(LIBRARY_VARIABLE, self.folders[0].join("libcuda.so.1"));
+        if !self.simulated {
+            environment.name_driver(&self.driver);
         }
-        environment
     }
 }
 

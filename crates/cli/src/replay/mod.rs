@@ -49,15 +49,19 @@ enum Failure {
 }
 
 impl Replay {
-    /// The first attempt that fails as `original` did, or else the last one.
+    /// The attempt that best accounts for `original`, or else the last one.
     pub fn run(&self, original: &Finding) -> Result<Attempt> {
         let (start, mut last) = (Instant::now(), Err(anyhow!("the recipe holds no launch")));
         let left = || self.limit.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
-        let trials = &self.case.recipe.trials;
+        let (trials, mut possible) = (&self.case.recipe.trials, None);
         let tried =
             if self.devices.first() == Some(&Device::Sim) { trials.len() } else { trials.len().min(MOST_ON_A_GPU) };
         let likeliest = match self.glance(original, left() / 3) {
-            Some((_, attempt)) if self.is_urgent && attempt.objection().is_none() => return Ok(attempt),
+            Some((_, attempt))
+                if self.is_urgent && attempt.objection().is_none() && (attempt.is_sure() || trials.len() == 1) =>
+            {
+                return Ok(attempt);
+            }
             other => other.map(|(number, _)| number),
         };
         for number in likeliest.into_iter().chain((0..tried).filter(|number| Some(*number) != likeliest)) {
@@ -67,6 +71,7 @@ impl Replay {
                 let limit = if block.is_some() { (left() / 3).min(LONGEST_ALONE) } else { left() };
                 last = match self.anywhere(number, block, limit) {
                     Ok(report) => Ok(Attempt::new(&self.case.recipe, trial, &code, block, report, original)),
+                    Err(_) if possible.is_some() => continue,
                     Err(Failure::Unable(error)) => return Err(error),
                     Err(Failure::OutOfTime) if self.cancelled.load(Ordering::Relaxed) => {
                         bail!("culprit was told to stop")
@@ -76,12 +81,14 @@ impl Replay {
                         bail!("it took more than {}", words::duration(self.limit.unwrap_or(limit)))
                     }
                 };
-                if last.as_ref().is_ok_and(Attempt::has_recurred) {
+                if last.as_ref().is_ok_and(Attempt::is_sure) {
                     return last;
+                } else if possible.is_none() && last.as_ref().is_ok_and(Attempt::has_recurred) {
+                    possible = std::mem::replace(&mut last, Err(anyhow!("no launch failed"))).ok();
                 }
             }
         }
-        last
+        possible.map_or(last, Ok)
     }
 
     fn lone_block(&self, trial: &Trial, original: &Finding) -> Option<[u32; 3]> {
@@ -146,9 +153,18 @@ impl Replay {
         let culprit = std::env::current_exe()?;
         let mut command = Command::new(&culprit);
         command.args(["check", "--device", if device == Device::Sim { "sim" } else { "gpu" }]);
-        command.args(["--save-limit", "0", "--error-exitcode", "0", "--replay-report", &crate::path_of(&out)]);
+        command.args([
+            "--save-limit",
+            "0",
+            "--error-exitcode",
+            "0",
+            "--allow-unchecked",
+            "--replay-report",
+            &crate::path_of(&out),
+        ]);
         command.args(self.more_checks.iter().flat_map(|check| ["--for", check]));
         command.arg("--").arg(&culprit).arg("replay-program").args((device == Device::Sim).then_some("--simulated"));
+        command.args(self.case.is_own().then_some("--own"));
         command.arg("--").args([&self.case.folder, &self.case.name]);
         command.arg(trial.to_string()).args(block.iter().flatten().map(u32::to_string));
         // Whatever job this is part of, the replay is a job of its own, and its findings are not the user's tests'.

@@ -31,6 +31,9 @@ const LARGEST_SOURCE: usize = 400 << 10;
 pub struct Program {
     #[arg(long)]
     simulated: bool,
+    /// The recipe is one that the culprit which started this has just made.
+    #[arg(long)]
+    own: bool,
     folder: PathBuf,
     recipe: PathBuf,
     trial: usize,
@@ -40,7 +43,8 @@ pub struct Program {
 }
 
 pub fn main(program: &Program) -> ExitCode {
-    let prepared = Case::open(&program.folder, &program.recipe).and_then(|case| {
+    let case = if program.own { Case::open_own(&program.recipe) } else { Case::open(&program.folder, &program.recipe) };
+    let prepared = case.and_then(|case| {
         let reservations = rounded(&case.recipe.buffers, RESERVATION)?;
         let held: Vec<_> =
             reservations.iter().map(|range| program.simulated.then(|| Placeholder::new(range))).collect();
@@ -83,7 +87,29 @@ fn replay(program: &Program, case: &Case, cuda: &Cuda) -> Result<()> {
         }
     }
     let texts = case.code(trial)?.texts(program.block.clone().try_into().ok());
-    cuda.run(cuda.load(texts, &trial.symbol)?, trial)
+    for (limit, value) in &recipe.limits {
+        // SAFETY: it takes two numbers. A limit that this device lacks is no reason to give up.
+        unsafe { cuda.tell(c"cuCtxSetLimit", &[(*limit).into(), *value]) };
+    }
+    let kernel = cuda.load(texts, &trial.symbol)?;
+    for (symbol, held) in recipe.variables.iter().filter_map(|(symbol, at)| Some((symbol, recipe.buffers.get(*at)?))) {
+        set_variable(cuda, kernel, symbol, &held.buffer.range().unwrap_or_default())?;
+    }
+    cuda.run(kernel, trial)
+}
+
+/// Gives the module's variable what has been put back at its old address. It may be another module's, and then there is none.
+fn set_variable(cuda: &Cuda, kernel: u64, symbol: &str, old: &Range<u64>) -> Result<()> {
+    let (symbol, mut module, mut address, mut bytes) = (CString::new(symbol)?, 0u64, 0u64, 0u64);
+    // SAFETY: the pointers are to locals, and the driver checks the copy's ranges.
+    unsafe {
+        cuda.tell(c"cuFuncGetModule", &[at(&raw mut module), kernel]);
+        cuda.tell(c"cuModuleGetGlobal_v2", &[at(&raw mut address), at(&raw mut bytes), module, at(symbol.as_ptr())]);
+        if bytes == old.end - old.start {
+            cuda.tell(c"cuMemcpyDtoD_v2", &[address, old.start, bytes]);
+        }
+    }
+    Ok(())
 }
 
 fn put_back(case: &Case, held: &Held, cuda: &Cuda) -> Result<()> {

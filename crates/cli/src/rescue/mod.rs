@@ -8,8 +8,11 @@ mod import;
 mod progress;
 mod protocol;
 mod rows;
+mod scratch;
 mod transfer;
 pub mod worker;
+
+pub use scratch::Scratch;
 
 use crate::case::{Budget, Folder};
 use crate::partial::Partial;
@@ -55,8 +58,15 @@ pub struct Rescue {
 
 impl Rescue {
     /// Chooses what to save, in order, and where.
-    pub fn plan(&mut self, wanted: Vec<Wanted>, ledger: &Ledger, folder: Option<&mut Folder>, budget: &mut Budget) {
-        self.plan_inside(crate::case::ARRAYS, wanted, ledger, folder, budget);
+    pub fn plan(
+        &mut self,
+        wanted: Vec<Wanted>,
+        ledger: &Ledger,
+        folder: Option<&mut Folder>,
+        budget: &mut Budget,
+        scratch: &mut Scratch,
+    ) {
+        self.plan_inside(crate::case::ARRAYS, wanted, ledger, folder, budget, scratch);
     }
 
     pub fn plan_inside(
@@ -66,19 +76,33 @@ impl Rescue {
         ledger: &Ledger,
         mut folder: Option<&mut Folder>,
         budget: &mut Budget,
+        scratch: &mut Scratch,
     ) {
         let mut room = folder.as_ref().map_or(0, |folder| folder.room());
         for mut wanted in wanted {
             let mut plan = || {
                 check_readable(&wanted)?;
-                let folder = folder.as_mut().context("there is no folder to save it in")?;
                 let device = ledger.device(wanted.parts[0].device).context("its device is unknown")?.uuid;
-                budget.take(wanted.array.bytes, &mut room)?;
-                wanted.array.file = folder.name_inside(inside, &wanted.array.name)?;
-                let (Wanted { array, dtype, parts, layout, own, .. }, path) =
-                    (wanted.clone(), folder.path().join(&wanted.array.file));
+                let mut place = || {
+                    budget.admit(&wanted)?;
+                    let folder = folder.as_mut().context("there is no folder to save it in")?;
+                    budget.take(wanted.array.bytes, &mut room)?;
+                    let file = folder.name_inside(inside, &wanted.array.name)?;
+                    anyhow::Ok((folder.path().join(&file), file))
+                };
+                let (path, file, is_scratch) = match place() {
+                    Ok((path, file)) => (path, file, false),
+                    Err(why) => {
+                        let Some(path) = scratch.take(&wanted) else { return Err(why) };
+                        self.unsaved.push(unsaved(&wanted, &why));
+                        (path.clone().into(), path, true)
+                    }
+                };
+                wanted.array.file = file;
+                let Wanted { array, dtype, parts, layout, own, .. } = wanted.clone();
                 Ok(Job {
                     path: path.into(),
+                    is_scratch,
                     dtype,
                     shape: array.shape,
                     bytes: array.bytes,
@@ -100,8 +124,9 @@ impl Rescue {
 
     /// `3 arrays (12 MiB)`, unless there is nothing to save.
     pub fn amount(&self) -> Option<String> {
-        let count = words::counted(self.jobs.len() as u64, "array");
-        (!self.jobs.is_empty()).then(|| format!("{count} ({})", words::bytes(self.total())))
+        let sizes: Vec<u64> = self.jobs.iter().filter(|job| !job.is_scratch).map(|job| job.bytes).collect();
+        let count = words::counted(sizes.len() as u64, "array");
+        (!sizes.is_empty()).then(|| format!("{count} ({})", words::bytes(sizes.iter().sum())))
     }
 
     fn total(&self) -> u64 {
@@ -115,7 +140,7 @@ impl Rescue {
         }
         let error = self.supervise(driver, agent, carry_on).err().unwrap_or_else(|| anyhow!("the rescue ended early"));
         for (index, wanted) in std::mem::take(&mut self.planned).into_iter().enumerate() {
-            if let Some(wanted) = wanted {
+            if let Some(wanted) = wanted.filter(|_| !self.jobs[index].is_scratch) {
                 // The worker may have been stopped between naming the file and saying so.
                 let path = Path::new(&self.jobs[index].path);
                 Partial::discard(path);
@@ -194,9 +219,16 @@ impl Rescue {
                 self.rows.note(self.saved.len(), &wanted, &pointers, self.jobs[job].path.as_ref());
                 let invalid = wanted.valid.and_then(|valid| search_indices(&self.jobs[job], valid));
                 let array = Array { summary: serde_json::from_str(&summary).ok(), ..wanted.array };
-                self.saved.push(Saved { buffer: wanted.buffer, array, pointers, invalid });
+                self.saved.push(Saved {
+                    buffer: wanted.buffer,
+                    array,
+                    pointers,
+                    invalid,
+                    is_in_case: !self.jobs[job].is_scratch,
+                });
                 Ok(Step::Saved)
             }
+            Err(_) if self.jobs[job].is_scratch => Ok(Step::Working),
             Err(why) => {
                 self.give_up(wanted, &anyhow!(why));
                 Ok(Step::Working)
@@ -205,8 +237,12 @@ impl Rescue {
     }
 
     fn give_up(&mut self, wanted: Wanted, why: &anyhow::Error) {
-        self.unsaved.push(Unsaved { name: wanted.array.name, bytes: wanted.array.bytes, why: format!("{why:#}") });
+        self.unsaved.push(unsaved(&wanted, why));
     }
+}
+
+fn unsaved(wanted: &Wanted, why: &anyhow::Error) -> Unsaved {
+    Unsaved { name: wanted.array.name.clone(), bytes: wanted.array.bytes, why: format!("{why:#}") }
 }
 
 fn check_readable(wanted: &Wanted) -> Result<()> {

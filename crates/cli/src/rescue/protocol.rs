@@ -16,6 +16,8 @@ pub struct Orders {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub path: OsString,
+    /// The file is in memory, and is there already.
+    pub is_scratch: bool,
     pub dtype: Dtype,
     pub shape: Vec<u64>,
     pub bytes: u64,

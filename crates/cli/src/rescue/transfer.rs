@@ -56,8 +56,8 @@ impl<'a> Transfer<'a> {
             self.pinned = self.buffers.len();
         }
 
-        let file = ArrayFile::create(job.path.as_ref(), job.dtype, &job.shape, job.bytes)
-            .context("its file could not be made")?;
+        let create = if job.is_scratch { ArrayFile::in_memory } else { ArrayFile::create };
+        let file = create(job.path.as_ref(), job.dtype, &job.shape, job.bytes).context("its file could not be made")?;
         let (ends, next) = (self.ends, AtomicU64::new(0));
         let gather = job.layout.as_ref().map(Gather::new).transpose()?;
         let read = |offset: u64, piece: &mut [u8]| match &gather {

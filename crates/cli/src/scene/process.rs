@@ -46,6 +46,12 @@ impl<'a> LiveScene<'a> {
             .collect()
     }
 
+    /// What the driver may have given the GPU's memory.
+    pub fn reserved_memory(&self) -> Vec<Range<u64>> {
+        let maps = std::fs::read(format!("/proc/{}/maps", self.pid)).unwrap_or_default();
+        mappings(&String::from_utf8_lossy(&maps)).filter(|(_, is_hosts)| !is_hosts).map(|(range, _)| range).collect()
+    }
+
     pub fn host_memory(&self) -> &[Range<u64>] {
         self.readable.get_or_init(|| {
             let maps = std::fs::read(format!("/proc/{}/maps", self.pid)).unwrap_or_default();

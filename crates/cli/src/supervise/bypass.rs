@@ -6,6 +6,9 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub const STEP: &str = "look for a full path given to dlopen, an RPATH to the driver, another driver that a script puts on \
+                        LD_LIBRARY_PATH, or a static launcher that resets the environment";
+
 pub struct Lookout<'a> {
     root: u32,
     driver: Option<&'a Path>,
@@ -27,7 +30,8 @@ impl<'a> Lookout<'a> {
         self.settled.insert(pid);
     }
 
-    pub fn look(&mut self) -> Vec<Finding> {
+    /// The id and the name of each that is new.
+    pub fn look(&mut self) -> Vec<(u32, String)> {
         let Some(driver) = self.driver.filter(|_| Instant::now() >= self.next) else { return Vec::new() };
         // Often at first, when most programs start CUDA, and then at little cost to a long run.
         self.next =
@@ -46,10 +50,10 @@ impl<'a> Lookout<'a> {
                     && line.trim_end_matches(" (deleted)").ends_with("/libcuda.so.1")
                     && !line.contains(&*driver.to_string_lossy())
             });
-            if uses_driver && (!has_stand_in || has("/dev/nvidia-uvm")) && !is_culprit(pid) {
+            if uses_driver && (!has_stand_in || has("/dev/nvidia-uvm") || has("/dev/dxg")) && !is_culprit(pid) {
                 if before.contains(&pid) {
                     self.settled.insert(pid);
-                    findings.push(finding(pid));
+                    findings.push((pid, name_of(pid)));
                 } else {
                     self.suspected.insert(pid);
                 }
@@ -77,16 +81,17 @@ fn descendants(root: u32) -> HashSet<u32> {
     found
 }
 
-fn finding(pid: u32) -> Finding {
-    let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-    let message = format!(
-        "`{}` loaded the NVIDIA driver directly and got round culprit, so nothing that it does is checked",
-        name.trim()
-    );
+pub fn name_of(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim().to_owned()
+}
+
+pub fn finding(pid: u32, name: &str) -> Finding {
+    let message =
+        format!("`{name}` loaded the NVIDIA driver directly and got round culprit, so nothing that it does is checked");
     let mut finding = Finding::new(Kind::Setup, message)
         .warning()
         .note("culprit stands in for the driver through LD_LIBRARY_PATH")
-        .help("look for a script that resets LD_LIBRARY_PATH or the environment, an RPATH to the driver, or a full path given to dlopen");
+        .help(STEP);
     finding.details.process = Some(super::outcome::process(pid, None));
     finding
 }

@@ -233,7 +233,7 @@ impl Watcher<'_> {
         {
             let mut outcome = run.outcome();
             let (folder, budget) = outcome.folder_and_budget();
-            rescue.plan(wanted, &self.ledger, folder, budget);
+            rescue.plan(wanted, &self.ledger, folder, budget, self.scratch.for_diagnosis());
         }
         if let Ok(installation) = &run.plan.installation {
             rescue.run(&installation.driver, &subject.agent, |_, _| !run.must_stop(start));
@@ -244,8 +244,10 @@ impl Watcher<'_> {
     }
 
     pub fn list_arrays(&self, saved: &[Saved], unsaved: Vec<Unsaved>) {
-        let (arrays, mut outcome): (Vec<_>, _) =
-            (saved.iter().map(|saved| saved.array.clone()).collect(), self.subject.run.outcome());
+        let (arrays, mut outcome): (Vec<_>, _) = (
+            saved.iter().filter(|saved| saved.is_in_case).map(|saved| saved.array.clone()).collect(),
+            self.subject.run.outcome(),
+        );
         let folder = outcome.folder_name();
         console::print(&text::arrays(&arrays, &unsaved, folder.as_deref(), ARRAYS_PRINTED, console::colour()));
         outcome.report.arrays.extend(arrays);

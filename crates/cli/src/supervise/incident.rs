@@ -33,6 +33,7 @@ pub struct Handled {
     incident: Incident,
     finding: usize,
     surfaced: bool,
+    saved: Vec<Saved>,
     replay: Option<super::replays::Pending>,
 }
 
@@ -70,7 +71,13 @@ impl Watcher<'_> {
         let mut incident =
             Incident { dump: self.read_dump().0, markers_reached, assertions: assertions(), ..Incident::default() };
 
+        let code = self.code_of(&incident);
         let first = self.diagnose(&incident, &[]).swap_remove(0);
+        if let Some(finding) = self.cause_of_fault(&first, &incident) {
+            header.advance_rescue(RescueStage::Saved);
+            self.wait(DUMP_PATIENCE, |_| matches!(header.dump(), DumpStage::None | DumpStage::Ended));
+            return Handled { incident, finding, surfaced: false, saved: Vec::new(), replay: None };
+        }
         let finding = {
             let mut outcome = run.outcome();
             if let Some(device) = self.ledger.main_device() {
@@ -80,8 +87,9 @@ impl Watcher<'_> {
             outcome.save();
             number
         };
-        let (saved, unsaved, printed) = self.save_arrays(&incident, &first);
-        let internals = self.save_internals();
+        let will_replay = code.is_ok() && self.would_replay(&first);
+        let (saved, unsaved, printed) = self.save_arrays(&incident, &first, will_replay);
+        let internals = self.save_internals(&incident, will_replay);
 
         header.advance_rescue(RescueStage::Saved);
         self.wait(DUMP_PATIENCE, |_| matches!(header.dump(), DumpStage::None | DumpStage::Ended));
@@ -94,11 +102,19 @@ impl Watcher<'_> {
         header.asserted.fetch_max(incident.is_assertion().into(), Ordering::AcqRel);
         let mut findings = self.diagnose(&incident, &saved);
         findings.iter_mut().for_each(|each| each.details.time = first.details.time);
-        let mut replay =
-            self.begin_replay(&incident, &Vec::from_iter(saved.iter().chain(&internals)), &mut findings[0]);
-        self.write_snapshots(&incident)(&mut findings[0]);
+        // The whole dump may leave fewer launches in question than its first part did.
+        let code = if header.dump() == DumpStage::None { code } else { self.code_of(&incident) };
+        let all = Vec::from_iter(saved.iter().chain(&internals));
+        findings[0].details.replay = self.write_recipe(&incident, &code, &all).ok();
+        let mut replay = self.begin_replay(&incident, &code, &all, &mut findings[0]);
+        let mention_changes = self.write_snapshots(&incident);
+        mention_changes(&mut findings[0]);
+        if let Some(replay) = &mut replay {
+            replay.mention_changes = Some(Box::new(mention_changes));
+        }
         if printed.is_none() {
-            replay = replay.and_then(|replay| self.await_replay(replay, REPLAY_PATIENCE, &mut findings[0]));
+            replay = replay
+                .and_then(|replay| self.await_replay(replay, REPLAY_PATIENCE, (&incident, &saved), &mut findings[0]));
         }
 
         let (stem, mut outcome) = (subject.file_stem(), run.outcome());
@@ -111,7 +127,7 @@ impl Watcher<'_> {
                     );
                 }
                 (0, _) if printed.is_some() => {
-                    console::say("the whole core dump says more:");
+                    console::say("with the arrays saved, there is more to say:");
                     outcome.print(each, run.root);
                 }
                 _ => outcome.print(each, run.root),
@@ -121,7 +137,7 @@ impl Watcher<'_> {
                 _ => _ = outcome.verdicts.insert(Verdict::settled(each.clone())),
             }
         }
-        let arrays: Vec<_> = saved.into_iter().map(|saved| saved.array).collect();
+        let arrays: Vec<_> = saved.iter().filter(|saved| saved.is_in_case).map(|saved| saved.array.clone()).collect();
         console::print(&text::arrays(
             &arrays,
             &unsaved,
@@ -131,17 +147,19 @@ impl Watcher<'_> {
         ));
         outcome.report.unsaved.extend(unsaved);
         outcome.save();
-        if let Some(bytes) = bytes.filter(|_| run.plan.options.saving.save_limit > 0) {
+        if let Some(bytes) = bytes.filter(|_| run.plan.options.core_dump && !run.plan.options.saving.saves_nothing()) {
             outcome.keep(&format!("gpu-{stem}.core"), &bytes);
         }
         drop(outcome);
         self.announce_snapshots();
-        Handled { incident, finding, surfaced: findings[0].details.surfaced.is_some(), replay }
+        Handled { incident, finding, surfaced: findings[0].details.surfaced.is_some(), saved, replay }
     }
 
     /// Takes in a replay that was too slow for the report.
     pub fn finish_replay(&self, fault: &mut Handled, patience: Duration) {
-        fault.replay = fault.replay.take().and_then(|replay| self.await_late_replay(replay, patience, fault.finding));
+        fault.replay = fault.replay.take().and_then(|replay| {
+            self.await_late_replay(replay, patience, (&fault.incident, &fault.saved), fault.finding)
+        });
     }
 
     /// Adds the innocent call to a report that came before the program met the error.
@@ -188,13 +206,18 @@ impl Watcher<'_> {
     }
 
     /// Never empty.
-    fn diagnose(&self, incident: &Incident, saved: &[Saved]) -> Vec<Finding> {
+    pub(super) fn diagnose(&self, incident: &Incident, saved: &[Saved]) -> Vec<Finding> {
         let findings = self.subject.enquire(&self.ledger, |enquiry| enquiry.fault(incident, saved));
         findings.into_iter().map(|finding| self.subject.own(finding)).collect()
     }
 
     /// Also gives the finding as it was printed, if the rescue was long enough for that.
-    fn save_arrays(&self, incident: &Incident, finding: &Finding) -> (Vec<Saved>, Vec<Unsaved>, Option<Finding>) {
+    fn save_arrays(
+        &mut self,
+        incident: &Incident,
+        finding: &Finding,
+        will_replay: bool,
+    ) -> (Vec<Saved>, Vec<Unsaved>, Option<Finding>) {
         let (subject, start) = (self.subject, Instant::now());
         let (run, mut rescue) = (subject.run, Rescue::default());
         let mut wanted = subject.enquire(&self.ledger, |enquiry| enquiry.inventory(incident));
@@ -202,7 +225,7 @@ impl Watcher<'_> {
         {
             let mut outcome = run.outcome();
             let (folder, budget) = outcome.folder_and_budget();
-            rescue.plan(wanted, &self.ledger, folder, budget);
+            rescue.plan(wanted, &self.ledger, folder, budget, self.scratch.for_replay(will_replay));
         }
         let kernel = finding.details.kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
         if let Some(amount) = rescue.amount() {
@@ -212,7 +235,7 @@ impl Watcher<'_> {
         let (mut printed, mut written_at) = (None, start);
         if let Ok(installation) = &run.plan.installation {
             rescue.run(&installation.driver, &subject.agent, |step, saved| {
-                if let (Step::Saved, Some(last)) = (step, saved.last()) {
+                if let (Step::Saved, Some(last)) = (step, saved.last().filter(|last| last.is_in_case)) {
                     let mut outcome = run.outcome();
                     outcome.report.arrays.push(last.array.clone());
                     // So that the report lists what is there if culprit is killed now.

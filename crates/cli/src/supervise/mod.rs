@@ -3,18 +3,22 @@
 mod agent;
 mod bypass;
 mod children;
+mod coverage;
 mod desk;
+mod echoes;
 mod hang;
 mod incident;
 mod limits;
 mod observations;
 mod outcome;
+mod recipes;
 mod recording;
 mod replays;
 mod sightings;
 mod signals;
 mod slow_compile;
 mod snapshots;
+mod survivors;
 mod told;
 mod watcher;
 
@@ -24,14 +28,14 @@ pub use signals::{Signals, die_of};
 
 use crate::arguments::RunOptions;
 use crate::console;
-use crate::install::Installation;
+use crate::install::{Environment, Installation};
 use anyhow::{Context, Result};
 use bypass::Lookout;
 use culprit_journal::link::{self, Listener};
 use culprit_report::Exit;
 use desk::Desk;
 use limits::Limits;
-use outcome::Outcome;
+use outcome::{Conclusion, Outcome};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -39,9 +43,10 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
+use survivors::Survivors;
 use told::Mailbox;
 
-/// culprit could not start or simulate the program.
+/// culprit could not start or simulate the program, or `check` saw too little of it.
 pub const CANNOT_START: u8 = 125;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -102,9 +107,11 @@ pub fn supervise(plan: Plan, signals: &Signals) -> Result<Ending> {
     let limits = Limits::new()?;
     let mailbox = Mailbox::new()?;
     let desk = Desk::open(format!("{socket}-desk"))?;
-    let mut python = mailbox.environment(&mut outcome);
-    python.push(desk.environment());
-    let child = match start(&plan, &socket, &limits, python, signals) {
+    let mut environment = Environment::default();
+    mailbox.add_to(&mut environment, &mut outcome);
+    let (name, value) = desk.environment();
+    environment.set(name, value);
+    let child = match start(&plan, &socket, &limits, environment, signals) {
         Ok(child) => child,
         Err(error) => {
             console::say(format!("cannot run {}: {error}", plan.program[0].display()));
@@ -129,7 +136,7 @@ pub fn supervise(plan: Plan, signals: &Signals) -> Result<Ending> {
     };
     run.outcome().note_rank(run.root, false, None);
     run.outcome().open_given_folder();
-    let status = watch(&run, &listener, signals).context("lost track of the program")?;
+    let status = watch(&run, &listener, &socket, signals).context("lost track of the program")?;
 
     let limits = run.limits.met();
     if !limits.is_empty() {
@@ -138,9 +145,10 @@ pub fn supervise(plan: Plan, signals: &Signals) -> Result<Ending> {
     }
     run.report_missed_stops();
     run.outcome().note_rank(run.root, false, Some(outcome::now()));
-    let has_error = run.outcome().finish(Exit { code: status.code(), signal: status.signal() });
+    let conclusion = run.outcome().finish(Exit { code: status.code(), signal: status.signal() });
     Ok(match (status.code(), status.signal()) {
-        (Some(0), _) if has_error => Ending::Program(plan.options.error_exitcode),
+        (Some(0), _) if conclusion == Conclusion::Errors => Ending::Program(plan.options.error_exitcode),
+        (Some(0), _) if conclusion == Conclusion::Inconclusive => Ending::Unable(CANNOT_START),
         (_, Some(_)) if run.alarm.ended_the_program() => Ending::Program(plan.options.error_exitcode),
         (_, Some(signal)) => Ending::Signal(signal),
         (code, None) => Ending::Program(code.unwrap_or(1) as u8),
@@ -151,24 +159,26 @@ fn start(
     plan: &Plan,
     socket: &str,
     limits: &Limits,
-    python: Vec<(&str, OsString)>,
+    mut environment: Environment,
     signals: &Signals,
 ) -> std::io::Result<Child> {
     let mut command = Command::new(&plan.program[0]);
-    command.args(&plan.program[1..]).envs(python);
+    command.args(&plan.program[1..]);
+    let mut settings = Vec::from_iter(plan.options.moments.environment());
     if let Ok(installation) = &plan.installation {
-        command.envs(installation.environment()).env(link::SOCKET_VARIABLE, socket);
-        command.envs([plan.options.checks().environment()]);
-        command.envs(installation.simulated.then(|| limits.environment()));
+        installation.add_to(&mut environment);
+        environment.set(link::SOCKET_VARIABLE, socket);
+        settings.push(plan.options.checks().environment());
+        settings.extend(installation.simulated.then(|| limits.environment()));
+        // The simulator's dump is how it tells of a fault. It takes no time, and cannot hang.
+        if plan.options.core_dump || (installation.simulated && !plan.options.no_core_dump) {
+            command.env_remove(link::NO_DUMP_VARIABLE);
+        } else {
+            environment.set(link::NO_DUMP_VARIABLE, "1");
+        }
     }
-    // On the simulator, markers cost nothing that matters.
-    if plan.options.mark_launches || plan.installation.as_ref().is_ok_and(|installation| installation.simulated) {
-        command.env(link::MARK_ALL_VARIABLE, "1");
-    }
-    command.envs(plan.options.moments.environment());
-    if plan.options.no_core_dump {
-        command.env(link::NO_DUMP_VARIABLE, "1");
-    }
+    settings.into_iter().for_each(|(name, value)| environment.set(name, value));
+    environment.apply(&mut command);
     if plan.options.replay_report.is_some() {
         tie_to_this_thread(&mut command);
     }
@@ -177,23 +187,25 @@ fn start(
 }
 
 /// Runs until the program has ended and every watcher has finished.
-fn watch(run: &Run, listener: &Listener, signals: &Signals) -> std::io::Result<ExitStatus> {
+fn watch(run: &Run, listener: &Listener, socket: &str, signals: &Signals) -> std::io::Result<ExitStatus> {
     let mut lookout =
         Lookout::new(run.root, run.plan.installation.as_ref().ok().map(|installation| installation.driver.as_path()));
     let most_watchers = signals::raise_descriptor_limit();
     std::thread::scope(|scope| {
-        let mut watchers = Vec::new();
+        let (mut watchers, mut ended, mut survivors) = (Vec::new(), None, Survivors::new(socket));
         let running = |all: &[ScopedJoinHandle<()>]| all.iter().filter(|watcher| !watcher.is_finished()).count();
         loop {
             // Looked at before accepting, so that a process that connected just before the end is still read.
-            if run.status.get().is_none() {
-                match children::reap(run.root) {
-                    Ok(status) => status.into_iter().for_each(|status| _ = run.status.set(status)),
-                    Err(error) => {
-                        // The watchers end once there is a status.
-                        let _ = run.status.set(ExitStatus::default());
-                        return Err(error);
-                    }
+            if ended.is_none() {
+                // The watchers end once there is a status.
+                ended = children::reap(run.root).inspect_err(|_| _ = run.status.set(ExitStatus::default()))?;
+            }
+            if let Some(status) = ended.filter(|_| run.status.get().is_none()) {
+                let could_pass =
+                    run.plan.options.checking.is_some() && run.plan.options.replay_report.is_none() && status.success();
+                if let Some(left) = if could_pass { survivors.settled() } else { Some(Vec::new()) } {
+                    left.iter().for_each(|(pid, name)| run.outcome().outlived(*pid, name));
+                    let _ = run.status.set(status);
                 }
             }
             // Taken first, so that an answer covers the processes that connected before its question.
@@ -216,8 +228,8 @@ fn watch(run: &Run, listener: &Listener, signals: &Signals) -> std::io::Result<E
                     Err(error) => {
                         let mut outcome = run.outcome();
                         outcome.used_cuda = true;
-                        outcome
-                            .gap("some of the program's processes", format!("culprit could not watch them: {error}"));
+                        let why = format!("culprit could not watch them: {error}");
+                        outcome.lose("some of the program's processes", why, watcher::RAISE_LIMITS);
                         accepting = PollFlags::empty();
                         break;
                     }
@@ -225,8 +237,11 @@ fn watch(run: &Run, listener: &Listener, signals: &Signals) -> std::io::Result<E
             }
             for finished in watchers.extract_if(.., |watcher| watcher.is_finished()) {
                 if finished.join().is_err() {
-                    run.outcome()
-                        .gap("one of the program's processes", "culprit failed while watching it; please report this");
+                    run.outcome().lose(
+                        "one of the program's processes",
+                        "culprit failed while watching it",
+                        "please report this",
+                    );
                 }
             }
             run.mailbox.empty_into(run);
@@ -236,8 +251,9 @@ fn watch(run: &Run, listener: &Listener, signals: &Signals) -> std::io::Result<E
             let tick = match run.status.get() {
                 Some(status) if watchers.is_empty() => return Ok(*status),
                 Some(_) => Timespec { tv_sec: 0, tv_nsec: 1_000_000 },
+                None if ended.is_some() => Timespec { tv_sec: 0, tv_nsec: 5_000_000 },
                 None => {
-                    lookout.look().into_iter().for_each(|finding| run.outcome().bypassed(finding));
+                    lookout.look().into_iter().for_each(|(pid, name)| run.outcome().bypassed(pid, &name));
                     run.alarm.attend(run);
                     TICK
                 }
@@ -253,7 +269,7 @@ fn watch(run: &Run, listener: &Listener, signals: &Signals) -> std::io::Result<E
             for signal in signals.pending() {
                 if let Some(pass_on) = signal.quits() {
                     run.alarm.ring(hang::Cause::Quit { pass_on });
-                } else if run.status.get().is_none() {
+                } else if ended.is_none() {
                     signal.forward_to(run.root);
                 }
                 if let Some(urgent) = signal.asks_to_stop() {

@@ -1,8 +1,9 @@
 //! What the run has found so far, and keeping the user and the case folder up to date with it.
 
-use super::Plan;
+use super::{Plan, bypass};
 use crate::case::{self, Budget, Folder, JunitFile};
 use crate::console;
+use crate::device::program;
 use crate::suppressions::{self, Suppressions};
 use culprit_diagnose::{Verdict, Verdicts};
 use culprit_report::job::Rank;
@@ -11,7 +12,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 /// Later findings go to the case folder alone, so that the program's own output stays readable.
-const FINDINGS_PRINTED: usize = 20;
+pub const FINDINGS_PRINTED: usize = 20;
+const PROCESSES_LISTED: usize = 8;
+const LIMITS_LISTED: usize = 40;
 
 pub fn process(pid: u32, rank: Option<u32>) -> Process {
     Process { host: crate::host_name(), pid, rank }
@@ -22,6 +25,14 @@ pub fn now() -> f64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Conclusion {
+    Clean,
+    Errors,
+    /// There is no error finding, but too little was checked for that to mean much.
+    Inconclusive,
+}
+
 pub struct Outcome {
     plan: Arc<Plan>,
     /// Everything but the findings.
@@ -30,6 +41,10 @@ pub struct Outcome {
     budget: Budget,
     /// Whether any process has called the driver.
     pub used_cuda: bool,
+    /// Whether any has asked it for its functions, as a CUDA runtime does before it starts.
+    pub looked_up_driver: bool,
+    /// The processes that got round culprit.
+    lost_processes: HashSet<u32>,
     /// What to tell the user at the end.
     pub hints: HashSet<String>,
     folder: Option<Folder>,
@@ -56,6 +71,8 @@ impl Outcome {
             verdicts: Verdicts::default(),
             budget: Budget::new(plan.options.saving.save_limit),
             used_cuda: false,
+            looked_up_driver: false,
+            lost_processes: HashSet::new(),
             hints: HashSet::new(),
             folder: None,
             troubles: HashSet::new(),
@@ -75,7 +92,7 @@ impl Outcome {
         });
         match &plan.installation {
             Ok(installation) => outcome.report.device.simulated = installation.simulated,
-            Err(why) => outcome.gap("everything", why),
+            Err(why) => outcome.lose("everything", why, "give it a GPU and its driver, or use --device sim"),
         }
         outcome.print_gaps();
         outcome.write_junit(&outcome.whole_report());
@@ -231,20 +248,78 @@ impl Outcome {
     /// Adds one process's launches.
     pub fn cover(&mut self, [launches, checked]: [u64; 2]) {
         let old = self.report.coverage.unwrap_or_default();
-        self.report.coverage = Some(Coverage { launches: old.launches + launches, checked: old.checked + checked });
+        self.report.coverage =
+            Some(Coverage { launches: old.launches + launches, checked: old.checked + checked, ..old });
     }
 
-    pub fn bypassed(&mut self, finding: Finding) {
-        self.used_cuda = true;
-        self.gap("the processes that got round culprit", "they loaded the driver directly");
-        self.announce(Verdict::settled(finding), 0);
+    pub fn bypassed(&mut self, pid: u32, name: &str) {
+        if self.lost_processes.insert(pid) {
+            self.lose("the processes that got round culprit", "they loaded the driver directly", bypass::STEP);
+            self.announce(Verdict::settled(bypass::finding(pid, name)), 0);
+        }
     }
 
+    /// Only the first few are listed, since a job can have thousands.
+    pub fn unrecorded(&mut self, pid: u32, why: &str) {
+        if self.lost_processes.insert(pid) {
+            let what = match self.lost_processes.len() {
+                ..=PROCESSES_LISTED => format!("process {pid}"),
+                _ => "more processes".into(),
+            };
+            self.lose(what, why, "put culprit directly in front of that process's program");
+        }
+    }
+
+    pub fn outlived(&mut self, pid: u32, name: &str) {
+        let why = format!("`{name}` was still running when the program ended");
+        self.lost_processes.insert(pid);
+        self.lose(format!("the rest of process {pid}"), why, "have the program wait for its processes");
+    }
+
+    /// Something that culprit did not see, and that fails no run.
     pub fn gap(&mut self, what: impl Into<String>, why: impl Into<String>) {
-        let gap = Unchecked::new(what, why);
-        if !self.report.unchecked.contains(&gap) {
+        self.add_gap(Unchecked::new(what, why));
+    }
+
+    /// Something that culprit meant to see and could not. `step` follows "to check more,".
+    pub fn lose(&mut self, what: impl Into<String>, why: impl Into<String>, step: impl Into<String>) {
+        self.add_gap(Unchecked::lost(what, why, step));
+    }
+
+    pub fn add_gap(&mut self, gap: Unchecked) {
+        let is_same = |old: &Unchecked| {
+            old.what == gap.what && (old.why == gap.why || (old.lost && gap.lost && old.step == gap.step))
+        };
+        if !self.report.unchecked.iter().any(is_same) {
             self.report.unchecked.push(gap);
         }
+    }
+
+    pub fn add_limit(&mut self, limit: String) {
+        if !self.report.limits.contains(&limit) && self.report.limits.len() < LIMITS_LISTED {
+            self.report.limits.push(limit);
+        }
+    }
+
+    /// Says why no launch was made, as far as that is known.
+    fn explain_idleness(&mut self) {
+        let is_idle = self.report.coverage.is_some_and(|coverage| coverage.launches == 0);
+        let (why, step) = match (self.used_cuda, self.looked_up_driver) {
+            _ if self.plan.installation.is_err() || !self.lost_processes.is_empty() => return,
+            (true, _) if is_idle => (
+                "the program started CUDA, but launched no kernel",
+                "run the part of the program that launches kernels",
+            ),
+            (true, _) => return,
+            (false, true) => (
+                "the program loaded the driver and never started it, as a CUDA runtime does when the driver is too old for it",
+                "see whether they fit each other with `culprit doctor PROGRAM`",
+            ),
+            (false, false) => {
+                ("CUDA was never used: the program made no call to the driver", "see whether the program chose the CPU")
+            }
+        };
+        self.add_gap(Unchecked { step: Some(step.into()), ..Unchecked::new("everything", why) });
     }
 
     fn print_gaps(&mut self) {
@@ -272,14 +347,19 @@ impl Outcome {
         }
     }
 
-    /// The program has ended. Says whether there is an error finding.
-    pub fn finish(&mut self, exit: Exit) -> bool {
+    /// The program has ended.
+    pub fn finish(&mut self, exit: Exit) -> Conclusion {
         (self.report.exit, self.is_over) = (Some(exit), true);
-        if !self.used_cuda && self.plan.installation.is_ok() {
-            self.gap("everything", "CUDA was never used: the program made no call to the driver");
+        if self.plan.options.checking.is_some() {
+            self.cover([0, 0]);
         }
+        self.explain_idleness();
         if self.verdicts.dropped > 0 {
-            self.gap(words::counted(self.verdicts.dropped, "more failed call"), "the report is full");
+            self.lose(
+                words::counted(self.verdicts.dropped, "more failed call"),
+                "the report is full",
+                "mend the calls that it lists",
+            );
         }
         if let Some(rules) = self.suppressions().filter(|_| self.suppressed > 0) {
             self.gap(words::counted(self.suppressed, "finding"), format!("suppressed by {}", rules.path));
@@ -290,18 +370,18 @@ impl Outcome {
                 console::say(format!("the program then failed, so this is an error: {}", finding.message));
             }
         }
+        let conclusion = self.conclusion(exit);
+        self.report
+            .coverage
+            .iter_mut()
+            .for_each(|coverage| coverage.inconclusive = conclusion == Conclusion::Inconclusive);
         self.print_gaps();
-        self.hints.iter().for_each(console::say);
+        self.hints.iter().cloned().chain(text::limits(&self.report.limits)).for_each(console::say);
         self.save();
 
         let findings = self.verdicts.findings();
-        if let Some(Coverage { launches, checked }) = self.report.coverage {
-            let share = if checked == launches { String::new() } else { format!("{} of ", words::grouped(checked)) };
-            let verdict = if findings.is_empty() { ": no findings" } else { "" };
-            console::say(format!("checked {share}{}{verdict}", words::counted(launches, "launch")));
-            if !findings.is_empty() {
-                self.keep(suppressions::FILE_NAME, suppressions::suggest(&findings).as_bytes());
-            }
+        if self.report.coverage.is_some() && !findings.is_empty() {
+            self.keep(suppressions::FILE_NAME, suppressions::suggest(&findings).as_bytes());
         }
         let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count() as u64;
         let counts = [(count(Severity::Error), "error"), (count(Severity::Warning), "warning")];
@@ -312,6 +392,20 @@ impl Outcome {
             let again = show.map(|show| format!("; see them again with: {show}"));
             console::say(format!("{}{}", counts.join(" and "), again.unwrap_or_default()));
         }
-        count(Severity::Error) > 0
+        self.whole_report().coverage_line().into_iter().for_each(console::say);
+        conclusion
+    }
+
+    fn conclusion(&self, exit: Exit) -> Conclusion {
+        let is_strict = self.plan.options.checking.as_ref().is_some_and(|checking| !checking.allow_unchecked);
+        let is_idle_test =
+            || !self.used_cuda && self.lost_processes.is_empty() && program::is_idle_cargo_test(&self.plan.program);
+        match self.whole_report() {
+            report if report.has_error() => Conclusion::Errors,
+            report if is_strict && exit.code == Some(0) && report.lacks_coverage() && !is_idle_test() => {
+                Conclusion::Inconclusive
+            }
+            _ => Conclusion::Clean,
+        }
     }
 }

@@ -1,14 +1,18 @@
 //! The supervisor's half of the checks: serves a process's kernels, and turns what they saw into findings.
 
+use super::coverage::UncheckedKernels;
+use super::echoes::Cause;
+use super::outcome::FINDINGS_PRINTED;
 use super::slow_compile::SlowCompile;
 use super::watcher::{Subject, Watcher};
 use crate::console;
 use crate::workshop::Workshop;
 use culprit_diagnose::{Incident, Legends, Saved, Verdict};
 use culprit_images::signature;
-use culprit_journal::checks::{Answer, Note, Order, Owner, Problem, RecordId, Sighting};
+use culprit_journal::checks::{Answer, Note, Order, Problem, RecordId, Sighting};
+use culprit_journal::event::Position;
 use culprit_journal::{Channel, Journal};
-use culprit_report::{Finding, Kind, Severity, words};
+use culprit_report::{Finding, Kind, Severity};
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::atomic::Ordering;
@@ -20,18 +24,39 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 /// had its say.
 const STILLNESS: Duration = Duration::from_millis(15);
 const LONGEST_WAIT: Duration = Duration::from_millis(300);
-const KERNELS_NAMED: usize = 12;
+/// The records after this many are not given that time: few of them are printed, and a kernel can have thousands.
+const RECORDS_WAITED_FOR: usize = 3 * FINDINGS_PRINTED;
 
 #[derive(Default)]
 pub struct Sightings {
-    /// Each record that has been taken, with the number of its finding. An echo has none.
-    taken: Vec<(RecordId, Sighting, Option<usize>)>,
+    pub(super) taken: Vec<Taken>,
+    taken_at: Option<Instant>,
     pub(super) has_saved: bool,
-    /// By `--stop-at-first`. A kernel outlives its process for a moment, and may find more.
+    /// The program has been ended. A kernel outlives its process for a moment, and may find more.
     is_stopped: bool,
-    /// The kernels that ran unchecked, by the reason.
-    unchecked: BTreeMap<String, Vec<String>>,
+    /// The launches that have branched on a refused load, and when each went on.
+    pub(super) steered: Vec<(Position, Instant)>,
+    unchecked: UncheckedKernels,
     slow_compile: SlowCompile,
+}
+
+/// A record that has been read.
+pub struct Taken {
+    record: RecordId,
+    pub sighting: Sighting,
+    pub incident: Incident,
+    /// The finding that it counts towards.
+    pub number: Option<usize>,
+    /// Or else the one that it comes of.
+    pub echoes: Option<usize>,
+    pub is_suppressed: bool,
+}
+
+impl Sightings {
+    /// A kernel that has just had one bad line often has more, and waits at each.
+    pub fn are_coming(&self) -> bool {
+        self.taken_at.is_some_and(|at| at.elapsed() < LONGEST_WAIT)
+    }
 }
 
 /// Fills the orders that come down `channel` until it is closed, and shows kernels that the supervisor is alive.
@@ -53,16 +78,14 @@ pub fn serve(mut workshop: Workshop, channel: &Channel, journal: &Journal, legen
 }
 
 impl Subject<'_> {
-    fn legends(&self) -> MutexGuard<'_, Legends> {
+    pub fn legends(&self) -> MutexGuard<'_, Legends> {
         self.legends.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Watcher<'_> {
     pub fn attend_to_checks(&mut self) {
-        if self.subject.run.plan.options.checking.is_none() {
-            return;
-        }
+        let Some(checking) = &self.subject.run.plan.options.checking else { return };
         let compiling = self.ledger.compiling.values().next().map(String::as_str);
         if let Some(kernel) = self.sightings.slow_compile.look(compiling, Instant::now()) {
             console::say(format!(
@@ -82,7 +105,7 @@ impl Watcher<'_> {
         }
         while let waiting @ [_, ..] = &Vec::from_iter(mailbox.waiting())[..] {
             let (start, mut last) = (Instant::now(), Vec::new());
-            while !self.gone && start.elapsed() < LONGEST_WAIT {
+            while !self.gone && start.elapsed() < LONGEST_WAIT && self.sightings.taken.len() < RECORDS_WAITED_FOR {
                 let now: Vec<_> = waiting.iter().map(|record| mailbox.read(*record)).collect();
                 if now == std::mem::replace(&mut last, now.clone()) && now.iter().all(Option::is_some) {
                     break;
@@ -95,14 +118,19 @@ impl Watcher<'_> {
             // A warning on the line of an error is folded into it.
             read.sort_by_key(|(_, it)| matches!(it.problem, Problem::DoubtfulRace | Problem::DoubtfulDivergence));
             for (record, sighting) in read {
-                let number = self.judge(&Legends::completed(&sighting, self.sightings.taken.iter().map(|it| &it.1)));
-                self.sightings.taken.push((record, sighting, number));
+                let taken = self.judge(record, sighting);
+                self.sightings.taken.push(taken);
             }
+            self.sightings.taken_at = Some(Instant::now());
             waiting.iter().for_each(|record| mailbox.take(*record));
         }
-        for note in std::mem::take(&mut self.ledger.notes) {
+        for (origin, note) in std::mem::take(&mut self.ledger.notes) {
             match note {
-                Note::Unchecked { kernel, why } => self.sightings.unchecked.entry(why).or_default().push(kernel),
+                Note::Unchecked { kernel, why, obstacle } => {
+                    let library = self.subject.enquire(&self.ledger, |enquiry| enquiry.nvidia_library(&origin));
+                    self.sightings.unchecked.add(checking, kernel, why, obstacle, library);
+                }
+                Note::Lost { what, why } => self.subject.run.outcome().lose(what, why, "run it on a smaller input"),
                 Note::LeftOut { what, why } => self.subject.run.outcome().gap(what, why),
                 Note::Compiling(_) => {}
                 Note::HeapLeft { holdings, heap_bytes } => {
@@ -129,24 +157,35 @@ impl Watcher<'_> {
         Some(Verdict { finding: self.subject.own(verdict.finding), ..verdict })
     }
 
-    /// Gives the number of the finding that it counts towards.
-    fn judge(&mut self, sighting: &Sighting) -> Option<usize> {
-        if self.sightings.is_stopped {
-            return None;
-        }
-        let (subject, run) = (self.subject, self.subject.run);
+    fn judge(&mut self, record: RecordId, sighting: Sighting) -> Taken {
+        let (subject, whole) =
+            (self.subject, Legends::completed(&sighting, self.sightings.taken.iter().map(|it| &it.sighting)));
         let reached = |marker| subject.journal.reached(marker);
         let incident =
-            subject.enquire(&self.ledger, |enquiry| enquiry.incident_of(sighting, &subject.legends(), reached));
-        let mut verdict = self.diagnose_sighting(sighting, &incident, &[])?;
-        if let Some(cause) = self.fold_echo(sighting, &mut verdict.finding) {
-            self.reach_error(cause, &incident, None);
-            return None;
+            subject.enquire(&self.ledger, |enquiry| enquiry.incident_of(&whole, &subject.legends(), reached));
+        let mut taken = Taken { record, sighting, incident, number: None, echoes: None, is_suppressed: false };
+        let verdict = self.diagnose_sighting(&whole, &taken.incident, &[]).filter(|_| !self.sightings.is_stopped);
+        let Some(mut verdict) = verdict else { return taken };
+        match self.cause_of(&whole, &taken.incident, &mut verdict.finding) {
+            Some(Cause::Finding(number)) => {
+                taken.echoes = Some(number);
+                self.reach_error(number, &taken.incident, None);
+            }
+            Some(Cause::Suppressed) => {}
+            None if subject.run.outcome().suppresses(&verdict.finding) => taken.is_suppressed = true,
+            None => {
+                taken.number = self.report(&whole, verdict, &taken.incident);
+                let launches = taken.incident.launches.iter().flatten().filter(|_| subject.legends().steers(&whole));
+                self.sightings.steered.extend(launches.map(|launch| (*launch, Instant::now())));
+            }
         }
+        taken
+    }
+
+    /// Gives the number of the finding that it counts towards.
+    fn report(&mut self, sighting: &Sighting, verdict: Verdict, incident: &Incident) -> Option<usize> {
+        let run = self.subject.run;
         let mut outcome = run.outcome();
-        if outcome.suppresses(&verdict.finding) {
-            return None;
-        }
         // The copies of a line, and its read and its write, are one finding.
         if let Some(number) = outcome.verdicts.of_same_site(&verdict.finding) {
             if outcome.verdicts.finding(number).severity == Severity::Warning
@@ -155,7 +194,7 @@ impl Watcher<'_> {
                 outcome.print(&verdict.finding, run.root);
                 *outcome.verdicts.finding(number) = verdict.finding;
                 drop(outcome);
-                self.reach_error(number, &incident, None);
+                self.reach_error(number, incident, None);
                 return Some(number);
             }
             let operation = |it: &Finding| it.details.access.as_ref().map(|access| access.operation.clone());
@@ -171,51 +210,8 @@ impl Watcher<'_> {
         }
         let number = outcome.verdicts.insert(verdict);
         drop(outcome);
-        self.reach_error(number, &incident, Some(sighting));
+        self.reach_error(number, incident, Some(sighting));
         Some(number)
-    }
-
-    /// If a null pointer comes of an earlier finding, notes it there and gives that one's number.
-    fn fold_echo(&self, sighting: &Sighting, finding: &mut Finding) -> Option<usize> {
-        let is_argument = finding.message.contains(", which is null");
-        if finding.kind != Kind::NullPointer || is_argument {
-            return None;
-        }
-        let earlier = || self.sightings.taken.iter().filter_map(|(_, earlier, number)| Some((earlier, (*number)?)));
-        let place = finding
-            .details
-            .location
-            .as_ref()
-            .or(finding.details.stack.first())
-            .map(|site| site.at())
-            .unwrap_or_default();
-        let mut outcome = self.subject.run.outcome();
-        let (cause, note) = match earlier().rfind(|(earlier, _)| earlier.problem == Problem::HeapExhausted) {
-            Some((failed, number))
-                if Owner::of(sighting.tag) == Owner::FailedMalloc || failed.ticket == sighting.ticket =>
-            {
-                (number, format!("the null was then used {place}"))
-            }
-            Some((_, number)) => {
-                outcome.promote(number, "a null pointer was then used");
-                finding.details.notes.push("before this, a `malloc` or `new` in a kernel returned null".into());
-                return None;
-            }
-            // A load that is refused gives zero.
-            None => {
-                let legends = self.subject.legends();
-                let loaded_it = |it: &Sighting| {
-                    it.ticket == sighting.ticket && it.values[1] as u32 >= 8 && legends.is_read(it.site)
-                };
-                return earlier().find(|(it, _)| loaded_it(it)).map(|(_, number)| number);
-            }
-        };
-        let notes = &mut outcome.verdicts.finding(cause).details.notes;
-        if !notes.contains(&note) {
-            notes.push(note.clone());
-        }
-        outcome.promote(cause, &note);
-        Some(cause)
     }
 
     /// At the process's first error, saves the arrays while its kernel waits. With `unshown`, the finding is then made
@@ -233,9 +229,10 @@ impl Watcher<'_> {
             outcome.print(&verdict.finding, run.root);
             *outcome.verdicts.finding(number) = verdict.finding;
         }
-        let (internals, mut finding) = (self.save_internals(), run.outcome().verdicts.finding(number).clone());
-        self.begin_replay(incident, &Vec::from_iter(saved.iter().chain(&internals)), &mut finding);
-        run.outcome().verdicts.finding(number).details.replay = finding.details.replay;
+        let internals = self.save_internals(incident, false);
+        let recipe =
+            self.write_recipe(incident, &self.code_of(incident), &Vec::from_iter(saved.iter().chain(&internals)));
+        run.outcome().verdicts.finding(number).details.replay = recipe.ok();
         self.list_arrays(&saved, unsaved);
         self.keep_snapshots(incident, Some(number));
         self.stop_if_asked();
@@ -243,14 +240,18 @@ impl Watcher<'_> {
 
     /// For the process's first error, once its arrays are saved.
     pub(super) fn stop_if_asked(&mut self) {
-        let (subject, run) = (self.subject, self.subject.run);
-        if run.plan.options.checking.as_ref().is_some_and(|checking| checking.stop_at_first) {
-            self.sightings.is_stopped = true;
+        if self.subject.run.plan.options.checking.as_ref().is_some_and(|checking| checking.stop_at_first) {
             console::say("ending the program at its first error");
-            run.outcome().gap("the rest of the run", "--stop-at-first ended it");
-            run.alarm.end_program(subject.process.pid, run.root);
-            subject.link.closes_within(Duration::from_secs(10));
+            self.end_program("--stop-at-first ended it");
         }
+    }
+
+    pub(super) fn end_program(&mut self, why: &str) {
+        let (subject, run) = (self.subject, self.subject.run);
+        (self.sightings.is_stopped, self.sightings.steered) = (true, Vec::new());
+        run.outcome().gap("the rest of the run", why);
+        run.alarm.end_program(subject.process.pid, run.root);
+        subject.link.closes_within(Duration::from_secs(10));
     }
 
     /// A site that is reached again adds only to the count in its record.
@@ -261,7 +262,7 @@ impl Watcher<'_> {
         let (mailbox, mut outcome) = (self.subject.journal.mailbox(), self.subject.run.outcome());
         // A read and a write on one line are of the same threads.
         let mut counts: BTreeMap<usize, BTreeMap<bool, u64>> = BTreeMap::new();
-        for (record, first, number) in &self.sightings.taken {
+        for Taken { record, sighting: first, number, .. } in &self.sightings.taken {
             let is_read = self.subject.legends().is_read(first.site);
             let count = mailbox.read(*record).map_or(first.count, |last| last.count);
             number.iter().for_each(|number| *counts.entry(*number).or_default().entry(is_read).or_default() += count);
@@ -278,37 +279,6 @@ impl Watcher<'_> {
         }
         self.attend_to_checks();
         self.count_sightings();
-        let (mailbox, mut outcome) = (self.subject.journal.mailbox(), self.subject.run.outcome());
-        if mailbox.overflowed() {
-            outcome.gap("some sites of bad accesses", "there were too many to list");
-        }
-        for (why, kernels) in &self.sightings.unchecked {
-            outcome.gap(name_kernels(kernels.iter()), why);
-        }
-        let (legends, mut skipped) = (self.subject.legends(), BTreeMap::<_, Vec<_>>::new());
-        for legend in legends.all() {
-            legend.skipped.iter().for_each(|what| skipped.entry(what).or_default().push(&legend.kernel));
-        }
-        for (what, kernels) in skipped {
-            outcome.gap(format!("{what} in {}", name_kernels(kernels.into_iter())), "culprit has no check for them");
-        }
-        outcome.cover(mailbox.launches());
-    }
-}
-
-fn name_kernels<'a>(mangled: impl Iterator<Item = &'a String>) -> String {
-    let mut names: Vec<String> =
-        mangled.filter(|name| !name.is_empty()).map(|name| format!("`{}`", signature::short_name(name))).collect();
-    names.sort();
-    names.dedup();
-    match names.len() {
-        0 => "some kernels".into(),
-        1 => format!("kernel {}", names[0]),
-        2..=KERNELS_NAMED => format!("kernels {}", names.join(", ")),
-        count => format!(
-            "kernels {} and {}",
-            names[..KERNELS_NAMED].join(", "),
-            words::counted((count - KERNELS_NAMED) as u64, "other")
-        ),
+        self.report_coverage(&self.sightings.unchecked);
     }
 }

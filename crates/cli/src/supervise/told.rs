@@ -4,15 +4,24 @@ use super::watcher::{Subject, Watcher};
 use super::{Outcome, Run, outcome};
 use crate::{console, install};
 use culprit_diagnose::{Ledger, Message, Saved, Verdict};
-use culprit_journal::link::Request;
+use culprit_journal::link::{MAILBOX_VARIABLE, Request};
 use culprit_report::{Finding, Kind, Severity};
-use std::ffi::OsString;
+use serde::Deserialize;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-const VARIABLE: &str = "CULPRIT_MAILBOX";
+/// What culprit's own libraries put in the mailbox.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Notice {
+    /// With the reason.
+    Unrecorded(String),
+    /// The program of this name loaded the driver directly.
+    Bypassed(String),
+    LookedUpDriver,
+}
 
 impl Watcher<'_> {
     /// Has the program's interpreter, if it has one, list the arrays in its variables.
@@ -79,11 +88,11 @@ impl Mailbox {
     }
 
     /// The variables that load `gpu_culprit` into any interpreter, and lead it here.
-    pub(super) fn environment(&self, outcome: &mut Outcome) -> Vec<(&'static str, OsString)> {
-        let path = crate::path_of(&self.0);
-        let loader = install::python::environment();
-        let loader = loader.inspect_err(|error| outcome.gap("Python's arrays and frameworks", format!("{error:#}")));
-        loader.into_iter().chain([(VARIABLE, path.into())]).collect()
+    pub(super) fn add_to(&self, environment: &mut install::Environment, outcome: &mut Outcome) {
+        environment.set(MAILBOX_VARIABLE, crate::path_of(&self.0));
+        if let Err(error) = install::python::add_to(environment) {
+            outcome.gap("Python's arrays and frameworks", format!("{error:#}"));
+        }
     }
 
     /// Passes on what has come since the last call.
@@ -101,6 +110,12 @@ impl Mailbox {
                     announce(run, *finding);
                 }
                 _ => {}
+            }
+            match serde_json::from_slice::<(u32, _)>(line) {
+                Ok((pid, Notice::Unrecorded(why))) => run.outcome().unrecorded(pid, &why),
+                Ok((pid, Notice::Bypassed(name))) => run.outcome().bypassed(pid, &name),
+                Ok((_, Notice::LookedUpDriver)) => run.outcome().looked_up_driver = true,
+                Err(_) => {}
             }
         }
     }

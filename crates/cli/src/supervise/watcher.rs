@@ -5,6 +5,7 @@ use super::observations::Observations;
 use super::recording::Moment;
 use super::sightings::{self, Sightings};
 use super::{Agent, Run, outcome};
+use crate::rescue::Scratch;
 use crate::scene::{Files, LiveScene};
 use crate::workshop::Workshop;
 use anyhow::{Result, anyhow};
@@ -24,8 +25,9 @@ use std::time::Duration;
 
 /// The ring holds some tenths of a second of launches at full speed, and the process wakes us if it fills.
 const POLL: Duration = Duration::from_millis(20);
-/// A test runner waits for a round after each test.
-const POLL_FOR_TESTS: Duration = Duration::from_millis(1);
+/// A test runner waits for a round after each test, and a kernel after each new bad access.
+const QUICK_POLL: Duration = Duration::from_millis(1);
+pub const RAISE_LIMITS: &str = "raise the limits on open files and file size (ulimit -n, ulimit -f)";
 const FAILURES_REMEMBERED: usize = 100_000;
 const CRASH_SIGNALS: [(i32, &str); 5] = [
     (libc::SIGSEGV, "SIGSEGV"),
@@ -76,13 +78,18 @@ pub struct Watcher<'a> {
     pub stall: super::hang::Stall,
     pub snapshots: super::snapshots::Snapshots,
     pub recording: Option<Recording>,
+    pub scratch: Scratch,
 }
 
 pub fn watch(run: &Run, link: Channel, pid: u32) {
     run.outcome().used_cuda = true;
     match Subject::greet(run, link, pid) {
         Ok(subject) => subject.follow(),
-        Err(error) => run.outcome().gap(format!("process {pid}"), format!("its journal could not be opened: {error}")),
+        Err(error) => run.outcome().lose(
+            format!("process {pid}"),
+            format!("its journal could not be opened: {error}"),
+            RAISE_LIMITS,
+        ),
     }
 }
 
@@ -117,13 +124,12 @@ impl<'a> Subject<'a> {
                 self.0.close();
             }
         }
-        let Self { orders, journal, legends, .. } = self;
+        let (Self { orders, journal, legends, .. }, unchecked) = (self, Default::default());
         std::thread::scope(|scope| {
             let _close = Close(orders);
-            if let Some(checking) = &self.run.plan.options.checking {
-                let workshop = Workshop::new(checking, &self.files.rehearsals);
-                scope.spawn(|| sightings::serve(workshop, orders, journal, legends));
-            }
+            let workshop =
+                Workshop::new(self.run.plan.options.checking.as_ref().unwrap_or(&unchecked), &self.files.rehearsals);
+            scope.spawn(|| sightings::serve(workshop, orders, journal, legends));
             Watcher::new(self).follow();
         });
     }
@@ -180,6 +186,7 @@ impl<'a> Watcher<'a> {
             stall: Default::default(),
             snapshots: Default::default(),
             recording: None,
+            scratch: Scratch::default(),
         }
     }
 
@@ -192,7 +199,7 @@ impl<'a> Watcher<'a> {
         while !self.gone && !last_round {
             last_round = self.subject.run.status.get().is_some();
             let questions = self.subject.run.desk.questions();
-            let poll = if questions == 0 { POLL } else { POLL_FOR_TESTS };
+            let poll = if questions == 0 && !self.sightings.are_coming() { POLL } else { QUICK_POLL };
             self.take_in(if last_round { Duration::ZERO } else { poll });
             match &mut fault {
                 None if self.subject.journal.header().has_fault() => {
@@ -206,6 +213,7 @@ impl<'a> Watcher<'a> {
                     self.take_snapshots();
                     self.attend_to_checks();
                     self.save_if_asked();
+                    self.end_if_looping();
                 }
             }
             self.look_for_hang(fault.is_some());
@@ -227,7 +235,7 @@ impl<'a> Watcher<'a> {
         }
         self.conclude_checks();
         self.conclude_observations();
-        self.report_gaps(parting);
+        self.report_gaps(parting, fault.is_some());
         self.keep_recording(Moment::End);
     }
 
@@ -296,25 +304,32 @@ impl<'a> Watcher<'a> {
         self.subject.announce(if is_root { Verdict::settled(finding) } else { Verdict::doubtful(finding) });
     }
 
-    fn report_gaps(&self, parting: Option<Parting>) {
-        let (mut outcome, pid) = (self.subject.run.outcome(), self.subject.process.pid);
+    fn report_gaps(&self, parting: Option<Parting>, has_faulted: bool) {
+        let (run, pid) = (self.subject.run, self.subject.process.pid);
+        let mut outcome = run.outcome();
         self.ledger.told_gaps().iter().for_each(|gap| outcome.gap(&gap.what, &gap.why));
         if self.ledger.incomplete {
-            outcome.gap(
+            let why = "their records were lost, because culprit was stopped or the journal was overwritten";
+            outcome.lose(
                 format!("some calls of process {pid}"),
-                "their records were lost, because culprit was stopped or the journal was overwritten",
+                why,
+                "let culprit run for as long as the program does",
             );
         }
+        let (last, wait) =
+            (format!("the last kernels of process {pid}"), "have the program wait for its kernels before it ends");
+        let is_unfinished = || self.ledger.has_unfinished(|marker| self.subject.journal.reached(marker));
         if self.ledger.abandoned {
-            outcome.gap(
-                format!("the last kernels of process {pid}"),
-                "they were still running ten seconds after it began to exit",
-            );
-        }
-        if !self.gone {
-            outcome.gap(format!("the rest of process {pid}"), "it was still running when the program ended");
+            outcome.lose(last, "they were still running ten seconds after it began to exit", wait);
+        } else if !self.gone {
+            let (why, step) =
+                ("it was still running when the program ended", "have the program wait for its processes");
+            outcome.lose(format!("the rest of process {pid}"), why, step);
         } else if parting == Some(Parting::ClosedDescriptors) {
-            outcome.gap(format!("the rest of process {pid}"), "it closed culprit's file descriptors");
+            let (why, step) = ("it closed culprit's file descriptors", "have it close them before its first CUDA call");
+            outcome.lose(format!("the rest of process {pid}"), why, step);
+        } else if !has_faulted && !run.alarm.ended_the_program() && !run.limits.any_met() && is_unfinished() {
+            outcome.lose(last, "they had not finished when it ended", wait);
         }
     }
 }

@@ -1,23 +1,26 @@
 //! Fills a process's orders for twins.
 
 mod cache;
+mod frames;
+mod linked;
 mod rehearsals;
 mod source;
 
 pub use rehearsals::Rehearsals;
+pub use source::newest_ptx;
 
 use crate::commands::check::Checking;
-use culprit_images::signature;
+
 use culprit_instrument::{Options, Program};
 use culprit_journal::checks::{Answer, Check, Legend, Order, Refusal, Variant, Wish};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use wildmatch::WildMatch;
 
 pub struct Workshop<'a> {
     checking: &'a Checking,
     shelf: rehearsals::Shelf,
     /// The last module that was read, by its hash. Its other kernels tend to come next.
     latest: Option<(u128, Program)>,
+    linked: linked::Linked,
 }
 
 fn refused(why: impl Into<String>, uses_heap: bool) -> Answer {
@@ -26,19 +29,28 @@ fn refused(why: impl Into<String>, uses_heap: bool) -> Answer {
 
 impl<'a> Workshop<'a> {
     pub fn new(checking: &'a Checking, rehearsals: &Rehearsals) -> Self {
-        Self { checking, shelf: rehearsals.shelf.clone(), latest: None }
+        Self { checking, shelf: rehearsals.shelf.clone(), latest: None, linked: Default::default() }
     }
 
     /// A twin comes with its legend.
     pub fn fill(&mut self, order: &Order) -> (Answer, Option<Legend>) {
         let failed = |_| (refused("culprit failed while rewriting it; please report this", true), None);
         catch_unwind(AssertUnwindSafe(|| match &order.wish {
+            Wish::Replacement | Wish::Twin(_) | Wish::Variables if self.linked.is_nvidias(order) => {
+                (refused("it is NVIDIA's", false), None)
+            }
+            Wish::Variables => {
+                (Answer::Variables(culprit_replay::variables::by_kernel(&source::usable_texts(order))), None)
+            }
+            Wish::Frames(variant) => (frames::answer(order, variant).unwrap_or(Answer::Frames(Vec::new())), None),
             Wish::Replacement => (source::replacement(order).map_or(refused("", false), Answer::Replacement), None),
             Wish::Signature(kernel) => (Answer::Signature(culprit_diagnose::Observer::declared(kernel)), None),
             Wish::Marker => (culprit_instrument::marker().map_or(refused("", false), Answer::Replacement), None),
             Wish::Twin(variant) => {
-                let (module, left_out) =
-                    (cache::hash(&(&order.images, order.architecture, variant.compiled_for)), self.left_out(variant));
+                let (module, left_out) = (
+                    cache::hash(&(&order.images, order.architecture, variant.compiled_for)),
+                    self.checking.leaves_out(&variant.kernel),
+                );
                 if left_out.is_none() && self.checking.checks().has(Check::Race) {
                     self.shelf.keep(module, order, variant);
                 }
@@ -47,20 +59,6 @@ impl<'a> Workshop<'a> {
             }
         }))
         .unwrap_or_else(failed)
-    }
-
-    /// The option that leaves a kernel out, if one does.
-    fn left_out(&self, variant: &Variant) -> Option<&'static str> {
-        let short = signature::short_name(&variant.kernel);
-        let names = [&variant.kernel, &short, short.rsplit("::").next().unwrap_or_default()];
-        let any = |patterns: &[String]| {
-            patterns.iter().any(|pattern| names.iter().any(|name| WildMatch::new(pattern).matches(name)))
-        };
-        match (&self.checking.kernels[..], any(&self.checking.skipped_kernels)) {
-            (_, true) => Some("--skip-kernel"),
-            (wanted @ [_, ..], _) if !any(wanted) => Some("--kernel"),
-            _ => None,
-        }
     }
 
     fn twin(

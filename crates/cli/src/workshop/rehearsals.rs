@@ -47,6 +47,14 @@ impl Shelf {
 }
 
 impl Rehearsals {
+    /// For a kernel that has faulted.
+    pub fn keep_texts(&self, kernel: &str, texts: Vec<String>) {
+        let (mut modules, module) =
+            (self.shelf.0.lock().unwrap_or_else(PoisonError::into_inner), super::cache::hash(&texts));
+        modules.kernels.insert(kernel.to_owned(), Some(module));
+        modules.texts.insert(module, Some(texts));
+    }
+
     pub fn footprint(
         &self,
         kernel: &str,

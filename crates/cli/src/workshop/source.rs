@@ -33,6 +33,22 @@ pub fn texts(order: &Order, variant: &Variant) -> Result<Vec<String>, String> {
     all.into_iter().collect()
 }
 
+/// Whatever PTX the module has for the device, for questions whose answers do not depend on the architecture.
+pub fn usable_texts(order: &Order) -> Vec<String> {
+    order.images.iter().filter_map(|image| newest_ptx(image, order.architecture)).collect()
+}
+
+pub fn newest_ptx(image: &[u8], device: u32) -> Option<String> {
+    let entries = fatbin::entries(image).ok()?;
+    text(newest(&entries, Kind::Ptx, |entry| entry.architecture.sm <= device)?).ok()
+}
+
+/// The machine code that the driver takes from an image, if there is any for the device.
+pub fn machine_code(image: &[u8], device: u32) -> Option<Vec<u8>> {
+    let entries = fatbin::entries(image).ok()?;
+    Some(newest(&entries, Kind::Cubin, |entry| suits(entry, device))?.contents().ok()?.into_owned())
+}
+
 /// One text for each image.
 ///
 /// Code may differ between architectures, and libraries such as CUB size their launches by the one that the kernel was

@@ -43,6 +43,10 @@ impl Enquiry<'_> {
             Some(Code::NOT_SUPPORTED | Code::NOT_PERMITTED) => {
                 trace.library.is_some() && !role.is_some_and(Role::launches)
             }
+            // NCCL asks about each of its kernels, and has no code for some of them on any one GPU.
+            Some(code) if code.is_unloadable() && self.nvidia_library(origin).is_some() => {
+                !role.is_some_and(Role::launches) && !name.contains("Launch")
+            }
             Some(Code::OUT_OF_MEMORY) if matches!(role, Some(Role::Alloc | Role::CreatePhysical)) => {
                 trace.caller.as_ref().is_some_and(|object| {
                     self.ledger.testimony.self_reporting.iter().any(|library| object.path.ends_with(library.as_bytes()))

@@ -114,6 +114,11 @@ impl Enquiry<'_> {
         if let Some(pointer) = origin(access, suspect) {
             return match (self.flaw(pointer, suspect), &pointer.target) {
                 (Some(flaw), _) => self.bad_pointer(subject, access, flaw, pointer, lanes.first().copied(), time),
+                (None, Target::Live(buffer))
+                    if let Some(finding) = self.freed_meanwhile(subject, access, pointer, buffer, suspect) =>
+                {
+                    finding
+                }
                 (None, Target::Live(buffer)) => self.bad_index(subject, access, pointer, buffer, &lanes),
                 _ => unexplained(subject, access, None).note(format!(
                     "the address was computed from {}, which is {}",
@@ -148,7 +153,10 @@ impl Enquiry<'_> {
                 None if let Some(pointer) = self.stray_into_host(lanes[0], suspect) => {
                     self.bad_pointer(subject, access, Flaw::Host, &pointer, Some(lanes[0]), time)
                 }
-                Some((flaw, pointer, lane)) => self.bad_pointer(subject, access, flaw, pointer, Some(lane), time),
+                Some((flaw, pointer, lane)) => {
+                    let alike = all().filter(|other| other.address == pointer.address && other.sort != Sort::Embedded);
+                    self.one_of(subject, access, flaw, (pointer, alike.collect()), Some(lane), time)
+                }
                 None => unexplained(subject, access, lanes.iter().copied().find(|lane| lane.address < NULL_PAGES)),
             };
         }
@@ -162,7 +170,17 @@ impl Enquiry<'_> {
             _ => true,
         };
         match flawed().find(telling) {
-            Some((flaw, pointer)) => self.bad_pointer(subject, access, flaw, pointer, None, time),
+            Some((flaw, pointer)) => {
+                let alike = flawed().filter(|other| telling(other) && other.0 == flaw).map(|(_, other)| other);
+                self.one_of(subject, access, flaw, (pointer, alike.collect()), None, time)
+            }
+            None if let Some(finding) = self.dead_texture_among(subject, suspect) => finding,
+            None if let Some(finding) = suspect.pointers.iter().find_map(|pointer| {
+                self.freed_meanwhile(subject, access, pointer, pointer.target.buffer()?, suspect)
+            }) =>
+            {
+                finding
+            }
             None => {
                 let nulls =
                     flawed().filter(|(flaw, pointer)| *flaw == Flaw::Null && matches!(pointer.sort, Sort::Declared(_)));
@@ -171,6 +189,72 @@ impl Enquiry<'_> {
                 })
             }
         }
+    }
+
+    /// As [`Self::bad_pointer`], where the evidence fits each of `alike` as well as it fits `pointer`.
+    fn one_of(
+        &self,
+        subject: &str,
+        access: Option<&Access>,
+        flaw: Flaw,
+        (pointer, alike): (&Pointer, Vec<&Pointer>),
+        lane: Option<&LaneAddress>,
+        time: u64,
+    ) -> Finding {
+        let [first, .., last] = alike[..] else { return self.bad_pointer(subject, access, flaw, pointer, lane, time) };
+        let table = |it: &Pointer| it.label.strip_prefix("row ")?.split_once(" of ").map(|(_, table)| table.to_owned());
+        let label = table(first)
+            .filter(|_| table(first) == table(last))
+            .map_or("one of its pointers".into(), |table| format!("a row of {table}"));
+        // Rows that lead to different buffers give no right to name one.
+        let is_one = alike.iter().all(|other| other.address == pointer.address);
+        let target = if is_one { pointer.target.clone() } else { Target::Unknown };
+        let range = if alike.len() == 2 { "or" } else { "to" };
+        self.bad_pointer(subject, access, flaw, &Pointer { label, target, ..pointer.clone() }, lane, time).note(
+            format!(
+                "which one is a guess: {} are like that, {} {range} {}",
+                grouped(alike.len() as u64),
+                first.label,
+                last.label
+            ),
+        )
+    }
+
+    /// A buffer that was live at the launch, and that a free which did not wait for the kernel has taken away since.
+    fn freed_meanwhile(
+        &self,
+        subject: &str,
+        access: Option<&Access>,
+        pointer: &Pointer,
+        buffer: &Buffer,
+        suspect: &Suspect,
+    ) -> Option<Finding> {
+        let (freed, launch) = (buffer.freed.as_ref()?, suspect.first?);
+        let addresses = access.map_or(&[][..], |access| &access.addresses);
+        // An address inside the buffer could fault for no other reason.
+        let inside = addresses.first().filter(|_| addresses.iter().all(|lane| buffer.contains(lane.address)));
+        let is_unordered = buffer.freed_in.map_or(buffer.is_virtual(), |stream| stream != launch.queue.stream);
+        (inside.is_some() || (addresses.is_empty() && is_unordered)).then_some(())?;
+        let freed_pointer = Pointer { target: Target::Freed(buffer.clone()), ..pointer.clone() };
+        let mut finding = self.bad_pointer(subject, access, Flaw::Freed, &freed_pointer, inside, freed.position);
+        finding.help = vec![match buffer.freed_in {
+            Some(_) => "free it in the kernel's stream, or have the freeing stream wait for an event that is recorded after the launch".into(),
+            None => "wait for the kernel before giving its memory back".into(),
+        }];
+        let place = if buffer.freed_in.is_some() { "was in another stream, and " } else { "" };
+        Some(finding.note(format!("that free came after the launch, but it {place}did not wait for the kernel")))
+    }
+
+    /// An argument that is the handle of a texture object whose memory had been freed. Handles are small numbers, so only a
+    /// parameter of their own type counts.
+    fn dead_texture_among(&self, subject: &str, suspect: &Suspect) -> Option<Finding> {
+        let (node, time) = (&suspect.node, suspect.times().1);
+        let handles = node.kernel.signature.iter().enumerate().filter(|(_, it)| it.text == "unsigned long long");
+        let finding = handles.filter_map(|(index, _)| node.pointer(index)).find_map(|handle| {
+            self.dead_texture(&format!("{subject} probably used"), handle, time)
+                .filter(|it| it.details.buffer.is_some())
+        });
+        finding.map(Finding::inferred)
     }
 
     fn bad_pointer(
@@ -198,14 +282,22 @@ impl Enquiry<'_> {
             ),
             Flaw::Freed => (
                 Kind::UseAfterFree,
-                format!("points into `{name}` after it was freed"),
+                if buffer.is_some() {
+                    format!("points into `{name}` after it was freed")
+                } else {
+                    "points to freed memory".into()
+                },
                 "keep the buffer until the last launch that uses it",
             ),
             Flaw::Foreign => {
                 let device = buffer.map_or(0, |buffer| buffer.allocation.device);
                 (
                     Kind::WrongDevice,
-                    format!("points into `{name}` on another GPU, device {device}"),
+                    if buffer.is_some() {
+                        format!("points into `{name}` on another GPU, device {device}")
+                    } else {
+                        "points to another GPU's memory".into()
+                    },
                     "call cudaSetDevice before allocating and before launching, or enable peer access",
                 )
             }

@@ -37,7 +37,7 @@ impl Enquiry<'_> {
             Some(Exception::IllegalAddress | Exception::InvalidAddressSpace) => {
                 self.bad_address(subject, fault, suspects, saved)
             }
-            Some(Exception::Trap) => other("stopped itself with a trap").help(advice("trap", &[]).fix),
+            Some(Exception::Trap) => trap(subject),
             Some(Exception::InvalidPc) => {
                 other("jumped to an address that holds no code").help(advice("bad-jump", &[]).fix)
             }
@@ -74,7 +74,11 @@ fn watchdog(subject: &str) -> Finding {
         .help(advice("kernel-too-long", &[]).fix)
 }
 
-fn stack_overflow(subject: &str) -> Finding {
+pub(super) fn trap(subject: &str) -> Finding {
+    Finding::new(Kind::KernelFault, format!("{subject} stopped itself with a trap")).help(advice("trap", &[]).fix)
+}
+
+pub(super) fn stack_overflow(subject: &str) -> Finding {
     Finding::new(Kind::StackOverflow, format!("{subject} overflowed its stack")).help(advice("stack-overflow", &[]).fix)
 }
 

@@ -6,6 +6,7 @@ use crate::arguments::{Pointer, Sort};
 use crate::ledger::Buffer;
 use crate::pointers::Target;
 use culprit_images::signature::Element;
+use culprit_journal::checks::Stretch;
 use culprit_report::{Finding, Kind, words};
 
 const MOST_MENTIONS: usize = 4;
@@ -19,7 +20,8 @@ impl Enquiry<'_> {
         for table in suspect.pointers.iter().filter(|pointer| pointer.sort == Sort::Declared(Element::Pointer)) {
             let Some((buffer, saved)) = saved_of(table, saved) else { continue };
             let rows = saved.pointers.iter().skip(((table.address - buffer.start()) / 8) as usize);
-            for (row, &address) in rows.enumerate() {
+            let read = self.rows_read(suspect, table.address..buffer.end());
+            for (row, &address) in rows.enumerate().filter(|(row, _)| read(table.address + 8 * *row as u64)) {
                 let target = self.target(address, suspect.times().1);
                 strays += usize::from(!matches!(target, Target::Live(_) | Target::Null));
                 let label = format!("row {row} of {}", table.label);
@@ -30,6 +32,20 @@ impl Enquiry<'_> {
             }
         }
         loaded
+    }
+
+    /// Tells the places in a table that the launch may have read. Its arithmetic often rules out all but a few.
+    fn rows_read(&self, suspect: &Suspect, table: std::ops::Range<u64>) -> impl Fn(u64) -> bool + use<> {
+        let node = &suspect.node;
+        let footprint = self.scene.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, None);
+        let known =
+            footprint.filter(|it| !it.is_sample && it.loose.iter().all(|loose| !table.contains(&loose.extent.start)));
+        let within = |it: &Stretch| it.extent.first_within(table.start, table.end).is_some();
+        let read =
+            known.map(|it| Vec::from_iter(it.stretches.into_iter().filter(within))).filter(|read| !read.is_empty());
+        move |place| {
+            read.as_ref().is_none_or(|read| read.iter().any(|it| it.extent.first_within(place, place + 8).is_some()))
+        }
     }
 
     /// Mentions the values in the launch's own arrays that could have made a bad index.

@@ -26,8 +26,15 @@ impl Ledger {
         self.work.queued().next_back().map(|work| work.origin.position)
     }
 
-    fn marks_every_launch(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.marks_every_launch)
+    /// Whether the launch at this position is known to be over.
+    pub fn has_finished(&self, launch: Position, reached: impl Fn(u32) -> bool) -> bool {
+        let work = self.work.queued().rev().find(|work| work.origin.position == launch);
+        work.is_none_or(|work| work.queue.marker == 0 || reached(work.queue.marker) || self.work.is_finished(work))
+    }
+
+    /// Whether some stream's last launch is not known to be over.
+    pub fn has_unfinished(&self, reached: impl Fn(u32) -> bool) -> bool {
+        !self.running(reached).is_empty()
     }
 
     /// For each stream with work left, the launches that it may be running. The stream that has waited longest is
@@ -53,7 +60,7 @@ impl Enquiry<'_> {
     /// buffers are worth saving.
     pub fn hang(&self, stalled: Option<Duration>, reached: impl Fn(u32) -> bool) -> (Finding, Incident) {
         let running = self.ledger.running(reached);
-        let exact = self.ledger.marks_every_launch();
+        let exact = running.iter().flatten().all(|work| work.queue.marker != 0);
         let (own, others) = running.split_at(if exact { running.len().min(1) } else { running.len() });
         let incident = Incident::about(own.iter().flatten().map(|work| work.origin.position).collect());
         let suspects = self.suspects(&incident, None, None);
@@ -63,7 +70,7 @@ impl Enquiry<'_> {
             suspects.first().filter(|first| suspects.iter().all(|s| s.node.kernel.name == first.node.kernel.name));
         let kernel = only.and_then(|only| self.describe_kernel(&only.node.kernel.name, Some(&only.node.origin)));
         let subject = kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
-        // Without a marker after each launch, only a thread that waits for the GPU shows that it still has work.
+        // Where a marker could not be queued, only a thread that waits for the GPU shows that it still has work.
         let is_awaited = threads.iter().any(|thread| thread.call.is_some());
         let mut finding = match stalled {
             _ if running.is_empty() => {

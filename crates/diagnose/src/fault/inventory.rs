@@ -9,6 +9,10 @@ use culprit_journal::event::{Allocation, Position};
 use culprit_report::{Array, Dtype, words};
 use std::collections::{HashMap, HashSet};
 
+const LARGEST_SMALL_MODEL: u64 = 64 << 20;
+/// A block with no name that is smaller than this is not worth leaving out.
+const SMALLEST_SPARE: u64 = 1 << 20;
+
 /// A buffer to save.
 #[derive(Clone)]
 pub struct Wanted {
@@ -33,6 +37,26 @@ pub struct Wanted {
     pub freed: Option<String>,
     /// When its memory was allocated.
     pub since: Position,
+    /// Why it is not worth saving unasked, if it is not.
+    pub spare: Option<Spare>,
+}
+
+/// What is large, and seldom tells anything of a fault.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spare {
+    Weights,
+    Workspace(&'static str),
+    Intermediate,
+}
+
+impl Spare {
+    pub fn description(self) -> String {
+        match self {
+            Self::Weights => "part of a large model's weights, gradients or optimizer state".into(),
+            Self::Workspace(library) => format!("a workspace of {library}'s"),
+            Self::Intermediate => "a workspace or an intermediate that no variable holds".into(),
+        }
+    }
 }
 
 impl Wanted {
@@ -62,6 +86,8 @@ pub struct Saved {
     /// The first of its values, if they are pointers.
     pub pointers: Vec<u64>,
     pub invalid: Option<Invalid>,
+    /// Otherwise it was read only for the diagnosis, and its file is in memory.
+    pub is_in_case: bool,
 }
 
 impl Enquiry<'_> {
@@ -114,8 +140,17 @@ impl Enquiry<'_> {
         wanted.retain(|wanted| wanted.array.bytes > 0);
         self.want_indices(&suspects, fault, &mut wanted);
         self.tell_apart(&mut wanted);
+        spare_only_a_large_model(&mut wanted, fault.is_some_and(|fault| fault.assertion.is_some()));
         wanted.sort_by_key(|wanted| (!wanted.own, wanted.array.bytes));
         wanted
+    }
+
+    fn spare(&self, buffer: &Buffer) -> Option<Spare> {
+        let is_frameworks = buffer.is_block && self.ledger.buffers.has_found_blocks();
+        match self.nvidia_library(&buffer.allocated) {
+            Some(library) => Some(Spare::Workspace(library)),
+            None => (is_frameworks && buffer.allocation.bytes >= SMALLEST_SPARE).then_some(Spare::Intermediate),
+        }
     }
 
     pub(super) fn want(&self, buffer: &Buffer, parts: Vec<Allocation>, own: bool) -> Wanted {
@@ -145,8 +180,21 @@ impl Enquiry<'_> {
             holds_pointers,
             valid: None,
             since: buffer.allocated.position,
+            spare: self.spare(buffer).filter(|_| !own),
             freed: buffer.freed.as_ref().map(|freed| self.by(freed)),
         }
+    }
+}
+
+/// A small model is saved whole. Of a large one, the launch's own part is, unless that is large too and the launch only
+/// failed an assert: the table that an index was checked against says nothing of the index.
+fn spare_only_a_large_model(wanted: &mut [Wanted], is_assertion: bool) {
+    let is_weights = |it: &Wanted| it.spare == Some(Spare::Weights);
+    let is_large = wanted.iter().filter(|it| is_weights(it)).map(|it| it.array.bytes).fold(0, u64::saturating_add)
+        > LARGEST_SMALL_MODEL;
+    for it in wanted.iter_mut().filter(|it| is_weights(it)) {
+        let is_telling = it.own && (!is_assertion || it.valid.is_some() || it.array.bytes <= LARGEST_SMALL_MODEL);
+        it.spare = it.spare.filter(|_| is_large && !is_telling);
     }
 }
 

@@ -8,14 +8,17 @@ mod hang;
 mod indices;
 mod inventory;
 mod printed;
+mod probabilities;
 mod recipe;
+mod replayed;
 mod sighted;
 mod suspects;
+mod textures;
 mod writers;
 
 pub use bare_dump::{Piece, dump_findings, dump_pieces};
 pub use indices::{Invalid, Valid};
-pub use inventory::{Saved, Wanted};
+pub use inventory::{Saved, Spare, Wanted};
 pub use sighted::Legends;
 
 use crate::ledger::Origin;
@@ -41,6 +44,8 @@ pub struct Incident {
     pub assertions: u32,
     /// The launches in question, when that is known without a fault to go by.
     pub launches: Option<Vec<Position>>,
+    /// What stands as its dump is a replay's account, and not the GPU's.
+    pub is_replayed: bool,
 }
 
 #[derive(Default)]
@@ -146,7 +151,7 @@ impl Enquiry<'_> {
         }
         finding.details.kernel = kernel;
         if let Some(fault) = fault {
-            finding.details.exception = Some(fault.exception.to_string());
+            finding.details.exception = (!incident.is_replayed).then(|| fault.exception.to_string());
             self.place_threads(&mut finding, fault);
         }
         self.mention_contents(&mut finding, &suspects, saved);
@@ -160,6 +165,8 @@ impl Enquiry<'_> {
         if let Some(bad_index) = bad_index {
             bad_index.tell(&mut finding, self.ran_on(incident));
         }
+        self.explain_probabilities(&mut finding, &suspects, saved);
+        self.mention_mps(&mut finding, fault);
         if self.ran_on(incident)
             && self
                 .ledger
@@ -179,7 +186,13 @@ impl Enquiry<'_> {
 
     /// Whether the driver began a dump and gave up, which lets the GPU run on before we can look at it.
     fn ran_on(&self, incident: &Incident) -> bool {
-        self.ledger.expects_dump() && !matches!(incident.dump, DumpEvidence::Faults(_))
+        self.ledger.expects_dump()
+            && match incident.dump {
+                DumpEvidence::Faults(_) => false,
+                DumpEvidence::Unreadable(_) => true,
+                // It can give up on an assert's before the first byte. Otherwise it accepted the settings and cannot dump.
+                DumpEvidence::Absent => incident.assertions > 0,
+            }
     }
 
     pub(crate) fn describe_kernel(&self, mangled: &str, launched_by: Option<&Origin>) -> Option<Kernel> {
@@ -234,11 +247,7 @@ impl Enquiry<'_> {
                 .notes
                 .push(format!("{} different launches could be at fault; the first are listed", suspects.len()));
         }
-        let is_vague =
-            suspects.len() > 1 || finding.details.launch.as_ref().is_some_and(|launch| launch.last_number.is_some());
-        if is_vague && self.ledger.session.as_ref().is_some_and(|session| !session.marks_every_launch) {
-            finding.help.push("to narrow down which launch it was, run again with --mark-launches".into());
-        }
+
         if let Some(first) = suspects.first().and_then(|suspect| suspect.first) {
             finding.details.history = self.launches_before(first.origin.position);
         }
@@ -292,6 +301,29 @@ impl Enquiry<'_> {
         finding.details.stack = stack;
     }
 
+    /// Under MPS a fault reaches every client of the GPU. Only a dump, an assert's message or a replay shows that it was ours.
+    fn mention_mps(&self, finding: &mut Finding, fault: Option<&Fault>) {
+        if fault.is_none() && self.ledger.main_device().is_some_and(|device| device.is_under_mps) {
+            finding.evidence = culprit_report::Evidence::Inferred;
+            finding.message += ", or else another client of the MPS server faulted";
+            finding.help.insert(0, "under MPS every client gets each fault: run the program without MPS to see whether this one is its own".into());
+        }
+    }
+
+    /// Says how to get the line of a fault that no replay has given one.
+    pub fn advise_without_replay(&self, finding: &mut Finding) {
+        let is_off = self.ledger.session.as_ref().is_some_and(|session| session.no_dump == Some(NoDump::SwitchedOff));
+        let is_library = finding.details.kernel.as_ref().is_some_and(|kernel| kernel.library.is_some());
+        let is_bare = finding.details.stack.is_empty() && finding.details.thread.is_none();
+        if is_off
+            && is_bare
+            && !matches!(finding.kind, Kind::Hardware | Kind::Watchdog | Kind::PoolExhausted | Kind::HeapExhausted)
+        {
+            let gain = if is_library { "the faulting instruction and its thread" } else { "the line and the thread" };
+            finding.help.push(format!("only a GPU core dump can give {gain} here: run it again with --core-dump"));
+        }
+    }
+
     fn explain_missing_dump(&self, finding: &mut Finding, incident: &Incident) {
         let no_dump = self.ledger.session.as_ref().and_then(|session| session.no_dump);
         let why = match (&incident.dump, no_dump) {
@@ -301,7 +333,7 @@ impl Enquiry<'_> {
             (_, Some(NoDump::UsersOwn)) => {
                 "the driver wrote its core dump where you asked it to (`culprit show` reads it)".into()
             }
-            (_, Some(NoDump::SwitchedOff)) => "GPU core dumps are switched off".into(),
+            (_, Some(NoDump::SwitchedOff)) => "the GPU gives only an error code".into(),
             (_, Some(NoDump::Unsupported)) => "GPU core dumps are not available here".into(),
             (_, None) => "the driver wrote no GPU core dump".into(),
         };

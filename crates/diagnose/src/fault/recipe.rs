@@ -1,13 +1,14 @@
 //! What a replay needs of the evidence.
 
 use super::{Incident, Saved, Suspect, Wanted};
-use crate::ledger::Buffer;
+use crate::ledger::{Buffer, Node, Origin};
 use crate::{Enquiry, Lane, Layout};
 use culprit_cuda_abi::Role;
 use culprit_cuda_abi::types::Handle;
-use culprit_journal::event::{Memory, Position};
+use culprit_images::signature;
+use culprit_journal::event::{Allocation, Memory, Mirror, Position};
 use culprit_report::recipe::{Held, Recipe, Trial};
-use culprit_report::{Dtype, Stored};
+use culprit_report::{Dtype, Stored, words};
 use std::collections::{HashMap, HashSet};
 
 const MOST_TRIALS: usize = 128;
@@ -27,8 +28,29 @@ impl<'a> Enquiry<'a> {
         (suspects, first, last)
     }
 
-    /// The start of each of a framework's own buffers. No user wants them, but its kernels find their way through them.
-    pub fn internals(&self) -> Vec<Wanted> {
+    /// The symbol of each kernel that may be at fault, with its handles.
+    pub fn kernels_in_question(&self, incident: &Incident) -> Vec<(String, Vec<Handle>)> {
+        let (mut suspects, mut seen) = (self.accused(incident).0, HashSet::new());
+        suspects.retain(|suspect| seen.insert(suspect.node.kernel.name.clone()));
+        let handles = |node: &Node| self.ledger.work.aliases(node.launch.kernel, &node.kernel.name);
+        suspects.iter().map(|suspect| (suspect.node.kernel.name.clone(), handles(&suspect.node))).collect()
+    }
+
+    /// What no user wants and a replay needs: the copies of variables, and the start of each of a framework's own buffers,
+    /// through which its kernels find their way.
+    pub fn internals(&self, incident: &Incident) -> Vec<Wanted> {
+        let variable = |mirror: &Mirror| {
+            let (address, memory, name) = (mirror.address, Memory::Variable, Some(mirror.symbol.clone()));
+            let allocation =
+                Allocation { address, bytes: mirror.bytes, memory, context: 0, device: 0, pitch: None, name };
+            let copy =
+                Allocation { address: mirror.copy.unwrap_or_default(), memory: Memory::Pinned, ..allocation.clone() };
+            let origin = Origin { position: 0, call: None, thread: 0, stack: None };
+            let mut wanted = self.want(&Buffer::new(number_of(mirror), allocation, origin), vec![copy], true);
+            wanted.array.name = signature::short_name(&mirror.symbol);
+            Wanted { is_untyped: false, ..wanted }
+        };
+        let variables = self.ledger.resources.mirrors(self.accused(incident).2).into_iter().map(variable);
         let want = |buffer: &Buffer| {
             let mut wanted = self.want(buffer, vec![buffer.allocation.clone()], true);
             let bytes = buffer.allocation.bytes.min(INTERNAL_BYTES);
@@ -40,11 +62,11 @@ impl<'a> Enquiry<'a> {
         };
         let is_opaque =
             |buffer: &&Buffer| buffer.internal.is_some() && buffer.views.is_empty() && buffer.allocation.bytes > 0;
-        self.ledger.buffers.live().filter(is_opaque).map(want).collect()
+        self.ledger.buffers.live().filter(is_opaque).map(want).chain(variables).collect()
     }
 
-    /// The recipe less its code, sources and host memory, and the handles of each trial's kernel. `saved` includes the internals.
-    pub fn recipe(&self, incident: &Incident, saved: &[&Saved]) -> (Recipe, Vec<Vec<Handle>>) {
+    /// The recipe less its code, its sources and the process's memory map. `saved` includes the internals.
+    pub fn recipe(&self, incident: &Incident, saved: &[&Saved]) -> Recipe {
         let (suspects, first, last) = self.accused(incident);
         let trial = |suspect: &Suspect| Trial {
             symbol: suspect.node.kernel.name.clone(),
@@ -59,11 +81,23 @@ impl<'a> Enquiry<'a> {
         saved.iter().for_each(|saved| arrays.entry(saved.buffer).or_default().push(saved.array.clone()));
         let mut wanted: HashMap<u64, usize> = HashMap::new();
         self.inventory(incident).iter().for_each(|it| *wanted.entry(it.buffer).or_default() += 1);
+        recipe.limits.clone_from(&self.ledger.resources.limits);
+        // A variable goes back to its old address too, since pointers may lead there.
+        let mut variables = HashSet::new();
+        for mirror in self.ledger.resources.mirrors(last) {
+            let Some(arrays) = arrays.remove(&number_of(mirror)) else { continue };
+            let (name, address) = (signature::short_name(&mirror.symbol), words::address(mirror.address));
+            let buffer = culprit_report::Buffer { name, address, bytes: mirror.bytes, ..Default::default() };
+            variables.insert(mirror.address);
+            recipe.variables.insert(mirror.symbol.clone(), recipe.buffers.len());
+            recipe.buffers.push(Held { buffer, arrays, ..Held::default() });
+        }
+
         let buffers = &self.ledger.buffers;
         let all = || buffers.live().chain(buffers.freed()).chain(buffers.blocks());
         let mut seen = HashSet::new();
         for part in all().filter(|buffer| buffer.was_live(first, last) && buffer.allocation.bytes > 0) {
-            if seen.contains(&part.number) {
+            if seen.contains(&part.number) || variables.contains(&part.start()) {
                 continue;
             }
             seen.extend(buffers.run_of(part).iter().map(|part| part.number));
@@ -93,12 +127,11 @@ impl<'a> Enquiry<'a> {
         let gone: Vec<&Buffer> =
             buffers.freed().filter(|it| it.freed.as_ref().is_some_and(|by| by.position < first)).collect();
         recipe.freed = gone.into_iter().rev().take(MOST_FREED).map(|buffer| self.describe_buffer(buffer)).collect();
-        (
-            recipe,
-            suspects
-                .iter()
-                .map(|suspect| self.ledger.work.aliases(suspect.node.launch.kernel, &suspect.node.kernel.name))
-                .collect(),
-        )
+        recipe
     }
+}
+
+/// A variable's number as a buffer, which no allocation has.
+fn number_of(mirror: &Mirror) -> u64 {
+    mirror.address | 1 << 63
 }

@@ -5,7 +5,7 @@ use super::{Kernel, Node, Origin};
 use crate::told::View;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_images::signature::{Class, Element};
-use culprit_journal::event::{Allocation, Memory, Position};
+use culprit_journal::event::{Allocation, Memory, Position, Stream};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
@@ -18,6 +18,8 @@ pub struct Buffer {
     pub allocation: Allocation,
     pub allocated: Origin,
     pub freed: Option<Origin>,
+    /// The stream of that free, if it was stream-ordered.
+    pub freed_in: Option<Stream>,
     /// What the kernels that took it say it holds. `Unknown` when they disagree.
     pub element: Option<Element>,
     /// The first kernel that took it, and as which parameter.
@@ -33,7 +35,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub(super) fn new(number: u64, mut allocation: Allocation, allocated: Origin) -> Self {
+    pub(crate) fn new(number: u64, mut allocation: Allocation, allocated: Origin) -> Self {
         // The program can scribble on its journal. With this, the sizes of buffers that lie apart can be added up.
         allocation.bytes = allocation.bytes.min(u64::MAX - allocation.address);
         Self {
@@ -41,6 +43,7 @@ impl Buffer {
             allocation,
             allocated,
             freed: None,
+            freed_in: None,
             element: None,
             taken_by: None,
             views: Rc::default(),
@@ -99,9 +102,10 @@ impl Buffers {
         self.live.insert(start, Buffer::new(self.count, allocation, origin));
     }
 
-    pub fn free(&mut self, address: Address, bytes: u64, since: Position, origin: &Origin) {
+    pub fn free(&mut self, address: Address, bytes: u64, since: Position, origin: &Origin, stream: Option<Stream>) {
         let range = address..=address.saturating_add(bytes.saturating_sub(1));
         let gone = self.live.extract_if(range, |_, buffer| buffer.allocated.position < since);
+        let gone = gone.map(|(start, buffer)| (start, Buffer { freed_in: stream, ..buffer }));
         Self::retire(&mut self.freed, &mut self.blocks, gone, origin);
     }
 

@@ -4,6 +4,7 @@ mod blocks;
 mod copies;
 mod log;
 mod memory;
+mod resources;
 mod work;
 
 pub use log::Deed;
@@ -16,7 +17,7 @@ use culprit_cuda_abi::{Call, Code, Role};
 use culprit_journal::STACK_SLOTS;
 use culprit_journal::checks::Note;
 use culprit_journal::event::*;
-use culprit_journal::told::PythonFrame;
+use culprit_journal::told::{PythonFrame, Told};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::rc::Rc;
 
@@ -68,6 +69,16 @@ impl FailedCall {
     }
 }
 
+/// What the process has used at any time, of the things that limit the checks.
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    /// A custom allocator's.
+    pub blocks: bool,
+    pub graphs: bool,
+    /// Managed or pinned.
+    pub host_memory: bool,
+}
+
 pub struct Ledger {
     /// Absent until `cuInit` has succeeded.
     pub session: Option<Session>,
@@ -78,7 +89,9 @@ pub struct Ledger {
     /// What the last record observed, until it is taken to be judged.
     pub observed: Option<crate::Observed>,
     /// What the checks have noted, until it is taken.
-    pub notes: Vec<Note>,
+    pub notes: Vec<(Origin, Note)>,
+    pub seen: Seen,
+    pub(crate) resources: resources::Resources,
     /// The kernel whose twin each thread is having compiled.
     pub compiling: BTreeMap<u32, String>,
     pub(crate) buffers: Buffers,
@@ -113,6 +126,8 @@ impl Default for Ledger {
             abandoned: false,
             observed: None,
             notes: Vec::new(),
+            seen: Seen::default(),
+            resources: Default::default(),
             compiling: BTreeMap::new(),
             buffers: Buffers::default(),
             work: Work::default(),
@@ -140,6 +155,12 @@ impl Ledger {
         let stack = stack.map(|stack| self.testimony.delegation.complete(stack));
         let origin = Origin { position, call: record.call, thread: record.thread, stack };
         self.log.note(&origin, &record.event);
+        match &record.event {
+            Event::Told(Told::BlockAllocated { .. }) => self.seen.blocks = true,
+            Event::GraphLaunched { .. } => self.seen.graphs = true,
+            Event::Allocated(it) => self.seen.host_memory |= matches!(it.memory, Memory::Managed | Memory::Pinned),
+            _ => {}
+        }
         match record.event {
             Event::Objects(objects) => self.objects = objects.into(),
             Event::Stack(id, frames) => {
@@ -161,7 +182,7 @@ impl Ledger {
             Event::Observed(observation) => self.observed = Some(crate::Observed(origin, observation)),
             Event::Checked(Note::Compiling(Some(kernel))) => _ = self.compiling.insert(origin.thread, kernel),
             Event::Checked(Note::Compiling(None)) => _ = self.compiling.remove(&origin.thread),
-            Event::Checked(note) => self.notes.push(note),
+            Event::Checked(note) => self.notes.push((origin, note)),
             Event::Abandoned => self.abandoned = true,
             Event::Told(told) => self.hear(told, origin),
 
@@ -173,8 +194,12 @@ impl Ledger {
                     .into_iter()
                     .for_each(|address| self.buffers.mark_internal(address, "a call's arguments".into()));
             }
-            Event::Freed { address, bytes, since } => {
-                self.buffers.free(address, bytes, since, &origin);
+            Event::LimitSet { limit, value } => self.resources.set_limit(limit, value),
+            Event::TextureCreated { handle, memory } => self.resources.create_texture(handle, memory, origin),
+            Event::TextureDestroyed { handle } => self.resources.destroy_texture(handle, origin),
+            Event::Mirrored(mirror) => self.resources.note_mirror(mirror, position),
+            Event::Freed { address, bytes, since, stream } => {
+                self.buffers.free(address, bytes, since, &origin, stream);
                 self.remember(origin, None);
             }
             Event::ContextEnded { context, since } => {
@@ -247,6 +272,11 @@ impl Ledger {
     pub(crate) fn expects_dump(&self) -> bool {
         self.session.as_ref().is_some_and(|session| session.no_dump.is_none())
             && self.sticky_error().is_none_or(|code| !code.is_hardware() && code != Code::LAUNCH_TIMEOUT)
+    }
+
+    /// The text of a file that the program has given, such as a kernel's source string.
+    pub fn told_source(&self, path: &str) -> Option<Rc<str>> {
+        self.testimony.source(path)
     }
 
     /// The markers that follow the launches still remembered.

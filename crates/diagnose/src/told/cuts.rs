@@ -2,7 +2,7 @@
 
 use super::{Lane, Layout, View};
 use crate::ledger::Buffer;
-use crate::{Enquiry, Wanted};
+use crate::{Enquiry, Spare, Wanted};
 use culprit_report::{Array, Stored, words};
 
 /// Allocators round sizes up. A buffer with no more than this outside its arrays has nothing else in it.
@@ -90,5 +90,6 @@ pub fn cut_view(view: &View, raw: &Wanted) -> Wanted {
         layout: (!view.layout.is_verbatim()).then(|| serde_json::to_value(&view.layout).unwrap_or_default()),
         ..raw.array.clone()
     };
-    Wanted { array, dtype, layout: Some(view.layout.clone()), holds_pointers: false, is_untyped: false, ..raw.clone() }
+    let (layout, spare) = (Some(view.layout.clone()), view.is_weights.then_some(Spare::Weights));
+    Wanted { array, dtype, layout, holds_pointers: false, is_untyped: false, spare, ..raw.clone() }
 }

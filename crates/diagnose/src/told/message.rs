@@ -17,6 +17,8 @@ pub enum Message {
         shape: Vec<u64>,
         lanes: Vec<Lane>,
         found: bool,
+        #[serde(default)]
+        is_weights: bool,
     },
     /// A block that is in use now, and was handed out at some earlier time.
     Block {

@@ -112,7 +112,10 @@ impl Ledger {
                 let shape: Vec<u64> = shape.into_iter().map(|extent| extent as u64).collect();
                 let lane =
                     Lane::new(address, &shape, strides.as_deref(), Stored::named(&dtype).map_or(1, Stored::bytes));
-                self.heed(Message::Array { name, dtype, shape, lanes: vec![lane], found: false }, origin);
+                self.heed(
+                    Message::Array { name, dtype, shape, lanes: vec![lane], found: false, is_weights: false },
+                    origin,
+                );
             }
             Told::BlockAllocated { address, bytes } => {
                 if !self.buffers.hand_out(address, bytes, origin) {
@@ -123,7 +126,7 @@ impl Ledger {
             Told::BlockFreed { address } => self.buffers.take_back(address, &origin),
             Told::Launches(label) => testimony.labels.set(origin.thread, label),
             Told::Tasks(names) => testimony.labels.learn_tasks(&names),
-            Told::NotChecked { what, why } => testimony.gap(Unchecked { what, why }),
+            Told::NotChecked { what, why } => testimony.gap(Unchecked::new(what, why)),
             Told::Finding { kind, is_error, message, help } => {
                 let kind = if kind.is_empty() { Kind::ApiError } else { kind.into() };
                 let mut finding = Finding::new(kind, message).note("the program itself reported this");
@@ -150,10 +153,10 @@ impl Ledger {
                 testimony.unsaved.clear();
                 testimony.meanings.clear();
             }
-            Message::Array { name, dtype, shape, lanes, found } => {
+            Message::Array { name, dtype, shape, lanes, found, is_weights } => {
                 let named = View::new(name.clone(), &dtype, shape, lanes, found).and_then(|view| match view.elements {
                     0 => Ok(()),
-                    _ => self.buffers.name(view).map_err(str::to_owned),
+                    _ => self.buffers.name(View { is_weights, ..view }).map_err(str::to_owned),
                 });
                 match named {
                     Ok(()) => {}

@@ -104,6 +104,8 @@ pub struct View {
     pub elements: u64,
     /// A census found it in a variable, so the next census replaces it.
     pub found: bool,
+    /// It is a model's weights, their gradient, or an optimizer's state.
+    pub is_weights: bool,
 }
 
 impl View {
@@ -117,7 +119,7 @@ impl View {
         if layout.lanes.iter().any(|lane| has_its_share(lane) != Some(elements)) {
             return Err("its shape does not match its layout".into());
         }
-        Ok(Self { name, shape, layout, span, elements, found })
+        Ok(Self { name, shape, layout, span, elements, found, is_weights: false })
     }
 
     /// Which of its elements holds `address`, counted row by row.

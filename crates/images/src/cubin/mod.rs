@@ -8,6 +8,7 @@ mod call_graph;
 mod line_program;
 mod lines;
 mod model;
+mod stack;
 mod strings;
 mod symbols;
 

@@ -12,6 +12,8 @@ use culprit_journal::checks::{FAR, Operation, Owner, Root, Site, tag};
 
 /// After a `free`, at most this many of a function's pointers are asked whether it was theirs.
 const MOST_REFRESHED: usize = 32;
+/// Above a site's number and the trace's marks: what it loads can decide a branch.
+const STEERS: u32 = 1 << 26;
 
 /// The operands of the runtime's `Place`.
 pub struct Place([String; 4]);
@@ -29,7 +31,8 @@ impl Writer<'_, '_> {
     }
 
     pub fn site(&mut self, index: usize, operation: Operation, root: Root) -> u32 {
-        self.whole.sites.number(Site { frames: self.body.steps[index].frames.to_vec(), operation, root })
+        let site = Site { frames: self.body.steps[index].frames.to_vec(), operation, root };
+        self.whole.sites.number(site, self.sources.ties(self.body, index))
     }
 
     fn is_users(&self, index: usize) -> bool {
@@ -38,7 +41,8 @@ impl Writer<'_, '_> {
 
     /// `marks` are the trace's.
     pub fn place(&mut self, index: usize, operation: Operation, root: Root, marks: u8) -> Place {
-        let site = self.site(index, operation, root) | u32::from(marks) << 24;
+        let steers = if self.sources.ties(self.body, index).steers { STEERS } else { 0 };
+        let site = self.site(index, operation, root) | u32::from(marks) << 24 | steers;
         let caller = if self.is_users(index) { "0".into() } else { self.context(32, 8) };
         Place([self.context(32, 0), self.context(32, 4), site.to_string(), caller])
     }
@@ -100,7 +104,8 @@ impl Writer<'_, '_> {
             }
         }
         let result = body.has_result.then(|| function::result(body, plan, "retval"));
-        self.pass(call, &self.whole.symbols.name(callee), &context, result, &returned)?;
+        let name = self.whole.symbols.name(callee);
+        self.counting_stack(index, callee, |this| this.pass(call, &name, &context, result, &returned))?;
         for (register, held) in looked_up {
             let pointer = (self.body.bytes(register) == 8).then(|| self.register(register));
             let bounds = self.bounds(&Flow::Lookup, pointer.as_deref())?;

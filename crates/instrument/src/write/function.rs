@@ -3,10 +3,11 @@
 use super::bounds::Held;
 use super::pen::Pen;
 use super::watch::{self, Watch};
-use super::{BOUNDS_BYTES, CONTEXT, FRAME, FUNCTION_HEADER, KERNEL_HEADER, Whole, print, stretch};
+use super::{BOUNDS_BYTES, CONTEXT, FRAME, FUNCTION_HEADER, KERNEL_HEADER, STACK_USED_AT, Whole, print, stretch};
 use crate::code::{Action, Body, Instruction, Register};
 use crate::demand::Plan;
 use crate::live::Liveness;
+use crate::sources::Sources;
 use crate::strides::Strides;
 use crate::{Result, Unsupported, access};
 use culprit_journal::checks::{Check, Gauge};
@@ -22,6 +23,7 @@ pub struct Writer<'w, 'a> {
     pub plan: &'a Plan,
     pub liveness: Liveness<'a>,
     pub strides: Strides,
+    pub sources: Sources,
     pub is_kernel: bool,
     pub pen: Pen,
     /// What seldom runs, to go after the rest.
@@ -61,6 +63,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             plan,
             liveness: Liveness::new(body),
             strides: Strides::new(body, &plan.trace),
+            sources: Sources::new(body, is_kernel),
             is_kernel,
             pen,
             cold,
@@ -84,6 +87,9 @@ impl<'w, 'a> Writer<'w, 'a> {
         }
         self.prepare_bounds();
         self.enter_watches()?;
+        if self.is_kernel && self.whole.code.recurses() {
+            emit!(self.pen, "st.local.u32 [{FRAME}+{STACK_USED_AT}], 0;");
+        }
         let (steps, mut index) = (&self.body.steps, 0);
         while index < steps.len() {
             let length = steps[index..].iter().take_while(|step| stretch::can_hold(self.body, &step.action)).count();
@@ -98,6 +104,13 @@ impl<'w, 'a> Writer<'w, 'a> {
             }
             index += length.max(1);
         }
+        let accesses = self.body.instructions().flat_map(|(_, it)| self.body.accesses(it));
+        if !self.body.is_trusted
+            && accesses.into_iter().any(|it| it.space == access::Space::Shared && !self.has_bounds(&it))
+        {
+            self.whole.limits.insert("an overflow of a shared array whose address is hidden in an integer");
+        }
+
         let mut text = std::mem::take(&mut self.declarations) + &self.pen.declarations();
         for index in self.body.parameters + usize::from(self.body.has_result)..self.locals.len() {
             text += &format!("\t{};\n", print::declaration(&self.body.locals[index], &self.locals[index]));
@@ -178,6 +191,11 @@ impl<'w, 'a> Writer<'w, 'a> {
             Action::Instruction(instruction) => {
                 self.whole.skipped.extend(access::skipped(instruction));
                 self.locate(index);
+                if let Some(object) = instruction.texture() {
+                    return self.use_texture(index, instruction, object);
+                } else if instruction.name() == "trap" {
+                    self.before_trap(index, instruction)?;
+                }
                 self.plain(index, instruction)?;
                 self.return_bounds(instruction)?;
             }

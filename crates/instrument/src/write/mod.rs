@@ -11,6 +11,7 @@ macro_rules! emit {
 mod bounds;
 mod calls;
 mod careful;
+mod faults;
 mod function;
 mod gauges;
 mod groups;
@@ -38,9 +39,11 @@ use symbols::Symbols;
 
 /// The name of the parameter that each function gains.
 const CONTEXT: &str = "__culprit_context";
-/// The local memory in which the careful copies work. It starts with the runtime's `Question`.
+/// The local memory in which the careful copies work. It starts with a header: the runtime's `Question` and `Refusals`, and
+/// the stack that the original's recursion would have taken.
 const FRAME: &str = "__culprit_frame";
-const QUESTION_BYTES: usize = 56;
+const STACK_USED_AT: usize = 72;
+const FRAME_HEADER: usize = 80;
 const BOUNDS_BYTES: usize = size_of::<Bounds>();
 /// Where dynamic shared memory starts.
 const DYNAMIC_SHARED: &str = "__culprit_dynamic";
@@ -77,6 +80,8 @@ struct Whole<'a> {
     survey: Option<std::rc::Rc<watch::Survey>>,
     runtime: BTreeSet<String>,
     skipped: BTreeSet<&'static str>,
+    limits: BTreeSet<&'static str>,
+    smallest_frame: u32,
 }
 
 pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -> Result<(Twin, Legend)> {
@@ -92,6 +97,7 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
 
     let (symbols, sites) = (Symbols::new(program, &options.variant.absent), Sites::new(options.is_header));
     let (files, runtime, skipped) = Default::default();
+    let is_debug_build = unit.module.target.iter().any(|&word| &unit.text[word] == "debug");
     let mut whole = Whole {
         program,
         code,
@@ -103,7 +109,9 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         slots,
         gauges: Vec::new(),
         gauge_room: (room - slots * BOUNDS_BYTES).min(MOST_GAUGE_BYTES),
-        frame_bytes: QUESTION_BYTES,
+        frame_bytes: FRAME_HEADER,
+        smallest_frame: u32::MAX,
+        limits: crate::limits::of(code, options.checks, is_debug_build).into_iter().collect(),
         is_watched: !watch::watches(options.checks, kernel).is_empty(),
         thread_state: Vec::new(),
         shared_rooms: Vec::new(),
@@ -155,10 +163,14 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         hides_blocks: code.calls_system(0, &[System::AlignedMalloc]),
         may_wait: code.may_wait(),
         recurses: code.recurses(),
+        smallest_frame: whole.smallest_frame,
     };
     let legend = Legend {
         kernel: options.variant.kernel.clone(),
         sites: whole.sites.all,
+        ties: whole.sites.ties,
+        limits: whole.limits.into_iter().map(str::to_owned).collect(),
+        loads_pointers: whole.runtime.contains("__culprit_bounds"),
         variables: whole.symbols.described,
         skipped: whole.skipped.into_iter().map(str::to_owned).collect(),
         reads_index: [code.reads_axes(&["%tid"]), code.reads_axes(&["%ctaid", "%clusterid", "%cluster_ctaid"])],

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 /// Each device has a partition of the records.
 pub const PARTITIONS: usize = 16;
-const RECORDS: usize = 512;
+const RECORDS: usize = 2048;
 const RANGES: usize = 2048;
 const POSTED: u32 = 1;
 const TAKEN: u32 = 2;
@@ -20,7 +20,7 @@ pub struct Mailbox {
     pub heartbeat: AtomicU32,
     asked: AtomicU32,
     answers: AtomicU32,
-    gaps: [AtomicU32; 3],
+    gaps: [AtomicU32; 5],
     posted: [AtomicU32; PARTITIONS],
     /// The latest answer, and the room for the next.
     ranges: [Ranges; 2],
@@ -36,7 +36,7 @@ struct Ranges {
     edges: [AtomicU64; 2 * RANGES],
 }
 
-/// A reason for kernels to give the benefit of the doubt.
+/// Something that the checks have missed. The first three are reasons for kernels to give the benefit of the doubt.
 #[derive(Clone, Copy)]
 pub enum Gap {
     /// Some kernel ran unchecked, and may have called `malloc`.
@@ -45,6 +45,10 @@ pub enum Gap {
     HeapUntracked,
     /// Some buffers did not fit in the device's table.
     TableIncomplete,
+    /// A thread was ended, because it seemed to be looping on a refused load.
+    ThreadEnded,
+    /// An argument pointed into the middle of a buffer, so it was allowed to reach other buffers.
+    InnerPointer,
 }
 
 #[repr(C)]
@@ -85,6 +89,12 @@ pub enum Problem {
     /// The values are a [`Parting`](super::Parting).
     Divergence,
     DoubtfulDivergence,
+    /// The thread is about to execute a `trap`.
+    Trap,
+    /// The values are the bytes of stack that the original's recursion would have taken, and its limit.
+    StackOverflow,
+    /// The value is the handle of a texture or surface object that has been destroyed, or whose memory has been freed.
+    DeadTexture,
 }
 
 /// What went wrong at one site: how often, and the nearest miss of its first launch.

@@ -14,6 +14,7 @@ mod selection;
 mod serial;
 mod steps;
 mod table;
+mod textures;
 mod twin;
 mod unchecked;
 
@@ -30,5 +31,6 @@ pub use selection::{Check, Checks};
 pub use serial::{MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, SERIAL_WORD, scratch_bytes, serials_of};
 pub use steps::{Extent, GraphNode, Lane, Movement, NodeWork, Repeat, Step};
 pub use table::{Entry, TABLE_AT, Table};
+pub use textures::{TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
 pub use twin::*;
 pub use unchecked::{Declared, Float, Guarded};

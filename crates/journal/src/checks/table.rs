@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 /// Where the table starts in a context's state. Its links are offsets from the state's start.
-pub const TABLE_AT: usize = 128 << 10;
+pub const TABLE_AT: usize = 512 << 10;
 const LEAF: u32 = 1;
 /// The lowest bit that each level of the tree looks at, after the highest of the first.
 const SHIFTS: [u32; 4] = [48, 34, 21, 12];

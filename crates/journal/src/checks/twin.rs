@@ -41,6 +41,8 @@ pub struct Order {
     /// Of the device: 90 is `sm_90`.
     pub architecture: u32,
     pub wish: Wish,
+    /// The program's own frames of the call: each one's file, and its address there.
+    pub callers: Vec<(String, u64)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +54,11 @@ pub enum Wish {
     Marker,
     /// What the kernel of this mangled name declares of its parameters. The order needs no images.
     Signature(String),
+    /// How each of the module's kernels uses its variables.
+    Variables,
+    /// The stack that each function of a recursive kernel takes. If the images have no machine code that tells, the answer is
+    /// the PTX to make some from.
+    Frames(Variant),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -66,6 +73,18 @@ pub struct Variant {
     pub registers: Option<u32>,
     /// Variables that the original module turned out not to have, because its compiler did without them.
     pub absent: Vec<String>,
+    /// The bytes of stack that the original's functions take, by their symbols, as far as they are known.
+    pub frames: Vec<(String, u32)>,
+}
+
+/// What a kernel may do with a `__device__` or `__constant__` variable.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VariableUse {
+    pub symbol: String,
+    pub reads: bool,
+    pub writes: bool,
+    /// Its address goes into memory, so any kernel may write it.
+    pub escapes: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,6 +92,9 @@ pub enum Answer {
     Twin(Box<Twin>),
     Replacement(String),
     Signature(Vec<super::Declared>),
+    /// By the kernel's symbol. One that uses no variable is left out.
+    Variables(Vec<(String, Vec<VariableUse>)>),
+    Frames(Vec<(String, u32)>),
     /// Leave things as they are, for this reason.
     Refused(Refusal),
 }
@@ -107,6 +129,8 @@ pub struct Twin {
     pub may_wait: bool,
     /// Its stack has no bound that the compiler can know.
     pub recurses: bool,
+    /// The least stack that one of the original's recursive calls takes.
+    pub smallest_frame: u32,
 }
 
 /// The shared memory that a twin's checks want, after the program's own.
@@ -216,8 +240,39 @@ pub struct Legend {
     pub variables: Vec<Variable>,
     /// The instructions that touch memory and are not checked, such as `ldmatrix`.
     pub skipped: Vec<String>,
+    /// What its checks cannot see, in words that follow "the checks cannot see".
+    pub limits: Vec<String>,
+    /// It looks up the bounds of pointers that it loads.
+    pub loads_pointers: bool,
+    /// For each site, how it is tied to the kernel's loads.
+    pub ties: Vec<Ties>,
     /// Which axes of its thread's index the kernel reads, and then which of its block's.
     pub reads_index: [[bool; 3]; 2],
+}
+
+/// Sets of a function's loads, which tell whether a finding may come of the zero that a refused load gave. Each load has a
+/// bit, and in a long function several share one.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Ties {
+    /// The loads that are at this site.
+    pub own: u64,
+    /// The loads that its address was computed from, or else its operands.
+    pub inputs: u64,
+    /// What is loaded here can decide a branch.
+    pub steers: bool,
+}
+
+impl Ties {
+    /// Stands for a value from another function, or from another thread.
+    pub const ELSEWHERE: u64 = 1 << 63;
+}
+
+/// Why a kernel ran unchecked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Obstacle {
+    NoPtx,
+    NvidiasLibrary,
+    Other,
 }
 
 /// What one line of the program holds of the device heap.
@@ -233,7 +288,9 @@ pub struct Holding {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Note {
     /// Once for each kernel and reason.
-    Unchecked { kernel: String, why: String },
+    Unchecked { kernel: String, why: String, obstacle: Obstacle },
+    /// Something that a check should have covered, and had no room for.
+    Lost { what: String, why: String },
     /// Something that a check could not cover.
     LeftOut { what: String, why: String },
     /// The thread is about to have the driver compile the twin of this kernel, or with none has done so.

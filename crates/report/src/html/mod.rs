@@ -62,7 +62,10 @@ pub fn page(report: &Report, files: Option<&CaseFiles>) -> String {
         main {
             (overview(report))
             section #findings {
-                @if report.findings.is_empty() { p.card.clean { "No findings." } }
+                @if report.findings.is_empty() {
+                    @if report.lacks_coverage() { p.card { (crate::text::harmless(&report.all_clear())) } }
+                    @else { p.card.clean { "No findings." } }
+                }
                 @for (index, each) in report.findings.iter().enumerate().take(FINDINGS_SHOWN) {
                     @let is_gravest = each.severity == report.findings[0].severity;
                     (finding::finding(each, &recordings, several, index < FINDINGS_OPEN && is_gravest))
@@ -91,7 +94,7 @@ pub fn page(report: &Report, files: Option<&CaseFiles>) -> String {
             }
         }
     };
-    let title = report.findings.first().map_or("no findings".into(), |first| first.message.replace('`', ""));
+    let title = report.findings.first().map_or(report.all_clear(), |first| first.message.replace('`', ""));
     document(&title, body)
 }
 

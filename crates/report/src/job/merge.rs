@@ -69,6 +69,13 @@ pub fn merge(members: Vec<Member>) -> Report {
         attach(cause, echoes);
     }
     merged.unchecked.extend(unexplained(&failed));
+    merged.coverage = parts.iter().filter_map(|part| part.report.coverage).reduce(|all, one| crate::Coverage {
+        launches: all.launches.saturating_add(one.launches),
+        checked: all.checked.saturating_add(one.checked),
+        inconclusive: all.inconclusive || one.inconclusive,
+    });
+    let limits: std::collections::BTreeSet<&String> = parts.iter().flat_map(|part| &part.report.limits).collect();
+    merged.limits = limits.into_iter().take(MOST_GAPS).cloned().collect();
 
     let shown: Vec<usize> = merged.findings.iter().filter_map(owner_of).collect();
     if let Some(Part { report, .. }) = parts.get(shown.first().copied().unwrap_or_default()) {
@@ -97,12 +104,17 @@ fn join_alike(findings: Vec<Finding>) -> Vec<Finding> {
 
 fn join_gaps(gaps: Vec<(Unchecked, u32)>, parts: &[Part]) -> Vec<Unchecked> {
     let present: HashSet<u32> = gaps.iter().map(|(_, number)| *number).chain(parts.iter().map(|p| p.number)).collect();
-    let mut groups: BTreeMap<(String, String), Vec<u32>> = BTreeMap::new();
-    for (Unchecked { what, why }, number) in gaps {
-        groups.entry((what, why)).or_default().push(number);
+    let mut groups: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+    for (Unchecked { what, why, lost, step }, number) in gaps {
+        groups.entry((what, why, lost, step)).or_default().push(number);
     }
     let more = groups.len().saturating_sub(MOST_GAPS);
-    let describe = |((what, why), numbers)| Unchecked::new(format!("{what}, in {}", ranks(numbers)), why);
+    let describe = |((what, why, lost, step), numbers)| Unchecked {
+        what: format!("{what}, in {}", ranks(numbers)),
+        why,
+        lost,
+        step,
+    };
     let mut joined: Vec<Unchecked> = groups.into_iter().take(MOST_GAPS).map(describe).collect();
     joined
         .extend((more > 0).then(|| Unchecked::new(format!("{more} more things"), "each rank's report lists its own")));

@@ -84,17 +84,24 @@ pub fn unchecked(gaps: &[Unchecked], colour: bool) -> String {
     page.text
 }
 
+/// One line for all that the checks cannot see in this run.
+pub fn limits(limits: &[String]) -> Option<String> {
+    (!limits.is_empty()).then(|| harmless(&format!("the checks cannot see {}", limits.join("; "))))
+}
+
 /// A whole report. `folder` is where its arrays are.
 pub fn report(report: &Report, folder: Option<&str>, colour: bool) -> String {
     let first_process = report.findings.first().map(|first| &first.details.process);
     let several = report.findings.iter().any(|finding| Some(&finding.details.process) != first_process);
     let mut parts: Vec<String> = report.findings.iter().map(|each| finding(each, several, colour)).collect();
     if parts.is_empty() {
-        parts.push("no findings\n".into());
+        parts.push(harmless(&report.all_clear()) + "\n");
     }
     parts.push(arrays(&report.arrays, &report.unsaved, folder, usize::MAX, colour));
     parts.push(snapshots(&report.snapshots, folder, true, colour));
-    parts.push(unchecked(&report.unchecked, colour));
+    parts.push(
+        unchecked(&report.unchecked, colour) + &limits(&report.limits).map(|line| line + "\n").unwrap_or_default(),
+    );
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }

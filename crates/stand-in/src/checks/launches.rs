@@ -8,7 +8,7 @@ use crate::hooks::launches;
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, KernelNode, LaunchConfig, pointer_attribute};
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::checks::{Bounds, Gauge, Owner, SERIAL_WORD, SharedPlan, Twin, serials_of, ticket_at};
+use culprit_journal::checks::{Bounds, Gap, Gauge, Owner, SERIAL_WORD, SharedPlan, Twin, serials_of, ticket_at};
 use std::ffi::c_void;
 
 /// The driver puts no memory below this, so a smaller argument is a number or a null.
@@ -100,6 +100,12 @@ impl Checker {
             }
         };
         let bounds: Vec<Bounds> = pointers.iter().zip(found).map(settle).collect();
+        let is_inner = |(pointer, it): (&Address, &Bounds)| it.owner() == Owner::Buffer && *pointer > it.low as u64;
+        if pointers.iter().zip(&bounds).any(is_inner) {
+            Process::existing()
+                .iter()
+                .for_each(|process| process.recorder.journal.mailbox().note_gap(Gap::InnerPointer));
+        }
         words.extend(bounds.iter().flat_map(|bounds| bounds.words()));
         words.extend(gauges.iter().flat_map(|it| it.words(pointers[it.slot as usize], bounds[it.slot as usize])));
         (words, epoch)
@@ -124,6 +130,17 @@ fn driver_knows(pointer: Address) -> bool {
 }
 
 impl Passage<'_> {
+    /// Such a call does not carry the kernel's arguments, so no twin can take its place.
+    pub(super) fn launch_by_old_call(self) -> Code {
+        let code = self.forward();
+        if code.is_ok() {
+            let why = format!("they were launched with `{}`, which CUDA has deprecated", self.invocation.call.name());
+            self.checker.admit(self.process, "", &refusal(why));
+            self.process.recorder.journal.mailbox().count_launches(1, 0);
+        }
+        code
+    }
+
     pub(super) fn launch(self) -> Code {
         let Self { process, checker, invocation, .. } = self;
         let (ticket, mailbox) = (ticket_at(process.recorder.last_launch()), process.recorder.journal.mailbox());
@@ -138,15 +155,20 @@ impl Passage<'_> {
             code
         };
         self.learn_types(&node);
-        let Some((station, twin, shared)) = checker.twin(process, node.function, launches::shape(&node), false) else {
+        let run_as_it_is = || {
             self.trust_arguments(&node);
-            return counted(self.launch_unchecked(&node, stream), 0);
+            // SAFETY: the driver is about to read the same pointers.
+            checker.let_go_of(|| unsafe { launches::read(process, &node) }.arguments);
+            counted(self.launch_unchecked(&node, stream), 0)
+        };
+        let Some((station, twin, shared)) = checker.twin(process, node.function, launches::shape(&node), false) else {
+            return run_as_it_is();
         };
         if twin.twin.writes_unseen {
             self.trust_all();
         }
         // SAFETY: the driver is about to read the same pointers.
-        let Some(mut arguments) = (unsafe { Arguments::of(process, &node, &twin.twin) }) else { return self.forward() };
+        let Some(mut arguments) = (unsafe { Arguments::of(process, &node, &twin.twin) }) else { return run_as_it_is() };
         let pointers = arguments.pointers(&twin.twin);
         let (mut context, epoch) = checker.context(&station, (ticket, shared), (&pointers, &twin.twin.gauges), true);
         context[SERIAL_WORD] = checker.number(process, &station, &[serials_of(launches::shape(&node))], stream)[0];

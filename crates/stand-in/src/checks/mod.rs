@@ -22,15 +22,16 @@ use crate::invocation::{Invocation, Words};
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, Role};
-use culprit_journal::Channel;
+
 use culprit_journal::event::Event;
 use graphs::Graphs;
 use quarantine::Quarantine;
 use regions::Regions;
 use station::Stations;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use twins::Twins;
-use workshop::Workshop;
+pub use twins::architecture;
+pub use workshop::Workshop;
 
 pub struct Checker {
     /// Never held across a driver call.
@@ -41,7 +42,7 @@ pub struct Checker {
     graphs: Graphs,
     pub guards: guard::Guards,
     probes: probes::Probes,
-    pub workshop: Workshop,
+    workshop: Arc<Workshop>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -101,6 +102,13 @@ impl Passage<'_> {
             (_, Call::cuMemGetAddressRange_v2) => self.report_range(),
             (_, Call::cuStreamAttachMemAsync | Call::cuStreamAttachMemAsync_ptsz) => self.attach(),
             (_, Call::cuCtxGetLimit) => self.report_limit(),
+            (
+                _,
+                Call::cuLaunch
+                | Call::cuLaunchGrid
+                | Call::cuLaunchGridAsync
+                | Call::cuLaunchCooperativeKernelMultiDevice,
+            ) => self.launch_by_old_call(),
             (_, call) if maps_unseen_memory(call) => {
                 lock(&self.checker.regions).forget_gone();
                 self.forward()
@@ -117,9 +125,9 @@ fn maps_unseen_memory(call: Call) -> bool {
 }
 
 impl Checker {
-    pub fn new(workshop: crate::descriptors::Kept<Channel>) -> Self {
+    pub fn new(workshop: Arc<Workshop>) -> Self {
         let (regions, quarantine, stations, twins, graphs, guards, probes) = Default::default();
-        Self { regions, quarantine, stations, twins, graphs, guards, probes, workshop: Workshop::new(workshop) }
+        Self { regions, quarantine, stations, twins, graphs, guards, probes, workshop }
     }
 
     /// Makes a call. The quarantine is never why one runs out of memory.
@@ -153,6 +161,14 @@ impl Checker {
                 lock(&self.regions).blocks.hand_out(*address, *bytes);
             }
             Event::Told(Told::BlockFreed { address }) => lock(&self.regions).blocks.take_back(*address),
+            Event::TextureCreated { handle, memory } => {
+                let context = crate::driver::current_context();
+                lock(&self.regions).create_texture(context, *handle, *memory);
+            }
+            Event::TextureDestroyed { handle } => {
+                let context = crate::driver::current_context();
+                lock(&self.regions).destroy_texture(context, *handle);
+            }
             Event::ContextEnded { context, .. } => self.end_context(process, *context),
             _ => {}
         }

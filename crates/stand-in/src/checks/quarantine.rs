@@ -61,6 +61,24 @@ impl Checker {
         !all.is_empty()
     }
 
+    /// An unchecked kernel that is given a freed buffer must be able to fault on it, as it would without the quarantine.
+    pub(super) fn let_go_of(&self, arguments: impl FnOnce() -> Vec<u8>) {
+        if lock(&self.quarantine.held).is_empty() {
+            return;
+        }
+        let (arguments, regions) = (arguments(), lock(&self.regions));
+        let words = arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let freed: Vec<_> =
+            words.filter_map(|word| regions.around(word)).filter(|(_, it)| it.died != 0).map(|it| it.0).collect();
+        drop(regions);
+        for start in freed {
+            let mut all = lock(&self.quarantine.held);
+            let held = all.iter().position(|held| held.start == start).and_then(|at| all.remove(at));
+            drop(all);
+            held.iter().for_each(|held| self.let_go(held));
+        }
+    }
+
     fn let_go(&self, held: &Held) {
         if let Some(process) = Process::existing() {
             lock(&self.regions).give_back(held.start..held.start + 1, process.recorder.journal.mailbox());

@@ -44,7 +44,7 @@ impl Checker {
         drop(serials);
         if is_news {
             let (what, why) = ("races among some threads".into(), "a launch or graph had more than 134 million".into());
-            process.recorder.note(None, Event::Checked(Note::LeftOut { what, why }));
+            process.recorder.note(None, Event::Checked(Note::Lost { what, why }));
         }
         if must_wipe && driver::relaxed(|| wipe(station, stream)).is_err() {
             lock(&station.serials).wiped_at = 0;

@@ -34,7 +34,7 @@ fn left_out(process: &Process, plane: Plane, what: &str, why: &str) {
     let check = format!("{plane:?}").to_lowercase();
     process
         .recorder
-        .note(None, Event::Checked(Note::LeftOut { what: format!("{what}, for --for {check}"), why: why.into() }));
+        .note(None, Event::Checked(Note::Lost { what: format!("{what}, for --for {check}"), why: why.into() }));
 }
 
 impl Checker {

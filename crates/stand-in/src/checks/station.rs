@@ -18,7 +18,8 @@ const TABLE_BYTES: usize = 12 << 20;
 pub const GRAPH_BYTES: u64 = 4 << 20;
 /// The state's fields that the host uses.
 const HEAP_AT: usize = 24;
-const HOLDINGS_AT: u64 = 48;
+const STACK_AT: u64 = 48;
+const HOLDINGS_AT: u64 = 56;
 const HOLDINGS: usize = 1024;
 const BLOCK_BYTES: usize = 24;
 /// In nanoseconds: how long a kernel waits for the supervisor where a display's watchdog would end it.
@@ -209,14 +210,21 @@ impl Station {
     }
 
     /// A twin's frames are larger than the original's, so one that recurses needs more stack to get as deep.
-    pub fn deepen_stack(&self) -> Result<(), Code> {
-        const GROWTH: usize = 4;
+    /// It counts what the original would have taken, and holds that to the program's own limit.
+    pub fn deepen_stack(&self, smallest_frame: u32) -> Result<(), Code> {
+        /// What the checks add to a small frame, at most.
+        const ADDED: usize = 128;
         const LARGEST: usize = 500 << 10;
+        let growth = (1 + ADDED.div_ceil(smallest_frame.max(1) as usize)).clamp(4, 16);
         let (now, mut stack) = (limit(STACK_LIMIT)?, lock(&self.stack));
-        if now != stack.1 {
+        let own = if now == stack.1 { stack.0 } else { now };
+        let wanted = |growth: usize| (own * growth).min(LARGEST).max(own);
+        if now != stack.1 || now < wanted(growth) {
             // SAFETY: no pointers.
-            unsafe { cuda().cuCtxSetLimit(STACK_LIMIT, (now * GROWTH).min(LARGEST).max(now))? };
-            *stack = (now, limit(STACK_LIMIT)?);
+            let raise = |growth| unsafe { cuda().cuCtxSetLimit(STACK_LIMIT, wanted(growth)) };
+            raise(growth).or_else(|_| raise(4))?;
+            self.write([(self.state + STACK_AT, &[own as u64][..])])?;
+            *stack = (own, limit(STACK_LIMIT)?);
         }
         Ok(())
     }

@@ -18,14 +18,26 @@ pub struct Workshop {
     is_open: Mutex<bool>,
 }
 
+fn callers(process: &Process) -> Vec<(String, u64)> {
+    let mut frames = Vec::new();
+    process.recorder.unwinder.capture(|stack| frames = stack.frames().to_vec());
+    let (_, objects) = process.recorder.unwinder.objects();
+    let place = |frame: u64| {
+        let object = objects.iter().find(|object| (object.start..=object.end).contains(&frame))?;
+        Some((String::from_utf8_lossy(&object.path).into_owned(), frame.wrapping_sub(object.bias)))
+    };
+    frames.into_iter().filter_map(place).collect()
+}
+
 impl Workshop {
     pub fn new(channel: Kept<Channel>) -> Self {
         Self { channel, is_open: Mutex::new(true) }
     }
 
     pub fn order(&self, source: &Source, architecture: u32, wish: Wish) -> Answer {
+        let callers = Process::existing().filter(|_| !source.is_empty()).map(callers).unwrap_or_default();
         let images = source.iter().map(|image| image.bytes().to_vec().into()).collect();
-        let (order, mut is_open) = (Order { images, architecture, wish }, lock(&self.is_open));
+        let (order, mut is_open) = (Order { images, architecture, wish, callers }, lock(&self.is_open));
         let ask = |(process, channel): (&Process, &Channel)| {
             process.spare.lend(|| channel.send_large(&order).and_then(|()| channel.receive_large(Some(PATIENCE))))
         };

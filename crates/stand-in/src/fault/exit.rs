@@ -6,7 +6,7 @@ use crate::driver_log;
 use crate::interface::census;
 use crate::process::Process;
 use culprit_cuda_abi::Call;
-use culprit_journal::event::Event;
+use culprit_journal::event::{Event, Scope};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,17 +17,41 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Call this at the first launch. Exit handlers run last to first, so ours then runs before the runtime's and the
 /// driver's.
 pub fn wait_at_exit() {
-    extern "C" fn at_exit() {
-        let _ = std::panic::catch_unwind(|| {
-            if let Some(process) = Process::existing() {
-                finish_work(process, process.contexts.all(), None);
-                process.snapshots.iter().for_each(|snapshots| snapshots.finish());
-            }
-        });
-    }
     static REGISTERED: std::sync::Once = std::sync::Once::new();
-    // SAFETY: the library is never unloaded.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+    // SAFETY: the library is never unloaded, and the preloaded one's function has this signature.
+    REGISTERED.call_once(|| unsafe {
+        libc::atexit(at_exit);
+        let register = libc::dlsym(libc::RTLD_DEFAULT, c"culprit_before_leaving".as_ptr());
+        if let Some(register) =
+            std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(extern "C" fn())>>(register)
+        {
+            register(before_leaving);
+        }
+        libc::dlerror();
+    });
+}
+
+extern "C" fn at_exit() {
+    let _ = std::panic::catch_unwind(|| {
+        if let Some(process) = Process::existing() {
+            finish_work(process, process.contexts.all(), None);
+            process.snapshots.iter().for_each(|snapshots| snapshots.finish());
+        }
+    });
+}
+
+/// For `_exit` and `exec`, which run no exit handlers. They are also what a signal handler and the child of a `vfork` call,
+/// where waiting is not safe. The supervisor then sees by the markers what was left unfinished.
+extern "C" fn before_leaving() {
+    // SAFETY: the set is initialised before it is read. A handler runs with its signal blocked.
+    let may_be_in_handler = unsafe {
+        let mut blocked = std::mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
+        (1..libc::SIGRTMIN().min(32)).any(|signal| libc::sigismember(&blocked, signal) == 1)
+    };
+    if !may_be_in_handler && Process::existing().is_some_and(|process| process.id == std::process::id()) {
+        at_exit();
+    }
 }
 
 /// Waits for `contexts`, which `call` or else the program's exit is about to end, and for the rescue if they fault.
@@ -56,11 +80,15 @@ fn wait_for_work(process: &'static Process, mut contexts: Vec<Arc<Context>>, cal
     // The driver has no wait with a time limit, so another thread does the waiting.
     let wait = move || {
         contexts.iter().try_for_each(|context| {
+            let since = process.recorder.position();
             // SAFETY: a context leaves the list before it is destroyed.
-            match unsafe { cuda().cuCtxSetCurrent(context.handle) } {
-                Ok(()) => driver_log::discard(|| super::synchronise(process, context)),
-                Err(_) => Ok(()),
+            if unsafe { cuda().cuCtxSetCurrent(context.handle) }.is_ok() {
+                driver_log::discard(|| super::synchronise(process, context))?;
             }
+            if !context.is_busy() {
+                process.recorder.note(None, Event::Waited { scope: Scope::Context(context.handle), since });
+            }
+            Ok(())
         })
     };
     let is_held = || process.recorder.journal.header().has_fault() && !super::is_released(process);

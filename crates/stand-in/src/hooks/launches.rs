@@ -20,10 +20,12 @@ pub fn launch(process: &'static Process, invocation: &Invocation) -> Code {
         process.recorder.record(Some(invocation.call), Event::Captured(launch));
         return invocation.forward();
     }
-    submit(process, invocation, stream, |queue| Event::Launched { launch, queue })
+    process.contexts.in_context_of(node.function, stream, || {
+        submit(process, invocation, stream, |queue| Event::Launched { launch, queue })
+    })
 }
 
-/// Records work, queues it, and follows it with a marker if one is due.
+/// Records work, queues it, and follows it with a marker .
 pub fn submit(process: &Process, invocation: &Invocation, stream: Handle, event: impl FnOnce(Queue) -> Event) -> Code {
     let context = process.contexts.enter();
     let marker = context.as_ref().and_then(|context| process.markers.next(process, context));
@@ -40,7 +42,13 @@ pub fn submit(process: &Process, invocation: &Invocation, stream: Handle, event:
         device: context.as_ref().map_or(0, |context| context.device),
         marker: marker.as_ref().map_or(0, |marker| marker.number),
     };
-    process.recorder.record(Some(invocation.call), event(queue));
+    let event = event(queue);
+    match &event {
+        Event::Launched { launch, .. } => process.mirrors.before_launch(process, queue.stream.context, launch, stream),
+        Event::GraphLaunched { graph, .. } => process.mirrors.before_graph(process, *graph, stream),
+        _ => {}
+    }
+    process.recorder.record(Some(invocation.call), event);
     let code = invocation.forward();
     if let Some(context) = context {
         // Counted once it is queued, so that a wait that began earlier cannot take it for finished.

@@ -9,6 +9,8 @@ use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::{Device, Event, Position, Session};
 use std::ffi::CStr;
 
+const MPS_ENABLED: i32 = 133;
+
 pub fn initialise(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if code.is_ok() {
@@ -26,7 +28,6 @@ fn start(process: &'static Process) {
         driver_version: version.unwrap_or_default() as u32,
         devices: (0..count.unwrap_or_default()).map(describe).collect(),
         no_dump: process.dumps.enable(process).err(),
-        marks_every_launch: !process.markers.are_sparse(process),
     };
     process.recorder.record(None, Event::Started(session));
     (0..count.unwrap_or_default()).for_each(|device| process.managed.meet_device(device));
@@ -60,6 +61,7 @@ fn describe(device: Ordinal) -> Device {
         max_registers: get(MAX_REGISTERS_PER_BLOCK),
         max_shared_bytes: get(MAX_SHARED_MEMORY_OPT_IN),
         reaches_host_memory: get(PAGEABLE_MEMORY_ACCESS) != 0,
+        is_under_mps: get(MPS_ENABLED) != 0,
     }
 }
 

@@ -1,9 +1,9 @@
 //! Allocations and frees, other than stream-ordered ones.
 
 use crate::driver::{self, cuda};
-use crate::fault;
 use crate::invocation::Invocation;
 use crate::process::Process;
+use crate::{contexts, fault};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::checks::Guarded;
@@ -113,7 +113,9 @@ pub fn release(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if code.is_ok() && address != 0 {
         let bytes = if invocation.call.role() == Role::Unmap { bytes } else { 0 };
-        process.recorder.record(Some(invocation.call), Event::Freed { address, bytes, since });
+        let stream = || contexts::stream(driver::current_context(), invocation.stream(invocation.words[1]));
+        let stream = (invocation.call.role() == Role::FreeAsync).then(stream);
+        process.recorder.record(Some(invocation.call), Event::Freed { address, bytes, since, stream });
     }
     code
 }

@@ -68,16 +68,15 @@ def install(cupy: ModuleType, stand_in: Library, patches: Patches) -> None:
             return payload
 
     patches.wrap(compiler, "_compile_with_cache_cuda", compile_module)
-    if stand_in.wants_ptx:
-        patches.wrap(compiler._NVRTCProgram, "compile", compile_program)
-        if hasattr(compiler, "_kernel_cache_backend"):
-            patches.replace(compiler, "_kernel_cache_backend", Cache(compiler._kernel_cache_backend))
-        else:
-            # Before CuPy 14 the cache cannot be asked for PTX, so each kernel is compiled afresh.
-            def read_flag(original: Callable[..., bool], name: str, default: bool) -> bool:
-                return name == "CUPY_CACHE_IN_MEMORY" or original(name, default)
+    patches.wrap(compiler._NVRTCProgram, "compile", compile_program)
+    if hasattr(compiler, "_kernel_cache_backend"):
+        patches.replace(compiler, "_kernel_cache_backend", Cache(compiler._kernel_cache_backend))
+    else:
+        # Before CuPy 14 the cache cannot be asked for PTX, so each kernel is compiled afresh.
+        def read_flag(original: Callable[..., bool], name: str, default: bool) -> bool:
+            return name == "CUPY_CACHE_IN_MEMORY" or original(name, default)
 
-            patches.wrap(compiler, "_get_bool_env_variable", read_flag)
+        patches.wrap(compiler, "_get_bool_env_variable", read_flag)
 
 
 def with_place(source: str, home: str) -> str:

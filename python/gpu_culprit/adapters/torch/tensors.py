@@ -13,7 +13,33 @@ from ...messages import Array, Unsaved
 def install(torch: ModuleType) -> None:
     # `model.embed` is `model._modules["embed"]`.
     variables.TRANSPARENT.update(["_parameters", "_buffers", "_modules"])
-    census.add_reader(torch.Tensor, lambda name, tensor: read(torch, name, tensor))
+    weights: set[int] = set()
+
+    def find_weights() -> None:
+        weights.clear()
+        weights.update(_weights(torch))
+
+    def read_marked(name: str, tensor: Any) -> list[Array | Unsaved]:
+        is_weights = id(tensor) in weights or id(torch.nn.Parameter) in map(id, variables.bases(tensor))
+        arrays = read(torch, name, tensor)
+        return [each._replace(is_weights=is_weights) if isinstance(each, Array) else each for each in arrays]
+
+    census.add_step(find_weights, before=True)
+    census.add_reader(torch.Tensor, read_marked)
+
+
+def _weights(torch: ModuleType) -> Iterator[int]:
+    """The ids of the tensors, other than parameters, that belong to a model: its buffers, and its optimizers' state."""
+    for _, owner in census.find([torch.nn.Module, torch.optim.Optimizer]):
+        waiting, seen = [owner], set()
+        while waiting:
+            members = object.__getattribute__(waiting.pop(), "__dict__")
+            state = members.get("state") if "param_groups" in members else None
+            groups = [members.get("_buffers"), *(dict.values(state) if isinstance(state, dict) else ())]
+            yield from (id(each) for group in groups if isinstance(group, dict) for each in dict.values(group))
+            inner = [each for each in dict.values(members.get("_modules", {})) if each is not None]
+            waiting += [each for each in inner if id(each) not in seen]
+            seen.update(map(id, inner))
 
 
 def read(torch: ModuleType, name: str, tensor: Any) -> list[Array | Unsaved]:

@@ -97,6 +97,7 @@ impl Watcher<'_> {
                 let mut outcome = run.outcome();
                 let (folder, budget) = outcome.folder_and_budget();
                 let folder = folder.context("there is no folder to save it in")?;
+                budget.admit(wanted)?;
                 budget.take_bytes(wanted.array.bytes, &mut room)?;
                 let file = folder.name_in_snapshot(&snapshot.name, &wanted.array.name)?;
                 let path = folder.path().join(&file);

@@ -184,8 +184,9 @@ impl Enquiry<'_> {
             _ => "atomic",
         };
         let (bytes, address) = (Some(seen.bytes()), Some(hex(seen.address())));
+        let argument_offset = self.pointer(seen).map(|pointer| pointer.offset).filter(|offset| *offset != u32::MAX);
         finding.details.access =
-            Some(Access { offset, bytes, operation: operation.into(), address, ..Access::default() });
+            Some(Access { offset, bytes, operation: operation.into(), address, argument_offset, ..Access::default() });
         finding.details.buffer = thing.map(|thing| thing.described.clone());
         finding.details.label = thing
             .zip(offset)

@@ -1,6 +1,7 @@
 //! What a checked kernel saw go wrong.
 
 mod access;
+mod echoes;
 mod heap;
 mod race;
 mod sync;
@@ -123,6 +124,9 @@ impl Enquiry<'_> {
             }
             Problem::Race | Problem::DoubtfulRace => Verdict::settled(self.data_race(&seen, &mut stack)?),
             Problem::Divergence | Problem::DoubtfulDivergence => Verdict::settled(self.divergence(&seen)?),
+            Problem::Trap => Verdict::settled(super::cause::trap(&seen.subject)),
+            Problem::StackOverflow => Verdict::settled(deep_recursion(&seen)),
+            Problem::DeadTexture => Verdict::settled(self.used_dead_texture(&seen)),
             Problem::HeapExhausted => Verdict::doubtful(self.heap_exhausted(&seen, &mut stack)),
         };
         let finding = &mut verdict.finding;
@@ -151,6 +155,16 @@ impl Enquiry<'_> {
         Some(verdict)
     }
 
+    fn used_dead_texture(&self, seen: &Seen) -> Finding {
+        let action = format!(
+            "{} {}",
+            seen.subject,
+            if seen.site.operation == checks::Operation::Read { "read" } else { "wrote to" }
+        );
+        let forgotten = || Finding::new(Kind::UseAfterFree, format!("{action} a texture after it was destroyed"));
+        self.dead_texture(&action, seen.sighting.values[0], seen.time()).unwrap_or_else(forgotten)
+    }
+
     /// Innermost first.
     fn device_frames(&self, legends: &Legends, site: u32) -> Vec<Site> {
         let frames = legends.site(site).map_or(&[][..], |(_, site)| &site.frames);
@@ -177,6 +191,12 @@ impl Enquiry<'_> {
 fn is_in_kernel(legends: &Legends, sighting: &Sighting, legend: &Legend) -> bool {
     let outermost = legends.site(sighting.caller).or(legends.site(sighting.site));
     outermost.and_then(|(_, site)| site.frames.last()).is_some_and(|frame| frame.function == legend.kernel)
+}
+
+fn deep_recursion(seen: &Seen) -> Finding {
+    let [used, limit] = [0, 1].map(|index| culprit_report::words::bytes(seen.sighting.values[index]));
+    super::cause::stack_overflow(&seen.subject)
+        .note(format!("its recursion had taken {used}, and the limit is {limit}"))
 }
 
 fn bad_call(seen: &Seen) -> Finding {

@@ -14,7 +14,7 @@ pub use init::writes_unseen;
 pub use survey::Survey;
 
 use super::function::Writer;
-use super::{DYNAMIC_SHARED, FRAME, KERNEL_HEADER, QUESTION_BYTES};
+use super::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::Result;
 use crate::access::Access;
 use crate::code::{Body, Instruction};
@@ -137,7 +137,7 @@ impl Writer<'_, '_> {
 
     /// Where the thread's values are parked: after the watches' part of the frame.
     pub fn parking_at(&self) -> usize {
-        QUESTION_BYTES + if self.whole.is_watched { THREAD_STATE_BYTES } else { 0 }
+        FRAME_HEADER + if self.whole.is_watched { THREAD_STATE_BYTES } else { 0 }
     }
 
     /// Where in the thread's [`frame`](Self::frame) a watch has this many bytes, the same in every function. Only the
@@ -148,7 +148,7 @@ impl Writer<'_, '_> {
             all.push((name, bytes.next_multiple_of(8)));
             assert!(all.iter().map(|(_, bytes)| bytes).sum::<usize>() <= THREAD_STATE_BYTES);
         }
-        QUESTION_BYTES + all.iter().take_while(|(known, _)| *known != name).map(|(_, bytes)| bytes).sum::<usize>()
+        FRAME_HEADER + all.iter().take_while(|(known, _)| *known != name).map(|(_, bytes)| bytes).sum::<usize>()
     }
 
     /// Gives a watch's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so a

@@ -1,6 +1,7 @@
 //! The program's buffers as the checks know them: for the bounds of a launch's arguments, and in each context's table.
 
 mod blocks;
+mod textures;
 
 use blocks::Blocks;
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
@@ -33,6 +34,7 @@ pub struct Region {
 pub struct Regions {
     all: BTreeMap<Address, Region>,
     pub blocks: Blocks,
+    textures: textures::Textures,
     /// Each one's end, and whether it was a pool's.
     gone: BTreeMap<Address, (Address, bool)>,
     gone_order: VecDeque<Address>,
@@ -98,6 +100,7 @@ impl Regions {
         region.died = died;
         let range = start..region.end;
         self.blocks.forget(range.clone());
+        self.textures.kill_within(range.clone(), died);
         self.publish_around(range, mailbox);
     }
 
@@ -127,6 +130,7 @@ impl Regions {
         for (start, region) in
             removed.iter().filter(|(_, region)| region.memory != Memory::Pinned || region.padding.is_some())
         {
+            self.textures.kill_within(*start..region.end, self.epoch);
             self.gone.insert(*start, (region.end, matches!(region.memory, Memory::Pool { .. })));
             self.gone_order.push_back(*start);
             if self.gone_order.len() > GONE_KEPT {
@@ -166,6 +170,7 @@ impl Regions {
 
     pub fn end_context(&mut self, context: Handle, mailbox: &Mailbox) {
         self.tables.remove(&context);
+        self.textures.end_context(context);
         let own = self.all.iter().filter(|(_, region)| region.context == context);
         let over: Vec<_> = own.map(|(start, region)| (*start..region.end, region.memory)).collect();
         for (range, memory) in over {
@@ -205,7 +210,8 @@ impl Regions {
     }
 
     pub fn take_changes(&mut self, context: Handle) -> Vec<(usize, Vec<u32>)> {
-        self.tables.get_mut(&context).map(|(_, table)| table.take_changes()).unwrap_or_default()
+        let regions = self.tables.get_mut(&context).map(|(_, table)| table.take_changes());
+        regions.into_iter().flatten().chain(self.textures.take_changes(context)).collect()
     }
 
     /// A region's tag depends on its neighbours, so they are published again too.

@@ -77,7 +77,7 @@ impl Original {
             lock(&self.caps).insert(key, cap);
         }
         if chosen.twin.recurses {
-            driver::relaxed(|| station.deepen_stack()).map_err(|_| no_stack)?;
+            driver::relaxed(|| station.deepen_stack(chosen.twin.smallest_frame)).map_err(|_| no_stack)?;
         }
         let plan = self.plan_shared(&chosen, key);
         Ok(Some((chosen, plan)))

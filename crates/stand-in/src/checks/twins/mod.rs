@@ -1,6 +1,7 @@
 //! Which twin stands in for each kernel.
 
 mod fit;
+mod frames;
 mod load;
 mod vouched;
 
@@ -10,10 +11,11 @@ use super::station::Station;
 use super::{Checker, Passage, lock};
 use crate::driver::{self, cuda};
 use crate::images::{Image, Source};
+use crate::libraries;
 use crate::process::Process;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
 use culprit_cuda_abi::{Call, Code, answer};
-use culprit_journal::checks::{Answer, Gap, Note, Plane, Refusal, SharedPlan, Variant, Wish};
+use culprit_journal::checks::{Answer, Gap, Note, Obstacle, Plane, Refusal, SharedPlan, Variant, Wish};
 use culprit_journal::event::{Event, Memory, Shape};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -74,7 +76,9 @@ impl Twins {
 impl Original {
     fn meet(process: &Process, handle: Handle) -> Result<Arc<Self>, Refusal> {
         let (owner, source) = process.images.of_kernel(handle).ok_or(refusal("culprit found no PTX for it"))?;
-        if source.is_empty() {
+        if process.libraries.of(owner).is_some() {
+            return Err(refusal("it is NVIDIA's"));
+        } else if source.is_empty() {
             return Err(refusal("there is only machine code, and no PTX"));
         } else if vouched::covers(&source) {
             return Err(refusal(vouched::VOUCHED));
@@ -102,8 +106,19 @@ impl Original {
                 original_registers: attribute(self.function, function_attribute::REGISTERS).unwrap_or_default() as u32,
                 registers: key.1,
                 absent: Vec::new(),
+                frames: Vec::new(),
             };
-            driver::relaxed(|| self.load(checker, process, station, variant)).map(Arc::new)
+            let load = || {
+                let loaded = self.load(checker, process, station, variant.clone())?;
+                let frames =
+                    if loaded.twin.recurses { frames::of(checker, &self.source, &variant) } else { Vec::new() };
+                if frames.is_empty() {
+                    return Ok(loaded);
+                }
+                loaded.unload(station.context.handle);
+                self.load(checker, process, station, Variant { frames, ..variant })
+            };
+            driver::relaxed(load).map(Arc::new)
         };
         slot.get_or_init(make).clone()
     }
@@ -130,7 +145,12 @@ impl Checker {
             Err(refusal) => {
                 // Most of a framework's launches come this way.
                 if is_first {
-                    self.admit(process, &process.kernels.name(handle), refusal);
+                    let obstacle = match driver::relaxed(|| process.images.of_kernel(handle)) {
+                        Some((owner, _)) if process.libraries.of(owner).is_some() => Obstacle::NvidiasLibrary,
+                        Some((_, source)) if !source.is_empty() => Obstacle::Other,
+                        _ => Obstacle::NoPtx,
+                    };
+                    self.admit_for(obstacle, process, &process.kernels.name(handle), refusal);
                 }
                 return None;
             }
@@ -154,18 +174,23 @@ impl Checker {
     fn leave_out_shared(&self, process: &Process, kernel: &str) {
         let why = "its shared memory leaves no room for the shadow that --for needs";
         if lock(&self.twins.admitted).insert((kernel.to_owned(), why.into())) {
-            process.recorder.note(None, Event::Checked(Note::Unchecked { kernel: kernel.to_owned(), why: why.into() }));
+            let note = Note::Unchecked { kernel: kernel.to_owned(), why: why.into(), obstacle: Obstacle::Other };
+            process.recorder.note(None, Event::Checked(note));
         }
     }
 
     /// Records that a kernel runs unchecked.
     pub(super) fn admit(&self, process: &Process, kernel: &str, refusal: &Refusal) {
+        self.admit_for(Obstacle::Other, process, kernel, refusal);
+    }
+
+    fn admit_for(&self, obstacle: Obstacle, process: &Process, kernel: &str, refusal: &Refusal) {
         let mailbox = process.recorder.journal.mailbox();
         mailbox.note_gap(if refusal.uses_heap { Gap::HeapUntracked } else { Gap::UncheckedRan });
         if lock(&self.twins.admitted).insert((kernel.to_owned(), refusal.why.clone())) {
-            process
-                .recorder
-                .note(None, Event::Checked(Note::Unchecked { kernel: kernel.to_owned(), why: refusal.why.clone() }));
+            // With the stack, which shows a library that is linked statically.
+            let note = Note::Unchecked { kernel: kernel.to_owned(), why: refusal.why.clone(), obstacle };
+            process.recorder.record(None, Event::Checked(note));
         }
     }
 }
@@ -174,7 +199,10 @@ impl Passage<'_> {
     /// A module with function pointers is loaded with a table of them.
     pub(super) fn load(self) -> Code {
         let [_, image, ..] = self.words;
-        if image == 0 || self.invocation.call == Call::cuModuleLoadFatBinary {
+        if image == 0
+            || self.invocation.call == Call::cuModuleLoadFatBinary
+            || libraries::loader_of(self.process, image).is_some()
+        {
             return self.forward();
         }
         // SAFETY: the driver is about to read the same image.

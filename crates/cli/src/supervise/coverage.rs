@@ -1,0 +1,159 @@
+//! What the checks left out in one process: the kernels that ran as they are, and what the checks cannot see in the rest.
+
+use super::outcome::Outcome;
+use super::watcher::Watcher;
+use crate::commands::check::Checking;
+use culprit_diagnose::Legends;
+use culprit_images::signature;
+use culprit_journal::checks::{Check, Gap, Obstacle};
+use culprit_report::{Unchecked, words};
+use std::collections::{BTreeMap, BTreeSet};
+
+const KERNELS_NAMED: usize = 12;
+const KERNELS_NAMED_IN_A_LIMIT: usize = 3;
+
+/// Why kernels ran unchecked. The first is the one whose remedy gains the most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    NoPtx(String),
+    Failed(String),
+    Option(&'static str),
+    Library(&'static str),
+}
+
+/// The mangled names of the kernels that ran unchecked.
+#[derive(Default)]
+pub struct UncheckedKernels(BTreeMap<Reason, Vec<String>>);
+
+impl UncheckedKernels {
+    /// `library` is the one of NVIDIA's that launched it, if the stack shows one.
+    pub fn add(
+        &mut self,
+        checking: &Checking,
+        kernel: String,
+        why: String,
+        obstacle: Obstacle,
+        library: Option<&'static str>,
+    ) {
+        let reason = match (checking.leaves_out(&kernel), library, obstacle) {
+            (_, Some(library), _) => Reason::Library(library),
+            (_, None, Obstacle::NvidiasLibrary) => Reason::Library("a library"),
+            (Some(option), ..) => Reason::Option(option),
+            (None, None, Obstacle::NoPtx) => Reason::NoPtx(why),
+            (None, None, Obstacle::Other) => Reason::Failed(why),
+        };
+        self.0.entry(reason).or_default().push(kernel);
+    }
+
+    fn gaps(&self, architecture: u32) -> impl Iterator<Item = Unchecked> {
+        self.0.iter().map(move |(reason, kernels)| {
+            let (what, names) = (name_kernels(kernels.iter(), KERNELS_NAMED), short_names(kernels.iter()));
+            let accept = accept(&names);
+            match reason {
+                Reason::NoPtx(why) if names.iter().any(|name| name.starts_with("at::")) => {
+                    let step = "name your own kernels with --kernel, since PyTorch's have no PTX, or add --guard and --allow-unchecked";
+                    Unchecked::lost(what, why, step)
+                }
+                Reason::NoPtx(why) => {
+                    let step = format!("build it with -gencode arch=compute_{architecture},code=compute_{architecture} too{accept}");
+                    Unchecked::lost(what, why, step)
+                }
+                Reason::Failed(why) => Unchecked::lost(what, why, format!("remove the cause that is listed for {}{accept}", name_kernels(kernels.iter(), 1))),
+                Reason::Option(option) => {
+                    Unchecked { step: Some(format!("run without {option}")), ..Unchecked::new(what, format!("{option} leaves it out")) }
+                }
+                Reason::Library(library) => Unchecked {
+                    step: Some("add --guard, which catches overruns in NVIDIA's libraries".into()),
+                    ..Unchecked::new(what, format!("it belongs to {library}, and culprit does not rewrite NVIDIA's kernels"))
+                },
+            }
+        })
+    }
+}
+
+/// How to pass without them, if there is a short way.
+fn accept(names: &BTreeSet<String>) -> String {
+    let only = names.first().filter(|_| names.len() == 1);
+    only.map(|name| format!(", or accept that with {}", words::command(&["--skip-kernel", name]))).unwrap_or_default()
+}
+
+fn short_names<'a>(mangled: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
+    mangled.filter(|name| !name.is_empty()).map(|name| signature::short_name(name)).collect()
+}
+
+fn name_kernels<'a>(mangled: impl Iterator<Item = &'a String>, most: usize) -> String {
+    let names: Vec<String> = short_names(mangled).iter().map(|name| format!("`{name}`")).collect();
+    match names.len() {
+        0 => "some kernels".into(),
+        1 => format!("kernel {}", names[0]),
+        count if count <= most => format!("kernels {}", names.join(", ")),
+        count => format!("kernels {} and {}", names[..most].join(", "), words::counted((count - most) as u64, "other")),
+    }
+}
+
+/// The kernels that have each of the texts that `pick` finds in a legend.
+fn by_text<'a>(
+    legends: &'a Legends,
+    pick: impl Fn(&'a culprit_journal::checks::Legend) -> &'a [String],
+) -> BTreeMap<&'a String, Vec<&'a String>> {
+    let mut kernels = BTreeMap::<_, Vec<_>>::new();
+    for legend in legends.all() {
+        pick(legend).iter().for_each(|text| kernels.entry(text).or_default().push(&legend.kernel));
+    }
+    kernels
+}
+
+impl Watcher<'_> {
+    pub(super) fn report_coverage(&self, unchecked: &UncheckedKernels) {
+        let (mailbox, mut outcome) = (self.subject.journal.mailbox(), self.subject.run.outcome());
+        unchecked
+            .gaps(self.ledger.main_device().map_or(0, |device| device.architecture))
+            .for_each(|gap| outcome.add_gap(gap));
+        let [launches, checked] = mailbox.launches();
+        if checked < launches && unchecked.0.is_empty() {
+            let what = words::counted(launches - checked, "launch");
+            outcome.lose(what, "culprit did not understand the call", "use a newer culprit, or report this");
+        }
+        if mailbox.overflowed() {
+            let step = "use --skip-kernel, and not a suppression, for a kernel with very many";
+            outcome.lose("some sites of bad accesses", "there were too many to list", step);
+        }
+        if mailbox.has_gap(Gap::ThreadEnded) {
+            let why = "they kept branching on loads that culprit had refused, so it ended them";
+            outcome.lose("the rest of some threads", why, "mend the bad read, or use --skip-kernel if you accept it");
+        }
+        for (what, kernels) in by_text(&self.subject.legends(), |legend| &legend.skipped) {
+            outcome.gap(
+                format!("{what} in {}", name_kernels(kernels.into_iter(), KERNELS_NAMED)),
+                "culprit has no check for them",
+            );
+        }
+        self.report_limits(&mut outcome);
+        outcome.cover([launches, checked]);
+    }
+
+    fn report_limits(&self, outcome: &mut Outcome) {
+        let (legends, checks) = (self.subject.legends(), self.subject.run.plan.options.checks());
+        for (what, kernels) in by_text(&legends, |legend| &legend.limits) {
+            outcome.add_limit(format!("{what}, in {}", name_kernels(kernels.into_iter(), KERNELS_NAMED_IN_A_LIMIT)));
+        }
+        let (mailbox, seen) = (self.subject.journal.mailbox(), self.ledger.seen);
+        let limits = [
+            (
+                seen.blocks && (seen.graphs || legends.all().any(|legend| legend.loads_pointers)),
+                "an overflow between an allocator's blocks, in a graph or through a pointer that a kernel loads",
+            ),
+            (
+                mailbox.has_gap(Gap::InnerPointer),
+                "a jump clear into another buffer, from an argument that points into the middle of its own",
+            ),
+            (mailbox.has_gap(Gap::HeapUntracked), "the bounds of some blocks on the device heap"),
+            (mailbox.has_gap(Gap::TableIncomplete), "the bounds of some buffers, since there are too many"),
+            (checks.has(Check::Init) && seen.host_memory, "unwritten managed or pinned memory"),
+            (checks.has(Check::Init) && seen.blocks, "unwritten memory in a block that an allocator has used before"),
+            (checks.has(Check::Race) && seen.host_memory, "races between the host and the GPU"),
+        ];
+        let is_checked = legends.all().next().is_some();
+        limits.into_iter().filter(|(has, _)| *has && is_checked).for_each(|(_, what)| outcome.add_limit(what.into()));
+    }
+}

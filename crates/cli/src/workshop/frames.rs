@@ -1,0 +1,17 @@
+//! How much stack a kernel's functions take.
+
+use super::source;
+use culprit_images::cubin::Cubin;
+use culprit_journal::checks::{Answer, Order, Variant};
+
+pub fn answer(order: &Order, variant: &Variant) -> Option<Answer> {
+    let cubins: Vec<_> =
+        order.images.iter().filter_map(|image| source::machine_code(image, order.architecture)).collect();
+    if cubins.is_empty() {
+        let [text] = source::texts(order, variant).ok()?.try_into().ok()?;
+        return Some(Answer::Replacement(text));
+    }
+
+    let frames = cubins.iter().filter_map(|cubin| Cubin::parse(cubin).ok()).flat_map(|cubin| cubin.frame_sizes());
+    Some(Answer::Frames(frames.map(|(name, bytes)| (name.to_owned(), bytes)).collect()))
+}

@@ -1,0 +1,22 @@
+//! What a process with no journal has to tell the supervisor. It goes to the mailbox, as a line of JSON.
+
+use culprit_journal::link::MAILBOX_VARIABLE;
+use std::io::Write;
+
+/// Whether it could be delivered.
+fn post(notice: &str) -> bool {
+    let line = format!("[{},{notice}]\n", std::process::id());
+    let mailbox =
+        std::env::var_os(MAILBOX_VARIABLE).and_then(|path| std::fs::File::options().append(true).open(path).ok());
+    mailbox.is_some_and(|mut mailbox| mailbox.write_all(line.as_bytes()).is_ok())
+}
+
+pub fn report_unrecorded(why: &str) -> bool {
+    post(&format!(r#"{{"unrecorded":"{}"}}"#, why.replace(|c: char| c.is_control() || "\"\\".contains(c), " ")))
+}
+
+/// A CUDA runtime that finds the driver too old, or damaged, gives up before its first real call.
+pub fn report_look_up() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| _ = post(r#""looked_up_driver""#));
+}
