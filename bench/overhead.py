@@ -86,7 +86,6 @@ def main(culprit: str) -> None:
         subprocess.run([nvcc, "-O3", "-arch=native", "-lineinfo", HERE / "workloads.cu", "-o", program], check=True)
 
         compare("one launch", [program, "launch"], [*run, "--"])
-        compare("one launch, --mark-launches", [program, "launch"], [*run, "--mark-launches", "--"])
         compare("kernel-bound saxpy", [program, "kernel"], [*run, "--"])
 
         plain, recorded = footprint([program, "idle"]), footprint([*run, "--", program, "idle"])

@@ -12,7 +12,7 @@ from harness import NVCC, PROGRAMS, ROOT, build
 
 TWINS = ROOT / "target" / "debug" / "examples" / "twins"
 SOURCES = [
-    *(f"memory/{name}.cu" for name in ["bounds", "heap", "legal", "tiles"]),
+    *(f"memory/{name}.cu" for name in ["bounds", "heap", "hidden", "legal", "tiles"]),
     *["corpus/bits.cu", "corpus/narrow.cu", "matrices.cu"],
 ]
 pytestmark = [pytest.mark.sim, pytest.mark.skipif(not TWINS.exists(), reason="`cargo test` builds the `twins` example")]

@@ -30,6 +30,14 @@ FAULTS = {
 }
 
 
+# The simulator's own dump costs nothing, so it is on by default there. Without it, the simulator is as a GPU is by default.
+WITH_AND_WITHOUT_DUMPS = [
+    pytest.param([], id="default"),
+    pytest.param(["--no-core-dump"], id="no dump", marks=pytest.mark.sim),
+    pytest.param(["--core-dump"], id="dump", marks=pytest.mark.gpu),
+]
+
+
 def run(culprit, mode, **options):
     return culprit.run(build(SOURCE, *DEBUG), mode, **options)
 
@@ -43,10 +51,11 @@ def values(launch):
 
 
 @pytest.mark.repeated
+@pytest.mark.parametrize("flags", WITH_AND_WITHOUT_DUMPS)
 @pytest.mark.parametrize("mode", FAULTS)
-def test_kind_kernel_line_and_error(culprit, mode):
+def test_kind_kernel_line_and_error(culprit, mode, flags):
     kinds, kernel, name, errors = FAULTS[mode]
-    result = run(culprit, mode)
+    result = run(culprit, mode, flags=flags)
     finding = result.finding
     assert (finding["kind"] in kinds, finding["severity"], finding["kernel"]["name"]) == (True, "error", kernel)
     if name:
@@ -146,8 +155,8 @@ def test_the_bad_launch_among_many_is_found_or_is_a_candidate(culprit):
     assert (bad["number"], place(bad["location"])) == (614, marked(SOURCE, "among_many"))
 
 
-def test_marking_every_launch_leaves_a_few_candidates(culprit):
-    candidates = launches(run(culprit, "streams", flags=["--mark-launches"]).finding)
+def test_markers_alone_leave_a_few_candidates(culprit):
+    candidates = launches(run(culprit, "streams", flags=["--no-core-dump", "--no-replay"]).finding)
     assert len(candidates) <= 4 and 614 in [launch["number"] for launch in candidates]
 
 

@@ -30,6 +30,13 @@ def test_a_fault_has_the_users_line_and_arrays(culprit, framework):
     np.testing.assert_array_equal(result.arrays["values"], VALUES, strict=True)
 
 
+def test_the_replay_gives_the_line_the_thread_and_the_index_with_no_dump(culprit, framework):
+    finding = culprit.run(PYTHON, KERNELS, framework, "wild", flags=["--no-core-dump"]).finding
+    assert (finding["evidence"], place(finding["location"])) == ("replayed", marked(KERNELS, f"{framework}_load"))
+    assert (finding["buffer"]["name"], finding["access"]["offset"]) == ("values", 4 << 36)
+    assert framework == "triton" or finding["thread"] == [77, 0, 0]
+
+
 def test_a_missing_mask_is_caught_inside_the_allocators_memory(culprit, framework):
     finding = check(culprit, PYTHON, KERNELS, framework, "overrun").finding
     assert (finding["kind"], place(finding["location"])) == ("out-of-bounds", marked(KERNELS, f"{framework}_store"))

@@ -119,7 +119,7 @@ def test_a_pointer_in_a_struct_in_memory(culprit):
 
 
 def test_a_bug_that_did_not_fault_is_not_taken_for_the_one_that_did(culprit):
-    for flags in [["--no-core-dump"], []]:
+    for flags in [["--no-core-dump"], ["--core-dump"]]:
         shutil.rmtree(culprit.folder / "case", ignore_errors=True)
         assert place(hard(culprit, "two", *flags).finding["location"]) == marked(SOURCE, "far")
     assert [(place(each["location"]), each["buffer"]["name"]) for each in replay(culprit)["findings"]] == [
@@ -131,9 +131,7 @@ def test_a_bug_that_did_not_fault_is_not_taken_for_the_one_that_did(culprit):
 @pytest.mark.parametrize(
     ("mode", "flags", "why"),
     [
-        ("variable", [], "the device variable `shift`"),
         ("consume", [], "it did not fail"),
-        ("struct", ["--save-limit", "10K"], "reads `index`, which was not saved"),
         pytest.param("once", ["--replay-limit", "1s"], "it took more than 1 s", marks=pytest.mark.sim),
     ],
 )
@@ -144,6 +142,41 @@ def test_a_replay_that_proves_nothing_leaves_the_finding_and_says_why(culprit, m
     if mode != "once":
         report = replay(culprit)
         assert why in report["unchecked"][0]["why"] and "error" not in [each["severity"] for each in report["findings"]]
+
+
+VARIABLES = {
+    "copied": "shifted",
+    "written": "shifted",
+    "graph": "shifted",
+    "constant": "configured",
+    "pointer": "aimed",
+    "argument": "given",
+    "large": "from_large",
+    "taken": "taken",
+}
+
+
+@pytest.mark.parametrize(("scenario", "kernel"), VARIABLES.items())
+def test_variables_are_as_they_were_at_the_launch(culprit, scenario, kernel):
+    original = culprit.run(build("variables.cu", *DEBUG), scenario, flags=["--no-core-dump"]).finding
+    for finding in [original, *replay(culprit)["findings"]]:
+        assert essence(finding) == ("out-of-bounds", "replayed", "x", 4 * FAR, [0, 0, 0], [77, 0, 0])
+        assert place(finding["location"]) == marked("variables.cu", kernel)
+
+
+@pytest.mark.parametrize("limit", ["0", "10K"])
+def test_the_diagnosis_does_not_depend_on_what_is_saved(culprit, limit):
+    result = hard(culprit, "struct", "--no-core-dump", "--save-limit", limit)
+    assert essence(result.finding) == ("out-of-bounds", "replayed", "y", 4 * FAR, [0, 0, 0], [77, 0, 0])
+    assert "index" not in result.arrays
+    if limit != "0":
+        assert "reads `index`, which was not saved" in replay(culprit)["unchecked"][0]["why"]
+
+
+def test_with_nothing_saved_a_bad_index_still_has_its_value(culprit):
+    result = fault(culprit, "wild", "--no-core-dump", "--save-limit", "0")
+    assert (essence(result.finding), list(result.case.rglob("*.npy"))) == (EXACT["wild"], [])
+    assert f"`index` holds {FAR} at [777]" in result.words
 
 
 def test_a_null_in_a_kernel_that_allocates_is_the_heap(culprit):

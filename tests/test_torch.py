@@ -100,3 +100,49 @@ def test_a_fault_in_the_backward_pass_has_a_line_and_names_although_the_allocato
     result = culprit.run(PYTHON, program, env=environment, flags=["--save-limit", "10M"])
     assert place(result.finding["location"]) == marked(program, "backward")
     assert result.arrays["weights"].tolist() == [1] * 8
+
+
+PROGRAMS = FOLDER / "torch_programs.py"
+
+
+def large_model(culprit, *flags):
+    result = culprit.run(PYTHON, PROGRAMS, "large_model", env=mock_kernels(culprit, *SMALL_INDEX), flags=flags)
+    assert "`tokens[1]` is 100, and valid indices are 0 to 99" in result.words
+    return result
+
+
+def test_a_large_models_weights_are_left_out_but_for_those_of_the_launch(culprit):
+    result = large_model(culprit)
+    assert set(result.arrays) - {"output"} >= {"tokens", "field", "model[0].weight"}
+    assert sum(array.nbytes for array in result.arrays.values()) < 17 << 20
+    spared = [it for it in result.report["unsaved"] if "weights" in it["why"]]
+    assert (len(spared), all("--save-limit" in it["why"] for it in spared)) == (12, True)
+
+
+def test_an_explicit_limit_saves_the_weights(culprit):
+    assert large_model(culprit, "--save-limit", "1G").arrays["model[8].weight"].shape == (2048, 2048)
+
+
+def test_with_nothing_saved_the_index_and_its_value_remain(culprit):
+    assert large_model(culprit, "--save-limit", "0").arrays == {}
+
+
+@pytest.mark.gpu
+def test_scores_that_are_no_probabilities_are_named_and_no_workspace_is_saved(culprit):
+    result = culprit.run(PYTHON, PROGRAMS, "probabilities")
+    assert place(result.finding["location"]) == marked(PROGRAMS, "probabilities")
+    assert "`scores" in result.words and "binary_cross_entropy_with_logits" in result.words
+    assert sum(array.nbytes for array in result.arrays.values()) < 4 << 20
+
+
+@pytest.mark.gpu
+def test_starting_nccl_gives_no_warning(culprit):
+    finding = culprit.run(PYTHON, PROGRAMS, "distributed").finding
+    assert (finding["kind"], place(finding["location"])) == ("device-assert", marked(PROGRAMS, "distributed"))
+
+
+@pytest.mark.gpu
+def test_a_solvers_kernels_are_not_rewritten(culprit):
+    result = check(culprit, PYTHON, PROGRAMS, "cholesky")
+    assert (result.status, result.stdout, result.findings) == (125, "24.0\n", [])
+    assert any("cuSOLVER" in gap["why"] for gap in result.report["unchecked"])

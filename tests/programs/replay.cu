@@ -4,10 +4,6 @@
 
 const int N = 256, FAR = 1 << 26;
 
-__device__ int shift;
-
-__global__ void shifted(float* out) { out[threadIdx.x + shift] = 1.0f; }
-
 // It clears the bad index before it uses it.
 __global__ void consume(volatile int* index, float* out) {
   int at = index[threadIdx.x];
@@ -59,10 +55,6 @@ int main(int, char** argv) {
   cudaMalloc(&index, is("struct") ? 64 << 10 : sizeof host_index);
   cudaMemcpy(index, host_index, sizeof host_index, cudaMemcpyHostToDevice);
 
-  if (is("variable")) {
-    cudaMemcpyToSymbol(shift, &host_index[77], sizeof(int));
-    shifted<<<1, N>>>(x);
-  }
   if (is("consume")) consume<<<1, N>>>(index, x);
   if (is("heap")) grow<<<1, 32>>>(64 << 20);
   if (is("two")) two_bugs<<<1, N>>>(x, y, index);

@@ -1,0 +1,36 @@
+// NVIDIA's libraries, which need a GPU: `libraries SCENARIO [fixed]`.
+#include <cublas_v2.h>
+#include <cusolverDn.h>
+
+#include "memory/scenario.h"
+
+__global__ void diagonal(float* matrix) { matrix[threadIdx.x * (blockDim.x + 1)] = 4.0f; }
+
+template <class T> T* zeros(size_t count) {
+  T* values;
+  cudaMalloc(&values, count * sizeof(T)), cudaMemset(values, 0, count * sizeof(T));
+  return values;
+}
+
+int main(int count, char** words) {
+  start(count, words);
+  SCENARIO("product") {
+    const int m = 64, n = 16384, k = 64;
+    const float one = 1, zero = 0;
+    cublasHandle_t blas;
+    cublasCreate(&blas);
+    float *a = zeros<float>(m * k), *b = zeros<float>(k * n), *c = zeros<float>(m * n);
+    cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, m, n, k, &one, a, m, b, k, &zero, c, bug ? n : m);  // @product
+  }
+  SCENARIO("factor") {
+    const int n = 12;
+    int scratch = 0;
+    float* matrix = zeros<float>(n * n);
+    diagonal<<<1, n>>>(matrix);
+    cusolverDnHandle_t solver;
+    cusolverDnCreate(&solver);
+    cusolverDnSpotrf_bufferSize(solver, CUBLAS_FILL_MODE_LOWER, n, matrix, n, &scratch);
+    cusolverDnSpotrf(solver, CUBLAS_FILL_MODE_LOWER, n, matrix, n, zeros<float>(scratch + 1), scratch, zeros<int>(1));
+  }
+  return cudaDeviceSynchronize() ? 3 : 0;
+}

@@ -1,0 +1,26 @@
+"""NVIDIA's libraries on a GPU."""
+
+import pytest
+from frameworks import check
+from harness import DEBUG, build, marked, place
+
+SOURCE = "libraries.cu"
+pytestmark = pytest.mark.gpu
+
+
+def program():
+    return build(SOURCE, *DEBUG, "-lcublas", "-lcusolver")
+
+
+@pytest.mark.parametrize("checked", [False, True], ids=["run", "check"])
+def test_a_fault_in_a_library_is_at_the_users_call(culprit, checked):
+    result = check(culprit, program(), "product") if checked else culprit.run(program(), "product")
+    assert (result.status, result.finding["kind"], result.finding["kernel"]["library"]) == (3, "illegal-access", "cuBLAS")
+    assert place(result.finding["location"]) == marked(SOURCE, "product")
+    assert "coredump" not in result.stderr and sum(it.nbytes for it in result.arrays.values()) < 9 << 20
+
+
+def test_a_librarys_kernels_are_listed_and_fail_nothing(culprit):
+    result = check(culprit, program(), "factor")
+    assert (result.status, result.findings, result.report["coverage"]["checked"]) == (0, [], 1)
+    assert any("cuSOLVER" in gap["why"] for gap in result.report["unchecked"])
