@@ -1,4 +1,4 @@
-//! `cp.async` and `mbarrier`. A copy is done at once, so there is never one to wait for.
+//! `cp.async`, `st.bulk` and `mbarrier`. A copy is done at once, so there is never one to wait for.
 
 use super::control::{self, effect};
 use super::formula::scalar;
@@ -176,4 +176,22 @@ fn copy(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
         Some(())
     };
     if each_lane(warp.registers.mask).all(|lane| copy_lane(warp, lane).is_some()) { Step::NEXT } else { Step::LEAVE }
+}
+
+/// `st.bulk`, whose value can only be zero.
+pub fn lower_zeroing(d: &mut Decoder) -> Lowered {
+    d.ignore(&["weak"]);
+    let via = memory::space(d);
+    let (target, bytes) = (d.address(0, via)?, d.input(1, B64)?);
+    d.emit(memory::at(effect(zero), target), &[], &[target.base, bytes]);
+    Ok(())
+}
+
+fn zero(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
+    let mut zero_lane = |warp: &mut Warp, lane: usize| {
+        let (to, target) = transfer::address(warp, op, op.slots[0], lane);
+        let mut offsets = (0..warp.registers.get(op.slots[1], lane)).step_by(8);
+        offsets.try_for_each(|offset| context.write(warp, op, lane, (to, target.wrapping_add(offset)), 8, 0))
+    };
+    if each_lane(warp.registers.mask).all(|lane| zero_lane(warp, lane).is_some()) { Step::NEXT } else { Step::LEAVE }
 }

@@ -3,7 +3,7 @@
 //! A vector moves as one access of its whole size, and is packed or unpacked in registers.
 
 use super::formula::{lanes, scalar};
-use super::{call, control, moves, transfer};
+use super::{asynchronous, call, control, moves, transfer};
 use crate::address::WINDOW_BYTES;
 use crate::code::{Argument, Bank, BlockRow, Class};
 use crate::decode::{Action, Address, Binding, Decoder, Home, Kind, Limit, Lowered, Type, Value};
@@ -15,6 +15,7 @@ pub const SCOPES: &[&str] = &["cta", "cluster", "gpu", "sys"];
 pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
     match name {
         "ld" | "ldu" => lower_load(d),
+        "st" if d.has("bulk") => asynchronous::lower_zeroing(d),
         "st" => lower_store(d),
         "cvta" => convert_address(d),
         "isspacep" => test_space(d),

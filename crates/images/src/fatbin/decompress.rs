@@ -5,6 +5,7 @@ use std::io::Read;
 
 use super::{Compression, Entry, Kind};
 use crate::Error;
+use crate::bytes::Bytes;
 
 /// The most that one entry may unpack to.
 pub const MAX_PLAIN_BYTES: u64 = 1 << 30;
@@ -15,12 +16,17 @@ const DAMAGED: Error = Error::Malformed("a compressed entry does not unpack to i
 impl<'a> Entry<'a> {
     /// The cubin, or the PTX text without its trailing NULs.
     pub fn contents(&self) -> Result<Cow<'a, [u8]>, Error> {
-        let end = |plain: &[u8]| match self.kind {
-            Kind::Ptx => plain.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1),
-            Kind::Cubin => plain.len(),
+        let own = |all: &[u8]| {
+            let (start, bytes) = self.part.unwrap_or((0, all.len() as u64));
+            let plain = all.range(start, bytes).ok_or(DAMAGED)?;
+            let length = match self.kind {
+                Kind::Ptx => plain.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1),
+                Kind::Cubin => plain.len(),
+            };
+            Ok::<_, Error>(start as usize..start as usize + length)
         };
         let mut plain = match self.compression {
-            Compression::None => return Ok(Cow::Borrowed(&self.stored[..end(self.stored)])),
+            Compression::None => return Ok(Cow::Borrowed(&self.stored[own(self.stored)?])),
             _ if self.plain_size > MAX_PLAIN_BYTES => {
                 return Err(Error::TooLarge { bytes: self.plain_size, limit: MAX_PLAIN_BYTES });
             }
@@ -29,7 +35,9 @@ impl<'a> Entry<'a> {
         }
         .filter(|plain| plain.len() as u64 == self.plain_size)
         .ok_or(DAMAGED)?;
-        plain.truncate(end(&plain));
+        let own = own(&plain)?;
+        plain.truncate(own.end);
+        plain.drain(..own.start);
         Ok(Cow::Owned(plain))
     }
 }

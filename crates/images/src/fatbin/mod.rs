@@ -22,7 +22,15 @@ pub fn entries(image: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
         return container::parse(image).map(|(entries, _)| entries);
     }
     let bare = |kind, architecture, ptx_version, stored| {
-        vec![Entry { kind, architecture, ptx_version, compression: Compression::None, stored, plain_size: 0 }]
+        vec![Entry {
+            kind,
+            architecture,
+            ptx_version,
+            compression: Compression::None,
+            stored,
+            plain_size: 0,
+            part: None,
+        }]
     };
     if elf::identify(image).is_some_and(|(kind, machine)| machine == elf::MACHINE_CUDA && kind != elf::TYPE_CORE) {
         return Ok(bare(Kind::Cubin, cubin::architecture(image), None, image));

@@ -51,6 +51,8 @@ pub struct Entry<'a> {
     pub compression: Compression,
     pub(super) stored: &'a [u8],
     pub(super) plain_size: u64,
+    /// Its offset and size in what is stored, when it shares that with others.
+    pub(super) part: Option<(u64, u64)>,
 }
 
 impl fmt::Debug for Entry<'_> {

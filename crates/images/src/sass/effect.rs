@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::instruction::{ALWAYS, Instruction, Operand, REGISTER_COUNT, Register, Source, UNIFORM, ZERO};
+use super::memory::{WIDE_LOAD, WIDE_STORE};
 
 pub(super) struct Effect {
     pub writes: Range<Register>,
@@ -47,7 +48,7 @@ impl Instruction {
         // MOV, SEL, SHF, plain float arithmetic, VIADD, S2R, LDC, stores, EXIT.
         let writes_none = matches!(
             self.operation(),
-            0x002 | 0x007 | 0x019 | 0x020 | 0x021 | 0x023 | 0x036 | 0x119 | 0x182 | 0x185..=0x188 | 0x14d
+            0x002 | 0x007 | 0x019 | 0x020 | 0x021 | 0x023 | 0x036 | 0x119 | 0x182 | 0x185..=0x188 | 0x14d | WIDE_STORE
         );
         // R2P writes any of them.
         let writes_any = self.operation() == 0x004 || self.known_effect().is_none();
@@ -56,6 +57,9 @@ impl Instruction {
     }
 
     fn known_effect(self) -> Option<Effect> {
+        if self.is_wide_access() {
+            return Some(Effect { writes: self.wide_results(), with: Computation::Opaque });
+        }
         let (count, with) = self.arithmetic().or_else(|| Some((self.opaque_width()?, Computation::Opaque)))?;
         // R2UR and REDUX read the threads' registers and write a uniform one.
         let to_uniform = self.is_uniform() || matches!(self.operation(), 0x0ca | 0x1c2 | 0x1c4);
@@ -66,6 +70,16 @@ impl Instruction {
             _ => 0..0,
         };
         Some(Effect { writes, with })
+    }
+
+    /// A load of 256 bits writes two groups of four registers, which usually lie side by side.
+    fn wide_results(self) -> Range<Register> {
+        let first = |at| match self.register(at) {
+            Operand::Register(first) if self.operation() == WIDE_LOAD => Some(first),
+            _ => None,
+        };
+        let groups = [16, 64].into_iter().filter_map(first).map(|first| first..(first + 4).min(UNIFORM));
+        groups.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
 
     /// The instructions that addresses and call arguments are built with, and how many registers each writes.

@@ -61,8 +61,16 @@ struct Address {
 }
 
 const COPY_TO_SHARED: u32 = 0x1ae;
+/// Blackwell's accesses of 256 bits.
+pub(super) const WIDE_LOAD: u32 = 0x17e;
+pub(super) const WIDE_STORE: u32 = 0x17f;
+const WIDE_BYTES: u32 = 32;
 
 impl Instruction {
+    pub(super) fn is_wide_access(self) -> bool {
+        self.sm >= 100 && matches!(self.operation(), WIDE_LOAD | WIDE_STORE)
+    }
+
     pub(super) fn atomic_bytes(self) -> Option<u32> {
         const UNKNOWN: u32 = 0;
         let sizes: &[u32] = match self.operation() {
@@ -85,6 +93,12 @@ impl Instruction {
         if self.operation() == COPY_TO_SHARED {
             return self.bit(76).then_some(Address { displacement: self.signed_bits(32, 12), ..plain });
         }
+        if self.is_wide_access() {
+            // The displacement counts whole accesses.
+            let displacement =
+                self.signed_bits(40, if kind == AccessKind::Read { 17 } else { 19 }) * i64::from(WIDE_BYTES);
+            return (self.bit(75) && self.bit(76)).then_some(Address { displacement, ..plain });
+        }
         let is_reduction = matches!(self.operation(), 0x18e | 0x1a6);
         let returns_old_value = kind == AccessKind::Atomic && !is_reduction;
         match (self.bit(72), self.bit(91)) {
@@ -102,7 +116,11 @@ impl Instruction {
             _ if kind != AccessKind::Atomic => (self.bit(76) && self.bit(90)).then_some(plain),
             _ if self.sm < 100 => (self.bit(71) && self.bit(if is_reduction { 90 } else { 70 })).then_some(plain),
             _ if is_reduction => (self.bit(81) && self.bit(90)).then_some(plain),
-            _ => (self.bit(63) && self.bit(76)).then_some(Address { displacement: self.signed_bits(40, 23), ..plain }),
+            _ => {
+                // In an atomic on floats, bit 76 is part of the type.
+                let flag = if matches!(self.operation(), 0x1a2 | 0x1a3) { 90 } else { 76 };
+                (self.bit(63) && self.bit(flag)).then_some(Address { displacement: self.signed_bits(40, 23), ..plain })
+            }
         }
     }
 
@@ -122,6 +140,8 @@ impl MemoryAccess {
     pub(super) fn decode(instruction: Instruction) -> Option<Self> {
         use AccessKind::{Atomic, Read, Write};
         let (kind, space) = match instruction.operation() {
+            WIDE_LOAD if instruction.is_wide_access() => (Read, Space::Global),
+            WIDE_STORE if instruction.is_wide_access() => (Write, Space::Global),
             0x180 => (Read, Space::Generic),
             0x181 | COPY_TO_SHARED => (Read, Space::Global),
             0x182 => (Read, Space::Constant),
@@ -138,6 +158,7 @@ impl MemoryAccess {
         };
         let bytes = match kind {
             Atomic => instruction.atomic_bytes()?,
+            _ if instruction.is_wide_access() => WIDE_BYTES,
             _ if instruction.operation() == COPY_TO_SHARED && instruction.sm >= 100 => 4 << instruction.bits(74, 2),
             _ => [1, 1, 2, 2, 4, 8, 16, 16][instruction.bits(73, 3) as usize],
         };

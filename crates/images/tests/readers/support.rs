@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 pub const KERNELS: &str = include_str!("../programs/kernels.cu");
 const ARCHITECTURES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
 
-fn configured(variable: &str) -> Option<PathBuf> {
+pub fn configured(variable: &str) -> Option<PathBuf> {
     let value = std::env::var_os(variable).filter(|value| !value.is_empty());
     if value.is_none() {
         eprintln!("skipped: {variable} is not set");
