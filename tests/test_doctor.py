@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -32,12 +33,10 @@ class Machine:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
 
-    def install(self, folder="lib", release=RELEASE, flags=()):
+    def install(self, folder="lib", release=RELEASE, flags=(), source="mock_driver.c"):
         folder = self.culprit.folder / folder
         folder.mkdir(parents=True)
-        shutil.copy(
-            build("mock_driver.c", "-shared", "-fPIC", *flags, compiler="gcc"), folder / f"libcuda.so.{release}"
-        )
+        shutil.copy(build(source, "-shared", "-fPIC", *flags, compiler="gcc"), folder / f"libcuda.so.{release}")
         (folder / "libcuda.so.1").symlink_to(f"libcuda.so.{release}")
         return {"LD_LIBRARY_PATH": str(folder)}
 
@@ -72,6 +71,16 @@ def healthy(machine):
 def no_libcuda():
     if "libcuda.so.1" in subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True).stdout:
         pytest.skip("this machine has a driver")
+
+
+@pytest.fixture
+def dumps_allowed():
+    if platform.version().endswith("Sun Jan 10 15:06:54 PST 2016"):
+        pytest.skip("gVisor rules out core dumps")
+
+
+def why(checkup, name):
+    return next(feature["why"] for feature in checkup["features"] if feature["name"] == name)
 
 
 def test_a_healthy_machine_has_no_problems(machine, healthy):
@@ -155,6 +164,34 @@ def test_features_follow_the_machine(machine):
     machine.lay_out(JETSON)
     jetson = machine.examine(env=env, sm=87)
     assert jetson["machine"]["jetson"] and jetson["findings"] == [] and jetson["works"]["kernel lines"] == "no"
+
+
+@pytest.mark.parametrize(
+    "version, lines, replay, dumps", [(12020, "no", "no", "no"), (12040, "partly", "yes", "no"), (12050, *["yes"] * 3)]
+)
+def test_kernel_lines_take_a_replay_or_a_dump(machine, healthy, dumps_allowed, version, lines, replay, dumps):
+    works = machine.examine(env=healthy, version=version)["works"]
+    assert (works["kernel lines"], works["replay"], works["core dumps"]) == (lines, replay, dumps)
+
+
+@pytest.mark.parametrize("variable", ["CUDA_DEVICE_WAITS_ON_EXCEPTION", "CUDA_INJECTION64_PATH", "CUDA_COREDUMP_FILE"])
+def test_a_variable_that_rules_out_dumps_is_named(machine, healthy, variable):
+    assert variable in why(machine.examine(env=healthy | {variable: "1"}), "core dumps")
+
+
+def test_dumps_need_the_drivers_other_library(machine, no_libcuda, dumps_allowed):
+    machine.lay_out(HEALTHY)
+    env = machine.install(source="drivers/debugged.c")
+    assert "libcudadebugger.so.1 is not found" in why(machine.examine(env=env), "core dumps")
+    (machine.culprit.folder / "lib/libcudadebugger.so.1").symlink_to("libcuda.so.1")
+    assert machine.examine(env=env)["works"]["core dumps"] == "yes"
+
+
+def test_mps_is_warned_of(machine, healthy):
+    machine.lay_out({"tmp/nvidia-mps/control": ""})
+    checkup = machine.examine(env=healthy)
+    assert [finding["severity"] for finding in checkup["findings"]] == ["warning"] and "MPS" in checkup["words"]
+    assert "MPS" in why(checkup, "saving arrays")
 
 
 def test_the_toolkit_is_held_against_the_driver_and_the_gpu(machine, healthy):

@@ -23,7 +23,8 @@ fn main() {
     // `nodelete`: the agent thread and the signal handlers must survive a `dlclose`.
     // `disable-new-dtags`: our own folder comes before LD_LIBRARY_PATH, which `culprit_take_names` relies on.
     let arguments = ["-soname,libcuda.so.1", "-Bsymbolic", "-z,nodelete", "-rpath,$ORIGIN,--disable-new-dtags"];
-    for argument in arguments.into_iter().chain(["--no-as-needed"]) {
+    // `hash-style`: installing renames some exports, and only this sort of table can be made again in place.
+    for argument in arguments.into_iter().chain(["--hash-style=sysv", "--no-as-needed"]) {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{argument}");
     }
     println!("cargo::rustc-cdylib-link-arg={}", alias.display());

@@ -39,6 +39,9 @@ impl Role {
 impl Call {
     pub const COUNT: usize = NAMES.len();
 
+    /// Stands for any call that the table lacks.
+    pub const UNKNOWN: Call = Call(Self::COUNT as u16);
+
     pub fn all() -> impl Iterator<Item = Call> {
         (0..Self::COUNT as u16).map(Call)
     }
@@ -48,12 +51,12 @@ impl Call {
     }
 
     pub fn role(self) -> Role {
-        ROLES[self.index()]
+        ROLES.get(self.index()).copied().unwrap_or(Role::Other)
     }
 
     /// The exported symbol, such as `cuMemcpyHtoD_v2_ptds`.
     pub fn symbol(self) -> &'static str {
-        NAMES[self.index()]
+        NAMES.get(self.index()).unwrap_or(&"an unknown call")
     }
 
     /// The name in the program's source, such as `cuMemcpyHtoD`.
@@ -72,7 +75,7 @@ impl TryFrom<u16> for Call {
     type Error = &'static str;
 
     fn try_from(index: u16) -> Result<Self, Self::Error> {
-        if usize::from(index) < Self::COUNT { Ok(Call(index)) } else { Err("no such driver call") }
+        if index <= Self::UNKNOWN.0 { Ok(Call(index)) } else { Err("no such driver call") }
     }
 }
 

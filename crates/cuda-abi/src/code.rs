@@ -19,6 +19,7 @@ impl Code {
     pub const DEINITIALIZED: Code = Code(4);
     /// What runtimes before CUDA 13 report for a launch with impossible dimensions.
     pub const INVALID_CONFIGURATION: Code = Code(9);
+    pub const STUB_LIBRARY: Code = Code(34);
     pub const NO_DEVICE: Code = Code(100);
     pub const INVALID_DEVICE: Code = Code(101);
     pub const INVALID_IMAGE: Code = Code(200);

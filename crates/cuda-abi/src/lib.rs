@@ -3,9 +3,12 @@
 mod call;
 mod code;
 mod driver;
+pub mod ptx;
 mod table;
 pub mod textures;
 pub mod types;
+pub mod unknown;
+pub mod variants;
 
 pub use call::{Call, Role};
 pub use code::Code;

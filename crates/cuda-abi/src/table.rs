@@ -1,7 +1,7 @@
 //! The one table of driver calls: every exported name that culprit wraps, grouped by [`Role`](crate::Role).
 //!
-//! A name that is not listed reaches the driver untouched. The unversioned memory calls (`cuMemAlloc`, ...) take
-//! 32-bit pointers and no 64-bit program uses them, so they have no role of their own.
+//! [`unknown`](crate::unknown) says what becomes of a name that is not listed. The unversioned memory calls
+//! (`cuMemAlloc`, ...) take 32-bit pointers and no 64-bit program uses them, so they have no role of their own.
 
 /// Hands the table, as `Role: name name ...;` rows, to the macro `$consumer`.
 #[macro_export]
@@ -41,6 +41,7 @@ macro_rules! with_calls {
             CopyToHostAsync: cuMemcpyDtoHAsync_v2 cuMemcpyDtoHAsync_v2_ptsz;
             CopyOnDeviceAsync: cuMemcpyDtoDAsync_v2 cuMemcpyDtoDAsync_v2_ptsz;
             CopyUnifiedAsync: cuMemcpyAsync cuMemcpyAsync_ptsz;
+            CopyWithAttributes: cuMemcpyWithAttributesAsync cuMemcpyWithAttributesAsync_ptsz;
             CopyPeer: cuMemcpyPeer cuMemcpyPeer_ptds;
             CopyPeerAsync: cuMemcpyPeerAsync cuMemcpyPeerAsync_ptsz;
             Copy2D: cuMemcpy2DUnaligned_v2 cuMemcpy2DUnaligned_v2_ptds cuMemcpy2D_v2 cuMemcpy2D_v2_ptds;
@@ -50,19 +51,20 @@ macro_rules! with_calls {
             Fill8: cuMemsetD8Async cuMemsetD8Async_ptsz cuMemsetD8_v2 cuMemsetD8_v2_ptds;
             Fill16: cuMemsetD16Async cuMemsetD16Async_ptsz cuMemsetD16_v2 cuMemsetD16_v2_ptds;
             Fill32: cuMemsetD32Async cuMemsetD32Async_ptsz cuMemsetD32_v2 cuMemsetD32_v2_ptds;
-            OtherCopy: cuMemcpy2D cuMemcpy2DAsync cuMemcpy2DUnaligned cuMemcpy3D cuMemcpy3DAsync
-                cuMemcpy3DBatchAsync cuMemcpy3DBatchAsync_ptsz cuMemcpy3DBatchAsync_v2 cuMemcpy3DBatchAsync_v2_ptsz
-                cuMemcpy3DPeer cuMemcpy3DPeerAsync cuMemcpy3DPeerAsync_ptsz cuMemcpy3DPeer_ptds cuMemcpyAtoA
-                cuMemcpyAtoA_v2 cuMemcpyAtoA_v2_ptds cuMemcpyAtoD cuMemcpyAtoD_v2 cuMemcpyAtoD_v2_ptds cuMemcpyAtoH
-                cuMemcpyAtoHAsync cuMemcpyAtoHAsync_v2 cuMemcpyAtoHAsync_v2_ptsz cuMemcpyAtoH_v2
-                cuMemcpyAtoH_v2_ptds cuMemcpyBatchAsync cuMemcpyBatchAsync_ptsz cuMemcpyBatchAsync_v2
-                cuMemcpyBatchAsync_v2_ptsz cuMemcpyDtoA cuMemcpyDtoA_v2 cuMemcpyDtoA_v2_ptds cuMemcpyDtoD
-                cuMemcpyDtoDAsync cuMemcpyDtoH cuMemcpyDtoHAsync cuMemcpyHtoA cuMemcpyHtoAAsync cuMemcpyHtoAAsync_v2
-                cuMemcpyHtoAAsync_v2_ptsz cuMemcpyHtoA_v2 cuMemcpyHtoA_v2_ptds cuMemcpyHtoD cuMemcpyHtoDAsync
-                cuMemsetD16 cuMemsetD2D16 cuMemsetD2D16Async cuMemsetD2D16Async_ptsz cuMemsetD2D16_v2
-                cuMemsetD2D16_v2_ptds cuMemsetD2D32 cuMemsetD2D32Async cuMemsetD2D32Async_ptsz cuMemsetD2D32_v2
-                cuMemsetD2D32_v2_ptds cuMemsetD2D8 cuMemsetD2D8Async cuMemsetD2D8Async_ptsz cuMemsetD2D8_v2
-                cuMemsetD2D8_v2_ptds cuMemsetD32 cuMemsetD8;
+            OtherCopy: cuFabricCpyBatchAsync cuFabricCpyBatchAsync_ptsz cuMemcpy2D cuMemcpy2DAsync
+                cuMemcpy2DUnaligned cuMemcpy3D cuMemcpy3DAsync cuMemcpy3DBatchAsync cuMemcpy3DBatchAsync_ptsz
+                cuMemcpy3DBatchAsync_v2 cuMemcpy3DBatchAsync_v2_ptsz cuMemcpy3DPeer cuMemcpy3DPeerAsync
+                cuMemcpy3DPeerAsync_ptsz cuMemcpy3DPeer_ptds cuMemcpy3DWithAttributesAsync
+                cuMemcpy3DWithAttributesAsync_ptsz cuMemcpyAtoA cuMemcpyAtoA_v2 cuMemcpyAtoA_v2_ptds cuMemcpyAtoD
+                cuMemcpyAtoD_v2 cuMemcpyAtoD_v2_ptds cuMemcpyAtoH cuMemcpyAtoHAsync cuMemcpyAtoHAsync_v2
+                cuMemcpyAtoHAsync_v2_ptsz cuMemcpyAtoH_v2 cuMemcpyAtoH_v2_ptds cuMemcpyBatchAsync
+                cuMemcpyBatchAsync_ptsz cuMemcpyBatchAsync_v2 cuMemcpyBatchAsync_v2_ptsz cuMemcpyDtoA
+                cuMemcpyDtoA_v2 cuMemcpyDtoA_v2_ptds cuMemcpyDtoD cuMemcpyDtoDAsync cuMemcpyDtoH cuMemcpyDtoHAsync
+                cuMemcpyHtoA cuMemcpyHtoAAsync cuMemcpyHtoAAsync_v2 cuMemcpyHtoAAsync_v2_ptsz cuMemcpyHtoA_v2
+                cuMemcpyHtoA_v2_ptds cuMemcpyHtoD cuMemcpyHtoDAsync cuMemsetD16 cuMemsetD2D16 cuMemsetD2D16Async
+                cuMemsetD2D16Async_ptsz cuMemsetD2D16_v2 cuMemsetD2D16_v2_ptds cuMemsetD2D32 cuMemsetD2D32Async
+                cuMemsetD2D32Async_ptsz cuMemsetD2D32_v2 cuMemsetD2D32_v2_ptds cuMemsetD2D8 cuMemsetD2D8Async
+                cuMemsetD2D8Async_ptsz cuMemsetD2D8_v2 cuMemsetD2D8_v2_ptds cuMemsetD32 cuMemsetD8;
             LoadFile: cuLibraryLoadFromFile cuModuleLoad;
             LoadImage: cuLibraryLoadData cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary;
             Unload: cuLibraryUnload cuModuleUnload;
@@ -72,8 +74,11 @@ macro_rules! with_calls {
             LaunchCooperative: cuLaunchCooperativeKernel cuLaunchCooperativeKernel_ptsz;
             LaunchEx: cuLaunchKernelEx cuLaunchKernelEx_ptsz;
             BeginCapture: cuStreamBeginCapture cuStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph_ptsz
-                cuStreamBeginCapture_ptsz cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz;
+                cuStreamBeginCapture_ptsz cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz
+                cuStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph_ptsz;
             EndCapture: cuStreamEndCapture cuStreamEndCapture_ptsz;
+            BeginGraphicsCapture: cuStreamBeginCaptureToCig cuStreamBeginCaptureToCig_ptsz;
+            EndGraphicsCapture: cuStreamEndCaptureToCig cuStreamEndCaptureToCig_ptsz;
             AddKernelNode: cuGraphAddKernelNode cuGraphAddKernelNode_v2;
             Instantiate: cuGraphInstantiate cuGraphInstantiateWithFlags cuGraphInstantiateWithParams
                 cuGraphInstantiateWithParams_ptsz cuGraphInstantiate_v2;
@@ -90,42 +95,47 @@ macro_rules! with_calls {
                 cuCtxGetCurrent cuCtxGetDevResource cuCtxGetDevice cuCtxGetDevice_v2 cuCtxGetExecAffinity
                 cuCtxGetFlags cuCtxGetId cuCtxGetLimit cuCtxGetSharedMemConfig cuCtxGetStreamPriorityRange
                 cuDeviceCanAccessPeer cuDeviceComputeCapability cuDeviceGet cuDeviceGetAttribute
-                cuDeviceGetByPCIBusId cuDeviceGetCount cuDeviceGetDefaultMemPool cuDeviceGetDevResource
-                cuDeviceGetExecAffinitySupport cuDeviceGetGraphMemAttribute cuDeviceGetHostAtomicCapabilities
+                cuDeviceGetByPCIBusId cuDeviceGetCliqueCount cuDeviceGetCliqueInfo cuDeviceGetCount
+                cuDeviceGetDefaultMemPool cuDeviceGetDevResource cuDeviceGetExecAffinitySupport
+                cuDeviceGetFabricClusterUuid cuDeviceGetGraphMemAttribute cuDeviceGetHostAtomicCapabilities
                 cuDeviceGetLuid cuDeviceGetMemPool cuDeviceGetName cuDeviceGetNvSciSyncAttributes
                 cuDeviceGetP2PAtomicCapabilities cuDeviceGetP2PAttribute cuDeviceGetPCIBusId cuDeviceGetProperties
                 cuDeviceGetTexture1DLinearMaxWidth cuDeviceGetUuid cuDeviceGetUuid_v2 cuDevicePrimaryCtxGetState
-                cuDeviceTotalMem cuDeviceTotalMem_v2 cuFuncGetAttribute cuFuncGetName cuFuncGetParamInfo
-                cuFuncIsLoaded cuGraphNodeFindInClone cuGraphNodeGetType cuKernelGetAttribute cuKernelGetName
-                cuKernelGetParamInfo cuMemGetAccess cuMemGetAddressRange cuMemGetAddressRange_v2
-                cuMemGetAllocationGranularity cuMemGetAllocationPropertiesFromHandle cuMemGetDefaultMemPool
-                cuMemGetHandleForAddressRange cuMemGetMemPool cuMemHostGetFlags cuMemRangeGetAttribute
-                cuMemRangeGetAttributes cuMemRetainAllocationHandle cuModuleGetLoadingMode cuMulticastGetGranularity
-                cuOccupancyAvailableDynamicSMemPerBlock cuOccupancyMaxActiveBlocksPerMultiprocessor
-                cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags cuOccupancyMaxActiveClusters
-                cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags
-                cuOccupancyMaxPotentialClusterSize cuPointerGetAttribute cuPointerGetAttributes
-                cuStreamGetCaptureInfo cuStreamGetCaptureInfo_ptsz cuStreamGetCaptureInfo_v2
+                cuDeviceTotalMem cuDeviceTotalMem_v2 cuFuncGetAttribute cuFuncGetName cuFuncGetParamCount
+                cuFuncGetParamInfo cuFuncIsLoaded cuGLGetDevices cuGLGetDevices_v2 cuGraphExecGetId cuGraphGetId
+                cuGraphNodeFindInClone cuGraphNodeGetContainingGraph cuGraphNodeGetLocalId cuGraphNodeGetToolsId
+                cuGraphNodeGetType cuKernelGetAttribute cuKernelGetName cuKernelGetParamCount cuKernelGetParamInfo
+                cuLogicalEndpointGetLimits cuLogicalEndpointQuery cuMemGetAccess cuMemGetAddressRange
+                cuMemGetAddressRange_v2 cuMemGetAllocationGranularity cuMemGetAllocationPropertiesFromHandle
+                cuMemGetDefaultMemPool cuMemGetHandleForAddressRange cuMemGetLocationInfo cuMemGetMemPool
+                cuMemHostGetFlags cuMemRangeGetAttribute cuMemRangeGetAttributes cuMemRetainAllocationHandle
+                cuModuleGetLoadingMode cuMulticastGetGranularity cuOccupancyAvailableDynamicSMemPerBlock
+                cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+                cuOccupancyMaxActiveClusters cuOccupancyMaxPotentialBlockSize
+                cuOccupancyMaxPotentialBlockSizeWithFlags cuOccupancyMaxPotentialClusterSize cuPointerGetAttribute
+                cuPointerGetAttributes cuStreamGetCaptureInfo cuStreamGetCaptureInfo_ptsz cuStreamGetCaptureInfo_v2
                 cuStreamGetCaptureInfo_v2_ptsz cuStreamGetCaptureInfo_v3 cuStreamGetCaptureInfo_v3_ptsz
-                cuStreamGetGreenCtx cuStreamIsCapturing cuStreamIsCapturing_ptsz;
+                cuStreamGetDevResource cuStreamGetDevResource_ptsz cuStreamGetGreenCtx cuStreamIsCapturing
+                cuStreamIsCapturing_ptsz cuVDPAUGetDevice;
             Other: cuArray3DCreate cuArray3DCreate_v2 cuArray3DGetDescriptor cuArray3DGetDescriptor_v2 cuArrayCreate
                 cuArrayCreate_v2 cuArrayDestroy cuArrayGetDescriptor cuArrayGetDescriptor_v2
                 cuArrayGetMemoryRequirements cuArrayGetPlane cuArrayGetSparseProperties cuCoredumpSetAttribute
                 cuCoredumpSetAttributeGlobal cuCtxAttach cuCtxCreate cuCtxCreate_v2 cuCtxCreate_v3 cuCtxCreate_v4
-                cuCtxDetach cuCtxDisablePeerAccess cuCtxFromGreenCtx cuCtxPopCurrent
-                cuCtxPopCurrent_v2 cuCtxPushCurrent cuCtxPushCurrent_v2 cuCtxRecordEvent cuCtxResetPersistingL2Cache
+                cuCtxDetach cuCtxDisablePeerAccess cuCtxFromGreenCtx cuCtxPopCurrent cuCtxPopCurrent_v2
+                cuCtxPushCurrent cuCtxPushCurrent_v2 cuCtxRecordEvent cuCtxResetPersistingL2Cache
                 cuCtxSetCacheConfig cuCtxSetCurrent cuCtxSetFlags cuCtxSetLimit cuCtxSetSharedMemConfig
                 cuCtxWaitEvent cuDestroyExternalMemory cuDestroyExternalSemaphore cuDevResourceGenerateDesc
-                cuDevSmResourceSplitByCount cuDeviceGraphMemTrim cuDevicePrimaryCtxRetain cuDevicePrimaryCtxSetFlags
-                cuDevicePrimaryCtxSetFlags_v2 cuDeviceRegisterAsyncNotification cuDeviceSetGraphMemAttribute
-                cuDeviceSetMemPool cuDeviceUnregisterAsyncNotification cuEventCreate cuEventDestroy
-                cuEventDestroy_v2 cuEventElapsedTime cuEventElapsedTime_v2 cuExternalMemoryGetMappedMipmappedArray
-                cuFlushGPUDirectRDMAWrites cuFuncGetModule cuFuncLoad cuFuncSetAttribute cuFuncSetBlockShape
-                cuFuncSetCacheConfig cuFuncSetSharedMemConfig cuFuncSetSharedSize cuGraphAddBatchMemOpNode
+                cuDevSmResourceSplit cuDevSmResourceSplitByCount cuDeviceGraphMemTrim cuDevicePrimaryCtxRetain
+                cuDevicePrimaryCtxSetFlags cuDevicePrimaryCtxSetFlags_v2 cuDeviceRegisterAsyncNotification
+                cuDeviceSetGraphMemAttribute cuDeviceSetMemPool cuDeviceUnregisterAsyncNotification cuEventCreate
+                cuEventDestroy cuEventDestroy_v2 cuEventElapsedTime cuEventElapsedTime_v2
+                cuExternalMemoryGetMappedMipmappedArray cuFlushGPUDirectRDMAWrites cuFuncGetModule cuFuncLoad
+                cuFuncSetAttribute cuFuncSetBlockShape cuFuncSetCacheConfig cuFuncSetSharedMemConfig
+                cuFuncSetSharedSize cuGLCtxCreate cuGLCtxCreate_v2 cuGLInit cuGraphAddBatchMemOpNode
                 cuGraphAddChildGraphNode cuGraphAddDependencies cuGraphAddDependencies_v2 cuGraphAddEmptyNode
                 cuGraphAddEventRecordNode cuGraphAddEventWaitNode cuGraphAddExternalSemaphoresSignalNode
                 cuGraphAddExternalSemaphoresWaitNode cuGraphAddHostNode cuGraphAddMemAllocNode cuGraphAddMemFreeNode
-                cuGraphAddMemcpyNode cuGraphAddMemsetNode cuGraphAddNode cuGraphAddNode_v2
+                cuGraphAddMemcpyNode cuGraphAddMemsetNode cuGraphAddNode cuGraphAddNode_v2 cuGraphAddNode_v3
                 cuGraphBatchMemOpNodeGetParams cuGraphBatchMemOpNodeSetParams cuGraphChildGraphNodeGetGraph
                 cuGraphClone cuGraphConditionalHandleCreate cuGraphCreate cuGraphDebugDotPrint cuGraphDestroy
                 cuGraphDestroyNode cuGraphEventRecordNodeGetEvent cuGraphEventRecordNodeSetEvent
@@ -143,51 +153,58 @@ macro_rules! with_calls {
                 cuGraphMemFreeNodeGetParams cuGraphMemcpyNodeGetParams cuGraphMemcpyNodeSetParams
                 cuGraphMemsetNodeGetParams cuGraphMemsetNodeSetParams cuGraphNodeGetDependencies
                 cuGraphNodeGetDependencies_v2 cuGraphNodeGetDependentNodes cuGraphNodeGetDependentNodes_v2
-                cuGraphNodeGetEnabled cuGraphNodeSetEnabled cuGraphNodeSetParams cuGraphReleaseUserObject
-                cuGraphRemoveDependencies cuGraphRemoveDependencies_v2 cuGraphRetainUserObject cuGraphUpload
-                cuGraphUpload_ptsz cuGraphicsEGLRegisterImage cuGraphicsGLRegisterBuffer cuGraphicsGLRegisterImage
-                cuGraphicsMapResources cuGraphicsMapResources_ptsz cuGraphicsResourceGetMappedMipmappedArray
-                cuGraphicsResourceGetMappedPointer cuGraphicsResourceGetMappedPointer_v2
-                cuGraphicsResourceSetMapFlags cuGraphicsResourceSetMapFlags_v2 cuGraphicsSubResourceGetMappedArray
-                cuGraphicsUnmapResources cuGraphicsUnmapResources_ptsz cuGraphicsUnregisterResource cuGreenCtxCreate
-                cuGreenCtxDestroy cuGreenCtxGetDevResource cuGreenCtxGetId cuGreenCtxRecordEvent
-                cuGreenCtxStreamCreate cuGreenCtxWaitEvent cuImportExternalMemory cuImportExternalSemaphore
-                cuIpcGetEventHandle cuIpcGetMemHandle cuIpcOpenEventHandle cuKernelGetFunction cuKernelGetLibrary
-                cuKernelSetAttribute cuKernelSetCacheConfig cuLaunch cuLaunchCooperativeKernelMultiDevice
-                cuLaunchGrid cuLaunchGridAsync cuLaunchHostFunc cuLaunchHostFunc_ptsz cuLibraryEnumerateKernels
-                cuLibraryGetKernelCount cuLibraryGetModule cuLibraryGetUnifiedFunction cuLinkAddData
-                cuLinkAddData_v2 cuLinkAddFile cuLinkAddFile_v2 cuLinkComplete cuLinkCreate cuLinkCreate_v2
-                cuLinkDestroy cuMemAddressFree cuMemAddressReserve cuMemAdvise cuMemAdvise_v2 cuMemAlloc
+                cuGraphNodeGetEnabled cuGraphNodeGetParams cuGraphNodeSetEnabled cuGraphNodeSetParams
+                cuGraphNodeSetParams_v2 cuGraphReleaseUserObject cuGraphRemoveDependencies
+                cuGraphRemoveDependencies_v2 cuGraphRetainUserObject cuGraphUpload cuGraphUpload_ptsz
+                cuGraphicsEGLRegisterImage cuGraphicsGLRegisterBuffer cuGraphicsGLRegisterImage
+                cuGraphicsMapResources cuGraphicsMapResources_ptsz cuGraphicsResourceGetMappedEglFrame
+                cuGraphicsResourceGetMappedMipmappedArray cuGraphicsResourceGetMappedPointer
+                cuGraphicsResourceGetMappedPointer_v2 cuGraphicsResourceSetMapFlags cuGraphicsResourceSetMapFlags_v2
+                cuGraphicsSubResourceGetMappedArray cuGraphicsUnmapResources cuGraphicsUnmapResources_ptsz
+                cuGraphicsUnregisterResource cuGraphicsVDPAURegisterOutputSurface
+                cuGraphicsVDPAURegisterVideoSurface cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxGetDevResource
+                cuGreenCtxGetId cuGreenCtxRecordEvent cuGreenCtxStreamCreate cuGreenCtxWaitEvent
+                cuImportExternalMemory cuImportExternalSemaphore cuIpcGetEventHandle cuIpcGetMemHandle
+                cuIpcOpenEventHandle cuKernelGetFunction cuKernelGetLibrary cuKernelSetAttribute
+                cuKernelSetCacheConfig cuLaunch cuLaunchCooperativeKernelMultiDevice cuLaunchGrid cuLaunchGridAsync
+                cuLaunchHostFunc cuLaunchHostFunc_ptsz cuLaunchHostFunc_v2 cuLaunchHostFunc_v2_ptsz
+                cuLibraryEnumerateKernels cuLibraryGetKernelCount cuLibraryGetModule cuLibraryGetUnifiedFunction
+                cuLinkAddData cuLinkAddData_v2 cuLinkAddFile cuLinkAddFile_v2 cuLinkComplete cuLinkCreate
+                cuLinkCreate_v2 cuLinkDestroy cuLogicalEndpointAddDevice cuLogicalEndpointBindAddr
+                cuLogicalEndpointBindMem cuLogicalEndpointCreate cuLogicalEndpointDestroy cuLogicalEndpointExport
+                cuLogicalEndpointIdRelease cuLogicalEndpointIdReserve cuLogicalEndpointImport
+                cuLogicalEndpointUnbind cuMemAddressFree cuMemAddressReserve cuMemAdvise cuMemAdvise_v2 cuMemAlloc
                 cuMemAllocHost cuMemAllocPitch cuMemBatchDecompressAsync cuMemBatchDecompressAsync_ptsz
                 cuMemDiscardAndPrefetchBatchAsync cuMemDiscardAndPrefetchBatchAsync_ptsz cuMemDiscardBatchAsync
                 cuMemDiscardBatchAsync_ptsz cuMemExportToShareableHandle cuMemFree cuMemGetInfo cuMemGetInfo_v2
                 cuMemHostGetDevicePointer cuMemHostGetDevicePointer_v2 cuMemImportFromShareableHandle
-                cuMemMapArrayAsync cuMemMapArrayAsync_ptsz cuMemPoolExportPointer
-                cuMemPoolExportToShareableHandle cuMemPoolGetAccess cuMemPoolImportFromShareableHandle
-                cuMemPrefetchAsync cuMemPrefetchAsync_ptsz cuMemPrefetchAsync_v2 cuMemPrefetchAsync_v2_ptsz
-                cuMemPrefetchBatchAsync cuMemPrefetchBatchAsync_ptsz cuMemRelease cuMemSetAccess cuMemSetMemPool
-                cuMipmappedArrayCreate cuMipmappedArrayDestroy cuMipmappedArrayGetLevel
-                cuMipmappedArrayGetMemoryRequirements cuMipmappedArrayGetSparseProperties cuModuleEnumerateFunctions
-                cuModuleGetFunctionCount cuModuleGetGlobal cuModuleGetSurfRef cuModuleGetTexRef cuMulticastAddDevice
-                cuMulticastBindAddr cuMulticastBindMem cuMulticastCreate cuMulticastUnbind cuParamSetSize
-                cuParamSetTexRef cuParamSetf cuParamSeti cuParamSetv cuPointerSetAttribute cuProfilerStart
-                cuProfilerStop cuSignalExternalSemaphoresAsync cuSignalExternalSemaphoresAsync_ptsz
-                cuStreamAddCallback cuStreamAddCallback_ptsz cuStreamAttachMemAsync cuStreamAttachMemAsync_ptsz
-                cuStreamBatchMemOp cuStreamBatchMemOp_ptsz cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz
-                cuStreamCopyAttributes cuStreamCopyAttributes_ptsz cuStreamCreate cuStreamCreateWithPriority
-                cuStreamDestroy cuStreamDestroy_v2 cuStreamGetAttribute cuStreamGetAttribute_ptsz cuStreamGetCtx
-                cuStreamGetCtx_ptsz cuStreamGetCtx_v2 cuStreamGetCtx_v2_ptsz cuStreamGetDevice
-                cuStreamGetDevice_ptsz cuStreamGetFlags cuStreamGetFlags_ptsz cuStreamGetId cuStreamGetId_ptsz
-                cuStreamGetPriority cuStreamGetPriority_ptsz cuStreamSetAttribute cuStreamSetAttribute_ptsz
-                cuStreamUpdateCaptureDependencies cuStreamUpdateCaptureDependencies_ptsz
-                cuStreamUpdateCaptureDependencies_v2 cuStreamUpdateCaptureDependencies_v2_ptsz cuStreamWaitEvent
-                cuStreamWaitEvent_ptsz cuStreamWaitValue32 cuStreamWaitValue32_ptsz cuStreamWaitValue32_v2
-                cuStreamWaitValue32_v2_ptsz cuStreamWaitValue64 cuStreamWaitValue64_ptsz cuStreamWaitValue64_v2
-                cuStreamWaitValue64_v2_ptsz cuStreamWriteValue32 cuStreamWriteValue32_ptsz cuStreamWriteValue32_v2
-                cuStreamWriteValue32_v2_ptsz cuStreamWriteValue64 cuStreamWriteValue64_ptsz cuStreamWriteValue64_v2
-                cuStreamWriteValue64_v2_ptsz cuSurfObjectCreate cuSurfObjectDestroy cuSurfObjectGetResourceDesc
-                cuSurfRefGetArray cuSurfRefSetArray cuTensorMapEncodeIm2col cuTensorMapEncodeIm2colWide
-                cuTensorMapEncodeTiled cuTensorMapReplaceAddress cuTexObjectCreate cuTexObjectDestroy
+                cuMemMapArrayAsync cuMemMapArrayAsync_ptsz cuMemPoolExportPointer cuMemPoolExportToShareableHandle
+                cuMemPoolGetAccess cuMemPoolImportFromShareableHandle cuMemPrefetchAsync cuMemPrefetchAsync_ptsz
+                cuMemPrefetchAsync_v2 cuMemPrefetchAsync_v2_ptsz cuMemPrefetchBatchAsync
+                cuMemPrefetchBatchAsync_ptsz cuMemRelease cuMemSetAccess cuMemSetMemPool cuMipmappedArrayCreate
+                cuMipmappedArrayDestroy cuMipmappedArrayGetLevel cuMipmappedArrayGetMemoryRequirements
+                cuMipmappedArrayGetSparseProperties cuModuleEnumerateFunctions cuModuleGetFunctionCount
+                cuModuleGetGlobal cuModuleGetSurfRef cuModuleGetTexRef cuMulticastAddDevice cuMulticastBindAddr
+                cuMulticastBindAddr_v2 cuMulticastBindMem cuMulticastBindMem_v2 cuMulticastCreate cuMulticastUnbind
+                cuParamSetSize cuParamSetTexRef cuParamSetf cuParamSeti cuParamSetv cuPointerSetAttribute
+                cuProfilerInitialize cuProfilerStart cuProfilerStop cuSignalExternalSemaphoresAsync
+                cuSignalExternalSemaphoresAsync_ptsz cuStreamAddCallback cuStreamAddCallback_ptsz
+                cuStreamAttachMemAsync cuStreamAttachMemAsync_ptsz cuStreamBatchMemOp cuStreamBatchMemOp_ptsz
+                cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz cuStreamCopyAttributes cuStreamCopyAttributes_ptsz
+                cuStreamCreate cuStreamCreateWithPriority cuStreamDestroy cuStreamDestroy_v2 cuStreamGetAttribute
+                cuStreamGetAttribute_ptsz cuStreamGetCtx cuStreamGetCtx_ptsz cuStreamGetCtx_v2
+                cuStreamGetCtx_v2_ptsz cuStreamGetDevice cuStreamGetDevice_ptsz cuStreamGetFlags
+                cuStreamGetFlags_ptsz cuStreamGetId cuStreamGetId_ptsz cuStreamGetPriority cuStreamGetPriority_ptsz
+                cuStreamSetAttribute cuStreamSetAttribute_ptsz cuStreamUpdateCaptureDependencies
+                cuStreamUpdateCaptureDependencies_ptsz cuStreamUpdateCaptureDependencies_v2
+                cuStreamUpdateCaptureDependencies_v2_ptsz cuStreamWaitEvent cuStreamWaitEvent_ptsz
+                cuStreamWaitValue32 cuStreamWaitValue32_ptsz cuStreamWaitValue32_v2 cuStreamWaitValue32_v2_ptsz
+                cuStreamWaitValue64 cuStreamWaitValue64_ptsz cuStreamWaitValue64_v2 cuStreamWaitValue64_v2_ptsz
+                cuStreamWriteValue32 cuStreamWriteValue32_ptsz cuStreamWriteValue32_v2 cuStreamWriteValue32_v2_ptsz
+                cuStreamWriteValue64 cuStreamWriteValue64_ptsz cuStreamWriteValue64_v2 cuStreamWriteValue64_v2_ptsz
+                cuSurfObjectCreate cuSurfObjectDestroy cuSurfObjectGetResourceDesc cuSurfRefGetArray
+                cuSurfRefSetArray cuTensorMapEncodeIm2col cuTensorMapEncodeIm2colWide cuTensorMapEncodeTiled
+                cuTensorMapReplaceAddress cuTensorMapSetAllocationClass cuTexObjectCreate cuTexObjectDestroy
                 cuTexObjectGetResourceDesc cuTexObjectGetResourceViewDesc cuTexObjectGetTextureDesc cuTexRefCreate
                 cuTexRefDestroy cuTexRefGetAddress cuTexRefGetAddressMode cuTexRefGetAddress_v2 cuTexRefGetArray
                 cuTexRefGetBorderColor cuTexRefGetFilterMode cuTexRefGetFlags cuTexRefGetFormat
@@ -197,8 +214,8 @@ macro_rules! with_calls {
                 cuTexRefSetArray cuTexRefSetBorderColor cuTexRefSetFilterMode cuTexRefSetFlags cuTexRefSetFormat
                 cuTexRefSetMaxAnisotropy cuTexRefSetMipmapFilterMode cuTexRefSetMipmapLevelBias
                 cuTexRefSetMipmapLevelClamp cuTexRefSetMipmappedArray cuThreadExchangeStreamCaptureMode
-                cuUserObjectCreate cuUserObjectRelease cuUserObjectRetain cuWaitExternalSemaphoresAsync
-                cuWaitExternalSemaphoresAsync_ptsz;
+                cuUserObjectCreate cuUserObjectRelease cuUserObjectRetain cuVDPAUCtxCreate cuVDPAUCtxCreate_v2
+                cuWaitExternalSemaphoresAsync cuWaitExternalSemaphoresAsync_ptsz;
         }
     };
 }

@@ -16,6 +16,8 @@ pub const CAPTURE_MODE_RELAXED: i32 = 2;
 pub const HANDLE_TYPE_FILE_DESCRIPTOR: u32 = 1;
 pub const ALLOCATION_TYPE_PINNED: u32 = 1;
 pub const LOCATION_DEVICE: u32 = 1;
+pub const LOCATION_PART_OF_DEVICE: u32 = 6;
+pub const SOURCE_ACCESS_IN_STREAM_ORDER: u32 = 1;
 pub const ACCESS_READ_WRITE: u32 = 3;
 pub const IPC_LAZY_PEER_ACCESS: u32 = 1;
 pub const HOST_REGISTER_PORTABLE: u32 = 1;
@@ -68,6 +70,8 @@ pub mod function_attribute {
     pub const STATIC_SHARED_BYTES: i32 = 1;
     pub const REGISTERS: i32 = 4;
     pub const MAX_DYNAMIC_SHARED_BYTES: i32 = 8;
+    /// Unless it is zero, it takes the place of [`MAX_DYNAMIC_SHARED_BYTES`].
+    pub const SHARED_MEMORY_MODE: i32 = 17;
 }
 
 pub mod pointer_attribute {

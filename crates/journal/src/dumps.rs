@@ -2,28 +2,57 @@
 
 use crate::event::NoDump;
 use crate::link::NO_DUMP_VARIABLE;
+use std::ffi::CStr;
 
 /// A limit on file size below this could cut a dump short, which raises SIGXFSZ in the program.
 const LARGEST_DUMP: u64 = 1 << 30;
+/// NVIDIA's driver has this library write its dumps.
+pub const BACK_END: &CStr = c"libcudadebugger.so.1";
+/// The drivers that export this are the ones that need [`BACK_END`].
+pub const DEBUGGER_ENTRY: &CStr = c"cudbgGetAPI";
 
-/// The driver accepts the settings even where it cannot write a dump.
-pub fn check_possible() -> Result<(), NoDump> {
-    let variable = std::env::var_os;
-    if variable("CUDA_ENABLE_COREDUMP_ON_EXCEPTION").is_some_and(|value| value != "0") {
-        return Err(NoDump::UsersOwn);
-    }
-    // The driver's own variables win over our settings, and could make it abort or write elsewhere.
+/// Why there would be no dump for culprit, although the driver accepts the settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obstacle {
+    UsersOwn,
+    /// The driver's variable of this name wins over our settings, and could make it abort or write elsewhere.
+    Overridden(&'static str),
+    /// The variable of this name attaches a debugger or a profiler, for which the driver gives up dumps.
+    OtherTool(&'static str),
+    NoBackEnd,
+    /// Dumps need the debugger's access to the GPU, which gVisor does not pass on.
+    Sandbox,
+    /// Jetson keeps that access for a privileged group.
+    Jetson,
+    FileSizeLimit,
+}
+
+/// `lacks_back_end` is asked last, since it loads a library.
+pub fn obstacle(lacks_back_end: impl FnOnce() -> bool) -> Option<Obstacle> {
+    let is_set = |name: &&str| std::env::var_os(name).is_some();
+    let is_on = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
     let overrides = ["CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "CUDA_COREDUMP_FILE", "CUDA_COREDUMP_GENERATION_FLAGS"];
-    if variable(NO_DUMP_VARIABLE).is_some() || overrides.into_iter().any(|name| variable(name).is_some()) {
-        return Err(NoDump::SwitchedOff);
-    }
-    // Dumps need the debugger's access to the GPU, which gVisor (known by its fixed build date) does not pass on,
-    // and which Jetson keeps for a privileged group.
-    let sandboxed = rustix::system::uname().version().to_bytes().ends_with(b"Sun Jan 10 15:06:54 PST 2016");
-    let jetson = std::path::Path::new("/etc/nv_tegra_release").exists();
+    let tools = ["CUDA_DEVICE_WAITS_ON_EXCEPTION", "CUDA_INJECTION64_PATH", "CUDBG_INJECTION_PATH"];
     let file_limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
-    if sandboxed || jetson || file_limit.is_some_and(|limit| limit < LARGEST_DUMP) {
-        return Err(NoDump::Unsupported);
+    // gVisor is known by its fixed build date.
+    let sandboxed = rustix::system::uname().version().to_bytes().ends_with(b"Sun Jan 10 15:06:54 PST 2016");
+    (is_on(&overrides[0]).then_some(Obstacle::UsersOwn))
+        .or(overrides.into_iter().find(is_set).map(Obstacle::Overridden))
+        .or(tools.into_iter().find(is_on).map(Obstacle::OtherTool))
+        .or(sandboxed.then_some(Obstacle::Sandbox))
+        .or(std::path::Path::new("/etc/nv_tegra_release").exists().then_some(Obstacle::Jetson))
+        .or(file_limit.is_some_and(|limit| limit < LARGEST_DUMP).then_some(Obstacle::FileSizeLimit))
+        .or_else(|| lacks_back_end().then_some(Obstacle::NoBackEnd))
+}
+
+/// Whether this process should ask for dumps.
+pub fn check_possible(lacks_back_end: impl FnOnce() -> bool) -> Result<(), NoDump> {
+    let is_wanted = std::env::var_os(NO_DUMP_VARIABLE).is_none();
+    match obstacle(|| is_wanted && lacks_back_end()) {
+        Some(Obstacle::UsersOwn) => Err(NoDump::UsersOwn),
+        _ if !is_wanted => Err(NoDump::SwitchedOff),
+        Some(Obstacle::Overridden(_)) => Err(NoDump::SwitchedOff),
+        Some(_) => Err(NoDump::Unsupported),
+        None => Ok(()),
     }
-    Ok(())
 }

@@ -4,7 +4,8 @@ use crate::driver::cuda;
 use crate::invocation::Invocation;
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Code, answer};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 #[derive(Default)]
@@ -13,14 +14,22 @@ pub struct Captures {
     active: AtomicUsize,
     /// Threads that are inside [`Self::while_none`].
     guests: AtomicUsize,
+    /// The program has made a call that we do not know, so only the driver can tell what is being captured.
+    is_doubtful: AtomicBool,
+    /// The streams whose work goes into a graphics API's command list.
+    for_graphics: Mutex<Vec<Handle>>,
 }
 
 impl Captures {
-    pub fn begin(&self, invocation: &Invocation) -> Code {
+    fn announce(&self) {
         self.active.fetch_add(1, SeqCst);
         while self.guests.load(SeqCst) != 0 {
             std::thread::sleep(Duration::from_micros(50));
         }
+    }
+
+    pub fn begin(&self, invocation: &Invocation) -> Code {
+        self.announce();
         let code = invocation.forward();
         if !code.is_ok() {
             self.active.fetch_sub(1, SeqCst);
@@ -36,11 +45,41 @@ impl Captures {
         code
     }
 
+    /// Before a call that we do not know.
+    pub fn doubt(&self, may_begin: bool) {
+        self.is_doubtful.store(true, SeqCst);
+        if may_begin {
+            self.announce();
+        }
+    }
+
+    fn graphics_streams(&self) -> MutexGuard<'_, Vec<Handle>> {
+        self.for_graphics.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn begin_for_graphics(&self, invocation: &Invocation) -> Code {
+        let code = self.begin(invocation);
+        self.graphics_streams().extend(code.is_ok().then(|| invocation.stream(invocation.words[0])));
+        code
+    }
+
+    pub fn end_for_graphics(&self, invocation: &Invocation) -> Code {
+        let code = self.end(invocation);
+        self.graphics_streams().retain(|stream| !code.is_ok() || *stream != invocation.stream(invocation.words[0]));
+        code
+    }
+
     /// Whether work queued on `stream` would go into a graph.
     pub fn includes(&self, stream: Handle) -> bool {
         // SAFETY: the program is about to use this stream.
         let status = || answer(|status| unsafe { cuda().cuStreamIsCapturing(stream, status) });
-        self.active.load(SeqCst) != 0 && status().is_ok_and(|status| status != 0)
+        let may_be = self.active.load(SeqCst) != 0 || self.is_doubtful.load(SeqCst);
+        let is_captured =
+            may_be && (status().is_ok_and(|status| status != 0) || self.graphics_streams().contains(&stream));
+        if is_captured && self.is_doubtful.load(SeqCst) {
+            self.active.fetch_max(1, SeqCst);
+        }
+        is_captured
     }
 
     /// Runs `work` unless a capture is in progress, and keeps one from starting meanwhile.

@@ -4,7 +4,7 @@ use crate::hooks::{entry_points, graphs, launches, lifetime, memory, modules, po
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::{driver_log, failure, fault, fork, interface, threads};
-use culprit_cuda_abi::{Code, Role};
+use culprit_cuda_abi::{Call, Code, Role};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 #[inline(never)]
@@ -30,7 +30,7 @@ fn pass_on(process: &'static Process, invocation: &Invocation) -> Code {
     let role = invocation.call.role();
     // Nothing may change while the arrays are saved. Afterwards the driver knows which calls should fail.
     let _ = fault::await_error(process);
-    let code = crate::streams::follow(process, invocation, |invocation| hook(role)(process, invocation));
+    let code = crate::streams::follow(process, invocation, |invocation| hook(invocation.call)(process, invocation));
     crate::console::drain(process);
     if code.is_ok() {
         process.images.observe(invocation);
@@ -48,9 +48,9 @@ fn pass_on(process: &'static Process, invocation: &Invocation) -> Code {
     }
 }
 
-fn hook(role: Role) -> fn(&'static Process, &Invocation) -> Code {
+fn hook(call: Call) -> fn(&'static Process, &Invocation) -> Code {
     use Role::*;
-    match role {
+    match call.role() {
         Init => lifetime::initialise,
         DestroyContext => lifetime::destroy_context,
         ReleasePrimary | ResetPrimary => lifetime::end_primary_context,
@@ -70,15 +70,19 @@ fn hook(role: Role) -> fn(&'static Process, &Invocation) -> Code {
 
         CopyToDevice | CopyToHost | CopyOnDevice | CopyUnified | CopyPeer | Copy2D | Copy3D => transfers::copy,
         CopyToDeviceAsync | CopyToHostAsync | CopyOnDeviceAsync | CopyUnifiedAsync | CopyPeerAsync => transfers::copy,
-        Copy2DAsync | Copy3DAsync | Fill8 | Fill16 | Fill32 => transfers::copy,
+        CopyWithAttributes | Copy2DAsync | Copy3DAsync | Fill8 | Fill16 | Fill32 => transfers::copy,
 
         LoadFile | LoadImage => modules::load,
         Unload => modules::unload,
         GetFunction => modules::get_function,
+        Other if call == Call::cuKernelGetFunction => modules::get_kernels_function,
+        Other if call == Call::cuFuncSetAttribute => modules::set_attribute,
 
         Launch | LaunchCooperative | LaunchEx => launches::launch,
         BeginCapture => |process, invocation| process.captures.begin(invocation),
         EndCapture => |process, invocation| process.captures.end(invocation),
+        BeginGraphicsCapture => graphs::begin_graphics_capture,
+        EndGraphicsCapture => |process, invocation| process.captures.end_for_graphics(invocation),
         AddKernelNode => graphs::add_kernel_node,
         Instantiate | UpdateGraph => graphs::define,
         UpdateKernelNode => graphs::update_kernel_node,

@@ -1,5 +1,6 @@
 //! The real driver.
 
+use crate::hooks::spares;
 use crate::invocation::Function;
 use culprit_cuda_abi::types::{CAPTURE_MODE_RELAXED, Handle, Ordinal};
 use culprit_cuda_abi::{Call, Driver, answer};
@@ -23,6 +24,7 @@ static REAL: LazyLock<Real> = LazyLock::new(|| {
             .map(|call| find(&CString::new(call.symbol()).unwrap_or_default()))
             .map(|address| std::mem::transmute::<*mut c_void, Option<Function>>(address))
             .collect();
+        spares::bind_named(|name| find(name) as usize);
         let real = Real { library: library as usize, driver: Driver::new(find), functions };
         // Names that this driver lacks must not show up in the program's next `dlerror`.
         libc::dlerror();
@@ -51,7 +53,7 @@ pub fn cuda() -> &'static Driver {
 }
 
 pub fn function(call: Call) -> Option<Function> {
-    REAL.functions[call.index()]
+    *REAL.functions.get(call.index())?
 }
 
 /// This thread's context, or zero.

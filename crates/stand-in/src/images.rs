@@ -17,6 +17,10 @@ const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 const ELF_HEADER_BYTES: usize = 64;
 /// A wrapper of this version also lists the objects that were linked into its fatbin.
 const WRAPPER_LINKED: u32 = 2;
+/// Kinds of a fatbin's entry. A group is what `nvcc --concat` packs from several.
+const ENTRY_PTX: usize = 1;
+const ENTRY_GROUP: usize = 256;
+const FIRST_MEMBER_AT: usize = 72;
 /// Values of `CUjitInputType`.
 const INPUT_PTX: u32 = 1;
 const INPUT_FATBIN: u32 = 2;
@@ -101,11 +105,9 @@ impl Images {
                 (Role::LoadFile, _) => {
                     self.remember(invocation.output(), self.read_module(invocation.string(1)));
                 }
-                (Role::Launch | Role::LaunchCooperative | Role::LaunchEx, _) => _ = self.meet_captured(invocation),
+                (Role::Launch | Role::LaunchCooperative | Role::LaunchEx, _) => _ = Self::meet_captured(invocation),
                 (Role::Unload, _) => self.forget(first),
-                (Role::GetFunction, _) | (_, Call::cuKernelGetFunction | Call::cuLibraryGetModule) => {
-                    self.lock().parents.insert(invocation.output(), second);
-                }
+                (Role::GetFunction, _) | (_, Call::cuLibraryGetModule) => self.relate(invocation.output(), second),
                 (_, Call::cuLinkAddData | Call::cuLinkAddData_v2) => {
                     let input = match second as u32 {
                         INPUT_PTX => Vec::from_iter(Image::keep(std::slice::from_raw_parts(third as _, fourth as _))),
@@ -131,6 +133,12 @@ impl Images {
                 (_, Call::cuLinkDestroy) => _ = self.lock().linkers.remove(&first),
                 _ => {}
             }
+        }
+    }
+
+    pub fn relate(&self, child: Handle, parent: Handle) {
+        if child != parent {
+            self.lock().parents.insert(child, parent);
         }
     }
 
@@ -230,13 +238,14 @@ impl Images {
     }
 
     /// A graph will know a library's kernel by its function in this context, which the program never asks for.
-    fn meet_captured(&self, invocation: &Invocation) -> Option<()> {
+    fn meet_captured(invocation: &Invocation) -> Option<()> {
         let (node, stream) = crate::hooks::launches::decode(invocation)?;
-        let kernel = crate::process::Process::existing()?.captures.includes(stream).then_some(node.function)?;
+        let process = crate::process::Process::existing()?;
+        let kernel = process.captures.includes(stream).then_some(node.function)?;
         // SAFETY: the driver has just accepted this handle, and the pointer is to a local.
         let find = || answer(|function| unsafe { cuda().cuKernelGetFunction(function, kernel) });
         let function = crate::driver::relaxed(find).ok()?;
-        self.lock().parents.insert(function, kernel);
+        crate::hooks::modules::relate(process, function, kernel);
         Some(())
     }
 
@@ -325,7 +334,10 @@ fn ptx_bytes(image: &[u8]) -> usize {
     let next =
         |at: &usize| at.checked_add(number(at + 4, 4).filter(|header| *header > 0)?)?.checked_add(number(at + 8, 8)?);
     let entries = std::iter::successors(number(6, 2), next).take_while(|at| *at < image.len());
-    entries.filter(|at| number(*at, 2) == Some(1)).filter_map(|at| number(at + 8, 8)).sum()
+    // A group holds entries of one kind.
+    let kind =
+        |at: usize| number(at, 2).filter(|kind| *kind != ENTRY_GROUP).or_else(|| number(at + FIRST_MEMBER_AT, 2));
+    entries.filter(|at| kind(*at) == Some(ENTRY_PTX)).filter_map(|at| number(at + 8, 8)).sum()
 }
 
 /// Whether an address is in a part of the program or a library that nothing can write to.

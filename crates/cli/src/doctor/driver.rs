@@ -5,8 +5,10 @@ use super::version::Version;
 use crate::library::Library;
 use culprit_cuda_abi::types::{Ordinal, device_attribute as device};
 use culprit_cuda_abi::{Code, answer};
+use culprit_journal::dumps;
 use serde::{Deserialize, Serialize};
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -15,8 +17,12 @@ const WATCHDOG: i32 = 17;
 const COMPUTE_MODE: i32 = 20;
 const CONCURRENT_MANAGED_ACCESS: i32 = 89;
 const VIRTUAL_MEMORY: i32 = 102;
+const SHARED_THROUGH_MPS: i32 = 133;
 const MODE_PROHIBITED: i32 = 2;
 const MODE_EXCLUSIVE: i32 = 3;
+/// Earlier drivers can be asked for core dumps too, but not to let the program live on after one.
+pub const FIRST_WITH_DUMPS: Version = Version::new((12, 5));
+pub const FIRST_WITH_PARAMETERS: Version = Version::new((12, 4));
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Driver {
@@ -29,6 +35,8 @@ pub struct Driver {
     /// Whether `libcuda.so`, which Taichi opens, is there too.
     pub has_plain_name: bool,
     pub has_core_dumps: bool,
+    /// The library that writes its core dumps is not there.
+    pub lacks_debugger: bool,
     pub has_parameter_info: bool,
 }
 
@@ -54,6 +62,8 @@ pub struct Gpu {
     pub prohibited: bool,
     pub concurrent_managed_access: bool,
     pub virtual_memory: bool,
+    /// Whether it is shared through MPS. Drivers before CUDA 12.3 do not say.
+    pub mps: Option<bool>,
 }
 
 impl Driver {
@@ -112,14 +122,18 @@ fn report(driver: &Driver, gpus: Option<&[Gpu]>) {
 fn start(library: &Library, driver: &mut Driver) -> Result<Vec<Gpu>, Failure> {
     let path = library.file_of(c"cuInit").ok_or(Failure::NotLoaded("libcuda.so.1 has no cuInit".into()))?;
     driver.library = Some(path.canonicalize().unwrap_or(path).to_string_lossy().into_owned());
-    driver.has_core_dumps = !library.symbol(c"cuCoredumpSetAttributeGlobal").is_null();
-    driver.has_parameter_info = !library.symbol(c"cuFuncGetParamInfo").is_null();
+    let has = |name| !library.symbol(name).is_null();
+    driver.lacks_debugger =
+        has(dumps::DEBUGGER_ENTRY) && Library::open(OsStr::from_bytes(dumps::BACK_END.to_bytes())).is_err();
     report(driver, None);
     // SAFETY: the library is a CUDA driver, and is never unloaded. Each call answers into a local of the right type.
     unsafe {
         let cuda = culprit_cuda_abi::Driver::new(|name| library.symbol(name));
         let version = answer(|version| cuda.cuDriverGetVersion(version)).ok().filter(|&version| version > 0);
         driver.cuda = version.map(|version| Version::new((version as u32 / 1000, version as u32 % 1000 / 10)));
+        let is_from = |first| driver.cuda.is_none_or(|cuda| cuda >= first);
+        driver.has_core_dumps = has(c"cuCoredumpSetAttributeGlobal") && is_from(FIRST_WITH_DUMPS);
+        driver.has_parameter_info = has(c"cuFuncGetParamInfo") && is_from(FIRST_WITH_PARAMETERS);
         report(driver, None);
         cuda.cuInit(0).map_err(Failure::Refused)?;
         driver.has_plain_name = Library::open("libcuda.so").is_ok();
@@ -149,6 +163,7 @@ fn describe(library: &Library, cuda: &culprit_cuda_abi::Driver, ordinal: Ordinal
             prohibited: is(COMPUTE_MODE, MODE_PROHIBITED),
             concurrent_managed_access: is(CONCURRENT_MANAGED_ACCESS, 1),
             virtual_memory: is(VIRTUAL_MEMORY, 1),
+            mps: attribute(SHARED_THROUGH_MPS).ok().map(|value| value != 0),
         })
     }
 }

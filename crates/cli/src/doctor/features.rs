@@ -1,10 +1,10 @@
 //! Which of culprit's features work on this machine, and for this program.
 
 use super::Checkup;
+use super::driver::{FIRST_WITH_DUMPS, FIRST_WITH_PARAMETERS};
 use super::fit::is_jit_disabled;
 use super::program::Part;
-use culprit_journal::dumps;
-use culprit_journal::event::NoDump;
+use culprit_journal::dumps::{self, Obstacle};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -51,6 +51,7 @@ impl Checkup {
             ("saving arrays", on_run(self.rescue_limit())),
             ("check", also_simulated(self.check_limit())),
             ("replay", also_simulated(self.replay_limit())),
+            ("core dumps", on_run(self.dump_limit())),
             ("simulator", self.simulator_limit()),
             ("show, explain", None),
         ];
@@ -83,27 +84,47 @@ impl Checkup {
         }
     }
 
+    /// A fault's line comes from a replay, or from a core dump.
     fn kernel_line_limit(&self) -> Limit {
-        let instead = "a fault is pinned to its launch, and `check` gives the line";
         if let Some(part) = self.own_parts().find(|part| part.has_line_tables == Some(false)) {
             return no(format!("{} has no line tables: build with -lineinfo, which costs no speed", part.name));
         } else if !self.has_real_gpu() {
             return None;
-        } else if !self.driver.has_core_dumps {
-            return no(format!("this driver cannot be asked for GPU core dumps, which takes CUDA 12.1: {instead}"));
         }
-        match dumps::check_possible() {
-            Err(NoDump::UsersOwn | NoDump::SwitchedOff) => {
-                no(format!("the CUDA_*COREDUMP* variables keep dumps from culprit: unset them. Until then {instead}"))
+        let can_replay = self.machine_replay_limit().is_none() && !matches!(self.ptx_limit(), Some((Works::No, _)));
+        match (self.replay_limit(), self.dump_limit()) {
+            (_, Some((Works::No, _))) if can_replay => {
+                partly("only for kernels with PTX, which are replayed: there are no core dumps for the others")
             }
-            _ if self.machine.jetson => no(format!("Jetson keeps GPU core dumps from ordinary users: {instead}")),
-            Err(NoDump::Unsupported) => {
-                no(format!("gVisor or a file size limit under 1 GiB rules out GPU core dumps: {instead}"))
+            (_, Some((Works::No, _))) => no(
+                "they come from a replay or a core dump: a fault is pinned to its launch, and `check` gives the line",
+            ),
+            (Some(_), _) => partly("a fault that cannot be replayed gets its line only with --core-dump"),
+            (None, _) => None,
+        }
+    }
+
+    fn dump_limit(&self) -> Limit {
+        if !self.has_real_gpu() {
+            return None;
+        } else if !self.driver.has_core_dumps {
+            return no(format!("--core-dump takes a driver for CUDA {FIRST_WITH_DUMPS}"));
+        }
+        match dumps::obstacle(|| self.driver.lacks_debugger).or(self.machine.jetson.then_some(Obstacle::Jetson)) {
+            Some(Obstacle::UsersOwn) => no("CUDA_ENABLE_COREDUMP_ON_EXCEPTION keeps them from culprit: unset it"),
+            Some(Obstacle::Overridden(variable)) => no(format!("{variable} keeps them from culprit: unset it")),
+            Some(Obstacle::OtherTool(variable)) => {
+                no(format!("the driver writes none while {variable} attaches another tool: unset it"))
             }
-            Ok(()) if self.machine.wsl => {
-                partly("they need GPU core dumps, which WSL may not give: if a fault stalls, use --no-core-dump")
-            }
-            Ok(()) => None,
+            Some(Obstacle::NoBackEnd) => no(format!(
+                "the driver's {} is not found: install it, or bind it into the container beside libcuda",
+                dumps::BACK_END.to_string_lossy()
+            )),
+            Some(Obstacle::Sandbox) => no("gVisor rules them out"),
+            Some(Obstacle::Jetson) => no("Jetson keeps them from ordinary users"),
+            Some(Obstacle::FileSizeLimit) => no("a file size limit under 1 GiB rules them out"),
+            None if self.machine.wsl => partly("WSL may not give them: if a fault stalls, leave out --core-dump"),
+            None => None,
         }
     }
 
@@ -114,12 +135,14 @@ impl Checkup {
 
     fn argument_limit(&self) -> Limit {
         (self.has_real_gpu() && !self.driver.has_parameter_info).then_some(())?;
-        partly("drivers before CUDA 12.4 do not describe them, so they come only from a core dump")
+        partly(format!("drivers before CUDA {FIRST_WITH_PARAMETERS} do not describe them"))
     }
 
     fn rescue_limit(&self) -> Limit {
         if !self.has_real_gpu() {
             None
+        } else if self.uses_mps() {
+            partly("device memory is read by a second process, which MPS keeps out after a fault")
         } else if self.devices.iter().any(|gpu| gpu.exclusive) {
             partly(
                 "device memory is read by a second process, which exclusive compute mode forbids: `sudo nvidia-smi -c DEFAULT` allows it",
@@ -137,12 +160,20 @@ impl Checkup {
     }
 
     fn replay_limit(&self) -> Limit {
-        let no_mapping = self.has_real_gpu() && self.devices.iter().any(|gpu| !gpu.virtual_memory);
-        self.ptx_limit()
-            .or_else(|| self.rescue_limit().and(partly("it needs the arrays, which may not all be saved")))
-            .or_else(|| {
-                partly("only with --device sim: this GPU cannot map memory at given addresses").filter(|_| no_mapping)
-            })
+        let limits = [self.ptx_limit(), self.machine_replay_limit()].into_iter().flatten();
+        limits.min_by_key(|(works, _)| *works != Works::No)
+    }
+
+    fn machine_replay_limit(&self) -> Limit {
+        if self.argument_limit().is_some() {
+            no(format!("it needs the kernel's arguments, which takes a driver for CUDA {FIRST_WITH_PARAMETERS}"))
+        } else if self.rescue_limit().is_some() {
+            partly("it needs the arrays, which may not all be saved")
+        } else if self.has_real_gpu() && self.devices.iter().any(|gpu| !gpu.virtual_memory) {
+            partly("only with --device sim: this GPU cannot map memory at given addresses")
+        } else {
+            None
+        }
     }
 
     /// Checks are compiled into PTX.

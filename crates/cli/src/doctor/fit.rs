@@ -26,9 +26,25 @@ impl Checkup {
             let finding = problem(format!("GPU {index} ({}) is set to allow no compute work", gpu.name));
             findings.push(finding.help("allow it with `sudo nvidia-smi -c DEFAULT`"));
         }
+        if self.uses_mps() {
+            let finding = problem("the GPU is shared through MPS, so a fault in one process stops the others too")
+                .note("a process that reports a fault may not be the one that made it");
+            findings.push(
+                finding.warning().help(
+                    "debug on a GPU that MPS does not share, or stop it with `echo quit | nvidia-cuda-mps-control`",
+                ),
+            );
+        }
         findings.extend(self.toolkit.iter().flat_map(|toolkit| self.toolkit_misfits(toolkit)));
         findings.extend(self.program.iter().flat_map(|program| self.program_misfits(program)));
         findings
+    }
+
+    /// A daemon may serve other GPUs, and a folder may have no daemon, so the driver has the last word if it can tell.
+    pub(super) fn uses_mps(&self) -> bool {
+        let (has_daemon, names_folder) = (self.machine.has_mps_daemon, self.machine.names_mps_folder);
+        let is_shared = |gpu: &Gpu| gpu.mps.map_or(has_daemon, |is| is && (has_daemon || names_folder));
+        !self.driver.simulated && self.devices.iter().any(is_shared)
     }
 
     /// One of each architecture.
@@ -169,12 +185,11 @@ impl Checkup {
         })
     }
 
-    /// Whether the driver could compile the program's PTX, as `check` needs it to.
+    /// Whether the driver could compile the program's PTX, as `check` needs it to. Its version is no obstacle, since
+    /// culprit lowers that to the driver's.
     pub(super) fn can_compile(&self, part: &Part) -> bool {
-        let suits = |code: &Code| {
-            code.oldest_driver.is_some_and(|oldest| self.driver_version().is_none_or(|driver| oldest <= driver))
-                && (self.driver_version().is_none() || !code.runs_on.is_empty())
-        };
+        let suits =
+            |code: &Code| code.oldest_driver.is_some() && (self.driver_version().is_none() || !code.runs_on.is_empty());
         part.fatbins.iter().flatten().any(suits)
     }
 }

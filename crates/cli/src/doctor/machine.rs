@@ -10,6 +10,9 @@ const CONTROL_NODE: &str = "dev/nvidiactl";
 /// Jetson has had one or the other.
 const JETSON_NODES: [&str; 2] = ["dev/nvhost-gpu", "dev/nvmap"];
 const WSL_NODE: &str = "dev/dxg";
+/// A client finds the daemon of MPS through this folder, unless the variable names another.
+const MPS_FOLDER: &str = "tmp/nvidia-mps";
+const MPS_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
 pub const WSL_LIBRARY: &str = "usr/lib/wsl/lib/libcuda.so.1";
 
 #[derive(Serialize)]
@@ -29,6 +32,10 @@ pub struct Machine {
     pub has_memory_node: bool,
     #[serde(skip)]
     pub has_wsl_library: bool,
+    #[serde(skip)]
+    pub has_mps_daemon: bool,
+    #[serde(skip)]
+    pub names_mps_folder: bool,
 }
 
 /// The device file through which the driver's library reaches the GPU.
@@ -68,7 +75,10 @@ impl Machine {
         let bound_to = |card: std::path::PathBuf| {
             Some(std::fs::read_link(card.join("driver")).ok()?.file_name()?.to_string_lossy().into_owned())
         };
+        let mps_folder = std::env::var_os(MPS_VARIABLE).map(std::path::PathBuf::from);
         Self {
+            names_mps_folder: mps_folder.is_some(),
+            has_mps_daemon: mps_folder.unwrap_or(root.join(MPS_FOLDER)).join("control").exists(),
             container: CONTAINER_SIGNS.into_iter().any(has),
             wsl,
             jetson,

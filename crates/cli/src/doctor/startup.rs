@@ -7,7 +7,6 @@ use culprit_cuda_abi::Code;
 use culprit_explain::Advice;
 use culprit_report::Finding;
 
-const STUB_LIBRARY: Code = Code(34);
 const DRIVER_MISMATCH: Code = Code(803);
 const COMPAT_NOT_SUPPORTED: Code = Code(804);
 
@@ -72,7 +71,7 @@ impl Checkup {
             .filter(|_| code == Code::NO_DEVICE || code == Code::INVALID_DEVICE);
         let versions = driver.release().zip(machine.kernel_module.as_deref()).filter(|(ours, its)| ours != its);
         let is_compat = driver.library.as_ref().is_some_and(|path| path.contains("/compat"));
-        if code == STUB_LIBRARY || driver.is_in("stubs") {
+        if code == Code::STUB_LIBRARY || driver.is_in("stubs") {
             known("stub-library")
         } else if machine.wsl && driver.release().is_some() && !driver.is_in("wsl") {
             problem("a Linux driver is installed inside WSL, and hides the libcuda that Windows provides")

@@ -1,9 +1,12 @@
 //! The driver that a program would load without culprit.
 
+use crate::device::program::map;
 use crate::library::Library;
-use anyhow::{Context, Result};
-use culprit_cuda_abi::Call;
+use anyhow::{Context, Result, bail};
+use culprit_cuda_abi::{Call, Code, answer, unknown};
 use culprit_journal::link::DRIVER_ALIAS;
+use object::{Object, ObjectSymbol, SymbolKind};
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +14,8 @@ pub struct Driver {
     pub path: PathBuf,
     /// The calls that it is too old to have.
     pub missing: Vec<Call>,
+    /// The calls that it exports, that the table lacks, and that matter.
+    pub unknown: Vec<String>,
 }
 
 impl Driver {
@@ -18,6 +23,12 @@ impl Driver {
     pub fn find() -> Result<Self> {
         let library = Library::open("libcuda.so.1")?;
         let found = library.file_of(c"cuInit").context("libcuda.so.1 has no cuInit")?;
+        if is_stub(&library) {
+            bail!(
+                "{} is the toolkit's stub, which is only for linking: take its folder off LD_LIBRARY_PATH",
+                found.display()
+            );
+        }
         // Under another culprit the loader finds that one's stand-in, with the real driver beside it.
         let alias = found.with_file_name(DRIVER_ALIAS);
         Self::at(if alias.exists() { &alias } else { &found })
@@ -27,6 +38,26 @@ impl Driver {
         let path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
         let library = Library::open(&path)?;
         let lacks = |call: &Call| CString::new(call.symbol()).is_ok_and(|name| library.symbol(&name).is_null());
-        Ok(Self { path, missing: Call::all().filter(lacks).collect() })
+        Ok(Self {
+            missing: Call::all().filter(lacks).collect(),
+            unknown: unknown_calls(&path).unwrap_or_default(),
+            path,
+        })
     }
+}
+
+/// The stub gives every call this answer. A driver answers this one without starting.
+fn is_stub(library: &Library) -> bool {
+    // SAFETY: the library is a CUDA driver, and is never unloaded. The pointer is to a local.
+    let version =
+        answer(|out| unsafe { culprit_cuda_abi::Driver::new(|name| library.symbol(name)).cuDriverGetVersion(out) });
+    version == Err(Code::STUB_LIBRARY)
+}
+
+fn unknown_calls(path: &Path) -> Option<Vec<String>> {
+    let (file, known) = (map(path)?, HashSet::<_>::from_iter(Call::all().map(Call::symbol)));
+    let library = object::File::parse(&*file).ok()?;
+    let functions = library.dynamic_symbols().filter(|it| !it.is_undefined() && it.kind() != SymbolKind::Data);
+    let names = functions.filter_map(|function| function.name().ok());
+    Some(names.filter(|name| !known.contains(name) && unknown::matters(name)).map(str::to_owned).collect())
 }

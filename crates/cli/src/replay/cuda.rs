@@ -2,8 +2,8 @@
 
 use crate::library::Library;
 use anyhow::{Context, Result, anyhow};
-use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::*;
+use culprit_cuda_abi::{Code, ptx};
 use culprit_replay::Memory;
 use culprit_report::recipe::Trial;
 use std::ffi::{CStr, CString, c_void};
@@ -92,21 +92,31 @@ impl Cuda {
     }
 
     pub fn load(&self, texts: Vec<String>, symbol: &str) -> Result<Handle> {
-        let texts: Vec<CString> = texts.into_iter().map(CString::new).collect::<Result<_, _>>()?;
-        let (symbol, mut image, mut linker) = (CString::new(symbol)?, at(texts[0].as_ptr()), 0u64);
+        let (symbol, mut module, mut image, mut linker) = (CString::new(symbol)?, 0u64, 0u64, 0u64);
+        // `arguments` makes them from the text's address and size.
+        let compile = |name: &CStr, text: &str, arguments: &dyn Fn(u64, u64) -> Vec<u64>| {
+            let attempt = |text: &str| {
+                // SAFETY: the text ends in a null, and the other pointers are to locals.
+                let code = unsafe { self.raw(name, &arguments(at(text), text.len() as u64)) };
+                code.unwrap_or(Code::NOT_SUPPORTED).ok().map_err(|code| (code, String::new()))
+            };
+            ptx::load_for_driver(&format!("{text}\0"), attempt)
+                .map_err(|(code, _)| anyhow!("{} failed: {code}", name.to_string_lossy()))
+        };
         // SAFETY: the strings end in nulls, and the other pointers are to locals.
         unsafe {
-            if texts.len() > 1 {
+            if let [text] = &texts[..] {
+                let out = at(&raw mut module);
+                compile(c"cuModuleLoadData", text, &|text, _| vec![out, text])?;
+            } else {
                 self.call(c"cuLinkCreate_v2", &[0, 0, 0, at(&raw mut linker)])?;
-                for text in texts.iter().map(|text| text.as_bytes_with_nul()) {
-                    self.call(
-                        c"cuLinkAddData_v2",
-                        &[linker, PTX_INPUT, at(text), text.len() as u64, at(c"".as_ptr())],
-                    )?;
+                for text in &texts {
+                    let arguments = |text, bytes| vec![linker, PTX_INPUT, text, bytes, at(c"".as_ptr())];
+                    compile(c"cuLinkAddData_v2", text, &arguments)?;
                 }
                 self.call(c"cuLinkComplete", &[linker, at(&raw mut image), at(&mut 0usize as *mut usize)])?;
+                module = self.ask(c"cuModuleLoadData", &[image])?;
             }
-            let module = self.ask(c"cuModuleLoadData", &[image])?;
             self.ask(c"cuModuleGetFunction", &[module, at(symbol.as_ptr())])
         }
     }

@@ -2,18 +2,48 @@
 //!
 //! Whatever may write a buffer unseen ends the tracking of that buffer, so that a doubt never becomes an alarm.
 
+mod tables;
+
 use super::station::Station;
 use super::twins::{architecture, compile};
-use super::{Passage, lock};
+use super::{Checker, Passage, lock};
 use crate::driver::{self, cuda};
-use crate::hooks::{launches, transfers};
+use crate::hooks::{launches, transfers, unknown};
+use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle, KernelNode};
 use culprit_cuda_abi::{Call, Code, Role, answer};
 use culprit_journal::checks::{Answer, Check, MARK, Plane, Wish};
+use culprit_journal::event::Event;
 use std::ops::Range;
 
 const BLOCK: u32 = 256;
 const MOST_BLOCKS: u64 = 1024;
+
+impl Checker {
+    /// Takes every buffer to be written, because of the call of this name.
+    pub fn trust_all(&self, process: &Process, call: &str) {
+        if process.selected.has(Check::Init) {
+            lock(&self.regions).untrack(0..Address::MAX, process.recorder.journal.mailbox());
+            admit_all(process, format!("culprit cannot see what `{call}` writes or lets others write"));
+        }
+    }
+
+    /// For a call that may have put new memory where freed buffers were, and may have freed those that start here.
+    pub fn forget_buffers(&self, process: &Process, starts: &[Address]) {
+        let (mut regions, since) = (lock(&self.regions), process.recorder.position());
+        regions.forget_gone();
+        let live = Vec::from_iter(starts.iter().filter(|start| regions.at(**start).is_some_and(|it| it.died == 0)));
+        live.iter().for_each(|&&start| _ = regions.remove(start..start + 1, process.recorder.journal.mailbox()));
+        drop(regions);
+        for &address in live {
+            process.recorder.record(Some(Call::UNKNOWN), Event::Freed { address, bytes: 0, since });
+        }
+    }
+}
+
+fn admit_all(process: &Process, why: String) {
+    unknown::leave_out(process, "unwritten bytes of the buffers that existed then, for --for init".into(), why);
+}
 
 impl Passage<'_> {
     pub(super) fn tracks_writes(&self) -> bool {
@@ -49,14 +79,15 @@ impl Passage<'_> {
             Role::Alloc => (bytes, None),
             Role::AllocPitch => (invocation.pointee::<u64>(1).unwrap_or_default().saturating_mul(fourth), None),
             Role::AllocAsync => (bytes, Some(invocation.stream(third))),
-            Role::AllocFromPool => (bytes, Some(invocation.stream(fourth))),
+            Role::AllocFromPool if process.pools.is_on_device(third) => (bytes, Some(invocation.stream(fourth))),
             // The host writes the other kinds by itself.
-            _ => return,
+            _ => return tables::meet(invocation.output(), bytes),
         };
         let range = invocation.output()..invocation.output().saturating_add(bytes);
         if range.is_empty() || stream.is_some_and(|stream| process.captures.includes(stream)) {
             return;
         }
+        tables::meet(range.start, bytes);
         let Ok(station) = checker.station(process) else { return };
         let has_shadow = checker.shadow_table(&station, Plane::Init).is_ok()
             && checker.shadow(process, &station, Plane::Init, std::slice::from_ref(&range));
@@ -72,29 +103,19 @@ impl Passage<'_> {
     pub(super) fn note_writes(&self) {
         let (Self { process, invocation, .. }, words) = (*self, self.words);
         let (role, name) = (invocation.call.role(), invocation.call.name());
-        let stream = |index: usize| invocation.stream(if name.ends_with("Async") { words[index] } else { 0 });
-        let (start, bytes, stream) =
-            match (transfers::describe(invocation).and_then(|transfer| transfer.destination), role) {
-                (Some(to), Role::CopyPeer | Role::CopyPeerAsync) => (to.address, to.span, stream(5)),
-                (Some(to), Role::Copy2D | Role::Copy2DAsync | Role::Copy3D | Role::Copy3DAsync) => {
-                    (to.address, to.span, stream(1))
-                }
-                (Some(to), _) => (to.address, to.span, stream(3)),
-                (None, _)
-                    if let Some(bits) = name
-                        .strip_prefix("cuMemsetD2D")
-                        .and_then(|it| it.trim_end_matches("Async").parse::<u64>().ok()) =>
-                {
-                    (
-                        words[0],
-                        words[1]
-                            .saturating_mul(words[4].saturating_sub(1))
-                            .saturating_add(words[3].saturating_mul(bits / 8)),
-                        stream(5),
-                    )
-                }
-                (None, _) => return self.note_other_writes(role, name),
-            };
+        let transfer = transfers::describe(invocation);
+        transfer.iter().for_each(|transfer| self.note_copied_addresses(transfer));
+        let pitched_fill =
+            name.strip_prefix("cuMemsetD2D").and_then(|it| it.trim_end_matches("Async").parse::<u64>().ok());
+        let (start, bytes) = match (transfer.and_then(|transfer| transfer.destination), pitched_fill) {
+            (Some(to), _) => (to.address, to.span),
+            (None, Some(bits)) => {
+                let rows = words[1].saturating_mul(words[4].saturating_sub(1));
+                (words[0], rows.saturating_add(words[3].saturating_mul(bits / 8)))
+            }
+            (None, None) => return self.note_other_writes(role, name),
+        };
+        let stream = invocation.stream(transfers::stream_index(invocation).map_or(0, |index| words[index]));
         let Some(device) =
             lock(&self.checker.regions).around(start).filter(|(_, it)| it.is_tracked).map(|(_, it)| it.device)
         else {
@@ -117,7 +138,16 @@ impl Passage<'_> {
             Call::cuIpcGetMemHandle | Call::cuMemPoolExportPointer => self.trust([self.words[1]]),
             // A network card is about to be given the buffer.
             Call::cuPointerSetAttribute => self.trust([self.words[2]]),
-            _ if name.starts_with("cuStreamWriteValue") => self.trust([self.words[1]]),
+            Call::cuLogicalEndpointBindAddr => self.trust([self.words[3]]),
+            _ if name.starts_with("cuStreamWriteValue") => {
+                self.note_stored([self.words[2]]);
+                self.trust([self.words[1]]);
+            }
+            _ if role == Role::LaunchGraph => self.trust_for_graphs(),
+            _ if role == Role::EnablePeer => {
+                let (what, why) = ("unwritten bytes of global memory, for --for init", "another GPU may write them");
+                unknown::leave_out(self.process, what.into(), why.into());
+            }
             _ if (role == Role::OtherCopy && !name.contains("toA") && !name.contains("toH"))
                 || name.starts_with("cuStreamBatchMemOp")
                 || name.starts_with("cuMemBatchDecompress")
@@ -142,25 +172,24 @@ impl Passage<'_> {
     }
 
     pub(super) fn trust_all(&self) {
-        if self.tracks_writes() {
-            lock(&self.checker.regions).untrack(0..Address::MAX, self.process.recorder.journal.mailbox());
-        }
+        self.checker.trust_all(self.process, self.invocation.call.name());
     }
 
-    /// An unchecked kernel is taken to write whatever it is given.
+    /// Each eight bytes of a launch's arguments. An old driver does not say what they are.
+    fn argument_words(&self, node: &KernelNode) -> Option<Vec<Address>> {
+        // SAFETY: the driver is about to read the same pointers.
+        let arguments = unsafe { launches::read(self.process, node) }.arguments;
+        let is_unknown =
+            arguments.is_empty() && !node.parameters.is_null() && driver::function(Call::cuFuncGetParamInfo).is_none();
+        (!is_unknown).then(|| arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect())
+    }
+
+    /// An unchecked kernel is taken to write whatever it is given, and whatever it can load the address of.
     pub(super) fn trust_arguments(&self, node: &KernelNode) {
         if self.tracks_writes() {
-            // SAFETY: the driver is about to read the same pointers.
-            match unsafe { launches::read(self.process, node) }.arguments {
-                // An old driver does not say what they are.
-                none if none.is_empty()
-                    && !node.parameters.is_null()
-                    && driver::function(Call::cuFuncGetParamInfo).is_none() =>
-                {
-                    self.trust_all()
-                }
-                arguments => self.trust(arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))),
-            }
+            let Some(words) = self.argument_words(node) else { return self.trust_all() };
+            self.trust(words.iter().copied());
+            self.trust_stored(&words);
         }
     }
 }

@@ -6,11 +6,11 @@
 //! cannot leave the driver blocked.
 
 use crate::descriptors::{Kept, out_of_the_way};
-use crate::driver::cuda;
+use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::types::core_dump;
 use culprit_journal::event::NoDump;
-use culprit_journal::{DumpStage, RescueStage};
+use culprit_journal::{DumpStage, RescueStage, dumps};
 use std::ffi::c_void;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
@@ -40,7 +40,7 @@ impl Dumps {
 
     /// Asks for a dump on any fault. Call it after `cuInit`, before the first context.
     pub fn enable(&self, process: &'static Process) -> Result<(), NoDump> {
-        culprit_journal::dumps::check_possible()?;
+        dumps::check_possible(lacks_back_end)?;
         let path = self.start_reader(process).or(Err(NoDump::Unsupported))? + "\0";
         // Constant banks must be skipped along with global memory, or the driver stops writing halfway.
         let flags = core_dump::SKIP_NONRELOCATED_IMAGES
@@ -52,7 +52,9 @@ impl Dumps {
             // SAFETY: each call below passes a value of that size.
             unsafe { cuda().cuCoredumpSetAttributeGlobal(attribute, value, &mut bytes) }.or(Err(NoDump::Unsupported))
         };
-        set(core_dump::GENERATION_FLAGS, (&raw const flags).cast(), size_of_val(&flags))?;
+        let set_flags = |flags: u32| set(core_dump::GENERATION_FLAGS, (&raw const flags).cast(), size_of_val(&flags));
+        // CUDA 12.5 has no flag for them.
+        set_flags(flags).or_else(|_| set_flags(flags & !core_dump::SKIP_CONSTANT_BANKS))?;
         set(core_dump::FILE, path.as_ptr().cast(), path.len())?;
         set(core_dump::ENABLE_ON_EXCEPTION, std::ptr::from_ref(&true).cast(), size_of::<bool>())?;
         self.enabled.store(true, Ordering::Relaxed);
@@ -108,6 +110,17 @@ impl Dumps {
     /// For a forked child, whose copy of the pipe's writing end would hide the end of the parent's dump.
     pub fn close(&self) {
         self.idle_writer.get().into_iter().chain([&self.file]).for_each(Kept::close);
+    }
+}
+
+fn lacks_back_end() -> bool {
+    // SAFETY: the names end in nulls, and the driver is about to load the same library.
+    unsafe {
+        let lacks = !libc::dlsym(driver::library(), dumps::DEBUGGER_ENTRY.as_ptr()).is_null()
+            && libc::dlopen(dumps::BACK_END.as_ptr(), libc::RTLD_LAZY).is_null();
+        // Neither failure must show up in the program's next `dlerror`.
+        libc::dlerror();
+        lacks
     }
 }
 

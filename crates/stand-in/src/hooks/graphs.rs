@@ -1,6 +1,6 @@
 //! Graphs. Their kernels are read back from the driver when they become executable, however they were built.
 
-use super::launches;
+use super::{launches, modules, unknown};
 use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
@@ -13,6 +13,17 @@ pub fn add_kernel_node(process: &'static Process, invocation: &Invocation) -> Co
     let code = invocation.forward();
     if let Some(launch) = code.is_ok().then(|| kernel_of(process, invocation.output())).flatten() {
         process.recorder.record(Some(invocation.call), Event::Captured(launch));
+    }
+    code
+}
+
+/// The graphics API runs the work that is captured, at a time that no CUDA call shows.
+pub fn begin_graphics_capture(process: &'static Process, invocation: &Invocation) -> Code {
+    let (code, call) = (process.captures.begin_for_graphics(invocation), invocation.call);
+    if code.is_ok() {
+        let what = format!("the work that `{}` captures", call.name());
+        unknown::leave_out(process, what, "a graphics API runs it".into());
+        unknown::lose_track(process, call, call.name());
     }
     code
 }
@@ -56,7 +67,12 @@ fn kernel_of(process: &Process, node: Handle) -> Option<Launch> {
     // SAFETY: the node is live, and the pointers that the driver fills in are valid while it is.
     unsafe {
         let parameters = match answer(|out| cuda().cuGraphKernelNodeGetParams_v2(node, out)) {
-            Ok(parameters) => either_handle(parameters),
+            Ok(parameters @ KernelNodeV2 { node, kernel, .. }) => {
+                if node.function != 0 && kernel != 0 {
+                    modules::relate(process, node.function, kernel);
+                }
+                either_handle(parameters)
+            }
             Err(_) => answer(|out| cuda().cuGraphKernelNodeGetParams(node, out)).ok()?,
         };
         Some(launches::read(process, &parameters))

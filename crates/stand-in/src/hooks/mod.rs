@@ -7,7 +7,9 @@ pub mod lifetime;
 pub mod memory;
 pub mod modules;
 pub mod pools;
+pub mod spares;
 pub mod transfers;
+pub mod unknown;
 pub mod waits;
 
 pub use modules::Kernels;

@@ -1,9 +1,10 @@
 //! Modules, and the names and parameters of their kernels.
 
+use super::unknown::Gaps;
 use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
-use culprit_cuda_abi::types::Handle;
+use culprit_cuda_abi::types::{Handle, function_attribute};
 use culprit_cuda_abi::{Call, Code, answer};
 use culprit_journal::event::{Event, Kernel, Parameter};
 use std::collections::HashMap;
@@ -16,6 +17,9 @@ pub struct Kernels {
     layouts: RwLock<HashMap<Handle, Arc<[Parameter]>>>,
     /// The names that the program asked for, kept only when the driver is too old to give them back.
     names: Mutex<HashMap<Handle, String>>,
+    /// The shared memory mode that the program has given each function, for a driver that does not give it back.
+    shared_modes: Mutex<HashMap<Handle, i32>>,
+    pub gaps: Gaps,
 }
 
 impl Kernels {
@@ -40,6 +44,10 @@ impl Kernels {
     pub fn name(&self, handle: Handle) -> String {
         let asked = self.names.lock().unwrap_or_else(PoisonError::into_inner).get(&handle).cloned();
         asked.unwrap_or_else(|| driver::relaxed(|| describe(handle)).name)
+    }
+
+    pub fn shared_mode(&self, function: Handle) -> Option<i32> {
+        self.shared_modes.lock().unwrap_or_else(PoisonError::into_inner).get(&function).copied()
     }
 
     pub fn forget(&self) {
@@ -95,6 +103,31 @@ pub fn get_function(process: &'static Process, invocation: &Invocation) -> Code 
         && let Some(name) = invocation.string(2)
     {
         process.kernels.names.lock().unwrap_or_else(PoisonError::into_inner).insert(invocation.output(), name);
+    }
+    code
+}
+
+pub fn get_kernels_function(process: &'static Process, invocation: &Invocation) -> Code {
+    let code = invocation.forward();
+    if code.is_ok() {
+        relate(process, invocation.output(), invocation.words[1]);
+    }
+    code
+}
+
+/// Notes that `function` is a library's `kernel` in some context, and so has its name and its code.
+pub fn relate(process: &Process, function: Handle, kernel: Handle) {
+    process.images.relate(function, kernel);
+    let mut names = process.kernels.names.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(name) = names.get(&kernel).cloned() {
+        names.insert(function, name);
+    }
+}
+
+pub fn set_attribute(process: &'static Process, invocation: &Invocation) -> Code {
+    let ([function, attribute, value, ..], code) = (invocation.words, invocation.forward());
+    if code.is_ok() && attribute as i32 == function_attribute::SHARED_MEMORY_MODE {
+        process.kernels.shared_modes.lock().unwrap_or_else(PoisonError::into_inner).insert(function, value as i32);
     }
     code
 }

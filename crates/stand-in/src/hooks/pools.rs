@@ -20,6 +20,8 @@ pub struct Pools(Mutex<HashMap<Handle, Pool>>);
 #[derive(Clone, Copy, Default)]
 struct Pool {
     device: Option<Ordinal>,
+    /// Only a GPU writes its memory. The host writes that of a pool of host memory or of managed memory.
+    is_on_device: bool,
     twin: Option<Handle>,
     /// The twin refused a setting that the pool took, so it serves no more allocations.
     diverged: bool,
@@ -28,6 +30,11 @@ struct Pool {
 impl Pools {
     fn lock(&self) -> MutexGuard<'_, HashMap<Handle, Pool>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For a pool of the program's, or a twin.
+    pub fn is_on_device(&self, handle: Handle) -> bool {
+        self.lock().iter().any(|(own, pool)| pool.is_on_device && (*own == handle || pool.twin == Some(handle)))
     }
 
     /// Default pools are never created by the program, so they are met here first.
@@ -49,13 +56,15 @@ impl Pools {
 
     fn add(&self, handle: Handle, properties: PoolProperties) -> Pool {
         let device = (properties.location.kind == LOCATION_DEVICE).then_some(properties.location.id);
+        let is_on_device = properties.kind == ALLOCATION_TYPE_PINNED
+            && matches!(properties.location.kind, LOCATION_DEVICE | LOCATION_PART_OF_DEVICE);
         // A size limit would hold for each of the two apart.
-        let wanted = device.is_some() && properties.handle_types == 0 && properties.max_bytes == 0;
+        let wanted = is_on_device && device.is_some() && properties.handle_types == 0 && properties.max_bytes == 0;
         let exportable = PoolProperties { handle_types: HANDLE_TYPE_FILE_DESCRIPTOR, ..properties };
         // SAFETY: the pointers are to locals.
         let create = || driver::relaxed(|| answer(|twin| unsafe { cuda().cuMemPoolCreate(twin, &exportable) }).ok());
         let twin = wanted.then(create).flatten();
-        *self.lock().entry(handle).or_insert(Pool { device, twin, diverged: false })
+        *self.lock().entry(handle).or_insert(Pool { device, is_on_device, twin, diverged: false })
     }
 }
 

@@ -47,7 +47,7 @@ pub fn describe(invocation: &Invocation) -> Option<Transfer> {
         CopyToDevice | CopyToDeviceAsync => linear(first, device, second, host, third),
         CopyToHost | CopyToHostAsync => linear(first, host, second, device, third),
         CopyOnDevice | CopyOnDeviceAsync => linear(first, device, second, device, third),
-        CopyUnified | CopyUnifiedAsync => linear(first, None, second, None, third),
+        CopyUnified | CopyUnifiedAsync | CopyWithAttributes => linear(first, None, second, None, third),
         CopyPeer | CopyPeerAsync => linear(first, device, third, device, fifth),
         Fill8 => fill(1),
         Fill16 => fill(2),
@@ -61,6 +61,20 @@ pub fn describe(invocation: &Invocation) -> Option<Transfer> {
             boxes(copy.destination, copy.source, [copy.width_bytes, copy.height, copy.depth])
         }
         _ => return None,
+    })
+}
+
+/// Which argument of a copy or a fill is the stream. A synchronous call has none.
+pub fn stream_index(invocation: &Invocation) -> Option<usize> {
+    let newer = usize::from(invocation.call.symbol().contains("_v2"));
+    Some(match invocation.call.name().strip_suffix("Async")? {
+        "cuMemcpy2D" | "cuMemcpy3D" | "cuMemcpy3DPeer" => 1,
+        "cuMemcpy3DWithAttributes" => 2,
+        "cuMemcpyAtoH" | "cuMemcpyHtoA" | "cuMemcpyWithAttributes" => 4,
+        "cuMemcpyPeer" | "cuMemsetD2D8" | "cuMemsetD2D16" | "cuMemsetD2D32" => 5,
+        "cuMemcpy3DBatch" => 4 - newer,
+        "cuMemcpyBatch" => 8 - newer,
+        _ => 3,
     })
 }
 

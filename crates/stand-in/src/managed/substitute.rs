@@ -53,6 +53,11 @@ fn find(process: &Process, address: Address) -> Option<Substitute> {
     }
 }
 
+/// The address by which the driver knows managed memory. Any other is its own.
+pub fn original_of(process: &Process, address: Address) -> Address {
+    find(process, address).map_or(address, |substitute| substitute.to_original(address))
+}
+
 /// Makes a call in the driver, which knows a substitute only as pinned memory. This is below the memory checks, so they
 /// pad a substitute and hold it back like any buffer.
 pub fn pass(process: &Process, call: Call, words: Words, driver: impl Fn(Words) -> Code) -> Code {
@@ -73,7 +78,7 @@ pub fn pass(process: &Process, call: Call, words: Words, driver: impl Fn(Words) 
         _ => {}
     }
     let index = match call.name() {
-        "cuMemAdvise" | "cuMemPrefetchAsync" | "cuMemFreeHost" => 0,
+        "cuMemAdvise" | "cuMemPrefetchAsync" | "cuMemFreeHost" | "cuMemGetLocationInfo" => 0,
         "cuStreamAttachMemAsync" | "cuMemHostGetFlags" => 1,
         "cuPointerGetAttribute" | "cuPointerSetAttribute" | "cuMemGetAddressRange" => 2,
         "cuPointerGetAttributes" | "cuMemRangeGetAttribute" => 3,
@@ -82,8 +87,7 @@ pub fn pass(process: &Process, call: Call, words: Words, driver: impl Fn(Words) 
             // SAFETY: the driver is about to read the same list.
             let given =
                 (first != 0).then(|| unsafe { std::slice::from_raw_parts(first as *const Address, third as usize) });
-            let translate =
-                |&address| find(process, address).map_or(address, |substitute| substitute.to_original(address));
+            let translate = |&address| original_of(process, address);
             let addresses: Option<Vec<Address>> = given.map(|given| given.iter().map(translate).collect());
             return with(0, addresses.as_ref().map_or(0, |addresses| addresses.as_ptr() as u64));
         }

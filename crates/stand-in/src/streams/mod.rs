@@ -124,6 +124,7 @@ fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
             "cuStreamWaitValue32" | "cuStreamWaitValue64" | "cuStreamBatchMemOp" | "cuWaitExternalSemaphoresAsync" => {
                 Step::Unfollowable(call)
             }
+            "cuFabricCpyBatchAsync" => Step::Unfollowable(call),
             "cuIpcOpenEventHandle" | "cuCtxRecordEvent" | "cuCtxWaitEvent" | "cuGreenCtxCreate" => {
                 Step::Unfollowable(call)
             }

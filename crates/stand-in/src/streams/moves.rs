@@ -23,7 +23,7 @@ pub fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     if !name.starts_with("cuMemcpy") && !name.starts_with("cuMemset") {
         return None;
     }
-    let stream = stream_index(invocation);
+    let stream = transfers::stream_index(invocation);
     let lane = super::lane(process, invocation, stream.map_or(0, |index| invocation.words[index]))?;
     let movement = movement(invocation).unwrap_or_default();
     if movement.written.or(movement.read).is_some_and(|extent| extent.is_empty()) {
@@ -41,7 +41,10 @@ pub fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
         None => [to, from].into_iter().flatten().any(|place| !matches!(place, Place::Device(_))) || name.contains('H'),
         Some(_) => to == Some(Place::Pageable) || (to == Some(Place::Pinned) && from.is_some_and(Place::is_host)),
     };
-    Some(Step::Move { lane, movement, waits })
+    // The attributes start with the order of the reads, which may come before the stream gets to the copy.
+    let reads_early = invocation.call.role() == Role::CopyWithAttributes
+        && invocation.pointee(3).is_some_and(|order: u32| order != SOURCE_ACCESS_IN_STREAM_ORDER);
+    Some(Step::Move { lane, movement: Movement { read: movement.read.filter(|_| !reads_early), ..movement }, waits })
 }
 
 impl Place {
@@ -61,19 +64,6 @@ fn place(process: &Process, address: Address) -> Place {
         Ok(kind) if kind == u64::from(MEMORY_TYPE_HOST) => Place::Pinned,
         Ok(_) => Place::Device(get(DEVICE_ORDINAL).unwrap_or_default() as Ordinal),
     }
-}
-
-/// Which argument is the stream. A synchronous call has none.
-fn stream_index(invocation: &Invocation) -> Option<usize> {
-    let newer = usize::from(invocation.call.symbol().contains("_v2"));
-    Some(match invocation.call.name().strip_suffix("Async")? {
-        "cuMemcpy2D" | "cuMemcpy3D" | "cuMemcpy3DPeer" => 1,
-        "cuMemcpyAtoH" | "cuMemcpyHtoA" => 4,
-        "cuMemcpyPeer" | "cuMemsetD2D8" | "cuMemsetD2D16" | "cuMemsetD2D32" => 5,
-        "cuMemcpy3DBatch" => 4 - newer,
-        "cuMemcpyBatch" => 8 - newer,
-        _ => 3,
-    })
 }
 
 fn movement(invocation: &Invocation) -> Option<Movement> {

@@ -4,6 +4,7 @@ use super::{Loaded, Original, attribute, refusal};
 use crate::checks::lock;
 use crate::checks::station::Station;
 use crate::driver::{self, cuda};
+use crate::process::Process;
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::types::{Handle, function_attribute};
 use culprit_journal::checks::{Refusal, SharedNeed, SharedPlan};
@@ -33,7 +34,7 @@ fn resident(function: Handle, threads: u32, shared_bytes: u32) -> u64 {
 }
 
 impl Original {
-    /// `twin` gives the one with this cap on its registers. There is none for a launch that the driver will refuse.
+    /// `twin` gives the one with this cap on its registers. There is none for a block that the driver will refuse.
     pub(super) fn choose(
         &self,
         twin: impl Fn(Option<u32>) -> Result<Arc<Loaded>, Refusal>,
@@ -50,12 +51,10 @@ impl Original {
             refuse("with checks, a launch of it does not fit"),
             refuse("it recurses, and its stack could not be enlarged"),
         );
-        if !self.allow_shared(&chosen, shape.shared_bytes) {
-            return Ok(None);
-        }
+        let allowed = self.allow_shared(&chosen, shape.shared_bytes);
         // Blocks that wait for each other must all run at once, if they would have. More than 32 never do.
         let together = if chosen.twin.may_wait { blocks.div_ceil(station.multiprocessors).clamp(1, 33) } else { 1 };
-        let key = (threads as u32, shape.shared_bytes, together);
+        let key = (threads as u32, allowed, together);
         let fits = |twin: &Loaded| {
             let wanted = if together <= resident(self.function, key.0, key.1) { together } else { 1 };
             (resident(twin.function, key.0, key.1) >= wanted).then_some(()).ok_or(wanted)
@@ -67,7 +66,7 @@ impl Original {
         });
         if cap.is_some() {
             chosen = twin(cap)?;
-            if !self.allow_shared(&chosen, shape.shared_bytes)
+            if self.allow_shared(&chosen, shape.shared_bytes) < allowed
                 || (known.is_none() && driver::relaxed(|| fits(&chosen)).is_err())
             {
                 return Err(no_fit);
@@ -79,7 +78,11 @@ impl Original {
         if chosen.twin.recurses {
             driver::relaxed(|| station.deepen_stack()).map_err(|_| no_stack)?;
         }
-        let plan = self.plan_shared(&chosen, key);
+        let plan = match allowed == shape.shared_bytes {
+            true => self.plan_shared(&chosen, key),
+            // An attribute of the launch may allow more. The twin gets the same request, for the driver to judge.
+            false => SharedNeed::default().plan(0, shape.shared_bytes),
+        };
         Ok(Some((chosen, plan)))
     }
 
@@ -101,19 +104,34 @@ impl Original {
         })
     }
 
-    /// Lets the twin have this much dynamic shared memory, if the original may.
-    fn allow_shared(&self, twin: &Loaded, bytes: u32) -> bool {
-        use function_attribute::MAX_DYNAMIC_SHARED_BYTES as LIMIT;
+    /// Gives the twin the original's limits on dynamic shared memory, and says how many of these bytes they allow.
+    fn allow_shared(&self, twin: &Loaded, bytes: u32) -> u32 {
+        use function_attribute::{MAX_DYNAMIC_SHARED_BYTES as LIMIT, SHARED_MEMORY_MODE as MODE};
         if bytes > twin.shared_bytes.load(Relaxed) {
             driver::relaxed(|| {
-                let limit = attribute(self.function, LIMIT).unwrap_or_default();
                 // SAFETY: the function is live.
-                let set = || unsafe { cuda().cuFuncSetAttribute(twin.function, LIMIT, limit) }.is_ok();
-                if attribute(twin.function, LIMIT) >= Some(limit) || set() {
+                let set = |which, value| unsafe { cuda().cuFuncSetAttribute(twin.function, which, value) }.is_ok();
+                let (limit, own) =
+                    (attribute(self.function, LIMIT).unwrap_or_default(), attribute(twin.function, LIMIT));
+                // The twin may have a higher limit, for its checks. That must not let a launch through.
+                let is_enough = own == Some(limit) || (own > Some(limit) && bytes <= limit as u32);
+                if is_enough || set(LIMIT, limit) {
                     twin.shared_bytes.store(limit as u32, Relaxed);
+                }
+                if bytes > limit as u32
+                    && let Some(mode) = self.shared_mode()
+                    && set(MODE, mode)
+                    && resident(self.function, 1, bytes) > 0
+                {
+                    twin.shared_bytes.store(bytes, Relaxed);
                 }
             });
         }
-        bytes <= twin.shared_bytes.load(Relaxed)
+        bytes.min(twin.shared_bytes.load(Relaxed))
+    }
+
+    fn shared_mode(&self) -> Option<i32> {
+        let remembered = || Process::existing()?.kernels.shared_mode(self.function);
+        attribute(self.function, function_attribute::SHARED_MEMORY_MODE).filter(|mode| *mode != 0).or_else(remembered)
     }
 }

@@ -7,7 +7,7 @@ use crate::driver::cuda;
 use crate::hooks::memory;
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle};
-use culprit_cuda_abi::{Call, Code, answer};
+use culprit_cuda_abi::{Call, Code, answer, ptx};
 use culprit_journal::checks::{Answer, CONSTANTS, Gap, Note, Plane, Refusal, Twin, Variant, Wish};
 use culprit_journal::event::{Allocation, Event, Memory};
 use std::ffi::{CStr, CString};
@@ -54,7 +54,7 @@ fn variable(module: Handle, name: &str) -> Result<(Address, usize), Code> {
 /// The optimiser has faults of its own, and a slow twin is better than none.
 pub fn compile(mut ptx: String) -> Result<Handle, (Code, String)> {
     ptx.push('\0');
-    let attempt = |is_optimised: bool| {
+    let attempt = |ptx: &str, is_optimised: bool| {
         let mut log = [0u8; 1024];
         let mut values = [log.as_mut_ptr() as usize, log.len() - 1, 1, 0];
         let options = [ERROR_LOG, ERROR_LOG_BYTES, LINE_TABLES, OPTIMISATION];
@@ -66,10 +66,10 @@ pub fn compile(mut ptx: String) -> Result<Handle, (Code, String)> {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         loaded.map_err(|code| (code, log.lines().next().map_or(code.to_string(), str::to_owned)))
     };
-    match attempt(true) {
-        Err((Code::INVALID_PTX, _)) => attempt(false),
+    ptx::load_for_driver(&ptx, |ptx| match attempt(ptx, true) {
+        Err((Code::INVALID_PTX, _)) => attempt(ptx, false),
         loaded => loaded,
-    }
+    })
 }
 
 impl Original {

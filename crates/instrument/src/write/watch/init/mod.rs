@@ -3,8 +3,11 @@
 //! Reads are tested together, as late as can be: before the next write or branch. So their loads are all under way by then,
 //! and reads that share a base share the search for their bits. If any seems unwritten, the runtime looks at each.
 
+mod addresses;
 mod needs;
 mod shadow;
+
+pub use addresses::stores_addresses;
 
 use super::{Setting, Watch};
 use crate::Result;
@@ -23,8 +26,8 @@ use std::collections::{BTreeMap, BTreeSet};
 const MOST_RUNS: usize = 6;
 const LONGEST_RUN: i64 = 4096;
 /// Instructions that write shared memory unseen.
-const SHARED_WRITERS: [&str; 7] =
-    ["stmatrix", "wmma.store", "cp.async.bulk", "cp.reduce", "mbarrier", "mapa", "tcgen05"];
+const SHARED_WRITERS: [&str; 8] =
+    ["stmatrix", "st.bulk", "wmma.store", "cp.async.bulk", "cp.reduce", "mbarrier", "mapa", "tcgen05"];
 /// And global memory.
 const GLOBAL_WRITERS: [&str; 5] = ["wmma.store", "cp.async.bulk.global", "cp.reduce", "multimem", "tensormap"];
 
@@ -63,7 +66,9 @@ fn has_any(code: &Code, opcodes: &[&str]) -> bool {
 
 pub fn writes_unseen(code: &Code) -> bool {
     let mut all = code.bodies.iter().flat_map(Body::instructions);
-    has_any(code, &GLOBAL_WRITERS) || all.any(|(_, it)| it.has("tensor") && it.opcode.contains(".global.shared"))
+    let copies_tensor = |it: &Instruction| it.has("tensor") && it.opcode.contains(".global.shared");
+    let stores_later = |it: &Instruction| matches!(it.name(), "st" | "red") && it.has("async") && it.has("global");
+    has_any(code, &GLOBAL_WRITERS) || all.any(|(_, it)| copies_tensor(it) || stores_later(it))
 }
 
 /// Whether the values go into a scan over a warp. That passes them to higher lanes only, so its last lanes may be spare.

@@ -1,0 +1,152 @@
+//! Which buffers an unchecked kernel can write through pointers that it loads, as a batched cuBLAS call does.
+//!
+//! It can load only an address that has gone into memory: by a copy, by a kernel that stores addresses, or by the host's
+//! own store into memory that the GPU reads. The last cannot be seen, so such memory may hold any address.
+
+use super::admit_all;
+use crate::checks::regions::Regions;
+use crate::checks::{Passage, lock};
+use crate::hooks::unknown;
+use culprit_cuda_abi::types::{Address, KernelNode};
+use culprit_journal::checks::tag;
+use culprit_journal::event::{Memory, Transfer};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// How many words of a copy are looked at in one go.
+const CHUNK_WORDS: u64 = 32 << 10;
+
+struct Stored {
+    /// The starts of the buffers whose addresses have gone into memory, and that are still tracked.
+    buffers: BTreeSet<Address>,
+    /// Memory may hold the address of any buffer.
+    may_be_any: bool,
+    /// A graph has an unchecked kernel, which loads its pointers anew at each launch.
+    is_read_by_graph: bool,
+    /// That kernel was given memory that the host writes.
+    graph_reads_any: bool,
+    /// Every allocation lies in here, which most of a copy's words do not.
+    span: Option<Range<Address>>,
+}
+
+/// Taken after the regions.
+static STORED: Mutex<Stored> = Mutex::new(Stored {
+    buffers: BTreeSet::new(),
+    may_be_any: false,
+    is_read_by_graph: false,
+    graph_reads_any: false,
+    span: None,
+});
+
+/// For a new allocation.
+pub fn meet(start: Address, bytes: u64) {
+    let (mut stored, end) = (lock(&STORED), start.saturating_add(bytes));
+    stored.buffers.remove(&start);
+    stored.span = Some(stored.span.take().map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
+}
+
+fn is_written_by_host(passage: &Passage, regions: &Regions, address: Address) -> bool {
+    regions.around(address).is_some_and(|(_, region)| match region.memory {
+        Memory::Pinned | Memory::Managed => true,
+        Memory::Pool { pool } => !passage.process.pools.is_on_device(pool),
+        _ => false,
+    })
+}
+
+/// Lets the kernel do the reading, since a driver may refuse a source that the host cannot read.
+fn read(address: Address, words: &mut [u64]) -> bool {
+    let ours = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
+    let theirs = libc::iovec { iov_base: address as _, ..ours };
+    // SAFETY: `words` has that much room, and the call checks the other range itself.
+    unsafe { libc::process_vm_readv(libc::getpid(), &ours, 1, &theirs, 1, 0) == ours.iov_len as isize }
+}
+
+impl Passage<'_> {
+    /// These words are going into memory.
+    pub(super) fn note_stored(&self, words: impl IntoIterator<Item = Address>) {
+        let regions = lock(&self.checker.regions);
+        let mut stored = lock(&STORED);
+        for word in words {
+            stored.buffers.extend(regions.around(word).filter(|(_, it)| it.is_tracked).map(|(start, _)| start));
+            stored.may_be_any |= is_written_by_host(self, &regions, word);
+        }
+    }
+
+    /// For a checked kernel that stores addresses.
+    pub(in crate::checks) fn note_stored_arguments(&self, node: &KernelNode) {
+        match self.tracks_writes().then(|| self.argument_words(node)) {
+            Some(Some(words)) => self.note_stored(words),
+            Some(None) => lock(&STORED).may_be_any = true,
+            None => {}
+        }
+    }
+
+    /// Before a copy. What the GPU's own memory holds has been noted on its way there.
+    pub(super) fn note_copied_addresses(&self, transfer: &Transfer) {
+        let span = lock(&STORED).span.clone();
+        let (Some(to), Some(from), Some(span)) = (transfer.destination, transfer.source, span) else { return };
+        let regions = lock(&self.checker.regions);
+        let is_unknown = |address| regions.around(address).is_none();
+        let is_upload =
+            !is_unknown(to.address) && (is_unknown(from.address) || is_written_by_host(self, &regions, from.address));
+        drop(regions);
+        // A pointer is aligned where it lands.
+        let skipped = to.address.wrapping_neg() % 8;
+        let count = if is_upload { from.span.saturating_sub(skipped) / 8 } else { 0 };
+        let mut chunk = vec![0; count.min(CHUNK_WORDS) as usize];
+        for first in (0..count).step_by(CHUNK_WORDS as usize) {
+            let words = &mut chunk[..(count - first).min(CHUNK_WORDS) as usize];
+            if !read(from.address.wrapping_add(skipped + 8 * first), words) {
+                lock(&STORED).may_be_any = true;
+                return;
+            }
+            self.note_stored(Vec::from_iter(words.iter().copied().filter(|word| span.contains(word))));
+        }
+    }
+
+    /// For an unchecked kernel that has these arguments.
+    pub(super) fn trust_stored(&self, arguments: &[Address]) {
+        let regions = lock(&self.checker.regions);
+        let reads_any = arguments.iter().any(|word| is_written_by_host(self, &regions, *word));
+        drop(regions);
+        if !self.invocation.call.role().launches() {
+            let mut stored = lock(&STORED);
+            (stored.is_read_by_graph, stored.graph_reads_any) = (true, stored.graph_reads_any || reads_any);
+        }
+        self.trust_loadable(reads_any);
+    }
+
+    /// Before a graph is launched.
+    pub(super) fn trust_for_graphs(&self) {
+        let stored = lock(&STORED);
+        let reads_any = stored.is_read_by_graph.then_some(stored.graph_reads_any);
+        drop(stored);
+        reads_any.into_iter().for_each(|reads_any| self.trust_loadable(reads_any));
+    }
+
+    fn trust_loadable(&self, reads_any: bool) {
+        let (mut regions, mailbox) = (lock(&self.checker.regions), self.process.recorder.journal.mailbox());
+        let mut stored = lock(&STORED);
+        let (buffers, may_be_any) = (std::mem::take(&mut stored.buffers), stored.may_be_any);
+        drop(stored);
+        let why = "an unchecked kernel may write them through pointers that it loads".to_owned();
+        if reads_any || may_be_any {
+            regions.untrack(0..Address::MAX, mailbox);
+            drop(regions);
+            return admit_all(self.process, why);
+        }
+        // Nothing is lost of a buffer that one copy or fill has written whole.
+        let is_lost = |start: &Address| {
+            let region = regions.at(*start).filter(|region| region.is_tracked && region.died == 0);
+            region.and_then(|it| regions.bounds(*start, it.device, false)).is_some_and(|it| it.tag & tag::FILLED == 0)
+        };
+        let loses_some = buffers.iter().any(is_lost);
+        buffers.into_iter().for_each(|start| regions.untrack(start..start + 1, mailbox));
+        drop(regions);
+        if loses_some {
+            let what = "unwritten bytes of the buffers whose addresses are in memory, for --for init";
+            unknown::leave_out(self.process, what.into(), why);
+        }
+    }
+}
