@@ -108,7 +108,7 @@ def test_the_corrected_twin_computes_the_same_and_gets_no_finding(culprit, sourc
 def test_other_checks_say_that_they_leave_out_matrices_and_blame_none(culprit):
     result = check(culprit, build(TILES, *OPTIMISED), "halves", flags=["--for", "race,init"])
     assert (result.status, result.findings) == (0, [])
-    assert [gap["what"].split()[0] for gap in result.report["unchecked"]] == ["races", "unwritten"]
+    assert sorted(gap["what"].split()[0] for gap in result.report["unchecked"]) == ["races", "unwritten", "unwritten"]
 
 
 def test_a_loop_that_is_unrolled_into_too_many_tiles_is_said_to_be_checked_in_part(culprit):

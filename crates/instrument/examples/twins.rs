@@ -2,9 +2,24 @@
 //! N is how many registers the original takes, which decides how many the twin may.
 //! CHECKS adds to those of memory, as in `race,nan` or `all`. With `graph` among them the twins are for a graph, and with
 //! `tight` they have the fewest registers that a launch can leave them.
+//! A `.version` that is too new for the `ptxas` on PATH is lowered, as it would be for a driver.
 
+use culprit_cuda_abi::{Code, ptx};
 use culprit_instrument::{Options, Program};
 use culprit_journal::checks::{Check, Variant};
+use std::process::Command;
+
+fn for_ptxas(twin: &str) -> String {
+    let try_version = |twin: &str| {
+        let header = format!("{}\n.target sm_75\n", twin.lines().next().unwrap_or_default());
+        let output = Command::new("ptxas").args(["-o", "/dev/null", "--input-as-string", &header]).output();
+        match output.map(|output| String::from_utf8_lossy(&output.stderr).into_owned()) {
+            Ok(log) if log.contains("Unsupported .version") => Err((Code::UNSUPPORTED_PTX_VERSION, log)),
+            _ => Ok(twin.to_owned()),
+        }
+    };
+    ptx::load_for_driver(twin, try_version).expect("ptxas takes some version")
+}
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -24,7 +39,7 @@ fn main() {
         let more = more.into_iter().filter(|(name, _)| is_listed(name) || is_listed("all")).map(|(_, check)| check);
         let checks = more.chain([Check::Memory]).collect();
         match program.twin(&Options { variant: &variant, checks, is_header: |file| file.contains("/include/") }) {
-            Ok((twin, _)) => print!("{}", twin.ptx),
+            Ok((twin, _)) => print!("{}", for_ptxas(&twin.ptx)),
             Err(unsupported) => eprintln!("{kernel}: {}", unsupported.0),
         }
     }

@@ -27,7 +27,8 @@ pub struct Access {
 }
 
 /// Instructions that touch memory in ways that are not checked, with their names in a report.
-const SKIPPED: [(&str, &str); 7] = [
+const SKIPPED: [(&str, &str); 8] = [
+    ("st.bulk", "bulk fills of shared memory"),
     ("cp.async.bulk.tensor", "copies through a tensor map"),
     ("cp.reduce.async", "bulk reductions"),
     ("tex", "the coordinates of textures and surfaces"),

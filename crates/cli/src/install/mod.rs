@@ -39,7 +39,7 @@ pub struct Installation {
 
 impl Installation {
     pub fn over(driver: Driver) -> Result<Self> {
-        let stand_in = exports::hide(STAND_IN, &driver.missing)?;
+        let stand_in = exports::hide(&exports::name_spares(STAND_IN, &driver.unknown)?, &driver.missing)?;
         let folder = cache::folder_with(&[
             ("libcuda.so.1", Entry::File(&stand_in)),
             // Taichi opens only this name.

@@ -18,14 +18,15 @@ impl Enquiry<'_> {
         } else if code == Code::LAUNCH_TIMEOUT {
             return watchdog(subject);
         }
-        let exception = fault.map(|fault| fault.exception).or(match code {
+        let dumped = fault.map(|fault| fault.exception);
+        let exception = dumped.filter(|exception| exception.is_known()).or(match code {
             Code::ILLEGAL_ADDRESS | Code::INVALID_ADDRESS_SPACE => Some(Exception::IllegalAddress),
             Code::MISALIGNED_ADDRESS => Some(Exception::Misaligned),
             Code::ASSERT => Some(Exception::Assertion),
             Code::HARDWARE_STACK_ERROR => Some(Exception::StackOverflow),
             Code::ILLEGAL_INSTRUCTION => Some(Exception::IllegalInstruction),
             Code::INVALID_PC => Some(Exception::InvalidPc),
-            _ => None,
+            _ => dumped,
         });
         let other = |what: &str| Finding::new(Kind::KernelFault, format!("{subject} {what}"));
         let mut finding = match exception {

@@ -160,6 +160,7 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         shared: whole.shared_rooms.iter().map(|(_, need)| *need).sum(),
         uses_heap: code.uses_heap(),
         writes_unseen: watch::writes_unseen(code),
+        stores_addresses: watch::stores_addresses(code),
         hides_blocks: code.calls_system(0, &[System::AlignedMalloc]),
         may_wait: code.may_wait(),
         recurses: code.recurses(),

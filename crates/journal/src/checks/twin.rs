@@ -123,6 +123,8 @@ pub struct Twin {
     pub uses_heap: bool,
     /// It writes global memory in a way that `--for init` does not see.
     pub writes_unseen: bool,
+    /// It may put addresses that it is given into memory.
+    pub stores_addresses: bool,
     /// It makes heap blocks in a way that is not tracked.
     pub hides_blocks: bool,
     /// It reads memory in a way by which one block can wait for another.

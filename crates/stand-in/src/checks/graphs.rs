@@ -188,6 +188,9 @@ impl Passage<'_> {
         if twin.twin.writes_unseen {
             self.trust_all();
         }
+        if twin.twin.stores_addresses {
+            self.note_stored_arguments(&node);
+        }
         // SAFETY: the caller's promise.
         let (arguments, ticket) =
             unsafe { (Arguments::of(process, &node, &twin.twin)?, launches::read(process, &node).ticket()) };

@@ -167,6 +167,9 @@ impl Passage<'_> {
         if twin.twin.writes_unseen {
             self.trust_all();
         }
+        if twin.twin.stores_addresses {
+            self.note_stored_arguments(&node);
+        }
         // SAFETY: the driver is about to read the same pointers.
         let Some(mut arguments) = (unsafe { Arguments::of(process, &node, &twin.twin) }) else { return run_as_it_is() };
         let pointers = arguments.pointers(&twin.twin);

@@ -10,7 +10,7 @@ mod survey;
 mod sync;
 mod usage;
 
-pub use init::writes_unseen;
+pub use init::{stores_addresses, writes_unseen};
 pub use survey::Survey;
 
 use super::function::Writer;
