@@ -90,9 +90,8 @@ extern "C" fn culprit_before_leaving(wait: extern "C" fn()) {
 
 fn before_leaving() {
     // SAFETY: it is null or the stand-in's function, which is never unloaded.
-    if let Some(wait) =
-        unsafe { core::mem::transmute::<*mut c_void, Option<extern "C" fn()>>(BEFORE_LEAVING.load(Relaxed)) }
-    {
+    let wait = unsafe { core::mem::transmute::<*mut c_void, Option<extern "C" fn()>>(BEFORE_LEAVING.load(Relaxed)) };
+    if let Some(wait) = wait {
         wait();
     }
 }

@@ -17,6 +17,7 @@ fn handle(invocation: &Invocation) -> Code {
     let role = invocation.call.role();
     // Looking up entry points is not yet using CUDA: importing a framework does it.
     if role == Role::GetProcAddress {
+        crate::notices::report_look_up();
         return entry_points::look_up(invocation);
     }
     let Some(process) = Process::get() else { return invocation.forward() };
@@ -35,6 +36,7 @@ fn pass_on(process: &'static Process, invocation: &Invocation) -> Code {
     if code.is_ok() {
         process.images.observe(invocation);
         interface::observe(process, invocation);
+        crate::resources::observe(process, invocation);
         crate::uploads::observe(process, invocation);
         code
     } else if code.is_sticky() {

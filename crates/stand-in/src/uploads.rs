@@ -20,7 +20,6 @@ thread_local! {
 /// Call this after any call that has succeeded.
 #[inline]
 pub fn observe(process: &Process, invocation: &Invocation) {
-    crate::resources::observe(process, invocation);
     let [first, second, third, ..] = invocation.words;
     match invocation.call.role() {
         Role::AllocAsync => FRESH.set(if second <= LARGEST_BYTES { invocation.output() } else { 0 }),

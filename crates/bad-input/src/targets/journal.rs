@@ -71,8 +71,12 @@ impl Supervisor {
         let (enquiry, findings) =
             (Enquiry { ledger: &self.ledger, scene: &Nowhere, memo: &self.memo }, &mut self.findings);
         let (incident, mut legends) = (Incident::default(), Legends::default());
-        let _ =
-            (enquiry.inventory(&incident), enquiry.internals(), enquiry.recipe(&incident, &[]), self.ledger.portions());
+        let _ = (
+            enquiry.inventory(&incident),
+            enquiry.internals(&incident),
+            enquiry.recipe(&incident, &[]),
+            self.ledger.portions(),
+        );
         findings.extend(enquiry.fault(&incident, &[]));
         findings.push(enquiry.hang(None, |_| false).0);
         findings.push(enquiry.host_crash(&HostCrash {

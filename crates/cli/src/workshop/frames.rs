@@ -9,7 +9,7 @@ pub fn answer(order: &Order, variant: &Variant) -> Option<Answer> {
         order.images.iter().filter_map(|image| source::machine_code(image, order.architecture)).collect();
     if cubins.is_empty() {
         let [text] = source::texts(order, variant).ok()?.try_into().ok()?;
-        return Some(Answer::Replacement(text));
+        return Some(Answer::Ptx(text));
     }
 
     let frames = cubins.iter().filter_map(|cubin| Cubin::parse(cubin).ok()).flat_map(|cubin| cubin.frame_sizes());

@@ -43,9 +43,14 @@ impl<'a> Workshop<'a> {
                 (Answer::Variables(culprit_replay::variables::by_kernel(&source::usable_texts(order))), None)
             }
             Wish::Frames(variant) => (frames::answer(order, variant).unwrap_or(Answer::Frames(Vec::new())), None),
-            Wish::Replacement => (source::replacement(order).map_or(refused("", false), Answer::Replacement), None),
+            Wish::Replacement => {
+                let has_machine_code =
+                    order.images.iter().any(|image| source::machine_code(image, order.architecture).is_some());
+                let replacement = |ptx| Answer::Replacement { ptx, has_machine_code };
+                (source::replacement(order).map_or(refused("", false), replacement), None)
+            }
             Wish::Signature(kernel) => (Answer::Signature(culprit_diagnose::Observer::declared(kernel)), None),
-            Wish::Marker => (culprit_instrument::marker().map_or(refused("", false), Answer::Replacement), None),
+            Wish::Marker => (culprit_instrument::marker().map_or(refused("", false), Answer::Ptx), None),
             Wish::Twin(variant) => {
                 let (module, left_out) = (
                     cache::hash(&(&order.images, order.architecture, variant.compiled_for)),

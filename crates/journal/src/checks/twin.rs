@@ -90,7 +90,12 @@ pub struct VariableUse {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Twin(Box<Twin>),
-    Replacement(String),
+    Replacement {
+        ptx: String,
+        /// The images would load even if the driver refused their PTX.
+        has_machine_code: bool,
+    },
+    Ptx(String),
     Signature(Vec<super::Declared>),
     /// By the kernel's symbol. One that uses no variable is left out.
     Variables(Vec<(String, Vec<VariableUse>)>),

@@ -36,7 +36,7 @@ impl Checker {
         live.iter().for_each(|&&start| _ = regions.remove(start..start + 1, process.recorder.journal.mailbox()));
         drop(regions);
         for &address in live {
-            process.recorder.record(Some(Call::UNKNOWN), Event::Freed { address, bytes: 0, since });
+            process.recorder.record(Some(Call::UNKNOWN), Event::Freed { address, bytes: 0, since, stream: None });
         }
     }
 }
@@ -53,8 +53,7 @@ impl Passage<'_> {
     /// Queues a change of the shadow's bits.
     fn mark(&self, station: &Station, range: Range<Address>, unwritten: bool, stream: Handle) -> Result<(), Code> {
         let load = || {
-            let Answer::Replacement(ptx) = self.checker.workshop.order(&Vec::new(), architecture(), Wish::Marker)
-            else {
+            let Answer::Ptx(ptx) = self.checker.workshop.order(&Vec::new(), architecture(), Wish::Marker) else {
                 return Err(Code::NOT_SUPPORTED);
             };
             let (module, name) = (compile(ptx).map_err(|(code, _)| code)?, [MARK, "\0"].concat());

@@ -13,7 +13,7 @@ const PTX_INPUT: u64 = 1;
 pub fn of(checker: &Checker, source: &Source, variant: &Variant) -> Vec<(String, u32)> {
     let ask = |source: &Source| checker.workshop.order(source, architecture(), Wish::Frames(variant.clone()));
     let answer = match ask(source) {
-        Answer::Replacement(ptx) => compile(ptx).map(|cubin| ask(&vec![cubin])),
+        Answer::Ptx(ptx) => compile(ptx).map(|cubin| ask(&vec![cubin])),
         answer => Some(answer),
     };
     if let Some(Answer::Frames(frames)) = answer { frames } else { Vec::new() }

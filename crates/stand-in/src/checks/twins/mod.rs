@@ -14,7 +14,7 @@ use crate::images::{Image, Source};
 use crate::libraries;
 use crate::process::Process;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
-use culprit_cuda_abi::{Call, Code, answer};
+use culprit_cuda_abi::{Call, Code, answer, ptx};
 use culprit_journal::checks::{Answer, Gap, Note, Obstacle, Plane, Refusal, SharedPlan, Variant, Wish};
 use culprit_journal::event::{Event, Memory, Shape};
 use std::collections::{HashMap, HashSet};
@@ -209,16 +209,21 @@ impl Passage<'_> {
         let source = unsafe { self.process.images.read(image as _) };
         if let [only] = &source[..]
             && only.ptx_bytes() <= LARGEST_REPLACED
-            && let Answer::Replacement(mut text) =
+            && let Answer::Replacement { ptx: mut text, has_machine_code } =
                 self.checker.workshop.order(&source, architecture(), Wish::Replacement)
         {
             let kept = Image::Copied(text.as_bytes().into());
             text.push('\0');
             // A library's own options speak of the fatbin, and one of them lets the driver keep the pointer.
-            let changes = [(1, text.as_ptr() as u64), (7, 0)];
             let count = if self.invocation.call == Call::cuLibraryLoadData { 2 } else { 1 };
-            // SAFETY: the text outlasts the call.
-            if unsafe { self.forward_with(&changes[..count]) }.is_ok() {
+            let load = |text: &str| {
+                // SAFETY: the text outlasts the call.
+                let code = unsafe { self.forward_with(&[(1, text.as_ptr() as u64), (7, 0)][..count]) };
+                if code.is_ok() { Ok(()) } else { Err((code, String::new())) }
+            };
+            // A program that has only PTX which is too new for the driver must fail as it would.
+            let loaded = if has_machine_code { ptx::load_for_driver(&text, load) } else { load(&text) };
+            if loaded.is_ok() {
                 self.process.images.remember(self.invocation.output(), vec![kept]);
                 return Code::SUCCESS;
             }
