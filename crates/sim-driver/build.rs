@@ -4,4 +4,6 @@ fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libcuda.so.1");
     // Threads of unfinished kernels may outlive a `dlclose`.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    // See `threads.rs`.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=pthread_create");
 }

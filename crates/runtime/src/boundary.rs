@@ -47,6 +47,7 @@ thread_local! {
 
 #[inline(always)]
 pub fn run(name: &'static str, body: impl FnOnce() -> Result) -> Code {
+    let _hidden = culprit_sanitizer::hide();
     CALL.set(name);
     finish(body())
 }

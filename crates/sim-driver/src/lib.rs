@@ -9,6 +9,8 @@ mod memory;
 mod missing;
 mod run;
 mod texture;
+#[cfg(not(test))]
+mod threads;
 
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Address;

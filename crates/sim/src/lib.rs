@@ -20,6 +20,7 @@ mod context;
 mod device;
 mod engine;
 mod entry;
+mod host_order;
 pub mod limit;
 mod memory;
 mod settings;

@@ -6,7 +6,7 @@ use crate::device::Device;
 use crate::entry::Logger;
 use crate::memory::Memory;
 use crate::work::{capture::Capture, event::Event, graph::Graphs, queue::Queue, stream::Stream};
-use crate::{Result, Table, console, entry};
+use crate::{Result, Table, console, entry, host_order};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Handle;
 use std::ops::{Deref, DerefMut};
@@ -138,6 +138,8 @@ pub fn enter(name: &'static str, needs_init: bool, body: &dyn Fn(&mut Sim) -> Re
     if !closed.is_ok() {
         return closed;
     }
+    let _hidden = culprit_sanitizer::hide();
+    host_order::before_call(name);
     let mut sim = Sim::lock();
     sim.per_thread = name.ends_with("_ptsz") || name.ends_with("_ptds");
     let result = if needs_init && sim.devices.is_empty() { Err(Code::NOT_INITIALIZED) } else { body(&mut sim) };
@@ -145,6 +147,7 @@ pub fn enter(name: &'static str, needs_init: bool, body: &dyn Fn(&mut Sim) -> Re
     let loggers: Vec<Logger> = if code.is_ok() { Vec::new() } else { sim.loggers.values().copied().collect() };
     let flush_console = sim.flush_console || code.is_sticky();
     drop(sim);
+    host_order::after_call(name);
     if flush_console {
         console::flush();
     }

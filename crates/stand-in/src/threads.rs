@@ -1,5 +1,9 @@
 //! What the program's threads are doing, for a report on a hang. Each is interrupted, and walks its own stack.
 
+#[allow(dead_code)]
+#[path = "../../sanitizer/src/lib.rs"]
+pub mod sanitizer;
+
 use crate::fault::{self, signals};
 use crate::process::Process;
 use crate::stacks::python::PythonStack;
@@ -38,6 +42,7 @@ struct Answer {
 
 #[inline(always)]
 pub fn during<T>(call: Call, work: impl FnOnce() -> T) -> T {
+    let _hidden = sanitizer::hide();
     CALL.with(|current| {
         let outer = current.replace(Some(call));
         let result = work();

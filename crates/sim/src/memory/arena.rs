@@ -60,7 +60,6 @@ impl Arena {
         arena.gaps.insert(start, arena.backing.bytes.saturating_sub(start));
         if for_host {
             arena.space.show_to_host(&arena.backing)?;
-            arena.space.admit_host(arena.space.base, arena.backing.bytes, false)?;
         }
         Ok(arena)
     }

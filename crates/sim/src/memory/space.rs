@@ -12,11 +12,12 @@ use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munmap};
 use rustix::process::{Resource, getrlimit};
 use std::any::Any;
+use std::collections::HashSet;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const SPARSE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
@@ -92,14 +93,14 @@ impl Reservation {
     }
 
     /// Makes a part show the start of `backing`, or else zeroes.
-    fn show(&self, offset: usize, bytes: usize, backing: Option<&Backing>) -> Result {
+    fn show(&self, offset: usize, bytes: usize, backing: Option<&Backing>, access: ProtFlags) -> Result {
         require(offset + bytes <= self.bytes)?;
         let at = (self.start + offset) as *mut _;
-        // SAFETY: the range is within this reservation, and stays readable and writable for any `Span` into it.
+        // SAFETY: the range is within this reservation, and the caller keeps it open for any `Span` into it.
         let mapped = unsafe {
             match backing {
-                Some(backing) => mmap(at, bytes, READ_WRITE, MapFlags::SHARED | MapFlags::FIXED, &backing.file, 0),
-                None => mmap_anonymous(at, bytes, READ_WRITE, SPARSE | MapFlags::FIXED),
+                Some(backing) => mmap(at, bytes, access, MapFlags::SHARED | MapFlags::FIXED, &backing.file, 0),
+                None => mmap_anonymous(at, bytes, access, SPARSE | MapFlags::FIXED),
             }
             // A host core dump would otherwise fill in every page.
             .and_then(|_| madvise(at, bytes, Advice::LinuxDontDump))
@@ -123,6 +124,8 @@ pub struct Space {
     window: Reservation,
     /// What the whole window shows, if it is one file.
     file: Option<Arc<File>>,
+    /// The numbers of the window's pages that are open, if they open only as they are used.
+    opened: Option<Mutex<HashSet<usize>>>,
 }
 
 impl Space {
@@ -133,22 +136,26 @@ impl Space {
             addresses = Reservation::new(0, bytes.checked_add(alignment).ok_or(Code::OUT_OF_MEMORY)?)?;
         }
         let base = addresses.start.next_multiple_of(alignment) as Address;
-        Ok(Self { base, bytes, addresses, window: Reservation::new(0, bytes)?, file: None })
+        Ok(Self { base, bytes, addresses, window: Reservation::new(0, bytes)?, file: None, opened: None })
     }
 
     /// Addresses for the whole of `backing`.
     pub fn over(backing: &Backing) -> Result<Self> {
-        let space = Self { file: Some(backing.file.clone()), ..Self::reserve(0, backing.bytes, GRANULARITY)? };
-        space.show(space.base, backing.bytes, Some(backing)).map(|()| space)
+        // At exit, valgrind searches all readable memory for pointers. That would take minutes, and fill in every page.
+        let (file, opened) =
+            (Some(backing.file.clone()), culprit_sanitizer::valgrind::is_running().then(Mutex::default));
+        let access = if opened.is_some() { ProtFlags::empty() } else { READ_WRITE };
+        let space = Self { file, opened, ..Self::reserve(0, backing.bytes, GRANULARITY)? };
+        space.window.show(0, backing.bytes, Some(backing), access).map(|()| space)
     }
 
     pub fn show(&self, address: Address, bytes: usize, backing: Option<&Backing>) -> Result {
-        self.window.show((address - self.base) as usize, bytes, backing)
+        self.window.show((address - self.base) as usize, bytes, backing, READ_WRITE)
     }
 
-    /// Lets the host use the addresses too. It has its own mapping, so protecting that does not stop the device.
+    /// Gives the host a mapping of its own at the addresses, closed at first. Protecting that does not stop the device.
     pub fn show_to_host(&self, backing: &Backing) -> Result {
-        self.addresses.show(self.base as usize - self.addresses.start, self.bytes, Some(backing))
+        self.addresses.show(self.base as usize - self.addresses.start, self.bytes, Some(backing), ProtFlags::empty())
     }
 
     /// Opens or closes a part of what [`Self::show_to_host`] has mapped.
@@ -163,7 +170,20 @@ impl Space {
     pub fn span(self: &Arc<Self>, address: Address, bytes: usize) -> Span {
         let offset = (address - self.base) as usize;
         assert!(offset + bytes <= self.bytes);
+        self.open(offset..offset + bytes);
         Span { start: self.window.start + offset, bytes, owner: Some(self.clone()) }
+    }
+
+    fn open(&self, part: Range<usize>) {
+        let Some(opened) = &self.opened else { return };
+        let mut opened = opened.lock().unwrap_or_else(PoisonError::into_inner);
+        for page in (part.start / GRANULARITY..part.end.div_ceil(GRANULARITY)).filter(|page| opened.insert(*page)) {
+            let (offset, flags) = (page * GRANULARITY, MprotectFlags::READ | MprotectFlags::WRITE);
+            // SAFETY: the page is within the window, and only gains access.
+            let _ = unsafe {
+                mprotect((self.window.start + offset) as *mut _, GRANULARITY.min(self.bytes - offset), flags)
+            };
+        }
     }
 }
 

@@ -13,6 +13,7 @@ pub mod stream;
 pub mod values;
 mod workers;
 
+use crate::host_order::call_program;
 use crate::memory::{copy::Transfer, fill::Fill, graph::Allocation, shared_event::SharedEvent};
 use crate::{Launch, Result};
 use conditional::Conditional;
@@ -81,12 +82,12 @@ impl HostCall {
     }
 
     fn call(self) {
-        (self.function)(self.user);
+        call_program(|| (self.function)(self.user));
     }
 }
 
 impl Callback {
     fn call(self, status: Code) {
-        (self.function)(self.stream, status, self.user);
+        call_program(|| (self.function)(self.stream, status, self.user));
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::process::Process;
 use crate::stacks::{self, Stack};
+use crate::threads::sanitizer;
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGQUIT, SIGSEGV, SIGTERM};
 use libc::{c_int, c_void, sigaction, siginfo_t};
 use std::sync::OnceLock;
@@ -54,7 +55,10 @@ pub fn spawn_without_signals<T: Send + 'static>(
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let thread = std::thread::Builder::new().name("culprit".into()).spawn(work);
+        let thread = std::thread::Builder::new().name("culprit".into()).spawn(|| {
+            let _hidden = sanitizer::hide();
+            work()
+        });
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         thread
     }
