@@ -96,7 +96,8 @@ class Site:
         earlier = [array for snapshot in report.get("snapshots", []) for array in snapshot["arrays"]]
         assert all((case / array["file"]).exists() for array in report["arrays"] + earlier)
         for file in filter(Path.is_file, case.rglob("*")):
-            assert file.suffix in {".json", ".npy", ".ptx", ".core", ".txt"} or is_whole_replacement(file), file
+            is_known = file.suffix in {".json", ".npy", ".ptx", ".core", ".txt"} or file.name == ".gitignore"
+            assert is_known or is_whole_replacement(file), file
             if file.suffix == ".npy":
                 np.load(file, mmap_mode="r")
             elif file.suffix == ".json":

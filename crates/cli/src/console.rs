@@ -1,5 +1,6 @@
 //! culprit's own words on stderr, which it shares with the program. A closed stderr is no reason to stop.
 
+use crate::case::secrets;
 use culprit_report::text::harmless;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -15,7 +16,7 @@ pub fn colour() -> bool {
 
 /// In one write, so that the program's output does not land in the middle.
 pub fn print(text: &str) {
-    let _ = std::io::stderr().write_all(text.as_bytes());
+    let _ = std::io::stderr().write_all(secrets::mask(text).as_bytes());
 }
 
 /// Ends a command whose answer goes to stdout. A reader that has seen enough, such as `head`, is no failure.
@@ -29,5 +30,5 @@ pub fn answer(answer: anyhow::Result<String>) -> ExitCode {
 }
 
 pub fn say(message: impl std::fmt::Display) {
-    print(&format!("culprit: {}\n", harmless(&format!("{message:#}"))));
+    print(&format!("culprit: {}\n", harmless(&secrets::mask(&format!("{message:#}")))));
 }

@@ -1,12 +1,14 @@
 //! A job's folder: one subfolder for each rank, all of one run. The ranks share nothing but the file system, and none
 //! waits for another.
 
+use super::ignore;
+use crate::partial::Partial;
 use culprit_journal::launcher::Place;
 use culprit_report::REPORT_FILE;
 use culprit_report::job::RANK_FOLDER;
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -47,11 +49,34 @@ pub fn join(folder: &Path, place: &Place) -> io::Result<Option<PathBuf>> {
     if !mark.join(identity).exists() {
         return Ok(None);
     }
+    if holds_only_ranks(folder) {
+        // Each rank's subfolder ignores itself too, so this may fail.
+        let _ = Partial::shared(&folder.join(ignore::FILE)).and_then(|mut partial| {
+            partial.file.write_all(ignore::EVERYTHING.as_bytes()).and_then(|()| partial.finish_first())
+        });
+    }
     // Where a launcher gives its jobs no name, a rank that is here already shows that this is an earlier run.
     let own = folder.join(format!("{RANK_FOLDER}{}", place.rank));
     match DirBuilder::new().mode(0o700).create(&own) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
         made => made.map(|()| Some(own)),
+    }
+}
+
+fn holds_only_ranks(folder: &Path) -> bool {
+    folder.read_dir().into_iter().flatten().flatten().all(|entry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_rank = name.strip_prefix(RANK_FOLDER).is_some_and(|number| number.parse::<u32>().is_ok());
+        is_rank || name.starts_with(MARK) || name.starts_with(ignore::FILE)
+    })
+}
+
+/// If `own` is a rank's subfolder, and the program has written beside it, git must see that.
+pub fn uncover_others_files(own: &Path) {
+    let Some(folder) = own.parent().filter(|folder| folder.join(MARK).exists()) else { return };
+    let file = folder.join(ignore::FILE);
+    if !holds_only_ranks(folder) && fs::read_to_string(&file).is_ok_and(|rules| rules == ignore::EVERYTHING) {
+        let _ = fs::remove_file(file);
     }
 }
 

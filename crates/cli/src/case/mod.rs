@@ -1,10 +1,13 @@
-//! Writing a case folder. No file is ever half-written under its final name.
+//! Writing a case folder. No file is ever half-written under its final name, and none of anybody else's is replaced.
 
 mod array_file;
 mod budget;
 mod folder;
+mod ignore;
 pub mod job;
 mod junit;
+mod own;
+pub mod secrets;
 
 pub use array_file::{ArrayFile, BLOCK_BYTES};
 pub use budget::Budget;
