@@ -3,7 +3,7 @@
 //! A file has one rule a line: a kind, and then any of `kernel=`, `file=`, `line=` and `buffer=`. Each value may have
 //! `*` and `?` in it, and a `#` at the start of a word begins a comment.
 
-use culprit_report::{Finding, words};
+use culprit_report::{Finding, Kind, words};
 use wildmatch::WildMatch;
 
 /// Written into the case folder.
@@ -28,6 +28,56 @@ fn values(finding: &Finding) -> [Option<String>; 4] {
     ]
 }
 
+/// Without a `_`, so that a new kind does not compile until it is listed.
+macro_rules! all_kinds {
+    ($($name:ident)+) => {{
+        let _ = |kind| match kind { $(Kind::$name)|+ | Kind::Other(_) => () };
+        [$(Kind::$name),+]
+    }};
+}
+
+fn kinds() -> impl Iterator<Item = String> {
+    let kinds = all_kinds!(
+        OutOfBounds UseAfterFree NullPointer HostPointer WrongDevice Misaligned IllegalAccess StackOverflow
+        DeviceAssert KernelFault HeapExhausted HeapLeak PoolExhausted OutOfMemory InvalidLaunch InvalidCopy
+        InvalidFree ApiError ManagedAccess DataRace UninitializedRead BarrierDivergence NonFinite Leak Hang HostCrash
+        Watchdog Hardware Setup
+    );
+    kinds.into_iter().map(String::from)
+}
+
+fn suggestion(word: &str, known: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let word = word.to_lowercase();
+    // `race` is nearer to `data-race` than to `hang`.
+    let distance = |known: &str| (!known.contains(&word), strsim::damerau_levenshtein(&word, known));
+    let nearest = known.min_by_key(|known| distance(known.as_ref()));
+    nearest.map(|nearest| format!("; the nearest is `{}`", nearest.as_ref())).unwrap_or_default()
+}
+
+fn kind_pattern(word: &str) -> Result<WildMatch, String> {
+    let pattern = WildMatch::new(word);
+    if kinds().any(|kind| pattern.matches(&kind)) {
+        return Ok(pattern);
+    }
+    let nearest = if word.contains('=') { String::new() } else { suggestion(word.trim_matches('*'), kinds()) };
+    Err(format!("expected a kind of finding such as out-of-bounds, or *, not `{word}`{nearest}"))
+}
+
+fn condition(word: &str) -> Result<(usize, WildMatch), String> {
+    let (name, value) = word.split_once('=').unwrap_or((word, ""));
+    let Some(key) = KEYS.iter().position(|key| *key == name && word.contains('=')) else {
+        let nearest = suggestion(name, KEYS.iter().map(|key| format!("{key}=")));
+        return Err(format!("expected kernel=, file=, line= or buffer=, not `{word}`{nearest}"));
+    };
+    let is_number = !value.starts_with('0') && value.chars().all(|c| c.is_ascii_digit() || "*?".contains(c));
+    match name {
+        _ if value.is_empty() => Err(format!("`{word}` has no value; leave it out to match any")),
+        "line" if !is_number => Err(format!("expected the number of a line, not `{value}`")),
+        _ if value.starts_with(['"', '\'', '`']) => Err(format!("`{word}` has quotes; write ? for a space")),
+        _ => Ok((key, WildMatch::new(value))),
+    }
+}
+
 impl Suppressions {
     pub fn read(path: &str) -> Result<Self, String> {
         let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
@@ -45,18 +95,8 @@ impl Suppressions {
         for (line, number) in text.lines().zip(1..) {
             let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
             let Some(kind) = words.next() else { continue };
-            if !kind.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-*?".contains(c)) {
-                return Err(format!(
-                    "line {number}: expected a kind of finding such as out-of-bounds, or *, not `{kind}`"
-                ));
-            }
-            let condition = |word: &str| {
-                let known = word
-                    .split_once('=')
-                    .and_then(|(key, value)| Some((KEYS.iter().position(|it| *it == key)?, WildMatch::new(value))));
-                known.ok_or(format!("line {number}: expected kernel=, file=, line= or buffer=, not `{word}`"))
-            };
-            rules.push((WildMatch::new(kind), words.map(condition).collect::<Result<_, _>>()?));
+            let rule = kind_pattern(kind).and_then(|kind| Ok((kind, words.map(condition).collect::<Result<_, _>>()?)));
+            rules.push(rule.map_err(|mistake| format!("line {number}: {mistake}"))?);
         }
         Ok(Self { path: String::new(), rules })
     }
@@ -91,7 +131,7 @@ pub fn suggest(findings: &[Finding]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use culprit_report::{Kernel, Kind, Site};
+    use culprit_report::{Kernel, Site};
 
     fn finding(kernel: &str, line: u32) -> Finding {
         let mut finding = Finding::new(Kind::OutOfBounds, "a message\nnull-pointer");
@@ -114,5 +154,24 @@ mod tests {
         assert!(Suppressions::parse("* kernel=cub::* # theirs\r\n").unwrap().cover(&finding("cub::scan", 1)));
         assert!(Suppressions::parse("\nleak kernal=x").unwrap_err().starts_with("line 2: expected kernel="));
         assert!(Suppressions::parse("kernel=x").unwrap_err().contains("expected a kind"));
+    }
+
+    #[test]
+    fn a_rule_that_could_never_match_is_refused() {
+        let mistakes = [
+            ("out-of-bound", "the nearest is `out-of-bounds`"),
+            ("Use_After_Free kernel=k", "the nearest is `use-after-free`"),
+            ("race", "the nearest is `data-race`"),
+            ("uninitialised-*", "the nearest is `uninitialized-read`"),
+            ("leak fiel=a.cu", "the nearest is `file=`"),
+            ("leak line=l2", "number of a line"),
+            ("leak line=10-20", "number of a line"),
+            ("leak kernel=", "no value"),
+            ("leak kernel=\"k\"", "quotes"),
+        ];
+        for (rule, words) in mistakes {
+            let error = Suppressions::parse(&format!("*-leak line=1?\n{rule}")).unwrap_err();
+            assert!(error.starts_with("line 2: ") && error.contains(words), "{error}");
+        }
     }
 }
