@@ -22,11 +22,23 @@ DEBUG = ("-g", "-lineinfo")
 TIMEOUT = 180
 
 
+def with_headers(source, folders):
+    """A file, and the headers that it includes from beside itself or from `folders`."""
+    files = [source.resolve()]
+    for file in files:
+        for name in re.findall(r'#\s*include\s*["<](.+?)[">]', file.read_text(errors="replace")):
+            places = [(folder / name).resolve() for folder in [file.parent, *folders]]
+            files += [header for header in filter(Path.is_file, places) if header not in files][:1]
+    return files
+
+
 @functools.cache
 def build(source, *flags, compiler=NVCC):
     """Compiles a file in `programs`, or anywhere, once for all tests and runs."""
     source = PROGRAMS / source
-    key = hashlib.sha256(repr((compiler, flags, str(source))).encode() + source.read_bytes()).hexdigest()[:16]
+    files = with_headers(source, [Path(flag[2:]) for flag in map(str, flags) if flag.startswith("-I")])
+    contents = [(str(file), file.read_bytes()) for file in files]
+    key = hashlib.sha256(repr((compiler, flags, contents)).encode()).hexdigest()[:16]
     output = ROOT / "target" / "test-programs" / key / source.stem
     output.parent.mkdir(parents=True, exist_ok=True)
     with open(output.with_suffix(".lock"), "w") as lock:
@@ -35,6 +47,9 @@ def build(source, *flags, compiler=NVCC):
             partial = output.with_suffix(".partial")
             subprocess.run([compiler, source, *flags, "-o", partial], check=True)
             partial.rename(output)
+        # A checkout gives the same sources new dates, and culprit quotes none that is newer than its program.
+        if any(file.stat().st_mtime_ns > output.stat().st_mtime_ns for file in files):
+            output.touch()
     return output
 
 

@@ -1,28 +1,112 @@
 //! Executables, libraries and source files, each read once.
 
+mod builds;
+
+use builds::{Change, Stamp};
 use culprit_diagnose::{Code, CodeSource, Scene};
 use culprit_images::fatbin::{self, Entry};
 use culprit_images::host::{CallOrdinal, HostFrame, HostObject};
 use culprit_journal::event::Object;
-use std::cell::RefCell;
-use std::collections::HashMap;
+use culprit_report::{Finding, words};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 const LARGEST_SOURCE: u64 = 16 << 20;
+const MOST_CHANGES_NOTED: usize = 3;
 
-#[derive(Default)]
 pub struct Files {
     pub rehearsals: crate::workshop::Rehearsals,
-    objects: RefCell<HashMap<Vec<u8>, Option<Rc<HostObject>>>>,
-    sources: RefCell<HashMap<String, Option<Rc<str>>>>,
+    binaries: RefCell<HashMap<Vec<u8>, Option<Rc<Binary>>>>,
+    sources: RefCell<HashMap<String, Option<Rc<Source>>>>,
+    changed: RefCell<BTreeMap<String, Change>>,
     installed: RefCell<HashMap<PathBuf, bool>>,
+    /// When the process began to use CUDA.
+    connected: SystemTime,
+}
+
+/// An executable or a library.
+struct Binary {
+    file: HostObject,
+    built: SystemTime,
+    /// Those that its debug information has named so far.
+    host_sources: RefCell<HashSet<String>>,
+    device_sources: OnceCell<Vec<(PathBuf, Option<Stamp>)>>,
+}
+
+struct Source {
+    text: Rc<str>,
+    metadata: Metadata,
+    /// How much was known of the binaries when it was last found to be current.
+    checked_with: Cell<Option<usize>>,
+}
+
+impl Default for Files {
+    fn default() -> Self {
+        let (rehearsals, binaries, sources, changed, installed) = Default::default();
+        Self { rehearsals, binaries, sources, changed, installed, connected: SystemTime::now() }
+    }
+}
+
+impl Binary {
+    fn open(path: &str) -> Option<Self> {
+        let (file, built) = (HostObject::open(path).ok()?, std::fs::metadata(path).ok()?.modified().ok()?);
+        Some(Self { file, built, host_sources: RefCell::default(), device_sources: OnceCell::new() })
+    }
+
+    /// An item for each time that the file went into this binary.
+    fn stamps_of(&self, path: &str) -> Vec<Option<Stamp>> {
+        let of_device = self.device_sources.get_or_init(|| builds::device_sources(self.file.bytes())).iter();
+        let same = of_device.filter(|(named, _)| builds::is_same_file(named, path.as_ref()));
+        let stamps: Vec<_> = same.map(|(_, stamp)| *stamp).collect();
+        if stamps.is_empty() && self.host_sources.borrow().contains(path) { vec![None] } else { stamps }
+    }
 }
 
 impl Files {
-    fn object(&self, object: &Object) -> Option<Rc<HostObject>> {
-        let open = || HostObject::open(&*String::from_utf8_lossy(&object.path)).ok().map(Rc::new);
-        self.objects.borrow_mut().entry(object.path.clone()).or_insert_with(open).clone()
+    fn binary(&self, object: &Object) -> Option<Rc<Binary>> {
+        let open = || Binary::open(&String::from_utf8_lossy(&object.path)).map(Rc::new);
+        self.binaries.borrow_mut().entry(object.path.clone()).or_insert_with(open).clone()
+    }
+
+    fn is_current(&self, path: &str, source: &Source) -> bool {
+        let binaries = self.binaries.borrow();
+        let known = binaries.values().flatten().map(|binary| 1 + binary.host_sources.borrow().len()).sum();
+        if source.checked_with.replace(Some(known)) != Some(known) {
+            let mut verdicts = Vec::new();
+            // No binary is made from Python, and looking would unpack a framework's kernels.
+            for binary in binaries.values().flatten().filter(|_| !path.ends_with(".py")) {
+                let judge = |stamp| builds::since_build(&source.metadata, binary.built, stamp);
+                verdicts.extend(binary.stamps_of(path).into_iter().map(judge));
+            }
+            if verdicts.is_empty() {
+                verdicts.push(builds::since_start(path.as_ref(), &source.metadata, self.connected));
+            }
+            match verdicts.into_iter().flatten().next() {
+                Some(change) => self.changed.borrow_mut().insert(path.into(), change),
+                None => self.changed.borrow_mut().remove(path),
+            };
+        }
+        !self.changed.borrow().contains_key(path)
+    }
+
+    /// Says why a finding lacks its lines' text and its buffers' names.
+    pub fn note_changed_sources(&self, finding: &mut Finding) {
+        for (path, change) in self.changed.borrow().iter().take(MOST_CHANGES_NOTED) {
+            let (what, remedy) = match change {
+                Change::OtherSize => ("has changed since the program was built", "build it again"),
+                Change::NewerThanBuild => ("is newer than the program", "build it again"),
+                Change::DuringRun => ("has changed since the program started", "run it again"),
+            };
+            let name = words::file_name(path);
+            let note = format!("{name} {what}, so no line or buffer name is taken from it: {remedy} to see them");
+            if !finding.details.notes.contains(&note) {
+                finding.details.notes.push(note);
+            }
+        }
     }
 }
 
@@ -35,30 +119,38 @@ pub fn describe<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<Code> {
 impl Scene for Files {
     fn frames(&self, object: &Object, return_address: u64) -> Vec<HostFrame> {
         let call = return_address.wrapping_sub(object.bias).wrapping_sub(1);
-        self.object(object).map(|file| file.frames(call)).unwrap_or_default()
+        let Some(binary) = self.binary(object) else { return Vec::new() };
+        let frames = binary.file.frames(call);
+        binary.host_sources.borrow_mut().extend(frames.iter().filter_map(|frame| frame.file.clone()));
+        frames
     }
 
     fn tail_calls(&self, object: &Object, return_address: u64, callee: &str) -> Vec<u64> {
-        let found = self.object(object).map(|file| file.tail_calls(return_address.wrapping_sub(object.bias), callee));
+        let found = self.binary(object).map(|it| it.file.tail_calls(return_address.wrapping_sub(object.bias), callee));
         found.into_iter().flatten().map(|address| address.wrapping_add(object.bias)).collect()
     }
 
     fn variable_at(&self, object: &Object, address: u64) -> Option<String> {
-        self.object(object)?.variable_at(address.wrapping_sub(object.bias))
+        self.binary(object)?.file.variable_at(address.wrapping_sub(object.bias))
     }
 
     fn call_ordinal(&self, object: &Object, return_address: u64) -> Option<CallOrdinal> {
-        self.object(object)?.call_ordinal(return_address.wrapping_sub(object.bias))
+        self.binary(object)?.file.call_ordinal(return_address.wrapping_sub(object.bias))
     }
 
-    /// The path comes from the program or from a stranger's dump, so it may name a device or a pipe.
+    /// The path comes from the program or from a stranger's dump, so it may name a device or a pipe. A file that has
+    /// changed since the code was made from it is not given.
     fn source(&self, path: &str) -> Option<Rc<str>> {
         let read = || {
             std::env::var_os(crate::replay::NO_SOURCES_VARIABLE).is_none().then_some(())?;
-            std::fs::metadata(path).ok().filter(|file| file.is_file() && (1..=LARGEST_SOURCE).contains(&file.len()))?;
-            Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into())
+            let metadata = std::fs::metadata(path).ok();
+            metadata.filter(|file| file.is_file() && (1..=LARGEST_SOURCE).contains(&file.len()))?;
+            let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).into();
+            // Taken afterwards, so that it shows an edit that came in between.
+            Some(Rc::new(Source { text, metadata: std::fs::metadata(path).ok()?, checked_with: Cell::new(None) }))
         };
-        self.sources.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()
+        let source = self.sources.borrow_mut().entry(path.to_owned()).or_insert_with(read).clone()?;
+        self.is_current(path, &source).then(|| source.text.clone())
     }
 
     /// An installer leaves a `.dist-info` beside a package. An editable install leaves none beside the user's source.
@@ -78,7 +170,7 @@ impl Scene for Files {
         let code = || match source {
             CodeSource::File(path) => Some(describe(fatbin::entries(&std::fs::read(path).ok()?).ok()?)),
             CodeSource::Object(object) => {
-                Some(describe(fatbin::in_host_file(self.object(object)?.bytes()).ok()?.into_iter().flatten()))
+                Some(describe(fatbin::in_host_file(self.binary(object)?.file.bytes()).ok()?.into_iter().flatten()))
             }
             CodeSource::Memory(_) => None,
         };
