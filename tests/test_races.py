@@ -1,6 +1,7 @@
 """`--for race` within a launch, and `--for sync`: each fault is found, and code that is in order gets no finding."""
 
 import importlib.util
+import re
 import sys
 
 import pytest
@@ -57,6 +58,49 @@ def test_a_race_is_found_with_both_of_its_lines(culprit, flags, scenario, mark, 
     assert (place(finding["location"]), finding["buffer"]["name"]) == (marked(RACES, mark), buffer)
     assert f"races.cu:{line(RACES, other)}" in result.words and words in result.words + finding["label"]
     assert result.stdout.startswith("cudaSuccess")
+
+
+TYPES = ["int", "zero", "char", "short", "double", "vector"]
+STORES = [
+    *((kind, *shape) for kind in TYPES for shape in [(1, 2), (2, 1), (40, 96)]),
+    *[("shared", 1, 2), ("shared", 3, 128), ("crossed", 8, 64)],
+]
+
+
+def stores(culprit, kind, values, *shape):
+    return check(culprit, build("threads/values.cu", *OPTIMISED), kind, values, *shape, flags=RACE)
+
+
+@pytest.mark.repeated
+@pytest.mark.parametrize("kind, blocks, threads", STORES)
+def test_different_values_with_one_digest_are_an_error(culprit, kind, blocks, threads):
+    result = stores(culprit, kind, "differ", blocks, threads)
+    assert result.status == 1 and any("race on" in finding["message"] for finding in result.findings)
+    # Among more threads, some do store the same.
+    assert blocks * threads > 2 or "same value" not in result.stderr
+
+
+@pytest.mark.repeated
+def test_the_threads_that_are_said_to_agree_do(culprit):
+    """Odd blocks store one value, and even blocks the other."""
+    result = stores(culprit, "turns", "differ", 3, 1)
+    assert result.status == 1
+    for finding in result.findings:
+        first, second = (int(re.search(r"block \((\d)", note)[1]) for note in finding["notes"][:2])
+        assert first % 2 == second % 2 or "same value" not in finding["message"]
+
+
+@pytest.mark.repeated
+@pytest.mark.parametrize("kind, blocks, threads", STORES)
+def test_equal_values_are_a_warning(culprit, kind, blocks, threads):
+    result = stores(culprit, kind, "equal", blocks, threads)
+    assert (result.status, result.stdout) == (0, "cudaSuccess\n")
+    assert {"write the same value" in finding["message"] for finding in result.findings} == {True}
+
+
+def test_values_that_were_not_compared_are_not_called_the_same(culprit):
+    result = stores(culprit, "volatile", "differ", 1, 2)
+    assert "could not compare" in result.words and "same value" not in result.words
 
 
 def divergence(scenario, mark, words, severity="error", hangs=False):

@@ -18,7 +18,7 @@ INLINE bool is_store(u32 usage) { return usage == WRITE || usage == VOLATILE_WRI
 INLINE bool is_flag(u32 usage) { return usage == POLL || usage == SIGNAL; }
 
 constexpr u32 SERIALS = 1 << 28, STAMP_BITS = 15, LAST_STAMP = (1 << STAMP_BITS) - 1, WHOLE = 7;
-constexpr u32 DIGEST_BITS = 5, ANY_DIGEST = (1 << DIGEST_BITS) - 1;
+constexpr u32 MOST_WORDS = 8, DIGEST_BITS = 5, ANY_DIGEST = (1 << DIGEST_BITS) - 1;
 
 // A store's flags are a digest of its value, and that another thread stored the same. The others' start with the widest
 // `Distance` between the threads that share the word.
@@ -45,8 +45,10 @@ struct Mark {
   MEMBER bool overlaps(Mark other) const { return 0xfc384210u >> 4 * part() & 0xfc384210u >> 4 * other.part() & 15; }
 };
 
-// A finding is its clash above its order, and these.
-constexpr u32 ANONYMOUS = 1 << 8, CERTAIN = 1 << 9;
+// A finding is its clash above its order, and these. `SAME_VALUE` says only that the digests allow it, unless `COMPARED`.
+constexpr u32 ANONYMOUS = 1 << 8, CERTAIN = 1 << 9, COMPARED = 1 << 10;
+
+INLINE bool outranks(u32 finding, u32 other) { return finding && (!other || (finding ^ ANONYMOUS) > (other ^ ANONYMOUS)); }
 
 // Whether two accesses to the same bytes need an order.
 INLINE Clash clash_of(Mark earlier, Mark later, Distance distance) {
@@ -94,7 +96,7 @@ struct Visit {
 
   MEMBER u32 keep(Clash clash, Order order, Mark other, u32 more = 0) const {
     const u32 finding = (clash >= SCOPE_TOO_NARROW && order >= FENCE_TOO_NARROW ? CERTAIN : 0) | clash << 4 | order | more;
-    if ((finding ^ ANONYMOUS) > (me().finding ^ ANONYMOUS) || !me().finding) me().finding = finding, me().other = other.bits;
+    if (outranks(finding, me().finding)) me().finding = finding, me().other = other.bits;
     return finding;
   }
 
@@ -231,17 +233,19 @@ template <class Decide> INLINE bool update(const Visit& visit, Decide decide) {
 }
 
 // The common cases, in which no other thread is in the way. It calls nothing, so it has no registers to save. If one lane
-// needs `__culprit_settle` all go there, so that code which counts on its lanes staying together still can.
+// needs `__culprit_settle` all go there, so that code which counts on its lanes staying together still can. The result is
+// then one more than the number of words that this lane has settled, and otherwise zero.
 INLINE u32 touch_quickly(const Touch& touch, bool is_shared, u32 here) {
   const Thread& me = touch.me;
   u64* cells = touch.cells(is_shared);
   bool is_settled = !me.unfenced || touch.usage() >= POLL;
+  u32 word = 0;
 #pragma unroll 1
-  for (u32 word = 0; cells && is_settled && 4 * word < touch.bytes(); word++) {
+  for (; cells && is_settled && 4 * word < touch.bytes(); word++) {
     const Visit visit = touch.visit(cells, word, is_shared);
     is_settled = update(visit, [&](Mark old) { return visit.follow_quickly(old); });
   }
-  return __any_sync(here, !is_settled);
+  return __any_sync(here, !is_settled) ? max(word + is_settled, 1u) : 0;
 }
 
 struct Touched {
@@ -272,18 +276,38 @@ TOUCH(__culprit_read_global_word, 4 << 16 | READ, false)
 TOUCH(__culprit_write_global_word, 4 << 16 | WRITE, false)
 TOUCH(__culprit_touch, form, touch.is_shared())
 
-EXPORTED void __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 digests) {
+// Goes on from the word `first`. Going over a settled word again could find a thread that has come since, and that one
+// already has this thread for its rival. Gives a bit for each word that is stored with the digest of its `rivals` mark.
+EXPORTED u32 __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 digests, u32 first, u64* rivals) {
   Thread& me = in_frame<Thread>(state);
   const Touch touch = {me, address, site, form, digests};
   u64* cells = touch.cells(touch.is_shared());
   if (cells && me.unfenced && touch.usage() < POLL) note_unfenced(me);
+  u32 doubts = 0;
 #pragma unroll 1
-  for (u32 word = 0; cells && 4 * word < touch.bytes(); word++) {
+  for (u32 word = first; cells && 4 * word < touch.bytes(); word++) {
     const Visit visit = touch.visit(cells, word, touch.is_shared());
     const u32 so_far = me.finding;
+    const u64 other_so_far = me.other;
+    me.finding = 0;
     update(visit, [&](Mark old) { return visit.follow(old); });
-    if (me.finding != so_far) me.address = address + 4 * word;
+    const Mark other = {me.other};
+    // Only a plain store is made early, and the other must have written all of these bytes.
+    const bool can_compare = other.usage() == WRITE && (other.flags() & DIGEST) != ANY_DIGEST &&
+                             (other.part() == WHOLE || other.part() == visit.mine.part());
+    if (rivals && can_compare && me.finding >> 4 == SAME_VALUE && me.finding % 16 >= FENCE_TOO_NARROW) {
+      doubts |= 1 << word, (&local(rivals))[word] = other.bits;
+    }
+    if (outranks(me.finding, so_far)) me.address = address + 4 * word; else me.finding = so_far, me.other = other_so_far;
   }
+  return doubts;
+}
+
+// Whether the finding is of equal stores, and the other thread has one of its own at this site. Memory then holds the value
+// of some earlier thread, which the other's may differ from.
+INLINE bool is_echo(const Thread& me, Place place) {
+  const Mark other = {me.other};
+  return me.finding & COMPARED && other.flags() & AGREED && other.site() == (place.caller ? place.caller : place.site) % 512;
 }
 
 INLINE void tell_race(Thread& me, u32 form, Bounds bounds, Place place) {
@@ -296,16 +320,120 @@ INLINE void tell_race(Thread& me, u32 form, Bounds bounds, Place place) {
   const u64 their_block =
       block % gridDim.x | u64(block / gridDim.x % gridDim.y) << 32 | u64(block / gridDim.x / gridDim.y) << 48;
   // The first element tells the most, and one with both threads known more still.
-  const u64 rank = u64(!!(me.finding & ANONYMOUS)) << 63 | (me.address - bounds.low) << 16 >> 1;
+  const u64 rank = u64(me.finding & ANONYMOUS || is_echo(me, place)) << 63 | (me.address - bounds.low) << 16 >> 1;
   const u32 problem = me.finding & CERTAIN ? RACE : DOUBTFUL_RACE;
   me.finding = 0;
   report({problem, bounds.tag, place, rank,
           {me.address, form >> 16, u64(bounds.low), u64(bounds.high), 0, how, their_thread, their_block}});
 }
 
-// Goes over the whole access again, which changes nothing for the words that were settled.
-EXPORTED void __culprit_settle(u64 state, u64 address, u32 form, u64 digests, u32 here, Bounds bounds, Place place) {
-  __culprit_follow(state, address, place.caller ? place.caller : place.site, form, digests);
+// `open` is what the quick function gave.
+EXPORTED void __culprit_settle(u64 state, u64 address, u32 form, u64 digests, u32 here, u32 open, Bounds bounds, Place place) {
+  __culprit_follow(state, address, place.caller ? place.caller : place.site, form, digests, open - 1, nullptr);
   if (in_frame<Thread>(state).finding) tell_race(in_frame<Thread>(state), form, bounds, place);
   __syncwarp(here);
+}
+
+// Equal digests do not make equal values. The earlier store's value is in memory, or is about to be, so the later thread
+// holds its own store back and waits to see its value there. If that never comes, the two differ.
+enum Comparison : u32 { EQUAL, DIFFERENT, NOT_COMPARED };
+
+// A store of less than a word has its value in the low bits.
+struct Stored {
+  u32 words[MOST_WORDS];
+};
+
+INLINE bool holds(u64 address, u32 bytes, u32 value) {
+  if (bytes == 1) return peek(*reinterpret_cast<unsigned char*>(address)) == value % (1 << 8);
+  if (bytes == 2) return peek(*reinterpret_cast<unsigned short*>(address)) == value % (1 << 16);
+  return peek(*reinterpret_cast<u32*>(address)) == value;
+}
+
+INLINE void store(u64 address, u32 bytes, u32 value) {
+  if (bytes == 1) poke(*reinterpret_cast<unsigned char*>(address), value);
+  else if (bytes == 2) poke(*reinterpret_cast<unsigned short*>(address), value);
+  else poke(*reinterpret_cast<u32*>(address), value);
+}
+
+// Whether some thread waits for the supervisor, and so may be late with a store.
+INLINE bool is_any_held() {
+  const u32 posted = min(peek(mailbox().posted[state().partition]), RECORDS);
+#pragma unroll 1
+  for (u32 index = 0; index < posted; index++) {
+    if (peek(mailbox().records[state().partition][index].stage) != TAKEN) return !peek(state().alone);
+  }
+  return false;
+}
+
+// `race` is the key of the site's error, after which there is nothing more to learn. Memory may hold the value from before,
+// so until the site has a finding the other store gets a moment to arrive.
+EXPORTED Comparison __culprit_compare(u64 address, u32 bytes, u32 value, u64 race, bool is_first, u64 rival) {
+  // A stretch takes both time and looks, since the whole GPU may be paused.
+  constexpr u64 STRETCH = 100'000'000;
+  constexpr u32 LOOKS = 64, FIRST_LOOKS = 8, QUIET_STRETCHES = 3, MOST_STRETCHES = 100;
+  u32 quiet = 0;
+#pragma unroll 1
+  for (u32 stretch = 0; stretch < MOST_STRETCHES; stretch++) {
+    const u64 start = now();
+#pragma unroll 1
+    for (u32 look = 0; look < LOOKS || now() - start < STRETCH; look++) {
+      if (holds(address, bytes, value) && (!is_first || stretch || look >= FIRST_LOOKS)) return EQUAL;
+      if (tally_of(race, false)) return NOT_COMPARED;
+      __nanosleep(500 << min(look, 11u));
+    }
+    quiet = is_any_held() ? 0 : quiet + 1;
+    // A rival that had a doubt of its own may hold the same value as this thread, so it gets to report first.
+    if (quiet == QUIET_STRETCHES * (Mark{rival}.flags() & AGREED ? 2 : 1)) return DIFFERENT;
+  }
+  return NOT_COMPARED;
+}
+
+// All that `__culprit_settle_store` needs after a call is here, in local memory, so that it holds no registers meanwhile.
+struct Settling {
+  u64 rivals[MOST_WORDS], state, address;
+  Stored stored;
+  Bounds bounds;
+  Place place;
+  u32 form, here, doubts;
+
+  MEMBER Thread& me() const { return in_frame<Thread>(state); }
+  MEMBER u64 key(Problem problem) const { return key_of(problem, bounds.tag, place); }
+};
+
+// Makes the thread's finding an error if a doubted word differs, and says that it is of equal values if none does.
+INLINE void resolve_doubts(const Settling& it) {
+  const bool is_first = it.doubts && !tally_of(it.key(DOUBTFUL_RACE), false);
+  Comparison comparison = it.doubts && !(it.me().finding & CERTAIN) ? EQUAL : NOT_COMPARED;
+#pragma unroll 1
+  for (u32 word = 0; it.doubts >> word && comparison == EQUAL; word++) {
+    if (!(it.doubts >> word & 1)) continue;
+    comparison = __culprit_compare(it.address + 4 * word, it.form >> 16, it.stored.words[word], it.key(RACE), is_first,
+                                   it.rivals[word]);
+    if (comparison != DIFFERENT) continue;
+    Thread& me = it.me();
+    me.finding = CERTAIN | PLAIN << 4 | me.finding % 16, me.other = it.rivals[word], me.address = it.address + 4 * word;
+  }
+  Thread& me = it.me();
+  if (me.finding >> 4 != SAME_VALUE) return;
+  if (comparison == EQUAL && it.doubts >> (me.address - it.address) / 4 & 1) me.finding |= COMPARED;
+  // Beside an error, the warning adds nothing. An echo only adds to the count.
+  if (tally_of(it.key(RACE), false) || (is_first && is_echo(me, it.place))) me.finding = 0;
+}
+
+// Like `__culprit_settle`, for a store whose value is known.
+EXPORTED void __culprit_settle_store(u64 state, u64 address, u32 form, u64 digests, u32 here, u32 open, Bounds bounds,
+                                     Place place, Stored stored) {
+  Settling it;
+  it.state = state, it.address = address, it.stored = stored, it.bounds = bounds, it.place = place, it.form = form, it.here = here;
+  it.doubts = __culprit_follow(state, address, place.caller ? place.caller : place.site, form, digests, open - 1, it.rivals);
+  if (!__any_sync(it.here, it.me().finding)) return;
+  // This warp may now wait a long time, and others for its values.
+#pragma unroll 1
+  for (u32 word = 0; (it.form & 7) == WRITE && 4 * word < it.form >> 16; word++) {
+    if (!(it.doubts >> word & 1)) store(it.address + 4 * word, it.form >> 16, it.stored.words[word]);
+  }
+  __syncwarp(it.here);
+  resolve_doubts(it);
+  if (it.me().finding) tell_race(it.me(), it.form, it.bounds, it.place);
+  __syncwarp(it.here);
 }

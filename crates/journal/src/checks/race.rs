@@ -22,6 +22,8 @@ pub enum RaceUsage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clash {
     SameValue,
+    /// Two stores whose values may be equal, and could not be compared.
+    Uncompared,
     /// Each is volatile or atomic.
     Volatile,
     /// A plain read may get the value from before an atomic replaced it.
@@ -82,10 +84,11 @@ impl Race {
         let field = |at: u32| (how >> at & 7) as usize;
         let usage = |at| [Read, Write, VolatileRead, VolatileWrite, Poll, Signal, Update, Sum][field(at)];
         let triple = |word: u64| [word as u32, (word >> 32) as u16 as u32, (word >> 48) as u32];
+        let stores = if field(10) & 1 == 1 { SameValue } else { Uncompared };
         Some(Self {
             disorder: *[Unacquired, OtherUnacquired, FenceTooNarrow, Unreleased, Unordered]
                 .get(field(0).checked_sub(1)?)?,
-            clash: *[SameValue, Volatile, StaleRead, ScopeTooNarrow, Plain].get(field(4).checked_sub(1)?)?,
+            clash: *[stores, Volatile, StaleRead, ScopeTooNarrow, Plain].get(field(4).checked_sub(1)?)?,
             kinship: *[Kinship::Warp, Kinship::Block, Kinship::Grid].get(field(12).checked_sub(1)?)?,
             usage: usage(16),
             other_usage: usage(20),

@@ -84,7 +84,8 @@ impl Enquiry<'_> {
             who: race.other.as_ref().map(|rival| (rival.block, rival.thread)),
         };
         // Cooperative groups, for one, have all of a warp's lanes store a result that one could.
-        if race.clash == Clash::SameValue && later.is_a_librarys() && earlier.is_a_librarys() {
+        let may_be_equal = matches!(race.clash, Clash::SameValue | Clash::Uncompared);
+        if may_be_equal && later.is_a_librarys() && earlier.is_a_librarys() {
             return None;
         }
         let shows_earlier = match race.disorder {
@@ -109,6 +110,7 @@ impl Enquiry<'_> {
                 format!("{} hands {memory} over between {threads} without an acquire fence", seen.subject)
             }
             (_, Clash::SameValue) => format!("in {}, {threads} write the same value to {memory}", seen.subject),
+            (_, Clash::Uncompared) => format!("in {}, {threads} write to the same place in {memory}", seen.subject),
             _ => format!("in {}, {threads} race on {memory}", seen.subject),
         };
         let details = &mut finding.details;
@@ -125,7 +127,7 @@ impl Enquiry<'_> {
         }
         // Such a kernel's author writes loops, and no barriers.
         let label = seen.suspect.and_then(|suspect| suspect.node.kernel.labelled.as_ref());
-        if label.is_some_and(|it| it.label.loops.is_some()) && race.clash != Clash::SameValue {
+        if label.is_some_and(|it| it.label.loops.is_some()) && !may_be_equal {
             let help = "a parallel loop's iterations run in any order: write to a second field, or update it with `+=` or an atomic";
             return Some(finding.help(help));
         }
@@ -156,7 +158,10 @@ fn doubt(race: &Race) -> &'static str {
         (Disorder::Unacquired | Disorder::OtherUnacquired, _) => {
             "a flag or lock orders them, but with no fence after it the access may be moved up, or read an old cache line"
         }
-        (_, Clash::SameValue) => "the values seem to be equal, so their order does not matter",
+        (_, Clash::SameValue) => "the values are equal, so their order does not matter",
+        (_, Clash::Uncompared) => {
+            "culprit could not compare the two values; if they differ, either may be the one that stays"
+        }
         (_, Clash::Volatile) => "neither is a plain access, so the race may be meant; but `volatile` orders nothing",
         _ => "the read gets either the old value or the new one, which may be all that it needs",
     }
@@ -192,7 +197,7 @@ fn fix(race: &Race, shown: &Side, other: &Side, is_shared: bool) -> String {
         (Disorder::FenceTooNarrow, _) => {
             "__threadfence_block() does not reach other blocks: use __threadfence()".into()
         }
-        (_, Clash::SameValue) => "if that is not meant, let only one thread write it".into(),
+        (_, Clash::SameValue | Clash::Uncompared) => "if that is not meant, let only one thread write it".into(),
         (Disorder::Unreleased, _) => {
             format!(
                 "if a flag or lock is meant to order them, call {fence} before setting or releasing it; if not, {barrier}"

@@ -18,6 +18,8 @@ use std::collections::{HashMap, HashSet};
 const STATE_BYTES: usize = 104;
 const RELEASES: u32 = 1;
 const HAS_POLLED: u32 = 4;
+/// Of `Stored`.
+const MOST_WORDS: usize = 8;
 const DIGEST_BITS: usize = 5;
 /// Digests are remainders of this, and it stands for a value that is not known.
 const ANY_DIGEST: u32 = (1 << DIGEST_BITS) - 1;
@@ -121,6 +123,15 @@ fn stored_words(writer: &mut Writer, instruction: &Instruction) -> Result<Option
     Ok(Some(words))
 }
 
+/// The fields of a `Stored`, for an ordinary store.
+fn known_value(writer: &mut Writer, index: usize) -> Result<Option<Vec<String>>> {
+    let Some(store) = instruction_at(writer, index).filter(|it| it.name() == "st" && !it.has("async")) else {
+        return Ok(None);
+    };
+    let words = stored_words(writer, store)?.filter(|words| words.len() <= MOST_WORDS);
+    Ok(words.map(|words| words.into_iter().chain(std::iter::repeat("0".into())).take(MOST_WORDS).collect()))
+}
+
 /// A register with a digest of each word that an instruction stores. A copy's source stands for its value.
 fn digests(writer: &mut Writer, instruction: &Instruction) -> Result<String> {
     let words = match &writer.body.accesses(instruction)[..] {
@@ -200,8 +211,9 @@ impl Race {
 
     fn touch(&self, writer: &mut Writer, index: usize, access: &Access, bytes: i64) -> Result<()> {
         let (usage, is_narrow) = usage_of(writer, index, access);
-        let digests = match (usage, instruction_at(writer, index)) {
-            (RaceUsage::Write | RaceUsage::VolatileWrite, Some(instruction)) => digests(writer, instruction)?,
+        let is_store = matches!(usage, RaceUsage::Write | RaceUsage::VolatileWrite);
+        let digests = match instruction_at(writer, index) {
+            Some(instruction) if is_store => digests(writer, instruction)?,
             _ => "0".into(),
         };
         let (flow, address) = (writer.flow_of(access), writer.address(access)?);
@@ -216,23 +228,27 @@ impl Race {
         let function = quick_function(usage, access.space, bytes);
         let here = writer.lanes_here();
         let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)], [(32, &here)]];
-        let (arguments, is_open) = (arguments.each_ref().map(|it| &it[..]), writer.pen.narrow());
+        let (arguments, open) = (arguments.each_ref().map(|it| &it[..]), writer.pen.narrow());
         if let Some(brief) = &self.brief {
-            brief.touch(writer, &function, &arguments, &is_open);
+            brief.touch(writer, &function, &arguments, &open);
         } else {
             let own = state(writer);
-            writer.call_runtime(&function, &[&[&[(64, &*own)][..]], &arguments[..]].concat(), &[(32, &is_open)]);
+            writer.call_runtime(&function, &[&[&[(64, &*own)][..]], &arguments[..]].concat(), &[(32, &open)]);
         }
-        let is_open = writer.pen.value(1, "setp.ne.u32", &format!("{is_open}, 0"));
+        let is_open = writer.pen.value(1, "setp.ne.u32", &format!("{open}, 0"));
         writer.rarely(&is_open, |writer| {
             let (state, address) = (state(writer), writer.address(access)?);
             let (bounds, place) =
                 (writer.bounds(&flow, Some(&address))?, writer.place(index, access.operation, root, 0));
-            let numbers = [[(64, &*state)], [(64, &address)], [(32, &form)], [(64, &digests)], [(32, &here)]];
+            let numbers =
+                [[(64, &*state)], [(64, &address)], [(32, &form)], [(64, &digests)], [(32, &here)], [(32, &open)]];
             let (bounds, place) = (bounds.fields(), place.fields());
-            let arguments: Vec<&[_]> = numbers.iter().map(|it| &it[..]).chain([&bounds[..], &place]).collect();
+            let words = if is_store { known_value(writer, index)? } else { None };
+            let stored: Option<Vec<_>> = words.as_ref().map(|words| words.iter().map(|it| (32, &**it)).collect());
+            let arguments = numbers.iter().map(|it| &it[..]).chain([&bounds[..], &place]).chain(stored.as_deref());
+            let function = if stored.is_some() { "__culprit_settle_store" } else { "__culprit_settle" };
             self.brief.iter().for_each(|brief| brief.unfold(writer, &state));
-            writer.call_runtime("__culprit_settle", &arguments, &[]);
+            writer.call_runtime(function, &arguments.collect::<Vec<_>>(), &[]);
             self.brief.iter().for_each(|brief| brief.fold(writer, &state));
             Ok(())
         })
