@@ -38,5 +38,8 @@ def test_a_buffer_is_not_named_after_the_result_of_an_outer_call(culprit, checke
     program = build(SOURCE, *DEBUG), "workspace"
     result = check(culprit, *program) if checked else culprit.run(*program)
     if checked or result.findings:
-        assert (result.finding["kind"], place(result.finding["location"])) == ("use-after-free", marked(SOURCE, "attend"))
+        assert (result.finding["kind"], place(result.finding["location"])) == (
+            "use-after-free",
+            marked(SOURCE, "attend"),
+        )
         assert "memory" in result.finding["buffer"]["name"] and "plan" in result.arrays

@@ -175,7 +175,8 @@ def test_it_can_stop_at_the_first_error(culprit):
 def test_kernels_can_be_left_out(culprit, flags):
     result = check(culprit, build(BOUNDS, *OPTIMISED), "three", flags=flags)
     assert result.finding["kernel"]["name"] == "scale"
-    assert result.report["unchecked"] == [{"what": "kernel `three`", "why": f"{flags[0]} leaves it out"}]
+    (gap,) = result.report["unchecked"]
+    assert gap == {"what": "kernel `three`", "why": f"{flags[0]} leaves it out", "step": f"run without {flags[0]}"}
     assert result.report["coverage"] == {"launches": 2, "checked": 1}
 
 

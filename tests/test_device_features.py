@@ -20,7 +20,8 @@ def program(name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_results_are_right_and_nothing_is_found(culprit, name, command):
     result = culprit(*command, "--device", culprit.device, "--out", "case", "--", program(name))
-    assert (result.status, result.stdout, result.findings) == (0, "ok\n", [])
+    is_checkable = command == ["run"] or name not in ("children", "conditions")
+    assert (result.status, result.stdout, result.findings) == (0 if is_checkable else 125, "ok\n", [])
 
 
 def test_a_copy_that_leaves_an_array_is_refused(culprit):

@@ -25,7 +25,7 @@ def scripted(culprit, tmp_path):
     cubin = build(KERNELS, "-cubin", "-arch=sm_90", "-lineinfo")
     culprit.device = "gpu"
 
-    def start(*arguments, before=(), flags=(), stdin=subprocess.DEVNULL, **variables):
+    def start(*arguments, before=(), flags=("--core-dump",), stdin=subprocess.DEVNULL, **variables):
         env = {"LD_LIBRARY_PATH": str(tmp_path / "driver"), **variables}
         return culprit.start_run(*before, program, cubin, *arguments, flags=flags, env=env, stdin=stdin)
 
@@ -48,6 +48,16 @@ def test_a_wait_that_the_dump_turned_into_success_gives_the_error(run):
 def test_the_saved_dump_can_be_shown_by_itself(culprit, run):
     (dump,) = run("wild").case.glob("gpu-*.core")
     assert "out[target] = 1;" in culprit("show", dump).stdout
+
+
+def test_by_default_there_is_no_dump_and_the_finding_says_what_one_would_give(run):
+    result = run("wild", flags=[])
+    assert (result.stdout, result.finding["kernel"]["name"], list(result.case.glob("*.core"))) == (
+        "700\n",
+        "scatter",
+        [],
+    )
+    assert "--core-dump" in result.words and result.arrays["index"][777] == 1 << 26
 
 
 @pytest.mark.parametrize("dump", ["whole", "silent", "unsupported"])
@@ -114,8 +124,12 @@ def test_a_kernel_that_never_ends_does_not_keep_the_program(run):
     assert "still running" in result.report["unchecked"][0]["why"]
 
 
+def test_a_program_that_is_given_the_drivers_own_folder_is_still_recorded(run, tmp_path):
+    assert run("wild", before=["env", f"LD_LIBRARY_PATH={tmp_path / 'driver'}"]).finding["kernel"]["name"] == "scatter"
+
+
 def test_a_program_that_gets_round_the_stand_in_is_told(culprit, scripted, tmp_path):
-    before = ["env", f"LD_LIBRARY_PATH={tmp_path / 'driver'}"]
+    before = ["/lib64/ld-linux-x86-64.so.2", "--library-path", tmp_path / "driver"]
     process = scripted("churn", 1, before=before, stdin=subprocess.PIPE)
     read_until(process.stderr, "got round culprit")
     result = culprit.finish(process, stdin="\n")
@@ -155,4 +169,4 @@ def test_a_crash_of_the_drivers_compiler_is_not_blamed_on_the_program(culprit, s
     crashed = check(culprit, *program, env=env)
     assert (crashed.status, crashed.finding["kind"]) == (-signal.SIGABRT, "setup")
     assert "no fault of the program's" in crashed.words and "--skip-kernel fill" in crashed.words
-    assert check(culprit, *program, env=env, flags=["--skip-kernel", "fill"]).status == 0
+    assert check(culprit, *program, env=env, flags=["--skip-kernel", "fill", "--allow-unchecked"]).status == 0

@@ -9,7 +9,8 @@ IDIOMS = "idioms.cu"
 
 def run(culprit, scenario):
     result = check(culprit, build(IDIOMS, "-arch=compute_80", *DEBUG), scenario, flags=["--for", "all"])
-    assert result.status == 0
+    # That one launches nothing.
+    assert result.status == (125 if scenario == "pools" else 0)
     return result
 
 

@@ -15,7 +15,11 @@ def program():
 @pytest.mark.parametrize("checked", [False, True], ids=["run", "check"])
 def test_a_fault_in_a_library_is_at_the_users_call(culprit, checked):
     result = check(culprit, program(), "product") if checked else culprit.run(program(), "product")
-    assert (result.status, result.finding["kind"], result.finding["kernel"]["library"]) == (3, "illegal-access", "cuBLAS")
+    assert (result.status, result.finding["kind"], result.finding["kernel"]["library"]) == (
+        3,
+        "illegal-access",
+        "cuBLAS",
+    )
     assert place(result.finding["location"]) == marked(SOURCE, "product")
     assert "coredump" not in result.stderr and sum(it.nbytes for it in result.arrays.values()) < 9 << 20
 

@@ -35,6 +35,11 @@ def check(culprit, *arguments, source=SOURCE, flags=("--for", "managed"), **opti
     return culprit("check", "--device", culprit.device, "--out", "case", *flags, "--", program, *arguments, **options)
 
 
+def clean(scenario):
+    """The status with no error. A run that launches no kernel is inconclusive."""
+    return 125 if scenario == "prefetch" else 0
+
+
 def test_a_read_before_the_wait_is_named_and_the_program_goes_on(culprit):
     result = check(culprit, "unsynchronised")
     finding = result.finding
@@ -61,14 +66,15 @@ def test_a_forbidden_access_is_an_error(culprit, scenario):
 @pytest.mark.parametrize("scenario", WARNINGS)
 def test_what_such_a_device_does_not_support_is_a_warning(culprit, scenario):
     result = check(culprit, scenario)
-    assert (result.status, result.finding["kind"], result.finding["severity"]) == (0, "managed-access", "warning")
+    finding = result.finding
+    assert (result.status, finding["kind"], finding["severity"]) == (clean(scenario), "managed-access", "warning")
     assert place(result.finding["location"]) == marked(SOURCE, scenario)
 
 
 @pytest.mark.parametrize("scenario", ["unsynchronised", *FAULTS, *WARNINGS, "legal"])
 def test_the_corrected_twin_is_clean(culprit, scenario):
     result = check(culprit, scenario, "fixed")
-    assert (result.status, result.stdout, result.findings) == (0, "went on\n", [])
+    assert (result.status, result.stdout, result.findings) == (clean(scenario), "went on\n", [])
     assert "--for managed" not in result.stderr
 
 

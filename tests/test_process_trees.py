@@ -10,6 +10,9 @@ from harness import read_until
 from processes import until, until_idle
 from turmoil import VERBS, is_the_wild_store, needs_namespaces, program
 
+# The status when part of a run was lost.
+LOST = {"run": 0, "check": 125}
+
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_children_are_started_in_every_way_while_another_thread_launches(site, verb):
@@ -49,8 +52,8 @@ def test_a_process_that_outlives_the_program_runs_on_and_the_report_says_so(site
     process = site.start(verb, "bash", "-c", script, program(), "hold" if when == "before" else "late")
     until(lambda: process.poll() is not None)
     result = site.finish(process)
-    assert (result.status, result.stdout.split(), result.findings) == (0, ["7", "done"], [])
-    assert {"before": "still running", "after": "never used"}[when] in result.report["unchecked"][0]["why"]
+    assert (result.status, result.stdout.split(), result.findings) == (LOST[verb], ["7", "done"], [])
+    assert "still running" in result.report["unchecked"][0]["why"] and "never used" not in result.stderr
     site.assert_tidy()
 
 
@@ -67,7 +70,7 @@ def test_descriptors_that_the_program_has_taken_over_are_left_alone(site, verb):
     assert [read_until(process.stdout, "") for _ in range(2)] == ["1007\n", "0 harmed\n"]
     until_idle(process.pid)
     result = site.finish(process)
-    assert (result.status, result.findings) == (0, [])
+    assert (result.status, result.findings) == (LOST[verb], [])
     assert any("closed" in gap["why"] for gap in result.report["unchecked"])
     site.assert_tidy()
 

@@ -59,7 +59,8 @@ def test_a_race_that_is_not_certain_to_matter_is_a_warning(culprit, scenario):
 @pytest.mark.parametrize("scenario", ["kernels", *ERRORS, *WARNINGS, "ordered"])
 def test_the_corrected_twin_is_clean(culprit, scenario, built):
     result = check(culprit, scenario, "fixed", built=built)
-    assert (result.status, result.findings) == (0, [])
+    launches_nothing = scenario in ("copies", "rows", "staging", "freed")
+    assert (result.status, result.findings) == (125 if launches_nothing else 0, [])
 
 
 @pytest.mark.parametrize("scenario", ["download", "in_struct", "chunks"])

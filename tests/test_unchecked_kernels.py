@@ -19,9 +19,8 @@ def check(culprit, flags, *arguments, **options):
         (("-arch=compute_90", "-code=sm_90"), ()) if culprit.device == "gpu" else ((), ("--skip-kernel", "opaque_*"))
     )
     program = build(SOURCE, *DEBUG, *built)
-    return culprit(
-        "check", "--device", culprit.device, "--out", "case", *skip, *flags, "--", program, *arguments, **options
-    )
+    flags = *skip, "--allow-unchecked", *flags
+    return culprit("check", "--device", culprit.device, "--out", "case", *flags, "--", program, *arguments, **options)
 
 
 @pytest.mark.parametrize(("scenario", "offset"), [("slack", 4000), ("before", -4), ("graph", 4000)])

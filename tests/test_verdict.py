@@ -164,11 +164,17 @@ def test_a_full_table_of_sites_is_no_all_clear(culprit):
 
 @pytest.mark.sim
 def test_nvidias_libraries_are_listed_and_left_as_they_are(culprit):
-    library = shutil.copy(build("runners/kernels.cu", *DEBUG, "-shared", "-Xcompiler=-fPIC"), culprit.folder / "libcusolver.so.12")
+    library = shutil.copy(
+        build("runners/kernels.cu", *DEBUG, "-shared", "-Xcompiler=-fPIC"), culprit.folder / "libcusolver.so.12"
+    )
     call = f"{sys.executable} -c \"import ctypes; ctypes.CDLL('{library}').launch(0, 1)\""
     result = check(culprit, "sh", "-c", f"{call} && {program()} launch fixed")
     (gap,) = result.report["unchecked"]
-    assert (result.status, result.report["coverage"], "cuSOLVER" in gap["why"]) == (0, {"launches": 2, "checked": 1}, True)
+    assert (result.status, result.report["coverage"], "cuSOLVER" in gap["why"]) == (
+        0,
+        {"launches": 2, "checked": 1},
+        True,
+    )
     assert check(culprit, "sh", "-c", call).status == INCONCLUSIVE
 
 
@@ -180,12 +186,15 @@ def test_a_run_lists_what_its_checks_cannot_see(culprit):
 
 @pytest.mark.skipif(not shutil.which("cargo"), reason="Cargo is not on PATH")
 def test_a_cargo_test_with_no_cuda_in_it_passes(culprit):
-    
 
     (crate := culprit.folder / "crate" / "src").mkdir(parents=True)
     (crate / "lib.rs").write_text("#[test] fn adds() { assert_eq!(1 + 1, 2) }")
     (crate.parent / "Cargo.toml").write_text('[package]\nname = "plain"\nedition = "2021"\n[workspace]\n')
     environment = {name: value for name, value in os.environ.items() if name not in ("RUSTFLAGS", "CARGO_TARGET_DIR")}
     environment["CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER"] = f"{BINARY} check --device {culprit.device} --"
-    ran = subprocess.run(["cargo", "test", "--offline", "--lib"], cwd=crate, env=environment, capture_output=True, text=True)
-    assert (ran.returncode, "1 passed" in ran.stdout, "CUDA was never used" in ran.stderr) == (0, True, True), ran.stderr
+    ran = subprocess.run(
+        ["cargo", "test", "--offline", "--lib"], cwd=crate, env=environment, capture_output=True, text=True
+    )
+    assert (ran.returncode, "1 passed" in ran.stdout, "CUDA was never used" in ran.stderr) == (0, True, True), (
+        ran.stderr
+    )

@@ -26,7 +26,8 @@ fn main() {
         println!("cargo::rustc-cdylib-link-arg={versions}");
     }
     assert!(link_alias(&[]), "could not build {ALIAS}");
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-rpath,$ORIGIN,--no-as-needed");
+    // The slashes are for valgrind, as in the stand-in's build script.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-rpath,$ORIGIN////////////////////////,--no-as-needed");
     println!("cargo::rustc-cdylib-link-arg={}", alias.display());
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=versions.map");

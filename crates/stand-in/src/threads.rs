@@ -38,6 +38,7 @@ struct Answer {
 
 #[inline(always)]
 pub fn during<T>(call: Call, work: impl FnOnce() -> T) -> T {
+    let _hidden = culprit_sanitizer::hide();
     CALL.with(|current| {
         let outer = current.replace(Some(call));
         let result = work();

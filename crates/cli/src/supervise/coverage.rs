@@ -6,6 +6,7 @@ use crate::commands::check::Checking;
 use culprit_diagnose::Legends;
 use culprit_images::signature;
 use culprit_journal::checks::{Check, Gap, Obstacle};
+use culprit_journal::nvidia;
 use culprit_report::{Unchecked, words};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +27,7 @@ enum Reason {
 pub struct UncheckedKernels(BTreeMap<Reason, Vec<String>>);
 
 impl UncheckedKernels {
-    /// `library` is the one of NVIDIA's that launched it, if the stack shows one.
+    /// `library` is the one that it belongs to, if that is not one whose kernels culprit means to check.
     pub fn add(
         &mut self,
         checking: &Checking,
@@ -58,7 +59,13 @@ impl UncheckedKernels {
                     let step = format!("build it with -gencode arch=compute_{architecture},code=compute_{architecture} too{accept}");
                     Unchecked::lost(what, why, step)
                 }
-                Reason::Failed(why) => Unchecked::lost(what, why, format!("remove the cause that is listed for {}{accept}", name_kernels(kernels.iter(), 1))),
+                Reason::Failed(why) => match why.split_once("if it is yours, ") {
+                    Some((_, step)) => Unchecked::lost(what, why, format!("{step}{accept}")),
+                    None => Unchecked::lost(what, why, format!("remove the cause that is listed for {}{accept}", name_kernels(kernels.iter(), 1))),
+                },
+                Reason::Library(library) if *library != "a library" && !nvidia::is_library(library) => {
+                    Unchecked::new(what, format!("it is {library}'s own, and came in a form that culprit cannot rewrite"))
+                }
                 Reason::Option(option) => {
                     Unchecked { step: Some(format!("run without {option}")), ..Unchecked::new(what, format!("{option} leaves it out")) }
                 }

@@ -201,9 +201,10 @@ fn watch(run: &Run, listener: &Listener, socket: &str, signals: &Signals) -> std
                 ended = children::reap(run.root).inspect_err(|_| _ = run.status.set(ExitStatus::default()))?;
             }
             if let Some(status) = ended.filter(|_| run.status.get().is_none()) {
-                let could_pass =
-                    run.plan.options.checking.is_some() && run.plan.options.replay_report.is_none() && status.success();
-                if let Some(left) = if could_pass { survivors.settled() } else { Some(Vec::new()) } {
+                // They matter to an all-clear, and to saying that CUDA was never used.
+                let could_pass = run.plan.options.checking.is_some() && status.success();
+                let matter = run.plan.options.replay_report.is_none() && (could_pass || !run.outcome().used_cuda);
+                if let Some(left) = if matter { survivors.settled() } else { Some(Vec::new()) } {
                     left.iter().for_each(|(pid, name)| run.outcome().outlived(*pid, name));
                     let _ = run.status.set(status);
                 }

@@ -127,7 +127,10 @@ impl Watcher<'_> {
         for (origin, note) in std::mem::take(&mut self.ledger.notes) {
             match note {
                 Note::Unchecked { kernel, why, obstacle } => {
-                    let library = self.subject.enquire(&self.ledger, |enquiry| enquiry.nvidia_library(&origin));
+                    let name = culprit_images::signature::short_name(&kernel);
+                    let library = self.subject.enquire(&self.ledger, |it| {
+                        it.nvidia_library(&origin).or_else(|| it.packaged_library(&origin, &name))
+                    });
                     self.sightings.unchecked.add(checking, kernel, why, obstacle, library);
                 }
                 Note::Lost { what, why } => self.subject.run.outcome().lose(what, why, "run it on a smaller input"),

@@ -164,6 +164,7 @@ impl<'a> Subject<'a> {
     pub fn own(&self, mut finding: Finding) -> Finding {
         finding.details.process = Some(self.process.clone());
         finding.details.time.get_or_insert_with(outcome::now);
+        self.files.note_changed_sources(&mut finding);
         finding
     }
 

@@ -33,12 +33,6 @@ extern "C" fn __gmon_start__() {
     redirect_unnoticed();
 }
 
-/// AddressSanitizer refuses to start behind a preloaded library, in case that replaces `malloc`. This one does not.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
-}
-
 fn redirect_unnoticed() {
     // SAFETY: each thread has an `errno`.
     let errno = unsafe { libc::__errno_location().read() };
