@@ -34,7 +34,7 @@ FAULTS = {
 WITH_AND_WITHOUT_DUMPS = [
     pytest.param([], id="default"),
     pytest.param(["--no-core-dump"], id="no dump", marks=pytest.mark.sim),
-    pytest.param(["--core-dump"], id="dump", marks=pytest.mark.gpu),
+    pytest.param(["--core-dump"], id="dump", marks=[pytest.mark.gpu, pytest.mark.exclusive]),
 ]
 
 

@@ -38,7 +38,9 @@ def test_a_texture_or_a_surface_that_is_gone(culprit, scenario, mark):
     result = check(culprit, program(), scenario)
     assert (result.status, result.finding["kind"]) == (1, "use-after-free")
     assert place(result.finding["location"]) == marked(SOURCE, mark)
-    assert ("freed" if scenario == "texture-memory" else "destroyed") in result.words and "index" not in result.words
+    assert (
+        "cudaFree" if scenario == "texture-memory" else "cudaDestroy"
+    ) in result.words and "index" not in result.words
 
 
 def test_run_does_not_blame_an_index_for_a_texture_that_is_gone(culprit):

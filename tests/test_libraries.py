@@ -28,3 +28,8 @@ def test_a_librarys_kernels_are_listed_and_fail_nothing(culprit):
     result = check(culprit, program(), "factor")
     assert (result.status, result.findings, result.report["coverage"]["checked"]) == (0, [], 1)
     assert any("cuSOLVER" in gap["why"] for gap in result.report["unchecked"])
+
+
+def test_what_a_library_writes_through_a_table_of_pointers_counts_as_written(culprit):
+    result = check(culprit, program(), "batched", flags=["--for", "init"])
+    assert (result.status, result.findings) == (0, [])

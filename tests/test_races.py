@@ -181,7 +181,8 @@ def test_threads_that_fail_a_taichi_index_check_together_do_not_race(culprit):
 @pytest.mark.parametrize("program", [["races.py", "fixed"], ["sparse.py"]], ids=["fixed", "sparse"])
 def test_correct_taichi_programs_raise_no_error(culprit, program):
     result = check(culprit, sys.executable, PROGRAMS / "taichi" / program[0], *program[1:], flags=BOTH, env=SMALL_GRID)
-    assert result.status == 0
+    # Kernels over sparse fields call through pointers from another module, and cannot be rewritten.
+    assert (result.status, "error[" in result.stderr) == (125 if program == ["sparse.py"] else 0, False)
 
 
 @pytest.mark.gpu

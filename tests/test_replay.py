@@ -118,6 +118,7 @@ def test_a_pointer_in_a_struct_in_memory(culprit):
     assert essence(finding) == ("out-of-bounds", "replayed", "y", 4 * FAR, [0, 0, 0], [77, 0, 0])
 
 
+@pytest.mark.exclusive
 def test_a_bug_that_did_not_fault_is_not_taken_for_the_one_that_did(culprit):
     for flags in [["--no-core-dump"], ["--core-dump"]]:
         shutil.rmtree(culprit.folder / "case", ignore_errors=True)

@@ -113,7 +113,7 @@ def test_a_kernel_in_flight_is_waited_for_however_the_process_leaves(culprit, wa
 
 def test_a_launch_that_was_cut_off_is_a_loss(culprit):
     result = check(culprit, program(), "leave-by-syscall")
-    assert (result.status, result.findings) == (INCONCLUSIVE, []) and "`put`" in lost(result)[0]["what"]
+    assert (result.status, result.findings) == (INCONCLUSIVE, []) and "had not finished" in lost(result)[0]["why"]
 
 
 def test_a_forked_worker_is_checked_to_its_end(culprit):
@@ -128,7 +128,7 @@ def test_a_process_of_another_user_is_a_loss_and_may_have_used_cuda(culprit):
     other = "setpriv --reuid 65534 --regid 65534 --clear-groups /bin/sh -c 'echo ran'"
     result = check(culprit, "sh", "-c", f"{program()} launch fixed; {other}")
     assert (result.status, result.stdout) == (INCONCLUSIVE, "cudaSuccess\nran\n")
-    assert "another user" in lost(result)[0]["why"] and "ld.so" not in result.stderr
+    assert "user 65534" in lost(result)[0]["why"] and "ld.so" not in result.stderr
     assert "never used" not in culprit.run("sh", "-c", other).stderr
 
 
@@ -136,7 +136,7 @@ def test_a_process_that_outlives_the_program_is_a_loss(culprit):
     os.mkfifo(gate := culprit.folder / "gate")
     result = check(culprit, "sh", "-c", f"{program()} launch fixed; (read go < gate; true) > /dev/null 2>&1 &")
     gate.write_text("\n")
-    assert (result.status, "`sh`" in lost(result)[0]["what"]) == (INCONCLUSIVE, True)
+    assert (result.status, "`sh`" in lost(result)[0]["why"]) == (INCONCLUSIVE, True)
 
 
 def many_sites(culprit, count):
@@ -179,9 +179,9 @@ def test_nvidias_libraries_are_listed_and_left_as_they_are(culprit):
 
 
 def test_a_run_lists_what_its_checks_cannot_see(culprit):
-    result = check(culprit, build("memory/hidden.cu", *DEBUG), "texture", "fixed")
+    result = check(culprit, build("memory/bounds.cu", "-arch=compute_80", *DEBUG), "local", "fixed")
     (limit,) = result.report["limits"]
-    assert (result.status, "texture" in limit, "`shade`" in limit, limit in result.stderr) == (0, True, True, True)
+    assert (result.status, "local array" in limit, "`frame`" in limit, limit in result.stderr) == (0, True, True, True)
 
 
 @pytest.mark.skipif(not shutil.which("cargo"), reason="Cargo is not on PATH")

@@ -6,6 +6,8 @@
 
 __global__ void diagonal(float* matrix) { matrix[threadIdx.x * (blockDim.x + 1)] = 4.0f; }
 
+__global__ void first(const float* in, float* out) { *out = in[0] * 2; }
+
 template <class T> T* zeros(size_t count) {
   T* values;
   cudaMalloc(&values, count * sizeof(T)), cudaMemset(values, 0, count * sizeof(T));
@@ -31,6 +33,18 @@ int main(int count, char** words) {
     cusolverDnCreate(&solver);
     cusolverDnSpotrf_bufferSize(solver, CUBLAS_FILL_MODE_LOWER, n, matrix, n, &scratch);
     cusolverDnSpotrf(solver, CUBLAS_FILL_MODE_LOWER, n, matrix, n, zeros<float>(scratch + 1), scratch, zeros<int>(1));
+  }
+  SCENARIO("batched") {
+    const int n = 8;
+    const float one = 1, zero = 0;
+    float *a = zeros<float>(n * n), *c, **tables = zeros<float*>(2);
+    cudaMalloc(&c, n * n * sizeof(float));
+    float* rows[] = {a, c};
+    cudaMemcpy(tables, rows, sizeof rows, cudaMemcpyHostToDevice);
+    cublasHandle_t blas;
+    cublasCreate(&blas);
+    cublasSgemmBatched(blas, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, tables, n, tables, n, &zero, tables + 1, n, 1);
+    first<<<1, 1>>>(c, a);
   }
   return cudaDeviceSynchronize() ? 3 : 0;
 }

@@ -81,6 +81,12 @@ fn file(parts: [&[u8]; 2]) -> Option<(u64, u64)> {
     }
 }
 
+/// As the real user, and without the capabilities that a process loses when it starts a program.
+fn can_read(file: &[u8]) -> bool {
+    // SAFETY: the path is terminated.
+    Text::<1024>::new().string([file]).is_some_and(|path| unsafe { libc::access(path, libc::R_OK) } == 0)
+}
+
 /// Whether the program has put another driver than the system's ahead of culprit, as `cuda-compat` asks. It keeps that one.
 fn chooses_driver(theirs: &[u8], ours: &[u8]) -> bool {
     let ahead = items(theirs).take_while(|folder| Some(*folder) != items(ours).next());
@@ -116,7 +122,7 @@ pub unsafe fn with_ours<T>(given: List, start: impl FnOnce(List) -> T) -> T {
         return start(given);
     }
     let library = setting(b"LD_PRELOAD").and_then(|list| items(list).next());
-    let is_reachable = library.is_some_and(|library| file([library, b""]).is_some());
+    let is_reachable = library.is_some_and(can_read);
     if is_reachable && theirs(VARIABLE).is_some() && rules().all(|rule| mended(rule, theirs(rule.1)).is_none()) {
         return start(given);
     }

@@ -39,7 +39,7 @@ unsafe extern "C" {}
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
         environment::remember();
-        exec::HOOKED.iter().chain(&users::HOOKED).chain([&&EXIT]).for_each(|function| _ = function.address());
+        exec::HOOKED.iter().chain(&users::HOOKED).chain(&[&EXIT, &QUICK_EXIT]).for_each(|function| _ = function.address());
         // SAFETY: it has no preconditions. A name that this libc lacks must not show in the program's `dlerror`.
         unsafe { libc::dlerror() };
     }
@@ -80,6 +80,7 @@ impl Next {
 }
 
 static EXIT: Next = Next::new(c"_exit");
+static QUICK_EXIT: Next = Next::new(c"quick_exit");
 static BEFORE_LEAVING: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
 
 /// For the stand-in, which is loaded later and out of this library's sight.
@@ -96,15 +97,13 @@ fn before_leaving() {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn _exit(status: c_int) -> ! {
-    before_leaving();
-    // SAFETY: neither takes a pointer.
-    unsafe {
-        EXIT.call([status as usize, 0, 0, 0, 0, 0]);
-        libc::abort()
-    }
-}
+fn leave(function: &Next, status: c_int) -> ! { before_leaving();
+// SAFETY: neither takes a pointer.
+unsafe { function.call([status as usize, 0, 0, 0, 0, 0]); libc::abort() } }
+
+#[unsafe(no_mangle)] extern "C" fn _exit(status: c_int) -> ! { leave(&EXIT, status) }
+
+#[unsafe(no_mangle)] extern "C" fn quick_exit(status: c_int) -> ! { leave(&QUICK_EXIT, status) }
 
 #[unsafe(no_mangle)]
 extern "C" fn _Exit(status: c_int) -> ! {

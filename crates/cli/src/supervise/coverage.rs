@@ -61,7 +61,7 @@ impl UncheckedKernels {
                 }
                 Reason::Failed(why) => match why.split_once("if it is yours, ") {
                     Some((_, step)) => Unchecked::lost(what, why, format!("{step}{accept}")),
-                    None => Unchecked::lost(what, why, format!("remove the cause that is listed for {}{accept}", name_kernels(kernels.iter(), 1))),
+                    None => Unchecked::lost(what, why, format!("remove what stops {} ({why}){accept}", name_kernels(kernels.iter(), 1))),
                 },
                 Reason::Library(library) if *library != "a library" && !nvidia::is_library(library) => {
                     Unchecked::new(what, format!("it is {library}'s own, and came in a form that culprit cannot rewrite"))
