@@ -192,8 +192,10 @@ def test_arrays_are_as_they_were_at_the_fault(culprit):
     np.testing.assert_array_equal(result.arrays["y"], np.arange(1000) * 2.0)
 
 
-def test_a_program_that_is_busy_elsewhere_is_reported_at_once(culprit):
-    process = culprit.start_run(build(SOURCE, *DEBUG), "wild-busy", flags=["--no-replay"], stdin=subprocess.PIPE)
+@pytest.mark.parametrize("flags", WITH_AND_WITHOUT_DUMPS)
+def test_a_program_that_is_busy_elsewhere_is_reported_at_once(culprit, flags):
+    flags = [*flags, "--no-replay"]
+    process = culprit.start_run(build(SOURCE, *DEBUG), "wild-busy", flags=flags, stdin=subprocess.PIPE)
     read_until(process.stderr, "saved 3 arrays")
     result = culprit.finish(process, stdin="\n")
     assert "of the GPU fault above" in result.stderr

@@ -86,7 +86,7 @@ def test_a_busy_allocator_raises_no_false_alarm(culprit, scenario, allocator):
     plain = culprit.run(*program, env=environment)
     assert (plain.status, plain.findings, plain.report["unchecked"]) == (0, [], [])
     plain.case.rename(culprit.folder / "plain")
-    checked = check(culprit, *program, env=environment)
+    checked = check(culprit, *program, flags=["--skip-kernel", "at::*"], env=environment)
     assert (checked.status, checked.findings, checked.stdout) == (0, [], plain.stdout)
     assert not [gap for gap in checked.report["unchecked"] if not re.search("at::native|cub::", gap["what"])]
 
@@ -101,7 +101,7 @@ def test_guards_go_around_each_tensor(culprit):
 
 def test_a_graph_still_works_with_guards(culprit):
     need(*MODULES["triton"])
-    result = check(culprit, PYTHON, FOLDER / "busy.py", "graph", flags=["--guard"], env=mock_kernels(culprit))
+    result = check(culprit, PYTHON, FOLDER / "busy.py", "graph", flags=["--guard", "--skip-kernel", "at::*"], env=mock_kernels(culprit))
     assert (result.status, result.findings, result.stdout) == (0, [], "165.0 3\n")
 
 

@@ -43,6 +43,7 @@ def test_a_texture_or_a_surface_that_is_gone(culprit, scenario, mark):
     ) in result.words and "index" not in result.words
 
 
+@pytest.mark.sim
 def test_run_does_not_blame_an_index_for_a_texture_that_is_gone(culprit):
     result = culprit.run(program(), "texture")
     assert (result.finding["kind"], result.finding["kernel"]["name"]) == ("use-after-free", "shade")

@@ -14,12 +14,13 @@ SOURCE = "indices.cu"
         ("subscript", "index -3 is out of bounds for a dimension with size 2", "[2]` is -3, and valid indices are -2"),
     ],
 )
-def test_the_bad_index_is_found_in_the_rescued_memory(culprit, scenario, message, note):
-    result = culprit.run(build(SOURCE, *DEBUG, "-std=c++17"), scenario)
+@pytest.mark.parametrize("flags", [[], ["--no-core-dump"], ["--save-limit", "0"]], ids=" ".join)
+def test_the_bad_index_is_found_in_the_rescued_memory(culprit, scenario, message, note, flags):
+    result = culprit.run(build(SOURCE, *DEBUG, "-std=c++17"), scenario, flags=flags)
     assert (result.finding["kind"], result.finding["message"]) == ("device-assert", f"IndexError: {message}")
     assert note in result.words
     assert place(result.finding["location"]) == marked(SOURCE, scenario)
-    assert result.finding["buffer"]["name"] in result.arrays
+    assert (result.finding["buffer"]["name"] in result.arrays) == ("0" not in flags)
 
 
 def test_another_assertion_of_the_same_kernel_is_not_put_down_to_an_index(culprit):

@@ -113,14 +113,14 @@ def large_model(culprit, *flags):
 
 def test_a_large_models_weights_are_left_out_but_for_those_of_the_launch(culprit):
     result = large_model(culprit)
-    assert set(result.arrays) - {"output"} >= {"tokens", "field", "model[0].weight"}
+    assert set(result.arrays) >= {"tokens", "field", "model.0.weight"}
     assert sum(array.nbytes for array in result.arrays.values()) < 17 << 20
     spared = [it for it in result.report["unsaved"] if "weights" in it["why"]]
     assert (len(spared), all("--save-limit" in it["why"] for it in spared)) == (12, True)
 
 
 def test_an_explicit_limit_saves_the_weights(culprit):
-    assert large_model(culprit, "--save-limit", "1G").arrays["model[8].weight"].shape == (2048, 2048)
+    assert large_model(culprit, "--save-limit", "1G").arrays["model.8.weight"].shape == (2048, 2048)
 
 
 def test_with_nothing_saved_the_index_and_its_value_remain(culprit):

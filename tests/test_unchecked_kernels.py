@@ -47,13 +47,19 @@ def test_a_write_through_a_loaded_pointer_is_found_at_the_free(culprit):
     assert "opaque_indirect" in finding["history"][-1]["what"]
 
 
+@pytest.mark.exclusive
 def test_a_read_past_the_end_faults_and_the_buffers_are_saved(culprit):
-    result = check(culprit, GUARD, "page")
+    result = check(culprit, [*GUARD, "--core-dump"], "page")
     finding = result.finding
     assert (finding["kernel"]["name"], place(finding["launch"]["location"])) == ("opaque_fetch", marked(SOURCE, "page"))
     assert finding["buffer"]["name"] == "data"
     assert np.array_equal(result.arrays["data"], np.arange(1024, dtype=np.float32))
     assert np.array_equal(result.arrays["result"], [0])
+
+
+def test_without_a_dump_that_read_has_its_launch_and_says_what_would_tell_more(culprit):
+    result = check(culprit, [*GUARD, "--no-core-dump"], "page")
+    assert place(result.finding["launch"]["location"]) == marked(SOURCE, "page") and "--core-dump" in result.stderr
 
 
 @pytest.mark.sim
@@ -129,7 +135,7 @@ def test_a_correct_framework_program_is_unchanged(culprit, framework):
     if not importlib.util.find_spec(framework):
         pytest.skip(f"{framework} is not installed")
     program = [sys.executable, PROGRAMS / "frameworks" / "correct.py", framework]
-    result = culprit("check", "--device", "gpu", "--out", "case", *GUARD, "--for", "nan,leak", "--", *program)
+    result = culprit("check", "--device", "gpu", "--out", "case", *GUARD, "--for", "nan,leak", "--allow-unchecked", "--", *program)
     assert (result.status, [finding for finding in result.findings if finding["severity"] == "error"]) == (0, [])
     assert result.stdout == culprit.usual_output(*program)
 

@@ -46,8 +46,15 @@ pub fn is_object(path: &str) -> bool {
 pub fn of_extension(path: &str) -> Option<&str> {
     let name = file_name(path);
     let (stem, _) = name.split_once(".cpython-").or_else(|| name.split_once(".abi3."))?;
-    let packaged = path.rsplit_once("-packages/").and_then(|(_, inside)| inside.split(['/', '.']).next());
-    Some(packaged.unwrap_or(stem.trim_end_matches("_python")))
+    Some(installed_package(path).unwrap_or(stem.trim_end_matches("_python")))
+}
+
+fn installed_package(path: &str) -> Option<&str> {
+    path.rsplit_once("-packages/").and_then(|(_, inside)| inside.split(['/', '.']).next())
+}
+
+pub fn package_of(path: &str) -> Option<&str> {
+    of_extension(path).or_else(|| installed_package(path))
 }
 
 /// The library that a shared object is, if it is one that brings kernels of its own.

@@ -128,18 +128,9 @@ impl Enquiry<'_> {
         self.trace(origin).vendor.filter(|library| nvidia::is_library(library))
     }
 
-    /// Whose kernel this is, if it came ready-made in a package and is not where a user's bug can be: CUB's or Thrust's,
-    /// or one of those with which Taichi sets itself up.
-    pub fn packaged_library(&self, origin: &Origin, kernel: &str) -> Option<&'static str> {
-        let caller = self.trace(origin).caller.clone()?;
-        let package = library::of_extension(&String::from_utf8_lossy(&caller.path)).map(str::to_owned)?;
-        match library::of_function(kernel) {
-            Some(name @ ("CUB" | "Thrust")) if package == "cupy" => Some(name),
-            None if package == "taichi" && kernel.starts_with("runtime_") && !kernel.contains("_kernel_") => {
-                Some("Taichi")
-            }
-            _ => None,
-        }
+    /// The Python package whose own machine code made the call.
+    pub fn package_of(&self, origin: &Origin) -> Option<String> {
+        library::package_of(&String::from_utf8_lossy(&self.trace(origin).caller.as_ref()?.path)).map(str::to_owned)
     }
 
     pub(crate) fn site_of(&self, origin: &Origin) -> Option<Site> {

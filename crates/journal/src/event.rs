@@ -126,6 +126,8 @@ pub enum Event {
         code: Code,
         refused: bool,
     },
+    /// The stand-in has found a sticky error while the program was busy elsewhere.
+    Noticed(Code),
     /// The first line that the driver printed for a failed assert.
     Asserted(String),
     /// The program is exiting, and the stand-in gave up waiting for its GPU work.

@@ -36,6 +36,8 @@ pub struct Hello {
 pub enum Request {
     /// Puts off the signals that would end the process, until the supervisor releases it.
     Hold,
+    /// Looks for a sticky error, without waiting for the GPU.
+    Probe,
     /// Has the interpreter record the arrays in its variables. Fails if it did not in time.
     Census,
     /// The reply carries a file with as much of this host memory as could be read.

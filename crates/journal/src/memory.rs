@@ -33,6 +33,8 @@ pub struct Header {
     pub asserted: AtomicU32,
     /// Set by the process when the driver reports a sticky error.
     pub faulted: AtomicU32,
+    /// Set by the process when it has found a sticky error that no call of the program's has met.
+    pub noticed: AtomicU32,
     /// Advances once the supervisor has taken the process on, and while it works on a fault. A held
     /// process lets go when it stands still.
     pub heartbeat: AtomicU64,
@@ -94,9 +96,11 @@ impl Header {
         self.rescue.fetch_max(stage as u32, Ordering::AcqRel);
     }
 
-    /// Whether the GPU has faulted, by either account.
+    /// Whether the GPU has faulted, by any account.
     pub fn has_fault(&self) -> bool {
-        self.faulted.load(Ordering::Acquire) != 0 || self.dump() != DumpStage::None
+        self.faulted.load(Ordering::Acquire) != 0
+            || self.noticed.load(Ordering::Acquire) != 0
+            || self.dump() != DumpStage::None
     }
 }
 

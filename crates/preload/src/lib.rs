@@ -39,7 +39,11 @@ unsafe extern "C" {}
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
         environment::remember();
-        exec::HOOKED.iter().chain(&users::HOOKED).chain(&[&EXIT, &QUICK_EXIT]).for_each(|function| _ = function.address());
+        exec::HOOKED
+            .iter()
+            .chain(&users::HOOKED)
+            .chain(&[&EXIT, &QUICK_EXIT])
+            .for_each(|function| _ = function.address());
         // SAFETY: it has no preconditions. A name that this libc lacks must not show in the program's `dlerror`.
         unsafe { libc::dlerror() };
     }
@@ -97,13 +101,24 @@ fn before_leaving() {
     }
 }
 
-fn leave(function: &Next, status: c_int) -> ! { before_leaving();
-// SAFETY: neither takes a pointer.
-unsafe { function.call([status as usize, 0, 0, 0, 0, 0]); libc::abort() } }
+fn leave(function: &Next, status: c_int) -> ! {
+    before_leaving();
+    // SAFETY: neither takes a pointer.
+    unsafe {
+        function.call([status as usize, 0, 0, 0, 0, 0]);
+        libc::abort()
+    }
+}
 
-#[unsafe(no_mangle)] extern "C" fn _exit(status: c_int) -> ! { leave(&EXIT, status) }
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    leave(&EXIT, status)
+}
 
-#[unsafe(no_mangle)] extern "C" fn quick_exit(status: c_int) -> ! { leave(&QUICK_EXIT, status) }
+#[unsafe(no_mangle)]
+extern "C" fn quick_exit(status: c_int) -> ! {
+    leave(&QUICK_EXIT, status)
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn _Exit(status: c_int) -> ! {

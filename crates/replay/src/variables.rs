@@ -28,7 +28,7 @@ fn may_change(name: &str, variable: &Variable) -> bool {
         && !is_tag
 }
 
-/// A kernel that uses none is left out, as is a text that cannot be read.
+/// A kernel that uses none is left out, as is a text that cannot be read. The empty name lists all the variables.
 pub fn by_kernel(texts: &[String]) -> Vec<(String, Vec<VariableUse>)> {
     let modules: Vec<_> = texts.iter().filter_map(|text| Some((text.as_str(), Module::parse(text).ok()?))).collect();
     of_units(&Vec::from_iter(modules.iter().map(|(text, module)| (*text, module))))
@@ -75,6 +75,10 @@ pub(crate) fn of_units(units: &[(&str, &Module)]) -> Vec<(String, Vec<VariableUs
         .filter(|(_, (_, it))| it.is_kernel)
         .map(|(name, _)| of_kernel(name))
         .filter(|(_, uses)| !uses.is_empty())
+        .chain([(
+            String::new(),
+            variables.keys().map(|name| VariableUse { symbol: (*name).into(), ..VariableUse::default() }).collect(),
+        )])
         .collect()
 }
 

@@ -52,13 +52,22 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
     unsafe {
         if !matches!(
             request,
-            Request::Hold | Request::Census | Request::ReadHost { .. } | Request::Threads | Request::Snapshot(_)
+            Request::Hold
+                | Request::Probe
+                | Request::Census
+                | Request::ReadHost { .. }
+                | Request::Threads
+                | Request::Snapshot(_)
         ) && let Some(context) = process.contexts.all().first()
         {
             let _ = cuda().cuCtxSetCurrent(context.handle);
         }
         let descriptor = match request {
             Request::Hold => return Ok((nothing, None)),
+            Request::Probe => {
+                fault::probe(process);
+                return Ok((nothing, None));
+            }
             Request::Census => return census::take(process).then_some((nothing, None)).ok_or(Code::NOT_READY),
             Request::ReadHost { address, bytes } => {
                 return Ok((nothing, process.managed.suspended(|| copy_to_file(address, bytes))));

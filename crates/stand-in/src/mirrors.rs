@@ -10,7 +10,7 @@ use culprit_cuda_abi::answer;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::checks::{Answer, VariableUse, Wish};
 use culprit_journal::event::{Event, Launch, Memory, Mirror};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CString;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -23,6 +23,7 @@ const ALLOWANCE: u64 = 2 << 30;
 const ALLOWANCE_A_SECOND: f64 = 5e8;
 /// Pinned host memory, for each context.
 const MOST_BYTES: u64 = 512 << 20;
+const MOST_SURVEYED: usize = 1024;
 const PORTABLE: u32 = 1;
 
 #[derive(Clone, Copy)]
@@ -40,8 +41,7 @@ struct Variable {
     owner: Option<Handle>,
     copy: Option<Address>,
     is_current: bool,
-    /// The program has its address, so an argument may point to it.
-    is_exposed: bool,
+
     escapes: bool,
     /// What the journal was last told: whether its copy is kept.
     announced: Option<bool>,
@@ -67,6 +67,8 @@ struct State {
     /// What each node of each executable graph uses.
     graphs: HashMap<Handle, HashMap<Handle, Vec<Use>>>,
     arenas: HashMap<Handle, Arena>,
+    /// The modules, one for each context, whose variables have all been looked up.
+    surveyed: HashSet<Handle>,
     large_bytes_copied: u64,
 }
 
@@ -90,7 +92,7 @@ impl State {
             owner: None,
             copy: None,
             is_current: false,
-            is_exposed: false,
+
             escapes: false,
             announced: None,
         };
@@ -116,7 +118,7 @@ impl Mirrors {
     pub fn observe(&self, process: &Process, event: &Event) {
         match event {
             Event::Allocated(it) if it.memory == Memory::Variable => {
-                self.lock().add(it.address, it.name.as_deref().unwrap_or_default(), it.bytes).is_exposed = true;
+                self.lock().add(it.address, it.name.as_deref().unwrap_or_default(), it.bytes);
             }
             Event::Copied(transfer) if let Some(to) = transfer.destination => {
                 let mut state = self.lock();
@@ -137,20 +139,22 @@ impl Mirrors {
                 state.uses.retain(|(own, _), _| own != context);
                 state.variables.retain(|_, variable| variable.context != *context);
                 state.arenas.remove(context);
+                state.surveyed.clear();
             }
             _ => {}
         }
     }
 
     /// For a copy that the hooks cannot follow.
-    pub fn doubt_exposed(&self) {
-        self.lock().variables.values_mut().for_each(|variable| variable.is_current &= !variable.is_exposed);
+    pub fn doubt_all(&self) {
+        self.lock().variables.values_mut().for_each(|variable| variable.is_current = false);
     }
 
     /// The module's handle, and those of its kernels, may be about to mean others.
     pub fn unload(&self, owner: Handle) {
-        let State { uses, modules, variables, arenas, .. } = &mut *self.lock();
+        let State { uses, modules, variables, arenas, surveyed, .. } = &mut *self.lock();
         uses.clear();
+        surveyed.clear();
         modules.remove(&owner);
         for (_, variable) in variables.extract_if(.., |_, variable| variable.owner == Some(owner)) {
             if let (Some(copy), Some(arena)) = (variable.copy, arenas.get_mut(&variable.context)) {
@@ -176,7 +180,7 @@ impl Mirrors {
             });
         }
         // The graph may hold copies too.
-        self.doubt_exposed();
+        self.doubt_all();
     }
 
     /// The variables that the kernel names, and those that its arguments point to.
@@ -209,7 +213,7 @@ impl Mirrors {
             };
             self.lock().modules.entry(owner).or_insert(kernels).clone()
         });
-        let named = Some(&kernels).filter(|kernels| !kernels.is_empty())?.get(&process.kernels.name(kernel))?;
+        let all = kernels.get("")?;
         // SAFETY: the program is about to launch this handle, and the pointers are to locals.
         let module = unsafe {
             let function = answer(|out| cuda().cuKernelGetFunction(out, kernel)).unwrap_or(kernel);
@@ -225,7 +229,11 @@ impl Mirrors {
             (variable.owner, variable.escapes) = (Some(owner), variable.escapes || *escapes);
             Some(Use { address, reads: *reads, writes: *writes })
         };
-        Some(named.iter().filter_map(find).collect())
+        // NVIDIA's runtime gives the program a variable's address with no call that culprit sees, so an argument may lead to any.
+        if self.lock().surveyed.insert(module) {
+            all.iter().take(MOST_SURVEYED).for_each(|variable| _ = find(variable));
+        }
+        Some(kernels.get(&process.kernels.name(kernel))?.iter().filter_map(find).collect())
     }
 
     /// Queues the copies that a launch needs before it. `can_tell` says whether one would show what the launch reads.

@@ -37,7 +37,7 @@ pub fn observe(process: &Process, invocation: &Invocation) {
         (Role::LoadImage, _) => process.libraries.note_load(process, invocation.output(), second),
         (Role::LoadFile, _) => process.libraries.note_load(process, invocation.output(), 0),
         (Role::Unload, _) => process.mirrors.unload(first),
-        (Role::OtherCopy, _) => process.mirrors.doubt_exposed(),
+        (Role::OtherCopy, _) => process.mirrors.doubt_all(),
         (_, Call::cuCtxSetLimit) => record(Event::LimitSet { limit: first as u32, value: second }),
         (
             _,

@@ -98,8 +98,8 @@ impl Folder {
         let json = secrets::masked_json(report);
         let written = self.put(REPORT_FILE, json.as_bytes());
         // With no descriptor to spare, culprit cannot recognise its own file.
-let can_look = || std::fs::File::open(&self.path).is_ok();
-if written.is_err() && can_look() && self.own.get_mut().is_anothers(&self.path, REPORT_FILE) {
+        let can_look = || std::fs::File::open(&self.path).is_ok();
+        if written.is_err() && can_look() && self.own.get_mut().is_anothers(&self.path, REPORT_FILE) {
             return self.move_out(&json);
         }
         written.or_else(|_| {

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use culprit_diagnose::Wanted;
+use rustix::process::{Resource, getrlimit};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use rustix::process::{Resource, getrlimit};
 
 /// Each takes a descriptor.
 const MOST_FILES: usize = 512;
@@ -46,9 +46,11 @@ impl Scratch {
             false => self.is_for_replay && wanted.spare.is_none() && total <= MOST_UNRELATED,
         };
         // A new descriptor has the lowest number that is free. Half of them stay for the rest of culprit.
-let highest = self.files.last().map_or(0, |file| file.as_raw_fd() as u64);
-let has_descriptors = highest < getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2 && self.files.len() < MOST_FILES;
-(is_needed && total <= room() && has_descriptors).then_some(())?; self.write(&[]).ok().inspect(|_| self.bytes = total)
+        let highest = self.files.last().map_or(0, |file| file.as_raw_fd() as u64);
+        let has_descriptors =
+            highest < getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2 && self.files.len() < MOST_FILES;
+        (is_needed && total <= room() && has_descriptors).then_some(())?;
+        self.write(&[]).ok().inspect(|_| self.bytes = total)
     }
 
     /// The path of a new file that holds `bytes`.

@@ -12,6 +12,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::{Mutex, PoisonError};
 
 /// How a `__fatBinC_Wrapper_t` begins. A pointer to the fatbin follows.
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1u32.to_le_bytes();
@@ -25,12 +26,13 @@ pub struct LiveScene<'a> {
     pub agent: &'a Agent,
     pub pid: u32,
     readable: OnceCell<Vec<Range<u64>>>,
+    last_readable: &'a Mutex<Vec<Range<u64>>>,
     known: RefCell<HashMap<u64, bool>>,
 }
 
 impl<'a> LiveScene<'a> {
-    pub fn new(files: &'a Files, agent: &'a Agent, pid: u32) -> Self {
-        Self { files, agent, pid, readable: OnceCell::new(), known: RefCell::default() }
+    pub fn new(files: &'a Files, agent: &'a Agent, pid: u32, last_readable: &'a Mutex<Vec<Range<u64>>>) -> Self {
+        Self { files, agent, pid, last_readable, readable: OnceCell::new(), known: RefCell::default() }
     }
 
     /// Every address that a kernel may be able to use. The driver keeps the addresses of the GPU's memory from the host
@@ -55,7 +57,11 @@ impl<'a> LiveScene<'a> {
     pub fn host_memory(&self) -> &[Range<u64>] {
         self.readable.get_or_init(|| {
             let maps = std::fs::read(format!("/proc/{}/maps", self.pid)).unwrap_or_default();
-            readable_ranges(&String::from_utf8_lossy(&maps))
+            let mut last = self.last_readable.lock().unwrap_or_else(PoisonError::into_inner);
+            if !maps.is_empty() {
+                *last = readable_ranges(&String::from_utf8_lossy(&maps));
+            }
+            last.clone()
         })
     }
 

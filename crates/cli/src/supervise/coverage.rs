@@ -6,7 +6,7 @@ use crate::commands::check::Checking;
 use culprit_diagnose::Legends;
 use culprit_images::signature;
 use culprit_journal::checks::{Check, Gap, Obstacle};
-use culprit_journal::nvidia;
+
 use culprit_report::{Unchecked, words};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,8 +18,19 @@ const KERNELS_NAMED_IN_A_LIMIT: usize = 3;
 enum Reason {
     NoPtx(String),
     Failed(String),
+    /// A framework's, which the user cannot rebuild.
+    Framework(&'static str, String),
     Option(&'static str),
     Library(&'static str),
+    /// Ready-made code in which no bug of the user's can be.
+    Support(&'static str),
+}
+
+/// Who launched a kernel, as far as the stack shows.
+pub struct Owner {
+    /// One of NVIDIA's.
+    pub library: Option<&'static str>,
+    pub package: Option<String>,
 }
 
 /// The mangled names of the kernels that ran unchecked.
@@ -27,51 +38,65 @@ enum Reason {
 pub struct UncheckedKernels(BTreeMap<Reason, Vec<String>>);
 
 impl UncheckedKernels {
-    /// `library` is the one that it belongs to, if that is not one whose kernels culprit means to check.
-    pub fn add(
-        &mut self,
-        checking: &Checking,
-        kernel: String,
-        why: String,
-        obstacle: Obstacle,
-        library: Option<&'static str>,
-    ) {
-        let reason = match (checking.leaves_out(&kernel), library, obstacle) {
-            (_, Some(library), _) => Reason::Library(library),
-            (_, None, Obstacle::NvidiasLibrary) => Reason::Library("a library"),
-            (Some(option), ..) => Reason::Option(option),
-            (None, None, Obstacle::NoPtx) => Reason::NoPtx(why),
-            (None, None, Obstacle::Other) => Reason::Failed(why),
+    pub fn add(&mut self, checking: &Checking, kernel: String, why: String, obstacle: Obstacle, owner: Owner) {
+        let name = signature::short_name(&kernel);
+        let reason = match (owner.library, checking.leaves_out(&kernel), owner.package.as_deref(), obstacle) {
+            (Some(library), ..) => Reason::Library(library),
+            (.., Obstacle::NvidiasLibrary) => Reason::Library("a library"),
+            (_, Some(option), ..) => Reason::Option(option),
+            (.., Some("cupy"), _) if name.starts_with("cub::") || name.starts_with("thrust::") => {
+                Reason::Support("CuPy's copy of CUB and Thrust")
+            }
+            (.., Some("taichi"), _) if name.starts_with("runtime_") && !name.contains("_kernel_") => {
+                Reason::Support("Taichi's runtime")
+            }
+            (.., Some("torch"), Obstacle::NoPtx) => Reason::Framework("PyTorch", why),
+            (.., Some("jax_plugins" | "jaxlib"), _) => Reason::Framework("JAX", why),
+            (.., Obstacle::NoPtx) => Reason::NoPtx(why),
+            (.., Obstacle::Other) => Reason::Failed(why),
         };
         self.0.entry(reason).or_default().push(kernel);
     }
 
-    fn gaps(&self, architecture: u32) -> impl Iterator<Item = Unchecked> {
+    fn gaps(&self, architecture: u32, has_guards: bool) -> impl Iterator<Item = Unchecked> {
         self.0.iter().map(move |(reason, kernels)| {
             let (what, names) = (name_kernels(kernels.iter(), KERNELS_NAMED), short_names(kernels.iter()));
             let accept = accept(&names);
             match reason {
-                Reason::NoPtx(why) if names.iter().any(|name| name.starts_with("at::")) => {
-                    let step = "name your own kernels with --kernel, since PyTorch's have no PTX, or add --guard and --allow-unchecked";
-                    Unchecked::lost(what, why, step)
+                Reason::Framework(framework, why) => {
+                    let step = match has_guards {
+                        true => format!("write those steps as kernels of your own, since {framework}'s have no PTX"),
+                        false => format!("add --guard, since {framework}'s own kernels have no PTX"),
+                    };
+                    Unchecked::lost(what, why, format!("{step}; or name your kernels with --kernel"))
                 }
                 Reason::NoPtx(why) => {
-                    let step = format!("build it with -gencode arch=compute_{architecture},code=compute_{architecture} too{accept}");
+                    let step = format!(
+                        "build it with -gencode arch=compute_{architecture},code=compute_{architecture} too{accept}"
+                    );
                     Unchecked::lost(what, why, step)
                 }
                 Reason::Failed(why) => match why.split_once("if it is yours, ") {
                     Some((_, step)) => Unchecked::lost(what, why, format!("{step}{accept}")),
-                    None => Unchecked::lost(what, why, format!("remove what stops {} ({why}){accept}", name_kernels(kernels.iter(), 1))),
+                    None => Unchecked::lost(
+                        what,
+                        why,
+                        format!("remove what stops {} ({why}){accept}", name_kernels(kernels.iter(), 1)),
+                    ),
                 },
-                Reason::Library(library) if *library != "a library" && !nvidia::is_library(library) => {
-                    Unchecked::new(what, format!("it is {library}'s own, and came in a form that culprit cannot rewrite"))
+                Reason::Support(owner) => {
+                    Unchecked::new(what, format!("it belongs to {owner}, which culprit cannot rewrite"))
                 }
-                Reason::Option(option) => {
-                    Unchecked { step: Some(format!("run without {option}")), ..Unchecked::new(what, format!("{option} leaves it out")) }
-                }
+                Reason::Option(option) => Unchecked {
+                    step: Some(format!("run without {option}")),
+                    ..Unchecked::new(what, format!("{option} leaves it out"))
+                },
                 Reason::Library(library) => Unchecked {
-                    step: Some("add --guard, which catches overruns in NVIDIA's libraries".into()),
-                    ..Unchecked::new(what, format!("it belongs to {library}, and culprit does not rewrite NVIDIA's kernels"))
+                    step: (!has_guards).then(|| "add --guard, which catches overruns in NVIDIA's libraries".into()),
+                    ..Unchecked::new(
+                        what,
+                        format!("it belongs to {library}, and culprit does not rewrite NVIDIA's kernels"),
+                    )
                 },
             }
         })
@@ -113,8 +138,9 @@ fn by_text<'a>(
 impl Watcher<'_> {
     pub(super) fn report_coverage(&self, unchecked: &UncheckedKernels) {
         let (mailbox, mut outcome) = (self.subject.journal.mailbox(), self.subject.run.outcome());
+        let has_guards = self.subject.run.plan.options.checking.as_ref().is_some_and(|checking| checking.guard);
         unchecked
-            .gaps(self.ledger.main_device().map_or(0, |device| device.architecture))
+            .gaps(self.ledger.main_device().map_or(0, |device| device.architecture), has_guards)
             .for_each(|gap| outcome.add_gap(gap));
         let [launches, checked] = mailbox.launches();
         if checked < launches && unchecked.0.is_empty() {

@@ -1,7 +1,7 @@
 //! A fault on the GPU, from the first sign of it to the release of the process.
 //!
-//! The GPU stays stopped only while the last page of its core dump is unread. So the fault is diagnosed twice: from
-//! the dump less that page, to know what to save, and from the whole dump once the arrays are safe.
+//! The fault is diagnosed once to know what to save, and again with the arrays. With a core dump, the GPU stays stopped
+//! only while its last page is unread, so the first diagnosis does without that page.
 
 use super::watcher::Watcher;
 use crate::console;
@@ -121,7 +121,8 @@ impl Watcher<'_> {
         for (index, each) in findings.iter().enumerate() {
             match (index, &each.details.surfaced) {
                 (0, surfaced) if let Some(early) = printed.as_ref().filter(|early| early.message == each.message) => {
-                    each.details.notes.iter().filter(|note| !early.details.notes.contains(note)).for_each(console::say);
+                    let is_new = |text: &&String| !early.details.notes.contains(text) && !early.help.contains(text);
+                    each.details.notes.iter().chain(&each.help).filter(is_new).for_each(console::say);
                     console::print(
                         &surfaced.as_ref().map(|call| text::surfaced(call, console::colour())).unwrap_or_default(),
                     );

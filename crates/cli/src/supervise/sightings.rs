@@ -1,6 +1,6 @@
 //! The supervisor's half of the checks: serves a process's kernels, and turns what they saw into findings.
 
-use super::coverage::UncheckedKernels;
+use super::coverage::{Owner, UncheckedKernels};
 use super::echoes::Cause;
 use super::outcome::FINDINGS_PRINTED;
 use super::slow_compile::SlowCompile;
@@ -127,11 +127,9 @@ impl Watcher<'_> {
         for (origin, note) in std::mem::take(&mut self.ledger.notes) {
             match note {
                 Note::Unchecked { kernel, why, obstacle } => {
-                    let name = culprit_images::signature::short_name(&kernel);
-                    let library = self.subject.enquire(&self.ledger, |it| {
-                        it.nvidia_library(&origin).or_else(|| it.packaged_library(&origin, &name))
-                    });
-                    self.sightings.unchecked.add(checking, kernel, why, obstacle, library);
+                    let (library, package) =
+                        self.subject.enquire(&self.ledger, |it| (it.nvidia_library(&origin), it.package_of(&origin)));
+                    self.sightings.unchecked.add(checking, kernel, why, obstacle, Owner { library, package });
                 }
                 Note::Lost { what, why } => self.subject.run.outcome().lose(what, why, "run it on a smaller input"),
                 Note::LeftOut { what, why } => self.subject.run.outcome().gap(what, why),

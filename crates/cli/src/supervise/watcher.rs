@@ -13,6 +13,7 @@ use culprit_cuda_abi::{Call, Code};
 use culprit_diagnose::{Enquiry, FailedCall, HostCrash, Ledger, Legends, Memo, Verdict};
 use culprit_journal::event::StackId;
 use culprit_journal::link::Hello;
+use culprit_journal::link::Request;
 use culprit_journal::{Channel, Journal, Reader};
 use culprit_report::{Finding, Process, Recording};
 use std::collections::HashMap;
@@ -21,9 +22,10 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The ring holds some tenths of a second of launches at full speed, and the process wakes us if it fills.
+const QUIET: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_millis(20);
 /// A test runner waits for a round after each test, and a kernel after each new bad access.
 const QUICK_POLL: Duration = Duration::from_millis(1);
@@ -63,6 +65,8 @@ pub struct Subject<'a> {
     pub memo: Memo,
     orders: Channel,
     pub legends: Mutex<Legends>,
+    /// As last seen, for a diagnosis that is made after the process has ended.
+    host_memory: Mutex<Vec<std::ops::Range<u64>>>,
 }
 
 pub struct Watcher<'a> {
@@ -79,6 +83,8 @@ pub struct Watcher<'a> {
     pub snapshots: super::snapshots::Snapshots,
     pub recording: Option<Recording>,
     pub scratch: Scratch,
+    /// When to look for a fault, if the process has recorded nothing more by then.
+    probe_at: Option<Instant>,
 }
 
 pub fn watch(run: &Run, link: Channel, pid: u32) {
@@ -114,6 +120,7 @@ impl<'a> Subject<'a> {
             memo: Memo::default(),
             orders: Channel(orders),
             legends: Mutex::default(),
+            host_memory: Mutex::default(),
         })
     }
 
@@ -153,7 +160,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn scene(&self) -> LiveScene<'_> {
-        LiveScene::new(&self.files, &self.agent, self.process.pid)
+        LiveScene::new(&self.files, &self.agent, self.process.pid, &self.host_memory)
     }
 
     pub fn enquire<T>(&self, ledger: &Ledger, ask: impl FnOnce(Enquiry) -> T) -> T {
@@ -188,6 +195,7 @@ impl<'a> Watcher<'a> {
             snapshots: Default::default(),
             recording: None,
             scratch: Scratch::default(),
+            probe_at: None,
         }
     }
 
@@ -215,6 +223,7 @@ impl<'a> Watcher<'a> {
                     self.attend_to_checks();
                     self.save_if_asked();
                     self.end_if_looping();
+                    self.probe_if_quiet();
                 }
             }
             self.look_for_hang(fault.is_some());
@@ -240,15 +249,27 @@ impl<'a> Watcher<'a> {
         self.keep_recording(Moment::End);
     }
 
+    /// A program that does not call the driver never meets its kernel's fault, and one that waits for what the kernel was
+    /// to write never ends.
+    fn probe_if_quiet(&mut self) {
+        if self.probe_at.take_if(|due| *due <= Instant::now()).is_some()
+            && self.ledger.has_unfinished(|marker| self.subject.journal.reached(marker))
+        {
+            self.probe_at = self.subject.agent.ask(&Request::Probe).ok().map(|_| Instant::now() + QUIET);
+        }
+    }
+
     /// Waits up to `patience` for the process to wake us, and reads what it has recorded.
     pub fn take_in(&mut self, patience: Duration) {
-        let Self { subject, ledger, reader, observations, failures, last_failure, gone, .. } = self;
+        let Self { subject, ledger, reader, observations, failures, last_failure, gone, probe_at, .. } = self;
+        let mut has_news = false;
         let _ = subject.link.receive::<u8>(Some(patience));
         *gone |= subject.link.closes_within(Duration::ZERO);
         let header = subject.journal.header();
         ledger.incomplete |= header.lost.load(Ordering::Relaxed) != 0;
         let had_session = ledger.session.is_some();
         let drained = reader.drain(&subject.journal, |position, record| {
+            has_news = true;
             if let Some(failed) = ledger.apply(position, record) {
                 *last_failure = Self::report_failure(subject, ledger, failures, &failed).or(*last_failure);
             }
@@ -256,6 +277,9 @@ impl<'a> Watcher<'a> {
             observations.judge(subject, ledger);
         });
         ledger.incomplete |= drained.is_err();
+        if has_news {
+            *probe_at = Some(Instant::now() + QUIET);
+        }
         if !had_session && let Some(device) = ledger.main_device() {
             subject.run.outcome().report.device.name.clone_from(&device.name);
         }

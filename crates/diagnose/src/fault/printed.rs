@@ -39,10 +39,10 @@ pub fn fault(line: &str, threads: usize) -> Option<Fault> {
     })
 }
 
-/// `fill`, from `void sim::fill(T *, int) [with T = float]`.
+/// `sim::fill`, from `void sim::fill(T *, int) [with T = float]`.
 fn bare_name(function: &str) -> &str {
     let head = function.split('(').next().unwrap_or_default();
-    head.rsplit([' ', ':', '*', '&']).next().unwrap_or_default()
+    head.rsplit([' ', '*', '&']).next().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -57,7 +57,7 @@ mod tests {
         let frame = &fault.frames[0];
         assert_eq!(
             (frame.function.as_str(), frame.file.as_deref(), frame.line),
-            ("check", Some("C:/a:b/k.cu"), Some(38))
+            ("sim::check", Some("C:/a:b/k.cu"), Some(38))
         );
         assert_eq!((fault.block, fault.thread), (Some([3, 0, 0]), Some([9, 1, 0])));
         assert_eq!(fault.assertion.unwrap().text.unwrap(), "x[i] < n && \"`bad`\"");

@@ -109,6 +109,8 @@ pub struct Ledger {
     pub(crate) assertion: Option<String>,
     /// The first call that met a sticky error.
     pub(crate) surfaced: Option<(Origin, Code)>,
+    /// A sticky error that was found before any call met it.
+    noticed: Option<Code>,
     pub(crate) copies: copies::Copies,
     /// The parent that forked this process, as it was when it started CUDA.
     pub(crate) forked: Option<HostThread>,
@@ -140,6 +142,7 @@ impl Default for Ledger {
             failed_allocation: None,
             assertion: None,
             surfaced: None,
+            noticed: None,
             copies: Default::default(),
             forked: None,
             has_spoilt_capture: false,
@@ -236,6 +239,7 @@ impl Ledger {
                 }
                 self.surfaced.get_or_insert((origin, code));
             }
+            Event::Noticed(code) => self.noticed = Some(code),
             Event::Failed(failure) => return self.fail(origin, *failure),
         }
         None
@@ -265,7 +269,7 @@ impl Ledger {
 
     /// The sticky error that the program met, if it has met one.
     pub fn sticky_error(&self) -> Option<Code> {
-        self.surfaced.as_ref().map(|(_, code)| *code)
+        self.surfaced.as_ref().map(|(_, code)| *code).or(self.noticed)
     }
 
     /// Whether the driver should write a core dump for the sticky error. Only a kernel's own fault makes one.

@@ -13,11 +13,15 @@ pub use exit::{finish_work, settle, wait_at_exit};
 pub use signals::{DeferredSignals, catch_crashes, spawn_without_signals};
 pub use watch::{Watch, await_error, confirm, is_dumping, synchronise};
 
+use crate::contexts::Context;
+use crate::driver::cuda;
 use crate::interface::census;
 use crate::process::Process;
-use culprit_cuda_abi::{Call, Code};
+use culprit_cuda_abi::types::STREAM_LEGACY;
+use culprit_cuda_abi::{Call, Code, answer};
 use culprit_journal::RescueStage;
 use culprit_journal::event::Event;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -41,6 +45,24 @@ pub fn surface(process: &Process, call: Option<Call>, code: Code) -> Code {
     }
     // After writing a core dump, the driver reports a failed assert as an unspecified failure.
     if code == Code::LAUNCH_FAILED && header.asserted.load(Ordering::Acquire) != 0 { Code::ASSERT } else { code }
+}
+
+/// Looks for a fault that the program has not met, since it is not calling the driver. For the agent's thread.
+pub fn probe(process: &Process) {
+    let error_of = |context: &Arc<Context>| {
+        // This query neither waits nor disturbs a capture, and gives a sticky error like any other call.
+        // SAFETY: the context is the program's, and the pointer is to a local.
+        let asked = unsafe {
+            cuda()
+                .cuCtxSetCurrent(context.handle)
+                .and_then(|()| answer(|status| cuda().cuStreamIsCapturing(STREAM_LEGACY, status)))
+        };
+        asked.err().filter(|code| code.is_sticky())
+    };
+    if let Some(code) = process.contexts.all().iter().filter(|context| context.is_busy()).find_map(error_of) {
+        process.recorder.note(None, Event::Noticed(code));
+        process.recorder.journal.header().noticed.store(1, Ordering::Release);
+    }
 }
 
 pub fn is_released(process: &Process) -> bool {
