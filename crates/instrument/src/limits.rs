@@ -1,4 +1,4 @@
-//! What the checks cannot see in a kernel that they do check, so that the report of a run that has it can say so.
+//! What the checks cannot see in a kernel that they do check, so that the report of a run with that kernel can say so.
 
 use crate::code::{Code, Instruction};
 use culprit_journal::checks::{Check, Checks};
@@ -12,7 +12,22 @@ fn moves_tile(it: &Instruction) -> bool {
         || it.opcode.starts_with("wmma.store")
 }
 
-const BY_INSTRUCTION: [(Check, Test, &str); 7] = [
+fn is_barrier(it: &Instruction) -> bool {
+    matches!(it.name(), "bar" | "barrier") && !it.has("warp")
+}
+
+const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
+    (
+        Check::Race,
+        |it| it.name() == "st" && !it.is_in_parameters() && !it.has("local") && it.element_bytes() < 4,
+        "some races between different bytes of one word",
+    ),
+    (Check::Sync, |it| is_barrier(it) && it.operands.len() == 2, "which threads come to a barrier that has a count"),
+    (
+        Check::Nan,
+        |it| it.opcode.contains(".approx"),
+        "a NaN that a function of the maths library returns as a constant",
+    ),
     (Check::Init, moves_tile, "unwritten memory in a tensor core's tiles"),
     (Check::Race, moves_tile, "races on a tensor core's tiles"),
     (
@@ -45,9 +60,14 @@ pub fn of(code: &Code, checks: Checks, is_debug_build: bool) -> Vec<&'static str
         body.locals.iter().any(|variable| variable.space == StateSpace::Local)
             && body.instructions().any(|(_, it)| it.name() == "ld" && (it.has("local") || is_debug_build))
     });
-    let barriers = instructions().filter(|it| matches!(it.name(), "bar" | "barrier") && !it.has("warp")).count();
+    let barriers = instructions().filter(|it| is_barrier(it)).count();
+    let may_pass_many_barriers = barriers > 0 && instructions().any(|it| it.name() == "bra");
     let others = [
         (has_arrays, "an overflow from one local array into the next"),
+        (
+            checks.has(Check::Race) && may_pass_many_barriers,
+            "a block's races in global memory after hundreds of barriers",
+        ),
         (checks.has(Check::Race) && code.uses_heap(), "races in blocks from the device heap"),
         (checks.has(Check::Nan) && is_debug_build, "a NaN from the maths library or in a half, in a -G build"),
         (checks.has(Check::Sync) && barriers > 7, "threads that wait at barriers which are seven apart"),

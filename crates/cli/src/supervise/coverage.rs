@@ -10,6 +10,7 @@ use culprit_journal::checks::{Check, Gap, Obstacle};
 use culprit_report::{Unchecked, words};
 use std::collections::{BTreeMap, BTreeSet};
 
+const MOST_RACING_THREADS: u64 = 1 << 27;
 const KERNELS_NAMED: usize = 12;
 const KERNELS_NAMED_IN_A_LIMIT: usize = 3;
 
@@ -171,9 +172,16 @@ impl Watcher<'_> {
             outcome.add_limit(format!("{what}, in {}", name_kernels(kernels.into_iter(), KERNELS_NAMED_IN_A_LIMIT)));
         }
         let (mailbox, seen) = (self.subject.journal.mailbox(), self.ledger.seen);
+        let loads_pointers = legends.all().any(|legend| legend.loads_pointers);
+        let is_simulated = self.subject.run.plan.installation.as_ref().is_ok_and(|it| it.simulated);
         let limits = [
             (
-                seen.blocks && (seen.graphs || legends.all().any(|legend| legend.loads_pointers)),
+                !is_simulated && outcome.looked_up_driver,
+                "a call that the CUDA runtime refuses by itself, such as a copy of a bad kind",
+            ),
+            (loads_pointers, "a pointer that a kernel loads, if it has strayed into another buffer"),
+            (
+                seen.blocks && (seen.graphs || loads_pointers),
                 "an overflow between an allocator's blocks, in a graph or through a pointer that a kernel loads",
             ),
             (
@@ -184,6 +192,19 @@ impl Watcher<'_> {
             (mailbox.has_gap(Gap::TableIncomplete), "the bounds of some buffers, since there are too many"),
             (checks.has(Check::Init) && seen.host_memory, "unwritten managed or pinned memory"),
             (checks.has(Check::Init) && seen.blocks, "unwritten memory in a block that an allocator has used before"),
+            (checks.has(Check::Init) && seen.device_copies, "unwritten memory that a copy has passed on"),
+            (
+                checks.has(Check::Race) && seen.most_threads > MOST_RACING_THREADS,
+                "races past a launch's first 134 million threads",
+            ),
+            (
+                checks.has(Check::Race) && (seen.several_streams || seen.graphs),
+                "races between streams through a variable or a loaded pointer, or only in the middle of a large launch",
+            ),
+            (
+                checks.has(Check::Managed),
+                "managed memory that a library gives to a system call, or that the host uses during a copy",
+            ),
             (checks.has(Check::Race) && seen.host_memory, "races between the host and the GPU"),
         ];
         let is_checked = legends.all().next().is_some();

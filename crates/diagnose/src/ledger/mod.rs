@@ -77,6 +77,32 @@ pub struct Seen {
     pub graphs: bool,
     /// Managed or pinned.
     pub host_memory: bool,
+    pub device_copies: bool,
+    pub most_threads: u64,
+    first_stream: Option<Stream>,
+    pub several_streams: bool,
+}
+
+impl Seen {
+    fn note(&mut self, event: &Event) {
+        match event {
+            Event::Told(Told::BlockAllocated { .. }) => self.blocks = true,
+            Event::GraphLaunched { .. } => self.graphs = true,
+            Event::Allocated(it) => self.host_memory |= matches!(it.memory, Memory::Managed | Memory::Pinned),
+            Event::Copied(it) => {
+                self.device_copies |= [it.source, it.destination]
+                    .iter()
+                    .all(|end| end.is_some_and(|end| end.declared != Some(Side::Host)))
+            }
+            Event::Launched { launch, queue } => {
+                let threads =
+                    launch.shape.grid.into_iter().chain(launch.shape.block).map(u64::from).fold(1, u64::saturating_mul);
+                self.most_threads = self.most_threads.max(threads);
+                self.several_streams |= *self.first_stream.get_or_insert(queue.stream) != queue.stream;
+            }
+            _ => {}
+        }
+    }
 }
 
 pub struct Ledger {
@@ -158,12 +184,7 @@ impl Ledger {
         let stack = stack.map(|stack| self.testimony.delegation.complete(stack));
         let origin = Origin { position, call: record.call, thread: record.thread, stack };
         self.log.note(&origin, &record.event);
-        match &record.event {
-            Event::Told(Told::BlockAllocated { .. }) => self.seen.blocks = true,
-            Event::GraphLaunched { .. } => self.seen.graphs = true,
-            Event::Allocated(it) => self.seen.host_memory |= matches!(it.memory, Memory::Managed | Memory::Pinned),
-            _ => {}
-        }
+        self.seen.note(&record.event);
         match record.event {
             Event::Objects(objects) => self.objects = objects.into(),
             Event::Stack(id, frames) => {
