@@ -21,6 +21,7 @@ def test_a_fault_in_a_library_is_at_the_users_call(culprit, checked):
         "cuBLAS",
     )
     assert place(result.finding["location"]) == marked(SOURCE, "product")
+    assert "leading dimension" in result.words and "--core-dump" in result.words
     assert "coredump" not in result.stderr and sum(it.nbytes for it in result.arrays.values()) < 9 << 20
 
 

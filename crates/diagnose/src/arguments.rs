@@ -6,6 +6,7 @@ use crate::{Enquiry, source};
 use culprit_images::signature::{Class, Element, Number};
 use culprit_journal::event::Position;
 use culprit_report::{Argument, Site, words};
+use std::collections::HashSet;
 
 /// An address among a launch's arguments.
 #[derive(Clone, Debug)]
@@ -100,8 +101,9 @@ impl Enquiry<'_> {
                     argument.meaning = self.describe_target(pointer.address, &pointer.target);
                 }
             }
+            let mut seen = HashSet::new();
             let held: Vec<String> = inside
-                .filter(|pointer| pointer.target.buffer().is_some())
+                .filter(|pointer| pointer.target.buffer().is_some() && seen.insert(pointer.address))
                 .map(|pointer| self.describe_target(pointer.address, &pointer.target))
                 .take(4)
                 .collect();

@@ -165,6 +165,7 @@ impl Enquiry<'_> {
         if let Some(bad_index) = bad_index {
             bad_index.tell(&mut finding, self.ran_on(incident));
         }
+        advise_on_library_call(&mut finding);
         self.explain_probabilities(&mut finding, &suspects, saved);
         self.mention_mps(&mut finding, fault);
         if self.ran_on(incident)
@@ -346,5 +347,20 @@ impl Incident {
     pub fn is_assertion(&self) -> bool {
         self.assertions > 0
             || self.dumped().iter().any(|fault| fault.exception == culprit_images::dump::Exception::Assertion)
+    }
+}
+
+/// The user cannot look at an index inside one of NVIDIA's kernels, but can at what the call was given.
+fn advise_on_library_call(finding: &mut Finding) {
+    let kernel = finding.details.kernel.as_ref().filter(|kernel| library::is_nvidias(kernel));
+    if let (Kind::IllegalAccess | Kind::OutOfBounds, Some(library), Some(help)) =
+        (&finding.kind, kernel.and_then(|it| it.library.as_deref()), finding.help.first_mut())
+    {
+        *help = match library {
+            "cuBLAS" | "cuSOLVER" => format!(
+                "check the call's sizes and leading dimensions against its buffers: {library} is column-major, so a matrix of n columns spans n times its leading dimension"
+            ),
+            _ => "check the call's sizes, strides and types against its buffers".into(),
+        };
     }
 }
