@@ -101,7 +101,14 @@ def test_guards_go_around_each_tensor(culprit):
 
 def test_a_graph_still_works_with_guards(culprit):
     need(*MODULES["triton"])
-    result = check(culprit, PYTHON, FOLDER / "busy.py", "graph", flags=["--guard", "--skip-kernel", "at::*"], env=mock_kernels(culprit))
+    result = check(
+        culprit,
+        PYTHON,
+        FOLDER / "busy.py",
+        "graph",
+        flags=["--guard", "--skip-kernel", "at::*"],
+        env=mock_kernels(culprit),
+    )
     assert (result.status, result.findings, result.stdout) == (0, [], "165.0 3\n")
 
 

@@ -45,3 +45,9 @@ def test_valgrind_passes_a_correct_program(culprit, verb):
 def test_valgrind_still_reports_the_programs_own_leak(culprit):
     result = culprit("run", "--device", "sim", "--", *VALGRIND, build(SOURCE, *DEBUG), "leak")
     assert (result.status, "5 bytes in 1 blocks are definitely lost" in result.stderr) == (9, True)
+
+
+def test_address_sanitizer_accepts_the_preloaded_libraries(culprit):
+    program = build("runtime/saxpy.cu", "-Xcompiler=-fsanitize=address")
+    result = culprit.run(program, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert (result.status, result.stdout.split()[-1]) == (0, "ok")

@@ -183,7 +183,10 @@ def test_with_nothing_saved_a_bad_index_still_has_its_value(culprit):
 def test_a_null_in_a_kernel_that_allocates_is_the_heap(culprit):
     finding = hard(culprit, "heap").finding
     # With no dump to go by, the launch is replayed, and the heap runs dry again.
-    assert (finding["kind"], finding["evidence"]) == ("heap-exhausted", "replayed" if culprit.device == "gpu" else "inferred")
+    assert (finding["kind"], finding["evidence"]) == (
+        "heap-exhausted",
+        "replayed" if culprit.device == "gpu" else "inferred",
+    )
     assert place(finding["location"]) == marked(SOURCE, "malloc")
 
 

@@ -135,7 +135,9 @@ def test_a_correct_framework_program_is_unchanged(culprit, framework):
     if not importlib.util.find_spec(framework):
         pytest.skip(f"{framework} is not installed")
     program = [sys.executable, PROGRAMS / "frameworks" / "correct.py", framework]
-    result = culprit("check", "--device", "gpu", "--out", "case", *GUARD, "--for", "nan,leak", "--allow-unchecked", "--", *program)
+    result = culprit(
+        "check", "--device", "gpu", "--out", "case", *GUARD, "--for", "nan,leak", "--allow-unchecked", "--", *program
+    )
     assert (result.status, [finding for finding in result.findings if finding["severity"] == "error"]) == (0, [])
     assert result.stdout == culprit.usual_output(*program)
 

@@ -148,6 +148,7 @@ mod tests {
             .entry idle() { ret; }";
         let mut kernels = super::by_kernel(&[text.into()]);
         kernels.sort_by(|a, b| a.0.cmp(&b.0));
+        assert_eq!(kernels.remove(0).1.len(), 4);
         let flat = kernels
             .iter()
             .flat_map(|(kernel, uses)| uses.iter().map(|it| (&**kernel, &*it.symbol, it.reads, it.writes, it.escapes)));

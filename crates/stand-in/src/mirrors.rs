@@ -243,8 +243,8 @@ impl Mirrors {
             let Some((bytes, mut copy, was_current)) = self.lock().variables.get(&address).map(look) else { continue };
             let mut copy_now = || {
                 copy = copy.or_else(|| self.take_room(bytes));
-                // SAFETY: the copy has that much room, and the program has named the stream.
                 copy.is_some_and(|to| {
+                    // SAFETY: the copy has that much room, and the program has named the stream.
                     unsafe { cuda().cuMemcpyDtoHAsync_v2(to as _, address, bytes as usize, stream) }.is_ok()
                 })
             };

@@ -37,6 +37,7 @@ use desk::Desk;
 use limits::Limits;
 use outcome::{Conclusion, Outcome};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Resource, getrlimit};
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
@@ -48,6 +49,7 @@ use told::Mailbox;
 
 /// culprit could not start or simulate the program, or `check` saw too little of it.
 pub const CANNOT_START: u8 = 125;
+const FEWEST_DESCRIPTORS: u64 = 24;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 /// How long a rescue may go on after SIGTERM. Slurm and Kubernetes wait 30 seconds before they kill.
@@ -162,6 +164,12 @@ fn start(
     mut environment: Environment,
     signals: &Signals,
 ) -> std::io::Result<Child> {
+    // A check that could not watch the program would only waste its time.
+    if plan.options.checking.is_some()
+        && getrlimit(Resource::Nofile).maximum.is_some_and(|most| most < FEWEST_DESCRIPTORS)
+    {
+        return Err(std::io::Error::from_raw_os_error(libc::EMFILE));
+    }
     let mut command = Command::new(&plan.program[0]);
     command.args(&plan.program[1..]);
     let mut settings = Vec::from_iter(plan.options.moments.environment());

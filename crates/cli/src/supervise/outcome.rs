@@ -305,7 +305,8 @@ impl Outcome {
     fn explain_idleness(&mut self) {
         let is_idle = self.report.coverage.is_some_and(|coverage| coverage.launches == 0);
         let (why, step) = match (self.used_cuda, self.looked_up_driver) {
-            _ if self.plan.installation.is_err() || !self.lost_processes.is_empty() => return,
+            _ if self.report.unchecked.iter().any(|gap| gap.lost) => return,
+            (true, _) if self.whole_report().has_error() => return,
             (true, _) if is_idle => (
                 "the program started CUDA, but launched no kernel",
                 "run the part of the program that launches kernels",

@@ -7,12 +7,16 @@ use crate::console;
 use crate::replay::Replay;
 use anyhow::{Result, bail};
 use culprit_diagnose::{Incident, Saved};
+use culprit_images::signature;
+use culprit_journal::checks::Legend;
 use culprit_replay::{Attempt, Case, HeapUse, NOT_REPLAYED};
 use culprit_report::{Evidence, Finding, Kind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
+
+type Amendment = Box<dyn Fn(&mut Finding)>;
 
 /// A replay that is under way.
 pub struct Pending {
@@ -22,7 +26,7 @@ pub struct Pending {
     /// Of the kernel, if there is just one in question.
     heap: Option<HeapUse>,
     /// Adds what the snapshots show, to a finding that has been made again.
-    pub mention_changes: Option<Box<dyn Fn(&mut Finding)>>,
+    pub mention_changes: Option<Amendment>,
 }
 
 /// A fault, and the arrays that were read after it.
@@ -34,10 +38,15 @@ impl Watcher<'_> {
         let options = &self.subject.run.plan.options;
         let lacks_line =
             finding.details.stack.is_empty() && matches!(finding.kind, Kind::KernelFault | Kind::StackOverflow);
+        let is_its = |legend: &Legend| {
+            finding.details.kernel.as_ref().is_none_or(|it| it.signature == signature::demangle(&legend.kernel))
+        };
+        let was_checked = self.subject.legends().all().any(is_its);
         let is_nvidias = finding.details.kernel.as_ref().is_some_and(culprit_diagnose::is_nvidias);
         (culprit_replay::is_about_an_address(&finding.kind) || lacks_line)
             && !options.replays.no_replay
-            && options.checking.is_none()
+            && options.replay_report.is_none()
+            && !was_checked
             && !is_nvidias
     }
 

@@ -34,13 +34,6 @@ fn a_profiled_program_keeps_its_own_hook() {
 }
 
 #[test]
-fn address_sanitizer_accepts_the_preloaded_library() {
-    let Some(toolkit) = Toolkit::find() else { return };
-    let program = saxpy(&toolkit, &["-Xcompiler=-fsanitize=address"]);
-    assert_ok(Command::new(program).env("ASAN_OPTIONS", "detect_leaks=0"));
-}
-
-#[test]
 fn shared_runtime_whether_or_not_nvidias_is_found() {
     let Some(toolkit) = Toolkit::find() else { return };
     let runtime = shared_runtime(&toolkit.root());

@@ -56,7 +56,7 @@ extern "C" fn before_leaving() {
 
 /// Waits for `contexts`, which `call` or else the program's exit is about to end, and for the rescue if they fault.
 pub fn finish_work(process: &'static Process, contexts: Vec<Arc<Context>>, call: Option<Call>) {
-    let is_abandoned = Cell::new(false);
+    let (_hidden, is_abandoned) = (culprit_sanitizer::hide(), Cell::new(false));
     wait_for_work(process, contexts.clone(), call, || is_abandoned.set(true));
     if is_abandoned.get() {
         process.recorder.note(call, Event::Abandoned);
@@ -72,6 +72,7 @@ pub fn finish_work(process: &'static Process, contexts: Vec<Arc<Context>>, call:
 
 /// The same wait in a program that goes on, so that work which outlasts it is not lost sight of.
 pub fn settle(process: &'static Process) {
+    let _hidden = culprit_sanitizer::hide();
     wait_for_work(process, process.contexts.all(), None, || {});
 }
 

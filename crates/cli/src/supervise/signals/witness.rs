@@ -41,7 +41,10 @@ impl Witness {
         let (line, other_end) = UnixStream::pair()?;
         line.set_read_timeout(Some(PATIENCE))?;
         let mut command = Command::new(loader().ok_or(io::ErrorKind::Unsupported)?);
-        command.arg0(OsStr::from_bytes(NAME.to_bytes())).arg("/proc/self/fd/0").env(VARIABLE, "1");
+        command.arg0(OsStr::from_bytes(NAME.to_bytes())).arg("/proc/self/fd/0");
+        // It holds none of the job's secrets, and keeps no disk busy.
+        let libraries = std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path));
+        command.env_clear().envs(libraries).env(VARIABLE, "1").current_dir("/");
         command.stdin(File::open("/proc/self/exe")?).stdout(OwnedFd::from(other_end)).stderr(Stdio::null());
         tie_to_this_thread(&mut command);
         if post == Post::Apart {
