@@ -30,7 +30,7 @@ FAULTS = {
 }
 
 
-# The simulator's own dump costs nothing, so it is on by default there. Without it, the simulator is as a GPU is by default.
+# The simulator's own dump is on by default. Without it, the simulator is as a GPU is by default.
 WITH_AND_WITHOUT_DUMPS = [
     pytest.param([], id="default"),
     pytest.param(["--no-core-dump"], id="no dump", marks=pytest.mark.sim),

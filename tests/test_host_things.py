@@ -12,10 +12,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("command", ["run", "check"])
+@pytest.mark.parametrize("command", ["run", "check", "run --no-core-dump", "check --no-core-dump"])
 @pytest.mark.parametrize("mode", CASES)
 def test_the_mistake_is_named_once(culprit, command, mode):
-    result = culprit(command, "--device", culprit.device, "--out", "case", "--", build("host_things.cu", *DEBUG), mode)
+    result = culprit(
+        *command.split(), "--device", culprit.device, "--out", "case", "--", build("host_things.cu", *DEBUG), mode
+    )
     kind, *words = CASES[mode]
     assert result.finding["kind"] == kind
     assert [text for text in words if text not in result.words] == []

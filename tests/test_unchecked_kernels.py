@@ -57,9 +57,13 @@ def test_a_read_past_the_end_faults_and_the_buffers_are_saved(culprit):
     assert np.array_equal(result.arrays["result"], [0])
 
 
-def test_without_a_dump_that_read_has_its_launch_and_says_what_would_tell_more(culprit):
+def test_without_a_dump_that_read_is_replayed_or_says_what_would_tell_more(culprit):
     result = check(culprit, [*GUARD, "--no-core-dump"], "page")
-    assert place(result.finding["launch"]["location"]) == marked(SOURCE, "page") and "--core-dump" in result.stderr
+    assert place(result.finding["launch"]["location"]) == marked(SOURCE, "page")
+    if culprit.device == "gpu":
+        assert "--core-dump" in result.stderr
+    else:
+        assert (result.finding["evidence"], result.finding["buffer"]["name"]) == ("replayed", "data")
 
 
 @pytest.mark.sim

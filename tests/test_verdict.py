@@ -118,7 +118,8 @@ def test_a_launch_that_was_cut_off_is_a_loss(culprit):
 
 def test_a_forked_worker_is_checked_to_its_end(culprit):
     library = build("runners/kernels.cu", *DEBUG, "-shared", "-Xcompiler=-fPIC")
-    script = f"import ctypes, multiprocessing as m; m.get_context('fork').Process(target=lambda: ctypes.CDLL('{library}').launch(1000, 1)).start()"
+    work = f"lambda: ctypes.CDLL('{library}').launch(1000, 1)"
+    script = f"import ctypes, multiprocessing; multiprocessing.get_context('fork').Process(target={work}).start()"
     result = check(culprit, sys.executable, "-c", script)
     assert (result.status, result.finding["kind"]) == (1, "out-of-bounds")
 
@@ -144,7 +145,8 @@ def many_sites(culprit, count):
     (source := culprit.folder / "sites.cu").write_text(
         f"__global__ void vendor(volatile int* out) {{\n{stores}}}\n"
         "__global__ void mine(int* out) { out[32] = 1; }\n"
-        "int main() { int* out; cudaMalloc(&out, 128); vendor<<<1, 1>>>(out); mine<<<1, 1>>>(out); cudaDeviceSynchronize(); }\n"
+        "int main() { int* out; cudaMalloc(&out, 128);\n"
+        "vendor<<<1, 1>>>(out); mine<<<1, 1>>>(out); cudaDeviceSynchronize(); }\n"
     )
     (culprit.folder / "rules").write_text("* kernel=vendor\n")
     return check(culprit, build(source, "-lineinfo"), flags=["--suppressions", "rules"])

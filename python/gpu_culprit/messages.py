@@ -34,7 +34,7 @@ class Array(NamedTuple):
     shape: Sequence[int]
     lanes: Sequence[Lane]
     is_weights: bool = False
-    """It is a model's weights, their gradient, or an optimizer's state. Those of a large model are not saved unasked."""
+    """It is a model's weights or gradients, or an optimizer's state. A large model's are not saved unasked."""
 
     @classmethod
     def strided(

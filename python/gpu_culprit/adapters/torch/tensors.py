@@ -31,7 +31,8 @@ def install(torch: ModuleType) -> None:
 def _weights(torch: ModuleType) -> Iterator[int]:
     """The ids of the tensors, other than parameters, that belong to a model: its buffers, and its optimizers' state."""
     for _, owner in census.find([torch.nn.Module, torch.optim.Optimizer]):
-        waiting, seen = [owner], set()
+        waiting = [owner]
+        seen: set[int] = set()
         while waiting:
             members = object.__getattribute__(waiting.pop(), "__dict__")
             state = members.get("state") if "param_groups" in members else None
