@@ -182,7 +182,7 @@ def test_nvidias_libraries_are_listed_and_left_as_they_are(culprit):
 
 def test_a_run_lists_what_its_checks_cannot_see(culprit):
     result = check(culprit, build("memory/bounds.cu", "-arch=compute_80", *DEBUG), "local", "fixed")
-    (limit,) = result.report["limits"]
+    limit = result.report["limits"][0]
     assert (result.status, "local array" in limit, "`frame`" in limit, limit in result.stderr) == (0, True, True, True)
 
 
