@@ -77,6 +77,13 @@ def test_culprits_own_zero_causes_no_second_finding(culprit, scenario, mark):
     assert (finding["kind"], place(finding["location"])) == ("out-of-bounds", marked(SOURCE, mark))
 
 
+def test_what_may_come_of_a_suppressed_read_is_listed(culprit):
+    (culprit.folder / "rules").write_text(f"out-of-bounds line={line(SOURCE, 'divisor')}\n")
+    result = check(culprit, program(), "divisor", flags=["--for", "nan", "--suppressions", "rules"])
+    assert (result.status, result.findings) == (0, [])
+    assert any("made an Inf" in gap["what"] for gap in result.report["unchecked"])
+
+
 def test_what_the_zero_did_not_cause_is_still_found(culprit):
     findings = check(culprit, program(), "unrelated", flags=["--for", "nan"]).findings
     assert [(it["kind"], place(it["location"])) for it in findings] == [

@@ -140,6 +140,12 @@ def test_a_process_that_outlives_the_program_is_a_loss(culprit):
     assert (result.status, "`sh`" in lost(result)[0]["why"]) == (INCONCLUSIVE, True)
 
 
+def test_a_program_under_a_second_culprit_may_have_used_cuda(culprit):
+    result = culprit.run(BINARY, "check", "--device", culprit.device, "--", program(), "launch", "fixed")
+    assert (result.status, "checked 1 launch: no findings" in result.stderr) == (0, True)
+    assert "another culprit" in lost(result)[0]["why"] and "never used" not in result.stderr
+
+
 def many_sites(culprit, count):
     stores = "".join(f"  out[{32 + number % 32}] = {number};\n" for number in range(count))
     (source := culprit.folder / "sites.cu").write_text(

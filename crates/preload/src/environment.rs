@@ -117,8 +117,10 @@ fn mended<'a>((sign, name, ours): (u8, &[u8], &'a [u8]), theirs: Option<&'a [u8]
 pub unsafe fn with_ours<T>(given: List, start: impl FnOnce(List) -> T) -> T {
     // SAFETY: the caller's promise.
     let theirs = |name: &[u8]| unsafe { value_in(given, name) };
-    // Another culprit is starting a program of its own.
-    if remembered().is_empty() || theirs(VARIABLE).is_some_and(|rules| rules != remembered()) {
+    if remembered().is_empty() {
+        return start(given);
+    } else if theirs(VARIABLE).is_some_and(|rules| rules != remembered()) {
+        report_unrecorded(format_args!("it is another culprit, which reports on its own program"));
         return start(given);
     }
     let library = setting(b"LD_PRELOAD").and_then(|list| items(list).next());

@@ -47,9 +47,13 @@ impl Watcher<'_> {
                     && is_shared())
         };
         let earlier = self.sightings.taken.iter().filter(|it| it.number.is_some() || it.is_suppressed).find(is_it)?;
-        let Some(number) = earlier.number else { return Some(Cause::Suppressed) };
+        let what = format!("{} {}", finding.message, place_of(finding));
+        let Some(number) = earlier.number else {
+            let why = "that may come of the zero that culprit gave for a suppressed read";
+            self.subject.run.outcome().gap(format!("whether it matters that {}", what.trim_end()), why);
+            return Some(Cause::Suppressed);
+        };
         if finding.kind != Kind::NullPointer {
-            let what = format!("{} {}", finding.message, place_of(finding));
             self.add_note(number, format!("the zero that culprit gave for this read may be why {}", what.trim_end()));
         }
         Some(Cause::Finding(number))
