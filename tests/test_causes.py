@@ -24,22 +24,13 @@ def test_a_row_that_data_chose_is_right_or_is_called_a_guess(culprit, rows):
 
 
 @pytest.mark.sim
-@pytest.mark.repeated
 def test_memory_that_another_stream_freed_is_not_blamed_on_an_index(culprit):
     result = culprit.run(build(SOURCE, *DEBUG), "freed-in-another-stream")
-    # The kernel may also win the race.
-    for finding in result.findings:
-        assert (finding["kind"], place(finding["location"])) == ("use-after-free", marked(SOURCE, "twice"))
-        assert "cudaFreeAsync" in result.words and "index" not in result.words
+    assert (result.finding["kind"], place(result.finding["location"])) == ("use-after-free", marked(SOURCE, "twice"))
+    assert "cudaFreeAsync" in result.words and "index" not in result.words
 
 
-@pytest.mark.parametrize("checked", [False, True], ids=["run", "check"])
-def test_a_buffer_is_not_named_after_the_result_of_an_outer_call(culprit, checked):
-    program = build(SOURCE, *DEBUG), "workspace"
-    result = check(culprit, *program) if checked else culprit.run(*program)
-    if checked or result.findings:
-        assert (result.finding["kind"], place(result.finding["location"])) == (
-            "use-after-free",
-            marked(SOURCE, "attend"),
-        )
-        assert "memory" in result.finding["buffer"]["name"] and "plan" in result.arrays
+def test_a_buffer_is_not_named_after_the_result_of_an_outer_call(culprit):
+    result = check(culprit, build(SOURCE, *DEBUG), "workspace")
+    assert (result.finding["kind"], place(result.finding["location"])) == ("use-after-free", marked(SOURCE, "attend"))
+    assert "memory" in result.finding["buffer"]["name"] and "plan" in result.arrays

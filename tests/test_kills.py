@@ -25,7 +25,7 @@ MOMENTS = {
 REPLAY = pytest.param("run", "replay", marks=pytest.mark.sim)
 CASES = [*((verb, moment) for verb in VERBS for moment in MOMENTS if moment != "replay"), REPLAY]
 
-# A kill during a dump can stall a real GPU until its driver resets it, at the cost of some other process.
+# On a real GPU, these kills could cost some other process its work.
 pytestmark = [pytest.mark.repeated, pytest.mark.exclusive]
 
 
@@ -59,8 +59,6 @@ def test_the_program_outlives_its_supervisor(site, reach, verb, moment):
     output = site.finish(process).stdout.split()
     # A kernel that was already rewritten keeps its checks, and so does not fault.
     endings = [[*OUTPUT[1:], last] for last in (["failed", "done"] if verb == "check" else ["failed"])]
-    # While a real driver writes its dump, the death of the program's parent ends the program.
-    endings += [OUTPUT, OUTPUT[1:]] * (site.culprit.device == "gpu" and verb == "run")
     assert output[-3:] in endings or (moment, output) == ("start", [])
     for report in site.assert_tidy():
         assert "exit" in report or "the rest of the run" in [gap["what"] for gap in report["unchecked"]]

@@ -192,6 +192,12 @@ def test_a_run_lists_what_its_checks_cannot_see(culprit):
     assert (result.status, "local array" in limit, "`frame`" in limit, limit in result.stderr) == (0, True, True, True)
 
 
+@pytest.mark.sim
+def test_a_run_lists_where_the_simulator_is_more_forgiving_than_a_gpu(culprit):
+    result = check(culprit, build("memory/heap.cu", "-arch=compute_80", *DEBUG), "block", "fixed")
+    assert any("a GPU's heap runs out" in limit for limit in result.report["limits"])
+
+
 @pytest.mark.skipif(not shutil.which("cargo"), reason="Cargo is not on PATH")
 def test_a_cargo_test_with_no_cuda_in_it_passes(culprit):
 

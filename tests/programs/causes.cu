@@ -1,4 +1,8 @@
 // Faults whose cause is easily mistaken, one for each scenario.
+#include <unistd.h>
+
+#include <atomic>
+
 #include "memory/scenario.h"
 
 __global__ void pick(float** rows, float* out) { *out = rows[10][1]; }
@@ -50,8 +54,12 @@ int main(int count, char** words) {
     float* x;
     cudaMallocAsync(&x, 4096, home);
     cudaMemsetAsync(x, 0, 4096, home), cudaStreamSynchronize(home);
+    // So that the free always wins the race.
+    static std::atomic<bool> is_freed;
+    cudaLaunchHostFunc(side, [](void*) { while (!is_freed) usleep(1000); }, nullptr);
     twice<<<4, 256, 0, side>>>(x);
-    cudaFreeAsync(x, home);
+    cudaFreeAsync(x, home), cudaStreamSynchronize(home);
+    is_freed = true;
   }
   SCENARIO("workspace") {
     Workspace workspace;

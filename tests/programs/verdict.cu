@@ -1,6 +1,7 @@
 // One small kernel, reached in ways that could get round culprit: `verdict SCENARIO [fixed]`.
 #include <dlfcn.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,12 +47,12 @@ int main(int count, char** words) {
     other<<<1, 1, 0, stream>>>(out);
     printf("%s\n", cudaGetErrorName(cudaGetLastError()));
   }
-  const bool is_late = strncmp(chosen, "leave", 5) == 0;
-  put<<<1, 1>>>(out, 31 + bug, is_late ? 300'000'000 : 0);
+  const long long delay = strstr(chosen, "syscall") ? 5'000'000'000 : strstr(chosen, "leave") ? 300'000'000 : 0;
+  put<<<1, 1>>>(out, 31 + bug, delay);
   SCENARIO("leave-by-_exit") _exit(0);
   SCENARIO("leave-by-_Exit") _Exit(0);
   SCENARIO("leave-by-quick_exit") quick_exit(0);
   SCENARIO("leave-by-exec") execlp("true", "true", nullptr);
-  SCENARIO("leave-by-syscall") syscall(231, 0);
+  SCENARIO("leave-by-syscall") syscall(SYS_exit_group, 0);
   printf("%s\n", cudaGetErrorName(cudaDeviceSynchronize()));
 }

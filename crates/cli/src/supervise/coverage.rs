@@ -11,6 +11,8 @@ use culprit_report::{Unchecked, words};
 use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_RACING_THREADS: u64 = 1 << 27;
+/// This many threads fit in a multiprocessor, however many registers each takes.
+const ALWAYS_FITS: u64 = 256;
 const KERNELS_NAMED: usize = 12;
 const KERNELS_NAMED_IN_A_LIMIT: usize = 3;
 
@@ -179,6 +181,11 @@ impl Watcher<'_> {
                 !is_simulated && outcome.looked_up_driver,
                 "a call that the CUDA runtime refuses by itself, such as a copy of a bad kind",
             ),
+            (is_simulated && seen.largest_block > ALWAYS_FITS, "whether a GPU has the registers for blocks this large"),
+            (
+                is_simulated && legends.all().any(|legend| legend.uses_heap),
+                "how much sooner a GPU's heap runs out than the simulator's",
+            ),
             (loads_pointers, "a pointer that a kernel loads, if it has strayed into another buffer"),
             (
                 seen.blocks && (seen.graphs || loads_pointers),
@@ -198,8 +205,9 @@ impl Watcher<'_> {
                 "races past a launch's first 134 million threads",
             ),
             (
-                checks.has(Check::Race) && (seen.several_streams || seen.graphs),
-                "races between streams through a variable or a loaded pointer, or only in the middle of a large launch",
+                checks.has(Check::Race) && (seen.streams || seen.graphs),
+                "a race between streams that is through a variable or a loaded pointer, only in the middle of a large launch, \
+                 or with a batched or pageable copy",
             ),
             (
                 checks.has(Check::Managed),

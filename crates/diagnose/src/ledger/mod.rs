@@ -12,7 +12,7 @@ pub use memory::{Buffer, Buffers};
 pub use work::{Kernel, Node, Queued, Task, Work};
 
 use crate::told::Testimony;
-use culprit_cuda_abi::types::Ordinal;
+use culprit_cuda_abi::types::{Ordinal, STREAM_LEGACY};
 use culprit_cuda_abi::{Call, Code, Role};
 use culprit_journal::STACK_SLOTS;
 use culprit_journal::checks::Note;
@@ -79,8 +79,9 @@ pub struct Seen {
     pub host_memory: bool,
     pub device_copies: bool,
     pub most_threads: u64,
-    first_stream: Option<Stream>,
-    pub several_streams: bool,
+    pub largest_block: u64,
+    /// Any but the legacy default stream.
+    pub streams: bool,
 }
 
 impl Seen {
@@ -95,10 +96,11 @@ impl Seen {
                     .all(|end| end.is_some_and(|end| end.declared != Some(Side::Host)))
             }
             Event::Launched { launch, queue } => {
-                let threads =
-                    launch.shape.grid.into_iter().chain(launch.shape.block).map(u64::from).fold(1, u64::saturating_mul);
-                self.most_threads = self.most_threads.max(threads);
-                self.several_streams |= *self.first_stream.get_or_insert(queue.stream) != queue.stream;
+                let [blocks, threads] = [launch.shape.grid, launch.shape.block]
+                    .map(|it| it.map(u64::from).into_iter().fold(1, u64::saturating_mul));
+                self.most_threads = self.most_threads.max(blocks.saturating_mul(threads));
+                self.largest_block = self.largest_block.max(threads);
+                self.streams |= queue.stream.handle != STREAM_LEGACY;
             }
             _ => {}
         }

@@ -172,6 +172,7 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         ties: whole.sites.ties,
         limits: whole.limits.into_iter().map(str::to_owned).collect(),
         loads_pointers: whole.runtime.contains("__culprit_bounds"),
+        uses_heap: code.uses_heap(),
         variables: whole.symbols.described,
         skipped: whole.skipped.into_iter().map(str::to_owned).collect(),
         reads_index: [code.reads_axes(&["%tid"]), code.reads_axes(&["%ctaid", "%clusterid", "%cluster_ctaid"])],

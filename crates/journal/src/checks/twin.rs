@@ -251,6 +251,7 @@ pub struct Legend {
     pub limits: Vec<String>,
     /// It looks up the bounds of pointers that it loads.
     pub loads_pointers: bool,
+    pub uses_heap: bool,
     /// For each site, how it is tied to the kernel's loads.
     pub ties: Vec<Ties>,
     /// Which axes of its thread's index the kernel reads, and then which of its block's.
