@@ -61,6 +61,7 @@ pub mod device_attribute {
     pub const PAGEABLE_MEMORY_ACCESS: i32 = 88;
     pub const CONCURRENT_MANAGED_ACCESS: i32 = 89;
     pub const USES_HOST_PAGE_TABLES: i32 = 100;
+    pub const MPS_ENABLED: i32 = 133;
     pub const DIRECT_MANAGED_ACCESS: i32 = 101;
     pub const MAX_SHARED_MEMORY_OPT_IN: i32 = 97;
 }

@@ -6,12 +6,6 @@ use culprit_ptx::StateSpace;
 
 type Test = fn(&Instruction) -> bool;
 
-fn moves_tile(it: &Instruction) -> bool {
-    matches!(it.name(), "ldmatrix" | "stmatrix")
-        || it.opcode.starts_with("wmma.load")
-        || it.opcode.starts_with("wmma.store")
-}
-
 fn is_barrier(it: &Instruction) -> bool {
     matches!(it.name(), "bar" | "barrier") && !it.has("warp")
 }
@@ -28,8 +22,8 @@ const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
         |it| it.opcode.contains(".approx"),
         "a NaN that a function of the maths library returns as a constant",
     ),
-    (Check::Init, moves_tile, "unwritten memory in a tensor core's tiles"),
-    (Check::Race, moves_tile, "races on a tensor core's tiles"),
+    (Check::Init, Instruction::moves_matrix, "unwritten memory in a tensor core's tiles"),
+    (Check::Race, Instruction::moves_matrix, "races on a tensor core's tiles"),
     (
         Check::Race,
         |it| it.opcode.starts_with("cp.async"),

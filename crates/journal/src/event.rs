@@ -302,6 +302,13 @@ pub struct Launch {
     pub arguments: Vec<u8>,
 }
 
+impl Launch {
+    /// Each eight bytes of the arguments. Any of them may be a pointer.
+    pub fn words(&self) -> impl Iterator<Item = u64> {
+        self.arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stream {
     pub context: Handle,

@@ -17,6 +17,7 @@ mod failure;
 mod fault;
 mod fork;
 mod hooks;
+mod host_memory;
 mod images;
 mod imports;
 mod interface;

@@ -196,9 +196,11 @@ impl Mirrors {
         if state.variables.is_empty() {
             return Vec::new();
         }
-        let words = launch.arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let given =
-            words.filter_map(|word| state.holder(word)).map(|(address, _)| Use { address, reads: true, writes: true });
+        let given = launch.words().filter_map(|word| state.holder(word)).map(|(address, _)| Use {
+            address,
+            reads: true,
+            writes: true,
+        });
         state.uses[&key].iter().copied().chain(given).collect()
     }
 

@@ -17,7 +17,6 @@ const WATCHDOG: i32 = 17;
 const COMPUTE_MODE: i32 = 20;
 const CONCURRENT_MANAGED_ACCESS: i32 = 89;
 const VIRTUAL_MEMORY: i32 = 102;
-const SHARED_THROUGH_MPS: i32 = 133;
 const MODE_PROHIBITED: i32 = 2;
 const MODE_EXCLUSIVE: i32 = 3;
 /// Earlier drivers can be asked for core dumps too, but not to let the program live on after one.
@@ -163,7 +162,7 @@ fn describe(library: &Library, cuda: &culprit_cuda_abi::Driver, ordinal: Ordinal
             prohibited: is(COMPUTE_MODE, MODE_PROHIBITED),
             concurrent_managed_access: is(CONCURRENT_MANAGED_ACCESS, 1),
             virtual_memory: is(VIRTUAL_MEMORY, 1),
-            mps: attribute(SHARED_THROUGH_MPS).ok().map(|value| value != 0),
+            mps: attribute(device::MPS_ENABLED).ok().map(|value| value != 0),
         })
     }
 }

@@ -175,7 +175,7 @@ impl Watcher<'_> {
         }
         let (mailbox, seen) = (self.subject.journal.mailbox(), self.ledger.seen);
         let loads_pointers = legends.all().any(|legend| legend.loads_pointers);
-        let is_simulated = self.subject.run.plan.installation.as_ref().is_ok_and(|it| it.simulated);
+        let is_simulated = self.subject.run.plan.is_simulated();
         let limits = [
             (
                 !is_simulated && outcome.looked_up_driver,

@@ -65,6 +65,12 @@ pub struct Plan {
     pub installation: Result<Installation, String>,
 }
 
+impl Plan {
+    fn is_simulated(&self) -> bool {
+        self.installation.as_ref().is_ok_and(|installation| installation.simulated)
+    }
+}
+
 /// How culprit itself should end.
 pub enum Ending {
     Program(u8),

@@ -80,11 +80,11 @@ impl Watcher<'_> {
 
     fn start_replay(&self, case: Case, finding: Finding, heap: Option<HeapUse>) -> Result<Pending> {
         let plan = &self.subject.run.plan;
-        let is_simulated = plan.installation.as_ref().is_ok_and(|installation| installation.simulated);
+
         let replay = Replay {
             case,
             // The program still holds its memory, so the GPU may have no room for a copy.
-            devices: if is_simulated { vec![Device::Sim] } else { vec![Device::Gpu, Device::Sim] },
+            devices: if plan.is_simulated() { vec![Device::Sim] } else { vec![Device::Gpu, Device::Sim] },
             card: self.ledger.main_device().map(|device| crate::scene::card_name(device.uuid)),
             more_checks: Vec::new(),
             is_urgent: true,

@@ -24,8 +24,9 @@ use std::sync::atomic::Ordering;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-/// The ring holds some tenths of a second of launches at full speed, and the process wakes us if it fills.
+/// How long a process with unfinished work may record nothing before it is asked whether a kernel has faulted.
 const QUIET: Duration = Duration::from_millis(250);
+/// The ring holds some tenths of a second of launches at full speed, and the process wakes us if it fills.
 const POLL: Duration = Duration::from_millis(20);
 /// A test runner waits for a round after each test, and a kernel after each new bad access.
 const QUICK_POLL: Duration = Duration::from_millis(1);

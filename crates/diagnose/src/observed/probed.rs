@@ -108,9 +108,7 @@ impl<'a> Enquiry<'a> {
             .queued()
             .rev()
             .filter(|work| matches!(work.task, Task::Graph(_)) && during.contains(&work.origin.position));
-        let takes = |node: &Node| {
-            node.launch.arguments.as_chunks().0.iter().any(|word| buffer.contains(u64::from_le_bytes(*word)))
-        };
+        let takes = |node: &Node| node.launch.words().any(|word| buffer.contains(word));
         let mut takers =
             graphs.flat_map(|work| work.nodes().iter().map(move |node| (work, node))).filter(|(_, node)| takes(node));
         let last = takers.next()?;

@@ -58,9 +58,7 @@ impl Actor {
     /// Whatever it was given that could be an address.
     pub fn addresses(&self) -> Vec<Address> {
         match &self.deed {
-            Deed::Kernel(node) => {
-                node.launch.arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
-            }
+            Deed::Kernel(node) => node.launch.words().collect(),
             Deed::Move(movement) => {
                 [movement.written, movement.read].into_iter().flatten().map(|it| it.start).collect()
             }

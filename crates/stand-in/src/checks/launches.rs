@@ -158,7 +158,7 @@ impl Passage<'_> {
         let run_as_it_is = || {
             self.trust_arguments(&node);
             // SAFETY: the driver is about to read the same pointers.
-            checker.let_go_of(|| unsafe { launches::read(process, &node) }.arguments);
+            checker.let_go_of(|| unsafe { launches::read(process, &node) });
             counted(self.launch_unchecked(&node, stream), 0)
         };
         let Some((station, twin, shared)) = checker.twin(process, node.function, launches::shape(&node), false) else {

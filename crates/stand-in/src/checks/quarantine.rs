@@ -5,7 +5,7 @@ use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::event::Memory;
+use culprit_journal::event::{Launch, Memory};
 use std::collections::VecDeque;
 use std::sync::{Mutex, OnceLock};
 
@@ -62,14 +62,17 @@ impl Checker {
     }
 
     /// An unchecked kernel that is given a freed buffer must be able to fault on it, as it would without the quarantine.
-    pub(super) fn let_go_of(&self, arguments: impl FnOnce() -> Vec<u8>) {
+    pub(super) fn let_go_of(&self, launch: impl FnOnce() -> Launch) {
         if lock(&self.quarantine.held).is_empty() {
             return;
         }
-        let (arguments, regions) = (arguments(), lock(&self.regions));
-        let words = arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let freed: Vec<_> =
-            words.filter_map(|word| regions.around(word)).filter(|(_, it)| it.died != 0).map(|it| it.0).collect();
+        let (launch, regions) = (launch(), lock(&self.regions));
+        let freed: Vec<_> = launch
+            .words()
+            .filter_map(|word| regions.around(word))
+            .filter(|(_, it)| it.died != 0)
+            .map(|it| it.0)
+            .collect();
         drop(regions);
         for start in freed {
             let mut all = lock(&self.quarantine.held);

@@ -177,10 +177,11 @@ impl Passage<'_> {
     /// Each eight bytes of a launch's arguments. An old driver does not say what they are.
     fn argument_words(&self, node: &KernelNode) -> Option<Vec<Address>> {
         // SAFETY: the driver is about to read the same pointers.
-        let arguments = unsafe { launches::read(self.process, node) }.arguments;
-        let is_unknown =
-            arguments.is_empty() && !node.parameters.is_null() && driver::function(Call::cuFuncGetParamInfo).is_none();
-        (!is_unknown).then(|| arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect())
+        let launch = unsafe { launches::read(self.process, node) };
+        let is_unknown = launch.arguments.is_empty()
+            && !node.parameters.is_null()
+            && driver::function(Call::cuFuncGetParamInfo).is_none();
+        (!is_unknown).then(|| launch.words().collect())
     }
 
     /// An unchecked kernel is taken to write whatever it is given, and whatever it can load the address of.

@@ -25,7 +25,7 @@ pub fn launch(process: &'static Process, invocation: &Invocation) -> Code {
     })
 }
 
-/// Records work, queues it, and follows it with a marker .
+/// Records work, queues it, and follows it with a marker.
 pub fn submit(process: &Process, invocation: &Invocation, stream: Handle, event: impl FnOnce(Queue) -> Event) -> Code {
     let context = process.contexts.enter();
     let marker = context.as_ref().and_then(|context| process.markers.next(process, context));

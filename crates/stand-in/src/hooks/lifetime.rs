@@ -9,8 +9,6 @@ use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::{Device, Event, Position, Session};
 use std::ffi::CStr;
 
-const MPS_ENABLED: i32 = 133;
-
 pub fn initialise(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if code.is_ok() {

@@ -7,6 +7,7 @@ use super::admit_all;
 use crate::checks::regions::Regions;
 use crate::checks::{Passage, lock};
 use crate::hooks::unknown;
+use crate::host_memory;
 use culprit_cuda_abi::types::{Address, KernelNode};
 use culprit_journal::checks::tag;
 use culprit_journal::event::{Memory, Transfer};
@@ -54,14 +55,6 @@ fn is_written_by_host(passage: &Passage, regions: &Regions, address: Address) ->
     })
 }
 
-/// Lets the kernel do the reading, since a driver may refuse a source that the host cannot read.
-fn read(address: Address, words: &mut [u64]) -> bool {
-    let ours = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
-    let theirs = libc::iovec { iov_base: address as _, ..ours };
-    // SAFETY: `words` has that much room, and the call checks the other range itself.
-    unsafe { libc::process_vm_readv(libc::getpid(), &ours, 1, &theirs, 1, 0) == ours.iov_len as isize }
-}
-
 impl Passage<'_> {
     /// These words are going into memory.
     pub(super) fn note_stored(&self, words: impl IntoIterator<Item = Address>) {
@@ -97,7 +90,7 @@ impl Passage<'_> {
         let mut chunk = vec![0; count.min(CHUNK_WORDS) as usize];
         for first in (0..count).step_by(CHUNK_WORDS as usize) {
             let words = &mut chunk[..(count - first).min(CHUNK_WORDS) as usize];
-            if !read(from.address.wrapping_add(skipped + 8 * first), words) {
+            if !host_memory::read(from.address.wrapping_add(skipped + 8 * first), bytemuck::cast_slice_mut(words)) {
                 lock(&STORED).may_be_any = true;
                 return;
             }
