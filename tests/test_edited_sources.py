@@ -51,6 +51,25 @@ def test_each_edited_file_is_withheld_and_named(culprit, flags):
     assert ("edited.cu is newer than the program" in both.words) == ("-g" in flags)
 
 
+@pytest.mark.parametrize("command", ["run", "check"])
+@pytest.mark.parametrize("form", ["-ptx", "-fatbin"])
+def test_a_module_that_is_loaded_from_a_file(culprit, form, command):
+    module = compiled(culprit.folder, (form, "-lineinfo"), time.time() - 60)
+    os.utime(module, (time.time() - 30,) * 2)
+    program = (sys.executable, PROGRAMS / "edited_module.py", module.name)
+
+    def result():
+        return check(culprit, *program) if command == "check" else culprit.run(*program)
+
+    fresh = result()
+    assert fresh.finding["location"]["source"] == STORE and "so no line" not in fresh.words
+    shutil.rmtree(fresh.case)
+    swap(culprit.folder / "edited.cuh", 2)
+    edited = result()
+    assert (edited.finding["location"]["line"], "source" in edited.finding["location"]) == (3, False)
+    assert "edited.cuh is newer than the program" in edited.words
+
+
 def test_an_edit_from_before_the_link_shows_in_the_size(culprit):
     program, header = compiled(culprit.folder, DEBUG), culprit.folder / "edited.cuh"
     header.write_text("// one more line\n" + header.read_text())

@@ -38,7 +38,10 @@ pub enum Event {
     Stack(StackId, Vec<u64>),
     Started(Session),
     Kernel(Kernel),
-    ModuleLoaded,
+    ModuleLoaded {
+        /// The absolute path, unless the image was in memory.
+        file: Option<String>,
+    },
     PeerEnabled {
         device: Ordinal,
     },

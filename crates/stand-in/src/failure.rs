@@ -62,7 +62,7 @@ fn detail(invocation: &Invocation, code: Code) -> Option<Detail> {
         Free | FreeHost | FreeAsync | Unmap | CloseImport => Detail::Free { address: words[0] },
         Launch | LaunchCooperative | LaunchEx => launches::rejected(invocation)?,
         LoadImage => Detail::Image { address: words[1] },
-        LoadFile => Detail::File { path: std::path::absolute(invocation.string(1)?).ok()?.to_str()?.to_owned() },
+        LoadFile => Detail::File { path: invocation.module_file()? },
         GetFunction => Detail::Lookup { name: invocation.string(2)? },
         GetVariable => Detail::Lookup { name: invocation.string(3)? },
         _ if code == Code::OUT_OF_MEMORY => allocation(0),

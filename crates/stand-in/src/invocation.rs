@@ -4,7 +4,7 @@ use crate::interface::census;
 use crate::process::Process;
 use crate::{driver, driver_log};
 use culprit_cuda_abi::types::{Handle, STREAM_LEGACY, STREAM_PER_THREAD};
-use culprit_cuda_abi::{Call, Code};
+use culprit_cuda_abi::{Call, Code, Role};
 use std::cell::{Cell, RefCell};
 use std::ffi::CStr;
 
@@ -106,6 +106,12 @@ impl Invocation {
         let pointer = self.words[index] as *const std::ffi::c_char;
         // SAFETY: see `new`.
         (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
+    }
+
+    /// The absolute path of the file that the call loads a module from, if it does.
+    pub fn module_file(&self) -> Option<String> {
+        let path = (self.call.role() == Role::LoadFile).then(|| self.string(1))??;
+        std::path::absolute(path).ok()?.into_os_string().into_string().ok()
     }
 
     /// Spells out which default stream a null handle means in this call.

@@ -2,7 +2,7 @@
 
 mod builds;
 
-use builds::{Change, Stamp};
+use builds::{Change, Sources, Stamp};
 use culprit_diagnose::{Code, CodeSource, Scene};
 use culprit_images::fatbin::{self, Entry};
 use culprit_images::host::{CallOrdinal, HostFrame, HostObject};
@@ -21,6 +21,8 @@ const MOST_CHANGES_NOTED: usize = 3;
 pub struct Files {
     pub rehearsals: crate::workshop::Rehearsals,
     binaries: RefCell<HashMap<Vec<u8>, Option<Rc<Binary>>>>,
+    /// The files that modules were loaded from.
+    modules: RefCell<HashMap<String, Module>>,
     sources: RefCell<HashMap<String, Option<Rc<Source>>>>,
     changed: RefCell<BTreeMap<String, Change>>,
     installed: RefCell<HashMap<PathBuf, bool>>,
@@ -34,8 +36,11 @@ struct Binary {
     built: SystemTime,
     /// Those that its debug information has named so far.
     host_sources: RefCell<HashSet<String>>,
-    device_sources: OnceCell<Vec<(PathBuf, Option<Stamp>)>>,
+    device_sources: OnceCell<Sources>,
 }
+
+/// Its sources and when it was built, read when a finding first needs them.
+type Module = OnceCell<Option<(Sources, SystemTime)>>;
 
 struct Source {
     text: Rc<str>,
@@ -46,8 +51,8 @@ struct Source {
 
 impl Default for Files {
     fn default() -> Self {
-        let (rehearsals, binaries, sources, changed, installed) = Default::default();
-        Self { rehearsals, binaries, sources, changed, installed, connected: SystemTime::now() }
+        let (rehearsals, binaries, modules, sources, changed, installed) = Default::default();
+        Self { rehearsals, binaries, modules, sources, changed, installed, connected: SystemTime::now() }
     }
 }
 
@@ -59,9 +64,8 @@ impl Binary {
 
     /// An item for each time that the file went into this binary.
     fn stamps_of(&self, path: &str) -> Vec<Option<Stamp>> {
-        let of_device = self.device_sources.get_or_init(|| builds::device_sources(self.file.bytes())).iter();
-        let same = of_device.filter(|(named, _)| builds::is_same_file(named, path.as_ref()));
-        let stamps: Vec<_> = same.map(|(_, stamp)| *stamp).collect();
+        let of_device = self.device_sources.get_or_init(|| Sources::of_object(self.file.bytes()));
+        let stamps: Vec<_> = of_device.stamps_of(path).collect();
         if stamps.is_empty() && self.host_sources.borrow().contains(path) { vec![None] } else { stamps }
     }
 }
@@ -72,18 +76,30 @@ impl Files {
         self.binaries.borrow_mut().entry(object.path.clone()).or_insert_with(open).clone()
     }
 
+    pub fn note_module(&self, path: &str) {
+        self.modules.borrow_mut().entry(path.into()).or_default();
+    }
+
     fn is_current(&self, path: &str, source: &Source) -> bool {
-        let binaries = self.binaries.borrow();
-        let known = binaries.values().flatten().map(|binary| 1 + binary.host_sources.borrow().len()).sum();
+        let (binaries, modules) = (self.binaries.borrow(), self.modules.borrow());
+        let of_binaries = binaries.values().flatten().map(|binary| 1 + binary.host_sources.borrow().len());
+        let known = modules.len() + of_binaries.sum::<usize>();
         if source.checked_with.replace(Some(known)) != Some(known) {
             let mut verdicts = Vec::new();
             // No binary is made from Python, and looking would unpack a framework's kernels.
-            for binary in binaries.values().flatten().filter(|_| !path.ends_with(".py")) {
+            let is_compiled = !path.ends_with(".py");
+            for binary in binaries.values().flatten().filter(|_| is_compiled) {
                 let judge = |stamp| builds::since_build(&source.metadata, binary.built, stamp);
                 verdicts.extend(binary.stamps_of(path).into_iter().map(judge));
             }
             if verdicts.is_empty() {
                 verdicts.push(builds::since_start(path.as_ref(), &source.metadata, self.connected));
+            }
+            // The program may have built a module again since it loaded it, so one that is up to date clears nothing.
+            for (file, module) in modules.iter().filter(|_| is_compiled) {
+                let Some((sources, built)) = module.get_or_init(|| Sources::of_module(file)) else { continue };
+                verdicts
+                    .extend(sources.stamps_of(path).map(|stamp| builds::since_build(&source.metadata, *built, stamp)));
             }
             match verdicts.into_iter().flatten().next() {
                 Some(change) => self.changed.borrow_mut().insert(path.into(), change),

@@ -11,7 +11,7 @@ use crate::workshop::Workshop;
 use anyhow::{Result, anyhow};
 use culprit_cuda_abi::{Call, Code};
 use culprit_diagnose::{Enquiry, FailedCall, HostCrash, Ledger, Legends, Memo, Verdict};
-use culprit_journal::event::StackId;
+use culprit_journal::event::{Event, StackId};
 use culprit_journal::link::Hello;
 use culprit_journal::link::Request;
 use culprit_journal::{Channel, Journal, Reader};
@@ -271,6 +271,9 @@ impl<'a> Watcher<'a> {
         let had_session = ledger.session.is_some();
         let drained = reader.drain(&subject.journal, |position, record| {
             has_news = true;
+            if let Event::ModuleLoaded { file: Some(path) } = &record.event {
+                subject.files.note_module(path);
+            }
             if let Some(failed) = ledger.apply(position, record) {
                 *last_failure = Self::report_failure(subject, ledger, failures, &failed).or(*last_failure);
             }

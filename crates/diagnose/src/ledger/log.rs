@@ -42,7 +42,7 @@ impl Log {
             Event::Copied(transfer) => Deed::Copied(transfer.clone()),
             Event::Waited { scope, .. } => Deed::Waited(*scope),
             Event::Faulted { code, .. } => Deed::Faulted(*code),
-            Event::ModuleLoaded => Deed::Loaded,
+            Event::ModuleLoaded { .. } => Deed::Loaded,
             Event::ContextEnded { .. } | Event::EventRecorded { .. } => Deed::Other,
             _ => return,
         };

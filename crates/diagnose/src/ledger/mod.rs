@@ -195,7 +195,7 @@ impl Ledger {
             }
             Event::Started(session) => self.session = Some(session),
             Event::PeerEnabled { device } => _ = self.peers.insert(device),
-            Event::ModuleLoaded => self.remember(origin, None),
+            Event::ModuleLoaded { .. } => self.remember(origin, None),
             Event::Copied(transfer) => {
                 transfer.destination.into_iter().for_each(|to| self.copies.add(to, origin.clone(), &self.buffers));
                 self.remember(origin, Some(transfer.bytes));

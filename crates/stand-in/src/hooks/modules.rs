@@ -84,7 +84,7 @@ fn describe(handle: Handle) -> Kernel {
 pub fn load(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if code.is_ok() {
-        process.recorder.record(Some(invocation.call), Event::ModuleLoaded);
+        process.recorder.record(Some(invocation.call), Event::ModuleLoaded { file: invocation.module_file() });
     }
     code
 }

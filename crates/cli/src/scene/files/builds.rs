@@ -74,17 +74,37 @@ fn is_generated(path: &Path) -> bool {
         || folder.metadata().and_then(|it| it.created()).is_ok_and(|created| created > *RUN_STARTED)
 }
 
-pub fn is_same_file(one: &Path, other: &Path) -> bool {
+fn is_same_file(one: &Path, other: &Path) -> bool {
     one == other
         || (one.file_name() == other.file_name()
             && one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other)))
 }
 
-/// The sources of an object's kernels.
-pub fn device_sources(object: &[u8]) -> Vec<(PathBuf, Option<Stamp>)> {
-    let fatbins = (object.len() <= LARGEST_OBJECT).then(|| fatbin::in_host_file(object).ok()).flatten();
+/// The sources of some kernels.
+pub struct Sources(Vec<(PathBuf, Option<Stamp>)>);
+
+impl Sources {
+    pub fn of_object(object: &[u8]) -> Self {
+        let fatbins = (object.len() <= LARGEST_OBJECT).then(|| fatbin::in_host_file(object).ok()).flatten();
+        named_in_fatbins(fatbins.unwrap_or_default())
+    }
+
+    /// From a PTX, cubin or fatbin file, with the time when that was built.
+    pub fn of_module(path: &str) -> Option<(Self, SystemTime)> {
+        let file = std::fs::metadata(path).ok().filter(|it| it.is_file() && it.len() <= LARGEST_OBJECT as u64)?;
+        let image = std::fs::read(path).ok()?;
+        Some((named_in_fatbins(vec![fatbin::entries(&image).ok()?]), file.modified().ok()?))
+    }
+
+    /// An item for each time that the file went into the kernels.
+    pub fn stamps_of(&self, path: &str) -> impl Iterator<Item = Option<Stamp>> {
+        self.0.iter().filter(move |(named, _)| is_same_file(named, path.as_ref())).map(|(_, stamp)| *stamp)
+    }
+}
+
+fn named_in_fatbins(fatbins: Vec<Vec<Entry>>) -> Sources {
     let (mut sources, mut unpacked) = (Vec::new(), 0);
-    for entries in fatbins.unwrap_or_default() {
+    for entries in fatbins {
         // They are all made from the same files, and only machine code has stamps.
         let entry: Option<&Entry> = entries.iter().min_by_key(|entry| entry.kind == Kind::Ptx);
         let Some((kind, Ok(contents))) = entry.map(|entry| (entry.kind, entry.contents())) else { continue };
@@ -97,7 +117,7 @@ pub fn device_sources(object: &[u8]) -> Vec<(PathBuf, Option<Stamp>)> {
             break;
         }
     }
-    sources
+    Sources(sources)
 }
 
 fn named_in_ptx(text: &str) -> impl Iterator<Item = PathBuf> {
