@@ -1,8 +1,8 @@
-//! Fuzzes the target of `crates/bad-input` that `CULPRIT_FUZZ_TARGET` names.
+//! Fuzzes the target of `crates/testing/fuzz-targets` that `CULPRIT_FUZZ_TARGET` names.
 
 #![no_main]
 
-use culprit_bad_input::{TARGETS, Target, damaged};
+use culprit_fuzz_targets::{TARGETS, Target, damaged};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use std::fs::File;
 use std::io::Write;

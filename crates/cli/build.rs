@@ -9,9 +9,9 @@ use std::process::Command;
 /// Each package, and the variable through which `install` finds its library.
 const LIBRARIES: [(&str, &str); 5] = [
     (PRELOAD, "PRELOAD_LIBRARY"),
-    ("culprit-stand-in", "STAND_IN_LIBRARY"),
-    ("culprit-sim-driver", "SIMULATOR_LIBRARY"),
-    ("culprit-runtime", "RUNTIME_LIBRARY"),
+    ("culprit-interposer", "STAND_IN_LIBRARY"),
+    ("culprit-sim-libcuda", "SIMULATOR_LIBRARY"),
+    ("culprit-sim-libcudart", "RUNTIME_LIBRARY"),
     ("culprit-nvrtc", "NVRTC_LIBRARY"),
 ];
 /// It has no standard library, and so cannot unwind.

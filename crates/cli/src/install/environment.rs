@@ -1,4 +1,4 @@
-//! The variables that put a program under culprit. `crates/preload` gives them again to each program that it starts.
+//! The variables that put a program under culprit. `crates/inject/preload` gives them again to each program that it starts.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ const FOLLOW_VARIABLE: &str = "CULPRIT_FOLLOW";
 #[derive(Default)]
 pub struct Environment {
     variables: Vec<(&'static str, OsString)>,
-    /// As `crates/preload/src/environment.rs` reads them.
+    /// As `crates/inject/preload/src/environment.rs` reads them.
     rules: Vec<OsString>,
 }
 
