@@ -6,7 +6,7 @@ use crate::commands::doctor::Doctor;
 use crate::commands::explain::Explain;
 use crate::commands::output::ReportFormat;
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use culprit_journal::checks::Checks;
+use culprit_check_abi::Checks;
 use std::ffi::OsString;
 use std::path::PathBuf;
 

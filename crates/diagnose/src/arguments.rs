@@ -78,7 +78,7 @@ impl Enquiry<'_> {
     }
 
     pub(crate) fn arguments(&self, node: &Node, names: Option<&[String]>, pointers: &[Pointer]) -> Vec<Argument> {
-        let describe = |(index, parameter): (usize, &culprit_journal::event::Parameter)| {
+        let describe = |(index, parameter): (usize, &culprit_cuda_abi::launch::Parameter)| {
             let (bytes, declared) = (node.argument(index)?, node.kernel.signature.get(index));
             let mut argument = Argument {
                 name: names.and_then(|names| names.get(index)).cloned().unwrap_or(format!("#{}", index + 1)),

@@ -2,9 +2,10 @@
 
 use crate::Enquiry;
 use crate::ledger::{Buffer, Deed, Node, Origin, Queued, Task};
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, STREAM_LEGACY, STREAM_PER_THREAD};
 use culprit_images::signature::Class;
-use culprit_journal::event::{Detail, Memory, Position, Region, Scope, Side, Stream, Transfer};
+use culprit_journal::event::{Detail, Memory, Position, Region, Scope, Side, Transfer};
 use culprit_report::{Blame, CallKind, Excerpt, Finding, Launch, MappedBuffer, RecordedCall, Recording, Site, words};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,9 +1,10 @@
 //! What a diagnosis may ask of the world outside the journal.
 
+use culprit_cuda_abi::launch::Parameter;
 use culprit_images::fatbin::{Architecture, Kind};
 use culprit_images::host::{CallOrdinal, HostFrame};
-use culprit_journal::checks::{Aim, Footprint};
-use culprit_journal::event::{Device, Launch, Object, Parameter};
+use culprit_journal::event::{Device, Launch, Object};
+use culprit_stream_order::{Aim, Footprint};
 use std::rc::Rc;
 
 /// Every answer may be "nothing", as it is for a core dump from another machine.

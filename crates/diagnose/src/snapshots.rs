@@ -104,7 +104,7 @@ impl Ledger {
         let (node, kernel) = (&pause.node, &pause.node.kernel);
         let mut portions = self.portions_at(words(&node.launch));
         // A struct may hold pointers to anything, and so may the memory that it points to.
-        let is_opaque = |(index, parameter): (usize, &culprit_journal::event::Parameter)| match kernel
+        let is_opaque = |(index, parameter): (usize, &culprit_cuda_abi::launch::Parameter)| match kernel
             .signature
             .get(index)
             .map(|parameter| parameter.class)

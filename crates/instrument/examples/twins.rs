@@ -4,9 +4,9 @@
 //! `tight` they have the fewest registers that a launch can leave them.
 //! A `.version` that is too new for the `ptxas` on PATH is lowered, as it would be for a driver.
 
+use culprit_check_abi::{Check, Variant};
 use culprit_cuda_abi::{Code, ptx};
 use culprit_instrument::{Options, Program};
-use culprit_journal::checks::{Check, Variant};
 use std::process::Command;
 
 fn for_ptxas(twin: &str) -> String {

@@ -1,7 +1,7 @@
 //! What an instruction does to memory.
 
 use crate::code::{Instruction, Name, Operand};
-use culprit_journal::checks::Operation;
+use culprit_check_abi::Operation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {

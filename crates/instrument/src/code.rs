@@ -1,7 +1,7 @@
 //! Functions in the form that the passes work on: every name resolved, no scopes, and each call as one step.
 
 use crate::program::Symbol;
-use culprit_journal::checks::Frame;
+use culprit_check_abi::Frame;
 use culprit_ptx::{Type, Variable};
 use std::collections::HashMap;
 use std::rc::Rc;

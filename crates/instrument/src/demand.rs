@@ -4,7 +4,7 @@ use crate::Program;
 use crate::access::Access;
 use crate::code::{Action, Body, Callee, Code, Instruction, Operand, Register, System};
 use crate::trace::{self, Fixed, Flow, Trace};
-use culprit_journal::checks::Operation;
+use culprit_check_abi::Operation;
 use culprit_ptx::Type;
 use std::collections::BTreeMap;
 

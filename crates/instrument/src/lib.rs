@@ -30,7 +30,7 @@ pub use program::Program;
 pub use rehearse::Script;
 pub use taichi::mend_taichi;
 
-use culprit_journal::checks::{Checks, Legend, MARK, Twin, Variant};
+use culprit_check_abi::{Checks, Legend, MARK, Twin, Variant};
 
 /// Why a kernel cannot be rewritten, in words that follow its name in a report.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! What the checks cannot see in a kernel that they do check, so that the report of a run with that kernel can say so.
 
 use crate::code::{Code, Instruction};
-use culprit_journal::checks::{Check, Checks};
+use culprit_check_abi::{Check, Checks};
 use culprit_ptx::StateSpace;
 
 type Test = fn(&Instruction) -> bool;

@@ -2,7 +2,7 @@
 
 use crate::access::{self, Access, Space};
 use crate::code::{Body, Instruction, Operand};
-use culprit_journal::checks::Operation;
+use culprit_check_abi::Operation;
 
 pub struct Matrix {
     /// The first row's.

@@ -1,6 +1,6 @@
 //! Numbers the instructions that can be reported.
 
-use culprit_journal::checks::{Frame, Site, Ties};
+use culprit_check_abi::{Frame, Site, Ties};
 use std::collections::HashMap;
 
 pub struct Sites {

@@ -3,7 +3,7 @@
 //! A refused load gives zero. This tells what that zero can lead to: another finding, or a loop that does not end.
 
 use crate::code::{Action, Body, Instruction, Operand, Register};
-use culprit_journal::checks::Ties;
+use culprit_check_abi::Ties;
 
 pub struct Sources {
     /// By register, a set of loads as in [`Ties`].

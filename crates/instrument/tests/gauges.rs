@@ -1,5 +1,5 @@
+use culprit_check_abi::{Check, Index, Variant};
 use culprit_instrument::{Options, Program};
-use culprit_journal::checks::{Check, Index, Variant};
 
 /// The index and the alignment of the gauge that a load of `[%address]` gets, after these instructions.
 fn gauge(instructions: &str) -> Option<(Option<Index>, u32)> {

@@ -1,5 +1,5 @@
+use culprit_check_abi::{Check, Variant};
 use culprit_instrument::{Options, Program};
-use culprit_journal::checks::{Check, Variant};
 
 /// A load that did not happen leaves anything in its register, and that may pass a test.
 #[test]

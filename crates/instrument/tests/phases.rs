@@ -1,5 +1,5 @@
+use culprit_check_abi::{Check, Variant};
 use culprit_instrument::{Options, Program};
-use culprit_journal::checks::{Check, Variant};
 
 /// How many reads the race check watches in a kernel of reads (`R`), writes (`W`), atomics (`A`), barriers (`|`),
 /// barriers with a guard (`?`) or a count (`#`), and loops (`(` and `)`).

@@ -1,5 +1,5 @@
+use culprit_check_abi::{Check, Variant};
 use culprit_instrument::{Options, Program};
-use culprit_journal::checks::{Check, Variant};
 
 /// Why a kernel gets no twin, if it makes this many pointers and then stores through each.
 fn refusal(pointers: usize) -> Option<String> {

@@ -1,5 +1,6 @@
 //! The journal's records.
 
+use culprit_cuda_abi::launch::{Parameter, Shape, Stream};
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
 use culprit_cuda_abi::{Call, Code};
 use serde::{Deserialize, Serialize};
@@ -119,8 +120,8 @@ pub enum Event {
         since: Position,
     },
 
-    Observed(crate::checks::Observation),
-    Checked(crate::checks::Note),
+    Observed(crate::host_checks::Observation),
+    Checked(crate::coverage::Note),
 
     Failed(Box<Failure>),
     /// A call met a sticky error; with no call, the wait at the program's exit did. `refused` says that the call
@@ -214,13 +215,6 @@ pub struct Kernel {
     pub parameters: Option<Vec<Parameter>>,
 }
 
-/// A parameter's place in a launch's argument bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Parameter {
-    pub offset: u32,
-    pub bytes: u32,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Allocation {
     pub address: Address,
@@ -290,13 +284,6 @@ pub enum Side {
     Device,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Shape {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared_bytes: u32,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Launch {
     pub kernel: Handle,
@@ -310,15 +297,6 @@ impl Launch {
     pub fn words(&self) -> impl Iterator<Item = u64> {
         self.arguments.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stream {
-    pub context: Handle,
-    /// Never null: the default streams appear as `STREAM_LEGACY` and `STREAM_PER_THREAD`.
-    pub handle: Handle,
-    /// The owner of a per-thread stream, else zero.
-    pub thread: u32,
 }
 
 /// Where work was queued.

@@ -4,9 +4,13 @@
 //! that outlives the process. The process appends [`event`]s to the journal's ring, and the supervisor drains it.
 
 mod channel;
-pub mod checks;
+pub mod host_checks;
+
+pub mod coverage;
 pub mod dumps;
 pub mod event;
+pub mod instrumenter;
+pub mod launch_id;
 pub mod launcher;
 pub mod link;
 mod memory;

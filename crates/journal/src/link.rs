@@ -24,7 +24,7 @@ pub const DRIVER_ALIAS: &str = "libculprit-driver.so";
 pub const LONGEST_CENSUS: Duration = Duration::from_secs(30);
 
 /// A process's first message. It carries the journal, the file for a core dump, a channel for [`Request`]s, and
-/// one for [`Order`](crate::checks::Order)s.
+/// one for [`Order`](crate::instrumenter::Order)s.
 /// After it the socket carries only wake-ups, and its closing tells either side that the other is gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {

@@ -1,8 +1,8 @@
 //! The layout of the shared memory: a header, the markers, the checks' mailbox, and the ring.
 
-use crate::checks::Mailbox;
 use crate::event::Position;
 use crate::{MAX_FRAMES, VERSION};
+use culprit_check_abi::Mailbox;
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags};
 use std::fs::File;

@@ -85,7 +85,8 @@ impl Reader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::{Event, Launch, Shape, StackId};
+    use crate::event::{Event, Launch, StackId};
+    use culprit_cuda_abi::launch::Shape;
 
     fn record(number: u32, bytes: usize) -> Record {
         let launch = Launch { kernel: 1, shape: Shape::default(), arguments: vec![number as u8; bytes] };

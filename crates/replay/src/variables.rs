@@ -1,7 +1,7 @@
 //! What each kernel of a module may do with the module's `__device__` and `__constant__` variables.
 
 use super::code::{address, names};
-use culprit_journal::checks::VariableUse;
+use culprit_check_abi::VariableUse;
 use culprit_ptx::{Function, Instruction, Linkage, Module, StateSpace, StatementKind, Variable};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 

@@ -4,8 +4,9 @@ use super::run;
 use crate::arguments::Run;
 use crate::suppressions::Suppressions;
 use clap::{Args, ValueEnum};
+use culprit_check_abi as checks;
+use culprit_check_abi::Checks;
 use culprit_images::signature;
-use culprit_journal::checks::{self, Checks};
 use std::process::ExitCode;
 use wildmatch::WildMatch;
 

@@ -2,12 +2,13 @@
 
 use super::{Files, files, nvml};
 use crate::supervise::Agent;
+use culprit_cuda_abi::launch::Parameter;
 use culprit_diagnose::{Code, CodeSource, GpuUser, Ledger, Scene};
 use culprit_images::fatbin;
 use culprit_images::host::{CallOrdinal, HostFrame};
-use culprit_journal::checks::{Aim, Footprint};
-use culprit_journal::event::{Device, Launch, Object, Parameter};
+use culprit_journal::event::{Device, Launch, Object};
 use culprit_journal::link::Request;
+use culprit_stream_order::{Aim, Footprint};
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;

@@ -3,9 +3,10 @@
 use super::outcome::Outcome;
 use super::watcher::Watcher;
 use crate::commands::check::Checking;
+use culprit_check_abi::{Check, Gap};
 use culprit_diagnose::Legends;
 use culprit_images::signature;
-use culprit_journal::checks::{Check, Gap, Obstacle};
+use culprit_journal::coverage::Obstacle;
 
 use culprit_report::{Unchecked, words};
 use std::collections::{BTreeMap, BTreeSet};
@@ -129,7 +130,7 @@ fn name_kernels<'a>(mangled: impl Iterator<Item = &'a String>, most: usize) -> S
 /// The kernels that have each of the texts that `pick` finds in a legend.
 fn by_text<'a>(
     legends: &'a Legends,
-    pick: impl Fn(&'a culprit_journal::checks::Legend) -> &'a [String],
+    pick: impl Fn(&'a culprit_check_abi::Legend) -> &'a [String],
 ) -> BTreeMap<&'a String, Vec<&'a String>> {
     let mut kernels = BTreeMap::<_, Vec<_>>::new();
     for legend in legends.all() {

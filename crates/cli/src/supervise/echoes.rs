@@ -4,8 +4,8 @@
 use super::sightings::Taken;
 use super::watcher::Watcher;
 use crate::console;
+use culprit_check_abi::{Owner, Problem, Sighting};
 use culprit_diagnose::{Incident, Legends};
-use culprit_journal::checks::{Owner, Problem, Sighting};
 use culprit_journal::event::Position;
 use culprit_report::{Finding, Kind};
 use std::time::{Duration, Instant};

@@ -1,8 +1,9 @@
 //! How much stack a kernel's functions take.
 
 use super::source;
+use culprit_check_abi::Variant;
 use culprit_images::cubin::Cubin;
-use culprit_journal::checks::{Answer, Order, Variant};
+use culprit_journal::instrumenter::{Answer, Order};
 
 pub fn answer(order: &Order, variant: &Variant) -> Option<Answer> {
     let cubins: Vec<_> =

@@ -1,7 +1,7 @@
 //! Recognises one of NVIDIA's libraries that a program has linked statically, by the function that the program called.
 
 use culprit_images::host::HostObject;
-use culprit_journal::checks::Order;
+use culprit_journal::instrumenter::Order;
 use culprit_journal::nvidia;
 use std::collections::HashMap;
 

@@ -11,8 +11,9 @@ pub use source::newest_ptx;
 
 use crate::commands::check::Checking;
 
+use culprit_check_abi::{Check, Legend, Refusal, Variant};
 use culprit_instrument::{Options, Program};
-use culprit_journal::checks::{Answer, Check, Legend, Order, Refusal, Variant, Wish};
+use culprit_journal::instrumenter::{Answer, Order, Wish};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub struct Workshop<'a> {

@@ -1,9 +1,12 @@
 //! Keeps the PTX of a process's kernels, to work out what a launch touches when two streams share a buffer.
 
 use super::source;
+use culprit_check_abi::Variant;
+use culprit_cuda_abi::launch::Parameter;
 use culprit_instrument::{Program, Script};
-use culprit_journal::checks::{Aim, Footprint, Order, Variant};
-use culprit_journal::event::{Launch, Parameter};
+use culprit_journal::event::Launch;
+use culprit_journal::instrumenter::Order;
+use culprit_stream_order::{Aim, Footprint};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -1,8 +1,9 @@
 //! Picks the PTX that matches the code that the driver runs.
 
+use culprit_check_abi::Variant;
 use culprit_images::fatbin::{self, Entry, Kind};
 use culprit_instrument::{Program, mend_taichi};
-use culprit_journal::checks::{Order, Variant};
+use culprit_journal::instrumenter::Order;
 
 /// Whether a device can run code that was compiled for the entry's architecture.
 fn suits(entry: &Entry, device: u32) -> bool {

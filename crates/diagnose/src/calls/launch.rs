@@ -2,8 +2,9 @@
 
 use crate::{Enquiry, FailedCall};
 use culprit_cuda_abi::Code;
+use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::Handle;
-use culprit_journal::event::{Device, KernelNeeds, Shape};
+use culprit_journal::event::{Device, KernelNeeds};
 use culprit_report::words::{bytes, counted, grouped, triple};
 use culprit_report::{Finding, Kind};
 

@@ -6,8 +6,8 @@ use crate::arguments::{Pointer, Sort};
 use crate::ledger::Buffer;
 use crate::pointers::Target;
 use culprit_images::signature::Element;
-use culprit_journal::checks::Stretch;
 use culprit_report::{Finding, Kind, words};
+use culprit_stream_order::Stretch;
 
 const MOST_MENTIONS: usize = 4;
 /// Each pointer that is in no buffer costs a question to the process.

@@ -3,7 +3,8 @@
 use super::Incident;
 use crate::Enquiry;
 use crate::ledger::{Ledger, Origin, Queued, Stack};
-use culprit_journal::event::{HostThread, Position, StackId, Stream};
+use culprit_cuda_abi::launch::Stream;
+use culprit_journal::event::{HostThread, Position, StackId};
 use culprit_report::{Finding, Kind, Thread, words};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

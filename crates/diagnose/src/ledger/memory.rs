@@ -3,9 +3,10 @@
 use super::blocks::Blocks;
 use super::{Kernel, Node, Origin};
 use crate::told::View;
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_images::signature::{Class, Element};
-use culprit_journal::event::{Allocation, Memory, Position, Stream};
+use culprit_journal::event::{Allocation, Memory, Position};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 

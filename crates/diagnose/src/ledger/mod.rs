@@ -15,7 +15,7 @@ use crate::told::Testimony;
 use culprit_cuda_abi::types::{Ordinal, STREAM_LEGACY};
 use culprit_cuda_abi::{Call, Code, Role};
 use culprit_journal::STACK_SLOTS;
-use culprit_journal::checks::Note;
+use culprit_journal::coverage::Note;
 use culprit_journal::event::*;
 use culprit_journal::told::{PythonFrame, Told};
 use std::collections::{BTreeMap, HashSet, VecDeque};

@@ -2,9 +2,10 @@
 
 use super::Origin;
 use crate::told::Labelled;
+use culprit_cuda_abi::launch::{Parameter, Stream};
 use culprit_cuda_abi::types::Handle;
 use culprit_images::signature;
-use culprit_journal::event::{self, Launch, Parameter, Position, Queue, Scope, Stream};
+use culprit_journal::event::{self, Launch, Position, Queue, Scope};
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::rc::Rc;

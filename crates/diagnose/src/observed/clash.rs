@@ -2,7 +2,7 @@
 
 use crate::ledger::Buffer;
 use culprit_cuda_abi::types::Address;
-use culprit_journal::checks::{Footprint, Stretch, Usage};
+use culprit_stream_order::{Footprint, Stretch, Usage};
 use std::ops::Range;
 
 /// How well a clash is known, from worst to best.

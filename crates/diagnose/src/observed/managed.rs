@@ -5,8 +5,8 @@ use crate::Enquiry;
 use crate::arguments::Sort;
 use crate::ledger::{Buffer, Origin, Queued};
 use culprit_cuda_abi::Role;
-use culprit_journal::checks::{Attachment, Touch};
 use culprit_journal::event::Memory;
+use culprit_journal::host_checks::{Attachment, Touch};
 use culprit_report::{Access, Finding, Kind, words};
 
 pub const HINT: &str = "this program uses managed memory: add `--for managed` to find the host accesses that would \

@@ -9,8 +9,9 @@ mod timeline;
 
 use crate::Enquiry;
 use crate::ledger::{Node, Origin, Queued, Task};
-use culprit_journal::checks::{Check, Checks, Declared, LaunchMark, Observation};
+use culprit_check_abi::{Check, Checks, Declared};
 use culprit_journal::event::{Position, StackId};
+use culprit_journal::host_checks::{LaunchMark, Observation};
 use culprit_report::{Finding, Kind, Site, words};
 use std::collections::HashMap;
 

@@ -3,9 +3,9 @@
 use super::offset;
 use crate::Enquiry;
 use crate::ledger::{Buffer, Node, Queued, Task};
+use culprit_check_abi::{Declared, Float, Guarded};
 use culprit_cuda_abi::types::Address;
 use culprit_images::signature::{self, Class, Element, Number};
-use culprit_journal::checks::{Declared, Float, Guarded};
 use culprit_journal::event::{Memory, Position};
 use culprit_report::{Access, Finding, Kind, words};
 

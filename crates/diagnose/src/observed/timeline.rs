@@ -4,9 +4,10 @@ use super::races::{Actor, Deed, Judge};
 use super::{NOW, Remarks};
 use crate::Enquiry;
 use crate::ledger::{Buffer, Origin};
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
-use culprit_journal::checks::{Clock, GraphNode, Lane, NodeWork, Stamp, Step, StreamOrder};
-use culprit_journal::event::{Memory, Stream};
+use culprit_journal::event::Memory;
+use culprit_stream_order::{Clock, GraphNode, Lane, NodeWork, Stamp, Step, StreamOrder};
 use std::collections::HashMap;
 use std::rc::Rc;
 

@@ -2,7 +2,7 @@
 
 use crate::fault;
 use crate::process::Process;
-use culprit_journal::checks::Check;
+use culprit_check_abi::Check;
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};

@@ -4,8 +4,8 @@ use crate::driver::{self, cuda};
 use crate::process::Process;
 use crate::stacks;
 use culprit_cuda_abi::answer;
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::*;
-use culprit_journal::event::Stream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 

@@ -6,10 +6,11 @@
 use crate::checks::architecture;
 use crate::driver::{self, cuda};
 use crate::process::Process;
+use culprit_check_abi::VariableUse;
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::types::{Address, Handle};
-use culprit_journal::checks::{Answer, VariableUse, Wish};
 use culprit_journal::event::{Event, Launch, Memory, Mirror};
+use culprit_journal::instrumenter::{Answer, Wish};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CString;
 use std::ops::Range;

@@ -16,7 +16,7 @@ use crate::recorder::Recorder;
 use crate::resources::Textures;
 use crate::snapshots::Snapshots;
 use crate::stacks;
-use culprit_journal::checks::{Check, Checks};
+use culprit_check_abi::{Check, Checks};
 use culprit_journal::launcher::Place;
 use culprit_journal::link::{self, Hello};
 use culprit_journal::{Channel, Journal};

@@ -1,7 +1,7 @@
 //! The source lines of instructions, with the calls that were inlined to reach them.
 
 use crate::program::Unit;
-use culprit_journal::checks::Frame;
+use culprit_check_abi::Frame;
 use culprit_ptx::{Location, Position};
 use std::collections::HashMap;
 use std::rc::Rc;

@@ -9,8 +9,8 @@ mod value;
 
 pub use script::Script;
 
-use culprit_journal::checks::{Aim, Extent, Footprint, Stretch};
 use culprit_journal::event::Launch;
+use culprit_stream_order::{Aim, Extent, Footprint, Stretch};
 use thread::{Notes, Thread};
 
 /// How many instructions one rehearsal runs, over all its threads.

@@ -4,8 +4,9 @@ use super::value::{Half, Operator, Type};
 use crate::access::Space;
 use crate::code::{self, Action, Body, Call, Callee, Code, Instruction, Name, Operand, Passed};
 use crate::{Program, Result, gather};
-use culprit_journal::checks::{Frame, Operation, Usage};
-use culprit_journal::event::Parameter;
+use culprit_check_abi::{Frame, Operation};
+use culprit_cuda_abi::launch::Parameter;
+use culprit_stream_order::Usage;
 use std::collections::HashMap;
 use std::rc::Rc;
 

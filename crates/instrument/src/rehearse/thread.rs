@@ -2,8 +2,8 @@
 
 use super::script::{self, ARGUMENTS, Act, Cue, PRIVATE, Script, Source};
 use super::value::Value::{self, *};
-use culprit_journal::checks::Usage;
 use culprit_journal::event::Launch;
+use culprit_stream_order::Usage;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 

@@ -6,10 +6,10 @@ use crate::Result;
 use crate::code::{Guard, Instruction, Name, Operand, Register};
 use crate::program::Symbol;
 use crate::trace::{Class, Fixed, Flow};
-use culprit_journal::checks::{FAR, Owner, tag};
+use culprit_check_abi::{FAR, Owner, tag};
 use culprit_ptx::{StateSpace, Variable};
 
-/// The operands that hold a pointer's [`Bounds`](culprit_journal::checks::Bounds). They are generic addresses.
+/// The operands that hold a pointer's [`Bounds`](culprit_check_abi::Bounds). They are generic addresses.
 #[derive(Clone)]
 pub struct Held {
     pub low: String,

@@ -8,7 +8,7 @@ use crate::code::{Action, Call, Callee, Guard, Operand, Passed, Register, System
 use crate::program::Symbol;
 use crate::trace::Flow;
 use crate::{Result, Unsupported};
-use culprit_journal::checks::{FAR, Operation, Owner, Root, Site, tag};
+use culprit_check_abi::{FAR, Operation, Owner, Root, Site, tag};
 
 /// After a `free`, at most this many of a function's pointers are asked whether it was theirs.
 const MOST_REFRESHED: usize = 32;
@@ -57,7 +57,7 @@ impl Writer<'_, '_> {
             (Callee::System(System::Free, _), [pointer]) => self.free(index, pointer)?,
             (Callee::System(_, symbol), _) => {
                 let mut name = self.whole.symbols.system(*symbol);
-                if name == "vprintf" && self.whole.options.checks.has(culprit_journal::checks::Check::LivePrintf) {
+                if name == "vprintf" && self.whole.options.checks.has(culprit_check_abi::Check::LivePrintf) {
                     const LIVE: &str = "__culprit_print";
                     self.whole.runtime.insert(LIVE.into());
                     name = LIVE;

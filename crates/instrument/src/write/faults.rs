@@ -5,7 +5,7 @@ use super::{STACK_USED_AT, Whole};
 use crate::Result;
 use crate::code::{Instruction, Operand};
 use crate::program::Symbol;
-use culprit_journal::checks::{CONSTANTS, Operation, Root, TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
+use culprit_check_abi::{CONSTANTS, Operation, Root, TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
 use culprit_ptx::StateSpace;
 
 const RETURN_ADDRESS_BYTES: u32 = 8;

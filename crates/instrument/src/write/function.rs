@@ -10,7 +10,7 @@ use crate::live::Liveness;
 use crate::sources::Sources;
 use crate::strides::Strides;
 use crate::{Result, Unsupported, access};
-use culprit_journal::checks::{Check, Gauge};
+use culprit_check_abi::{Check, Gauge};
 use culprit_ptx::{Type, Variable};
 use std::collections::HashMap;
 

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::access::Space;
 use crate::code::{Action, Instruction, Name, Operand, Register};
 use crate::trace::{Fixed, Flow};
-use culprit_journal::checks::{Gauge, Index};
+use culprit_check_abi::{Gauge, Index};
 
 /// An index is tested only this near to where it was scaled, since its register stays taken until then.
 const FARTHEST_INDEX: usize = 64;

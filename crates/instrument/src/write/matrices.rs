@@ -6,7 +6,7 @@ use crate::Result;
 use crate::access::Access;
 use crate::code::{Instruction, Operand};
 use crate::matrix::{Matrix, Placing};
-use culprit_journal::checks::Operation;
+use culprit_check_abi::Operation;
 
 /// Of a function's loads, and of its stores. An unrolled product has thousands, which would take ptxas many minutes.
 const MOST_TESTED: usize = 128;

@@ -5,7 +5,7 @@ use super::symbols::Reached;
 use crate::code::{Action, Declared, Guard, Instruction, Name, Operand, Register};
 use crate::program::{FUNCTION_TABLE, Symbol};
 use crate::{Result, Unsupported};
-use culprit_journal::checks::CONSTANTS;
+use culprit_check_abi::CONSTANTS;
 use culprit_ptx::{StateSpace, Type, Variable};
 
 fn type_name(element: Type, vector: u8) -> String {

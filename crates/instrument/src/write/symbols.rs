@@ -7,7 +7,8 @@
 use super::print;
 use crate::program::Symbol;
 use crate::{Program, Result, Unsupported};
-use culprit_journal::checks::{self, CONSTANTS};
+use culprit_check_abi as checks;
+use culprit_check_abi::CONSTANTS;
 use culprit_ptx::{Linkage, StateSpace, Type, Variable};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Instruction, Name};
 use crate::trace::{Fixed, Flow, ROUNDED};
-use culprit_journal::checks::{Owner, Root};
+use culprit_check_abi::{Owner, Root};
 
 impl Writer<'_, '_> {
     /// A register with the runtime's verdict on what has been asked.

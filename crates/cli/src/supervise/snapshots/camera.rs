@@ -122,7 +122,7 @@ impl Watcher<'_> {
         let table = slot.map.as_mut_ptr().cast::<Piece>();
         let mut next = ((portions.len() * size_of::<Piece>()) as u64).next_multiple_of(ALIGNMENT);
         // That check puts protected host pages in the place of managed memory, and a driver's copy could touch them.
-        let is_guarded = self.subject.run.plan.options.checks().has(culprit_journal::checks::Check::Managed);
+        let is_guarded = self.subject.run.plan.options.checks().has(culprit_check_abi::Check::Managed);
         let mut pieces = Vec::new();
         for (index, portion) in portions.into_iter().enumerate() {
             let culprit_journal::event::Allocation { address, bytes, context, device, memory, .. } = portion.allocation;

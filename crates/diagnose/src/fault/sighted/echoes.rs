@@ -2,7 +2,7 @@
 
 use super::Legends;
 use crate::{Enquiry, Incident};
-use culprit_journal::checks::{Arithmetic, Problem, Sighting, Ties};
+use culprit_check_abi::{Arithmetic, Problem, Sighting, Ties};
 use culprit_report::{Finding, Kind};
 use std::collections::HashSet;
 

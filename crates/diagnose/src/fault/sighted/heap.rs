@@ -2,7 +2,7 @@
 
 use super::{Legends, Seen};
 use crate::{Enquiry, Verdict};
-use culprit_journal::checks::{Holding, Owner};
+use culprit_check_abi::{Holding, Owner};
 use culprit_report::words::{self, address as hex, bytes, counted};
 use culprit_report::{Finding, Kind, Site};
 

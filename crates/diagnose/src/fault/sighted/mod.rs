@@ -10,9 +10,11 @@ mod values;
 use super::{Incident, Saved, Suspect};
 use crate::ledger::{Node, Queued, Task};
 use crate::{Enquiry, Verdict};
+use culprit_check_abi as checks;
+use culprit_check_abi::{Legend, Problem, Sighting};
 use culprit_images::dump::Fault;
 use culprit_images::signature;
-use culprit_journal::checks::{self, Legend, Problem, Sighting, ticket_at};
+use culprit_journal::launch_id::ticket_at;
 use culprit_report::words::triple;
 use culprit_report::{Finding, Kind, Site};
 

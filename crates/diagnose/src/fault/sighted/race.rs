@@ -2,7 +2,7 @@
 
 use super::Seen;
 use crate::Enquiry;
-use culprit_journal::checks::{Clash, Disorder, Kinship, Legend, Operation, Owner, Problem, Race, RaceUsage, Rival};
+use culprit_check_abi::{Clash, Disorder, Kinship, Legend, Operation, Owner, Problem, Race, RaceUsage, Rival};
 use culprit_report::words::{self, triple};
 use culprit_report::{Finding, Kind, Site};
 

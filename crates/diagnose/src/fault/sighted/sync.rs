@@ -2,7 +2,7 @@
 
 use super::Seen;
 use crate::Enquiry;
-use culprit_journal::checks::{Parting, Problem};
+use culprit_check_abi::{Parting, Problem};
 use culprit_report::{Finding, Kind};
 
 const MASK_FIRST: &str = "work the mask out before the branch, with __ballot_sync and the branch's own condition";

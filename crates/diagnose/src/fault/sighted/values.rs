@@ -4,7 +4,7 @@ use super::access::Thing;
 use super::{Legends, Seen};
 use crate::Enquiry;
 use crate::pointers::Target;
-use culprit_journal::checks::{Arithmetic, Owner, Problem, Real, Sighting, birth};
+use culprit_check_abi::{Arithmetic, Owner, Problem, Real, Sighting, birth};
 use culprit_report::words::{self, address as hex};
 use culprit_report::{Access, Finding, Kind, Site};
 

@@ -6,9 +6,9 @@
 use super::{Checker, Passage, lock};
 use crate::driver;
 use crate::hooks::transfers;
+use culprit_check_abi::ZONE;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Code, Role};
-use culprit_journal::checks::ZONE;
 
 const PADDING: u64 = 2 * ZONE;
 /// The driver gives each allocation above half of this whole pages of this size.

@@ -10,9 +10,9 @@ use super::twins::refusal;
 use super::{Passage, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
+use culprit_check_abi::{Gauge, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, Role, answer};
-use culprit_journal::checks::{Gauge, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
 use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
@@ -194,7 +194,7 @@ impl Passage<'_> {
         // SAFETY: the caller's promise.
         let (arguments, ticket) =
             unsafe { (Arguments::of(process, &node, &twin.twin)?, launches::read(process, &node).ticket()) };
-        let copy = |(value, parameter): (&*const c_void, &culprit_journal::event::Parameter)| {
+        let copy = |(value, parameter): (&*const c_void, &culprit_cuda_abi::launch::Parameter)| {
             // SAFETY: each argument has its parameter's size.
             unsafe { std::slice::from_raw_parts(value.cast::<u8>(), parameter.bytes as usize) }.to_vec()
         };

@@ -6,9 +6,10 @@ use super::{Checker, Passage, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
 use crate::process::Process;
+use culprit_check_abi::{Bounds, Gap, Gauge, Owner, SERIAL_WORD, SharedPlan, Twin, serials_of};
 use culprit_cuda_abi::types::{Address, KernelNode, LaunchConfig, pointer_attribute};
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::checks::{Bounds, Gap, Gauge, Owner, SERIAL_WORD, SharedPlan, Twin, serials_of, ticket_at};
+use culprit_journal::launch_id::ticket_at;
 use std::ffi::c_void;
 
 /// The driver puts no memory below this, so a smaller argument is a number or a null.
@@ -39,7 +40,7 @@ impl Arguments {
                     let (packed, layout) =
                         (launches::packed_arguments(node.extra), process.kernels.layout(process, node.function));
                     let layout = if layout.len() == count { &layout } else { &twin.parameters[..] };
-                    let place = |it: &culprit_journal::event::Parameter| {
+                    let place = |it: &culprit_cuda_abi::launch::Parameter| {
                         packed.get(it.offset as usize..)?.get(..it.bytes as usize)
                     };
                     layout.iter().map(|parameter| Some(place(parameter)?.as_ptr().cast())).collect::<Option<_>>()?
@@ -52,7 +53,7 @@ impl Arguments {
 
     /// The value in each of the twin's slots.
     pub fn pointers(&self, twin: &Twin) -> Vec<Address> {
-        let read = |slot: &culprit_journal::checks::Slot| {
+        let read = |slot: &culprit_check_abi::Slot| {
             let is_inside = u64::from(slot.offset) + 8 <= twin.parameters[slot.parameter as usize].bytes.into();
             // SAFETY: the argument has its parameter's size.
             is_inside.then(|| unsafe {
@@ -113,7 +114,7 @@ impl Checker {
 
     pub(super) fn admit_refused(&self, process: &Process, node: &KernelNode, twin: &Loaded, code: Code) {
         let refusal = refusal(format!("the driver would not launch its checked form ({code})"));
-        let refusal = culprit_journal::checks::Refusal { uses_heap: twin.twin.uses_heap, ..refusal };
+        let refusal = culprit_check_abi::Refusal { uses_heap: twin.twin.uses_heap, ..refusal };
         self.admit(process, &process.kernels.name(node.function), &refusal);
     }
 }

@@ -4,9 +4,10 @@ use super::station::Station;
 use super::{Checker, lock};
 use crate::driver::{self, cuda};
 use crate::process::Process;
+use culprit_check_abi::{Check, MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, Plane, scratch_bytes};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Code, answer};
-use culprit_journal::checks::{Check, MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, Note, Plane, scratch_bytes};
+use culprit_journal::coverage::Note;
 use culprit_journal::event::Event;
 use std::ops::Range;
 

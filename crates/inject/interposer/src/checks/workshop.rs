@@ -4,8 +4,9 @@ use super::lock;
 use crate::descriptors::Kept;
 use crate::images::Source;
 use crate::process::Process;
+use culprit_check_abi::Refusal;
 use culprit_journal::Channel;
-use culprit_journal::checks::{Answer, Order, Refusal, Wish};
+use culprit_journal::instrumenter::{Answer, Order, Wish};
 use std::sync::Mutex;
 use std::time::Duration;
 

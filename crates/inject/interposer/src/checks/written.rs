@@ -10,10 +10,11 @@ use super::{Checker, Passage, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::{launches, transfers, unknown};
 use crate::process::Process;
+use culprit_check_abi::{Check, MARK, Plane};
 use culprit_cuda_abi::types::{Address, Handle, KernelNode};
 use culprit_cuda_abi::{Call, Code, Role, answer};
-use culprit_journal::checks::{Answer, Check, MARK, Plane, Wish};
 use culprit_journal::event::Event;
+use culprit_journal::instrumenter::{Answer, Wish};
 use std::ops::Range;
 
 const BLOCK: u32 = 256;

@@ -4,9 +4,10 @@ use crate::contexts;
 use crate::driver::cuda;
 use crate::invocation::Invocation;
 use crate::process::Process;
+use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, KernelNode, LaunchConfig, function_attribute, launch_extra};
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::event::{Detail, Event, KernelNeeds, Launch, Queue, Shape};
+use culprit_journal::event::{Detail, Event, KernelNeeds, Launch, Queue};
 use std::sync::atomic::Ordering;
 
 /// The most argument bytes that a kernel can take.

@@ -4,9 +4,9 @@ use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::{contexts, fault};
+use culprit_check_abi::Guarded;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::checks::Guarded;
 use culprit_journal::event::{Allocation, Event, Memory, Scope};
 
 pub fn allocate(process: &'static Process, invocation: &Invocation) -> Code {

@@ -3,9 +3,12 @@
 
 use crate::process::Process;
 use crate::{driver_log, fault, managed, streams};
+use culprit_check_abi::Gap;
 use culprit_cuda_abi::{Call, unknown};
-use culprit_journal::checks::{Gap, Note, Observation, Step};
+use culprit_journal::coverage::Note;
 use culprit_journal::event::Event;
+use culprit_journal::host_checks::Observation;
+use culprit_stream_order::Step;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};

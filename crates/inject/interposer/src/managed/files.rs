@@ -4,8 +4,8 @@
 use crate::imports;
 use crate::process::Process;
 use culprit_cuda_abi::types::Address;
-use culprit_journal::checks::Observation;
 use culprit_journal::event::Event;
+use culprit_journal::host_checks::Observation;
 use libc::c_void;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicPtr, Ordering};

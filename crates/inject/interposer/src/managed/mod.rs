@@ -18,13 +18,15 @@ use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::stacks;
 use crate::streams::{self, Proceed};
+use culprit_check_abi::{Check, Checks};
 use culprit_cuda_abi::types::device_attribute::{
     CONCURRENT_MANAGED_ACCESS, DIRECT_MANAGED_ACCESS, PAGEABLE_MEMORY_ACCESS, USES_HOST_PAGE_TABLES,
 };
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::checks::{Attachment, Check, Checks, LaunchMark, Observation, Step};
 use culprit_journal::event::Event;
+use culprit_journal::host_checks::{Attachment, LaunchMark, Observation};
+use culprit_stream_order::Step;
 use pages::{Buffer, Buffers, Origin};
 use rules::{Activity, Association};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -3,9 +3,11 @@
 //! What counts is logical activity: a kernel owns all the memory that is visible to its stream from its launch until
 //! the host has made a call that guarantees that it has finished, whether or not it uses that memory.
 
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::Handle;
-use culprit_journal::checks::{Attachment, Clock, Lane, LaunchMark, NodeWork, Stamp, Step, StreamOrder};
-use culprit_journal::event::{Position, Stream};
+use culprit_journal::event::Position;
+use culprit_journal::host_checks::{Attachment, LaunchMark};
+use culprit_stream_order::{Clock, Lane, NodeWork, Stamp, Step, StreamOrder};
 use std::collections::HashMap;
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use super::Proceed;
 use crate::invocation::Invocation;
 use crate::process::Process;
 use culprit_cuda_abi::Code;
-use culprit_journal::checks::Step;
+use culprit_stream_order::Step;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};

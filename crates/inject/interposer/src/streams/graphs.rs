@@ -5,7 +5,7 @@ use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, answer};
-use culprit_journal::checks::{GraphNode, NodeWork, Repeat, Step};
+use culprit_stream_order::{GraphNode, NodeWork, Repeat, Step};
 use std::collections::HashMap;
 use std::ptr::null_mut;
 

@@ -10,10 +10,12 @@ use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::{contexts, managed};
+use culprit_check_abi::Check;
 use culprit_cuda_abi::types::{Handle, LaunchConfig, STREAM_NON_BLOCKING, STREAM_PER_THREAD};
 use culprit_cuda_abi::{Call, Code, Role, answer};
-use culprit_journal::checks::{Check, Lane, Observation, Step};
 use culprit_journal::event::Event;
+use culprit_journal::host_checks::Observation;
+use culprit_stream_order::{Lane, Step};
 
 /// The rest of a call's way to the driver.
 pub type Proceed<'a> = &'a dyn Fn(&Invocation) -> Code;

@@ -6,7 +6,7 @@ use crate::invocation::Invocation;
 use crate::process::Process;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Role, answer};
-use culprit_journal::checks::{Extent, Movement, Repeat, Step};
+use culprit_stream_order::{Extent, Movement, Repeat, Step};
 
 const DEVICE_ORDINAL: i32 = 9;
 

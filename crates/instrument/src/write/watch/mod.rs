@@ -18,7 +18,7 @@ use super::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::Result;
 use crate::access::Access;
 use crate::code::{Body, Instruction};
-use culprit_journal::checks::{Check, Checks, Plane, SharedNeed};
+use culprit_check_abi::{Check, Checks, Plane, SharedNeed};
 use std::ops::Range;
 
 /// A new one is made for each function. What it keeps from one function to the next goes in the thread's frame.
@@ -213,7 +213,7 @@ impl Writer<'_, '_> {
         let table = self.pen.value(
             64,
             "ld.const.u64",
-            &format!("[{}+{}]", culprit_journal::checks::CONSTANTS, 16 + 8 * plane as usize),
+            &format!("[{}+{}]", culprit_check_abi::CONSTANTS, 16 + 8 * plane as usize),
         );
         let page = self.pen.value(64, "shr.u64", &format!("{address}, {}", Plane::PAGE_SHIFT));
         let page = self.pen.value(32, "cvt.u32.u64", &page);

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand};
 use crate::trace::{Fixed, Flow};
-use culprit_journal::checks::{Operation, Plane, RaceUsage};
+use culprit_check_abi::{Operation, Plane, RaceUsage};
 use std::collections::{HashMap, HashSet};
 
 /// Of `Thread`.

@@ -4,7 +4,7 @@ use super::super::function::Writer;
 use super::meeting::Barrier;
 use super::usage::Usages;
 use crate::code::{Body, Code, Instruction};
-use culprit_journal::checks::{Frame, RaceUsage, SERIAL_WORD};
+use culprit_check_abi::{Frame, RaceUsage, SERIAL_WORD};
 use std::rc::Rc;
 
 pub struct Survey {

@@ -6,7 +6,7 @@ use super::meeting::Barrier;
 use super::survey::BarrierPlace;
 use crate::Result;
 use crate::code::{Instruction, Operand};
-use culprit_journal::checks::{Operation, Root};
+use culprit_check_abi::{Operation, Root};
 
 /// Of `Party`.
 const STATE_BYTES: usize = 16;

@@ -1,7 +1,7 @@
 //! Tells an access to data from one to a flag or a lock, by its form and by what becomes of its result.
 
 use crate::code::{Action, Body, Instruction, Name, Operand, Register};
-use culprit_journal::checks::RaceUsage::{self, *};
+use culprit_check_abi::RaceUsage::{self, *};
 use std::collections::{HashMap, HashSet};
 
 /// Those of a function's loads, stores and atomics that are not plain, by step, each with whether its result is used.

@@ -4,9 +4,11 @@
 
 use super::images::Nowhere;
 use super::ptx::every_check;
+use culprit_check_abi::{Frame, Legend, Operation, Problem, Root, Sighting, Site, Variable};
 use culprit_diagnose::{Enquiry, HostCrash, Incident, Judgement, Ledger, Legends, Memo, Observer};
-use culprit_journal::checks::{Frame, Legend, Note, Operation, Problem, Root, Sighting, Site, Variable, ticket_at};
+use culprit_journal::coverage::Note;
 use culprit_journal::event::{Event, Position, Record};
+use culprit_journal::launch_id::ticket_at;
 use culprit_journal::{Journal, Reader, Writer};
 use culprit_report::Finding;
 use std::os::unix::fs::FileExt;

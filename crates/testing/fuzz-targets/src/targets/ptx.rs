@@ -1,11 +1,13 @@
 //! PTX, as the parser, the instrumenter and a replay read it.
 
 use crate::inputs;
+use culprit_check_abi::{Check, Checks, Variant};
+use culprit_cuda_abi::launch::Shape;
 use culprit_instrument::{Options, Program};
-use culprit_journal::checks::{Aim, Check, Checks, Variant};
-use culprit_journal::event::{Launch, Shape};
+use culprit_journal::event::Launch;
 use culprit_ptx::Module;
 use culprit_replay::code::Code;
+use culprit_stream_order::Aim;
 use std::sync::LazyLock;
 
 pub const BUFFER: u64 = 0x7000_0000_0000;

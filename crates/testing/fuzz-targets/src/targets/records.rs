@@ -1,11 +1,14 @@
 //! Sound journals: one start, and then the records of one part of culprit each.
 
 use super::ptx::BUFFER;
+use culprit_check_abi::{Float, Holding};
+use culprit_cuda_abi::launch::{Parameter, Shape, Stream};
 use culprit_cuda_abi::{Call, Code};
-use culprit_journal::checks::{Attachment, Extent, GraphNode, Holding, Lane, LaunchMark, Movement, NodeWork, Note};
-use culprit_journal::checks::{Float, Observation, Step, Touch};
+use culprit_journal::coverage::Note;
 use culprit_journal::event::*;
+use culprit_journal::host_checks::{Attachment, LaunchMark, Observation, Touch};
 use culprit_journal::told::{Label, PythonFrame, Told};
+use culprit_stream_order::{Extent, GraphNode, Lane, Movement, NodeWork, Step};
 use serde_json::json;
 
 pub const KERNEL: &str = "_Z7scatterPfPKii";

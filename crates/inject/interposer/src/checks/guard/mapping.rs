@@ -1,9 +1,9 @@
 //! Physical memory, mapped between two stretches of addresses that stay unmapped.
 
 use crate::driver::cuda;
+use culprit_check_abi::Guarded;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
-use culprit_journal::checks::Guarded;
 use std::ops::Range;
 
 /// What `cudaMalloc` gives in practice, and what textures need.

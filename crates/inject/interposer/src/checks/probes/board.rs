@@ -1,9 +1,10 @@
 //! The kernel in `probe.cu`, and the host memory in which it reports.
 
 use crate::driver::cuda;
+use culprit_check_abi::Float;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
-use culprit_journal::checks::{Float, LaunchMark, Observation};
+use culprit_journal::host_checks::{LaunchMark, Observation};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 

@@ -3,8 +3,8 @@
 //! They change too often to be put in the device's table, so only a launch's own arguments get their bounds. A pointer
 //! that a kernel loads has those of the whole buffer.
 
+use culprit_check_abi::{Bounds, Owner, ZONE, tag};
 use culprit_cuda_abi::types::Address;
-use culprit_journal::checks::{Bounds, Owner, ZONE, tag};
 use std::collections::BTreeMap;
 use std::ops::Range;
 

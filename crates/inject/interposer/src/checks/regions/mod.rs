@@ -4,8 +4,8 @@ mod blocks;
 mod textures;
 
 use blocks::Blocks;
+use culprit_check_abi::{Bounds, Entry, Gap, Mailbox, Owner, Table, ZONE, tag};
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
-use culprit_journal::checks::{Bounds, Entry, Gap, Mailbox, Owner, Table, ZONE, tag};
 use culprit_journal::event::{Allocation, Memory};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;

@@ -1,8 +1,8 @@
 //! Texture and surface objects, and the table through which kernels learn that one is dead.
 
 use super::Regions;
+use culprit_check_abi::{TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
 use culprit_cuda_abi::types::{Address, Handle};
-use culprit_journal::checks::{TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 

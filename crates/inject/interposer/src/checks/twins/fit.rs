@@ -5,10 +5,10 @@ use crate::checks::lock;
 use crate::checks::station::Station;
 use crate::driver::{self, cuda};
 use crate::process::Process;
+use culprit_check_abi::{Refusal, SharedNeed, SharedPlan};
 use culprit_cuda_abi::answer;
+use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, function_attribute};
-use culprit_journal::checks::{Refusal, SharedNeed, SharedPlan};
-use culprit_journal::event::Shape;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 

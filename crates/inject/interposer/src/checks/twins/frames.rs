@@ -4,8 +4,9 @@ use super::architecture;
 use crate::checks::Checker;
 use crate::images::{Image, Source};
 use crate::invocation::Invocation;
+use culprit_check_abi::Variant;
 use culprit_cuda_abi::Call;
-use culprit_journal::checks::{Answer, Variant, Wish};
+use culprit_journal::instrumenter::{Answer, Wish};
 
 const PTX_INPUT: u64 = 1;
 

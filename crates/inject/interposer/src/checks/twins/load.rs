@@ -6,10 +6,12 @@ use crate::checks::{Checker, lock};
 use crate::driver::cuda;
 use crate::hooks::memory;
 use crate::process::Process;
+use culprit_check_abi::{CONSTANTS, Gap, Plane, Refusal, Twin, Variant};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, answer, ptx};
-use culprit_journal::checks::{Answer, CONSTANTS, Gap, Note, Plane, Refusal, Twin, Variant, Wish};
+use culprit_journal::coverage::Note;
 use culprit_journal::event::{Allocation, Event, Memory};
+use culprit_journal::instrumenter::{Answer, Wish};
 use std::ffi::{CStr, CString};
 use std::sync::atomic::AtomicU32;
 

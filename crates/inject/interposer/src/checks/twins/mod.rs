@@ -13,10 +13,13 @@ use crate::driver::{self, cuda};
 use crate::images::{Image, Source};
 use crate::libraries;
 use crate::process::Process;
+use culprit_check_abi::{Gap, Plane, Refusal, SharedPlan, Variant};
+use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
 use culprit_cuda_abi::{Call, Code, answer, ptx};
-use culprit_journal::checks::{Answer, Gap, Note, Obstacle, Plane, Refusal, SharedPlan, Variant, Wish};
-use culprit_journal::event::{Event, Memory, Shape};
+use culprit_journal::coverage::{Note, Obstacle};
+use culprit_journal::event::{Event, Memory};
+use culprit_journal::instrumenter::{Answer, Wish};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 

@@ -16,7 +16,7 @@ use crate::code::{Action, Body, Code, Instruction, Name, Operand, Register};
 use crate::trace::{DOUBTFUL, Fixed, Flow};
 use crate::write::bounds::Held;
 use crate::write::function::Writer;
-use culprit_journal::checks::{Operation, tag};
+use culprit_check_abi::{Operation, tag};
 use culprit_ptx::StateSpace;
 use needs::{Need, Needs};
 use shadow::{Bits, Spot};

@@ -3,7 +3,7 @@
 use crate::access::Access;
 use crate::code::{Action, Body, Instruction, Name, Operand, Register};
 use crate::trace::Trace;
-use culprit_journal::checks::Operation;
+use culprit_check_abi::Operation;
 use std::collections::HashMap;
 
 /// The loads of one struct lie at most this far apart.

@@ -2,7 +2,7 @@
 
 use super::super::Setting;
 use crate::write::function::Writer;
-use culprit_journal::checks::Plane;
+use culprit_check_abi::Plane;
 use std::collections::BTreeMap;
 
 /// A test may read one word past the last that it needs.

@@ -2,7 +2,7 @@
 
 use super::{Made, either, test, test_result};
 use crate::write::function::Writer;
-use culprit_journal::checks::{Operation, Root, birth};
+use culprit_check_abi::{Operation, Root, birth};
 
 /// As `device/nan.h` has them.
 const BIRTHS: usize = 4;

@@ -3,7 +3,7 @@
 use super::setters;
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::write::function::Writer;
-use culprit_journal::checks::{Arithmetic, Real};
+use culprit_check_abi::{Arithmetic, Real};
 use std::collections::{HashSet, VecDeque};
 
 /// The library's own NaNs. `NAN` and `nanf` have other bits.

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::write::function::Writer;
-use culprit_journal::checks::{Arithmetic, Operation, Real, Root, birth};
+use culprit_check_abi::{Arithmetic, Operation, Real, Root, birth};
 use std::collections::HashSet;
 
 /// How many instructions share one test. Their operands stay in registers until then.

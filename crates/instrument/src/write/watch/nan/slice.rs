@@ -6,7 +6,7 @@ use crate::access::Access;
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::trace::{Fixed, Flow};
 use crate::write::function::Writer;
-use culprit_journal::checks::{Arithmetic, Operation, Real, Root};
+use culprit_check_abi::{Arithmetic, Operation, Real, Root};
 use std::collections::HashSet;
 
 /// Instructions through which a NaN or an Inf can pass.

@@ -5,7 +5,7 @@ use crate::access::Space;
 use crate::code::{Action, Instruction, Operand, Register, type_bytes};
 use crate::trace::{Fixed, Flow};
 use crate::write::function::Writer;
-use culprit_journal::checks::Real;
+use culprit_check_abi::Real;
 use std::collections::HashSet;
 
 #[derive(Clone, Copy)]

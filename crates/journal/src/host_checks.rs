@@ -1,8 +1,10 @@
 //! What the checks that rewrite no kernel tell the supervisor.
 
-use super::{Float, Step};
-use crate::event::{Position, Stream};
+use crate::event::Position;
+use culprit_check_abi::Float;
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::Address;
+use culprit_stream_order::Step;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

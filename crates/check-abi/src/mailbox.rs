@@ -104,7 +104,7 @@ pub struct Sighting {
     pub site: u32,
     /// The user's line that called the library function that holds `site`, or zero.
     pub caller: u32,
-    /// Names the launch: see [`ticket_at`](super::ticket_at).
+    /// Names the launch: see [`ticket_at`](culprit_journal::launch_id::ticket_at).
     pub ticket: u32,
     /// Of the pointer's bounds.
     pub tag: u32,

@@ -3,7 +3,7 @@
 //! What one host thread has waited for counts as finished for all of them, since their own locks cannot be seen.
 
 use super::{Lane, Step};
-use crate::event::Stream;
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Handle, STREAM_LEGACY};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 

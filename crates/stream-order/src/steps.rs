@@ -1,7 +1,7 @@
 //! What the program did that orders its GPU work. A [`StreamOrder`](super::StreamOrder) makes sense of these.
 
-use crate::event::Stream;
 use culprit_cuda_abi::Call;
+use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
 use serde::{Deserialize, Serialize};
 

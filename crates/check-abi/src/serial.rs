@@ -2,7 +2,7 @@
 //! memory means nothing to the next. `crates/instrument/device/scratch.h` has that memory's layout.
 
 use super::{Check, Checks};
-use crate::event::Shape;
+use culprit_cuda_abi::launch::Shape;
 
 /// Where the number of a launch's first thread is, among the words of a twin's own argument. Zero leaves it unchecked.
 pub const SERIAL_WORD: usize = 1;

@@ -1,0 +1,134 @@
+//! A twin is a kernel with checks, in a module of its own. The stand-in orders one from the supervisor at a kernel's
+//! first launch, and launches it in the original's place with one more argument.
+//!
+//! That argument is a ticket, an epoch, a [serial number](super::SERIAL_WORD) of two words and a [`SharedPlan`], of four
+//! bytes a word, then the [`Bounds`](super::Bounds) of each [`Slot`], and then the words of each [`Gauge`]. A twin for
+//! graphs is given the address of those instead, so that they can change between launches.
+
+use super::Gauge;
+use culprit_cuda_abi::launch::Parameter;
+use serde::{Deserialize, Serialize};
+
+/// A twin's constants, which the stand-in fills in: the address of the context's state, [`Twin::first_site`], the table
+/// of each [`Plane`](super::Plane), and then the address of each of [`Twin::variables`].
+pub const CONSTANTS: &str = "__culprit_twin";
+
+/// The kernel that sets or clears the bits of `--for init`, given the plane's table, an address, a length and a bool.
+pub const MARK: &str = "__culprit_mark";
+
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Variant {
+    /// Mangled.
+    pub kernel: String,
+    /// The virtual architecture that the driver says the original was compiled for, if the twin must be for the same.
+    pub compiled_for: Option<u32>,
+    pub for_graph: bool,
+    pub original_registers: u32,
+    /// The most registers that it may use, when the launch does not fit otherwise.
+    pub registers: Option<u32>,
+    /// Variables that the original module turned out not to have, because its compiler did without them.
+    pub absent: Vec<String>,
+    /// The bytes of stack that the original's functions take, by their symbols, as far as they are known.
+    pub frames: Vec<(String, u32)>,
+}
+
+/// What a kernel may do with a `__device__` or `__constant__` variable.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VariableUse {
+    pub symbol: String,
+    pub reads: bool,
+    pub writes: bool,
+    /// Its address goes into memory, so any kernel may write it.
+    pub escapes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub why: String,
+    /// The kernel is known to call `malloc` or `free`.
+    pub uses_heap: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Twin {
+    pub ptx: String,
+    /// The original's.
+    pub parameters: Vec<Parameter>,
+    pub slots: Vec<Slot>,
+    pub gauges: Vec<Gauge>,
+    /// The original module's variables that it uses, by their symbols.
+    pub variables: Vec<String>,
+    /// What to add to its own site numbers, which count from one.
+    pub first_site: u32,
+    /// A bit for each [`Plane`](super::Plane) that it uses.
+    pub planes: u32,
+    pub shared: SharedNeed,
+    pub uses_heap: bool,
+    /// It writes global memory in a way that `--for init` does not see.
+    pub writes_unseen: bool,
+    /// It may put addresses that it is given into memory.
+    pub stores_addresses: bool,
+    /// It makes heap blocks in a way that is not tracked.
+    pub hides_blocks: bool,
+    /// It reads memory in a way by which one block can wait for another.
+    pub may_wait: bool,
+    /// Its stack has no bound that the compiler can know.
+    pub recurses: bool,
+    /// The least stack that one of the original's recursive calls takes.
+    pub smallest_frame: u32,
+}
+
+/// The shared memory that a twin's checks want, after the program's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SharedNeed {
+    /// For every eight bytes of the program's.
+    pub per_eight: u32,
+    pub fixed: u32,
+}
+
+/// The dynamic shared memory of one launch.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SharedPlan {
+    /// What the program asked for.
+    pub own: u32,
+    /// A multiple of 128 above all of the program's shared addresses, or zero if the checks get no shared memory.
+    pub span: u32,
+    pub total: u32,
+}
+
+impl std::iter::Sum for SharedNeed {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |a, b| Self { per_eight: a.per_eight + b.per_eight, fixed: a.fixed + b.fixed })
+    }
+}
+
+impl SharedNeed {
+    pub fn plan(self, static_bytes: u32, own: u32) -> SharedPlan {
+        /// The driver keeps some at the start, and aligns the dynamic part.
+        const SLACK: u32 = 2048;
+        if self == Self::default() {
+            return SharedPlan { own, span: 0, total: own };
+        }
+        let span = (static_bytes + own + SLACK).next_multiple_of(128);
+        SharedPlan { own, span, total: own.next_multiple_of(16) + 16 + span / 8 * self.per_eight + self.fixed }
+    }
+}
+
+/// Eight bytes of a kernel's arguments that it may use as a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Slot {
+    pub parameter: u32,
+    pub offset: u32,
+    /// What the kernel may do through it. It may do more by storing the pointer and loading it again.
+    pub reads: bool,
+    pub writes: bool,
+}
+
+/// What one line of the program holds of the device heap.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub site: u64,
+    pub blocks: i64,
+    pub bytes: i64,
+}

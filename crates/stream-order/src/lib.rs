@@ -1,0 +1,9 @@
+//! Which pieces of GPU work are ordered, by vector clocks, and which memory each touches.
+
+mod clocks;
+mod footprint;
+mod steps;
+
+pub use clocks::{Clock, Stamp, StreamOrder};
+pub use footprint::{Aim, Footprint, Stretch, Usage};
+pub use steps::{Extent, GraphNode, Lane, Movement, NodeWork, Repeat, Step};
