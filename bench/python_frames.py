@@ -1,6 +1,6 @@
 """What a recorded call pays for its Python frames: `culprit run --device sim -- python python_frames.py`.
 
-It times one of the stand-in's functions that records a stack, under few frames and under many. It needs no GPU.
+It times one of the interposer's functions that records a stack, under few frames and under many. It needs no GPU.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ use std::process::Command;
 /// Each package, and the variable through which `install` finds its library.
 const LIBRARIES: [(&str, &str); 5] = [
     (PRELOAD, "PRELOAD_LIBRARY"),
-    ("culprit-interposer", "STAND_IN_LIBRARY"),
+    ("culprit-interposer", "INTERPOSER_LIBRARY"),
     ("culprit-sim-libcuda", "SIMULATOR_LIBRARY"),
     ("culprit-sim-libcudart", "RUNTIME_LIBRARY"),
     ("culprit-nvrtc", "NVRTC_LIBRARY"),

@@ -1,4 +1,4 @@
-"""The stand-in's C interface: `include/culprit.h`, and the few functions that are for this package alone."""
+"""The interposer's C interface: `include/culprit.h`, and the few functions that are for this package alone."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ class Library:
         self.tell_slowly = function(slow, "tell", None, c_char_p, c_int)
         self.delegate = function(quick, "delegate", None, c_int)
         self.save = function(slow, "save", None)
-        self.vouch = function(quick, "vouch", None, c_char_p)
+        self.mark_self_checked = function(quick, "mark_self_checked", None, c_char_p)
         self.settle = function(slow, "settle", c_int)
         self.take_names = function(quick, "take_names", c_int)
-        self.on_census = function(quick, "on_census", None, c_void_p)
-        self.census_is_due = function(quick, "census_is_due", c_int, c_size_t)
-        self.census_done = function(quick, "census_done", None, c_size_t)
+        self.on_array_scan = function(quick, "on_array_scan", None, c_void_p)
+        self.array_scan_is_due = function(quick, "array_scan_is_due", c_int, c_size_t)
+        self.array_scan_done = function(quick, "array_scan_done", None, c_size_t)
         self._overhear = function(quick, "overhear", c_size_t, c_void_p, c_size_t)
         self.follow_torch = function(slow, "follow_torch", None, c_void_p, c_void_p)
         self._attach_ptx = function(slow, "attach_ptx", None, c_char_p, c_size_t, c_char_p)

@@ -66,25 +66,25 @@ def _json(value: object) -> bytes:
 
 def _tell(kind: str, body: object, wait: bool = False) -> None:
     message = _json({kind: body})
-    if (stand_in := library.get()) and len(message) < _LONGEST:
-        (stand_in.tell_slowly if wait else stand_in.tell)(message, wait)
+    if (interposer := library.get()) and len(message) < _LONGEST:
+        (interposer.tell_slowly if wait else interposer.tell)(message, wait)
 
 
 def _post(kind: str, body: object) -> None:
     """Needs no driver, and does not make this process count as one that uses CUDA."""
     with (
         suppress(KeyError, OSError),
-        open(os.open(os.environ["CULPRIT_MAILBOX"], os.O_WRONLY | os.O_APPEND), "wb") as file,
+        open(os.open(os.environ["CULPRIT_INBOX"], os.O_WRONLY | os.O_APPEND), "wb") as file,
     ):
         file.write(_json([os.getpid(), {kind: body}]) + b"\n")
 
 
-def begin_census() -> None:
-    _tell("census", {})
+def begin_array_scan() -> None:
+    _tell("array_scan", {})
 
 
 def array(described: Array | Unsaved, found: bool = True) -> None:
-    """What is `found` lasts until the next census. Anything else lasts until its memory is freed."""
+    """What is `found` lasts until the next array scan. Anything else lasts until its memory is freed."""
     if isinstance(described, Unsaved):
         _tell("unsaved", described._asdict())
     else:
@@ -151,8 +151,8 @@ def report(made: dict[str, Any], save: bool = False) -> None:
     With `save`, the arrays are saved too, unless they have been already.
     """
     _tell("finding", made, wait=True)
-    if save and (stand_in := library.get()):
-        stand_in.save()
+    if save and (interposer := library.get()):
+        interposer.save()
 
 
 def report_without_cuda(made: dict[str, Any]) -> None:
@@ -160,7 +160,7 @@ def report_without_cuda(made: dict[str, Any]) -> None:
 
 
 def meaning(assertion: str, made: dict[str, Any]) -> None:
-    """During a census: if the fault is a failed assert whose text holds `assertion`, it is really this finding."""
+    """During an array scan: if the fault is a failed assert whose text holds `assertion`, it is really this finding."""
     _tell("meaning", {"assertion": assertion, "finding": made})
 
 

@@ -17,7 +17,7 @@ import tempfile
 from contextlib import suppress
 from typing import IO, Any
 
-from . import adapters, census, library, messages
+from . import adapters, array_scan, library, messages
 
 _PLACEHOLDER = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 _RESTART = "culprit: this process cannot use the GPU again: restart the kernel\n"
@@ -73,10 +73,10 @@ def _attach(options: list[str], log: IO[bytes] | None) -> None:
     ours = ("CULPRIT_", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
     os.environ.update({name: value for name, value in environment.items() if name.startswith(ours)})
     _supervisor = supervisor
-    stand_in = library.get()
-    if stand_in is None:
+    interposer = library.get()
+    if interposer is None:
         raise RuntimeError(f"gpu_culprit cannot use {environment['CULPRIT_LIBRARY']}: are their versions the same?")
-    if not stand_in.take_names():
+    if not interposer.take_names():
         messages.not_checked("libraries that open libcuda.so, such as Taichi", "the loader finds another of that name")
     adapters.install()
 
@@ -113,10 +113,10 @@ class _Cells:
                 tell(name)
 
     def after(self, _result: object) -> None:
-        census.pause()
-        stand_in = library.get()
+        array_scan.pause()
+        interposer = library.get()
         # Without this wait, a fault would appear under whichever cell next touched the GPU.
-        faulted = bool(stand_in and stand_in.settle())
+        faulted = bool(interposer and interposer.settle())
         news = _read(self.log, self.shown)
         self.shown += len(news)
         text = news.decode(errors="replace")

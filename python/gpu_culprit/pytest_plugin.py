@@ -18,20 +18,20 @@ LONGEST_ANSWER = 1 << 18
 
 
 class Referee:
-    def __init__(self, desk: str) -> None:
-        self.desk, self.stand_in = desk, library.get()
+    def __init__(self, test_runner_socket: str) -> None:
+        self.test_runner_socket, self.interposer = test_runner_socket, library.get()
         self.sticky_errors = 0
         self.faulted_in: str | None = None
 
     def findings(self, during: str) -> list[str]:
         """What has been found since the last call, once the GPU has finished what it was given."""
-        if self.faulted_in is None and self.stand_in is not None:
-            self.stand_in.settle()
+        if self.faulted_in is None and self.interposer is not None:
+            self.interposer.settle()
         try:
             # Not `socket.socket`, which tests patch to forbid the network.
             with closing(socket(AF_UNIX, SOCK_SEQPACKET)) as connection:
                 connection.settimeout(None)
-                connection.connect(f"\0{self.desk}")
+                connection.connect(f"\0{self.test_runner_socket}")
                 # Once culprit has gone, anybody can take its socket's name.
                 _, user, _ = struct.unpack("iII", connection.getsockopt(SOL_SOCKET, SO_PEERCRED, 12))
                 if user != os.geteuid():
@@ -65,5 +65,5 @@ class Referee:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if desk := os.environ.get("CULPRIT_DESK"):
-        config.pluginmanager.register(Referee(desk), "culprit-referee")
+    if test_runner_socket := os.environ.get("CULPRIT_TEST_RUNNER_SOCKET"):
+        config.pluginmanager.register(Referee(test_runner_socket), "culprit-referee")

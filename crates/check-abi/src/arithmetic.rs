@@ -1,7 +1,8 @@
-//! How `--for nan` describes the instruction that made a NaN or an Inf. `crates/instrument/device/nan.h` has the flags too.
+//! How `--for nan` describes the instruction that made a NaN or an Inf. `crates/instrument/device/nan.h` has the flags
+//! too.
 
 /// The flags above an [`Arithmetic::code`], and above the type of a store.
-pub mod birth {
+pub mod nan_origin {
     pub const MADE_NAN: u32 = 1 << 16;
     /// It made that NaN out of an Inf.
     pub const FROM_INF: u32 = 1 << 17;

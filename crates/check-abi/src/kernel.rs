@@ -1,26 +1,30 @@
-//! A twin is a kernel with checks, in a module of its own. The stand-in orders one from the supervisor at a kernel's
-//! first launch, and launches it in the original's place with one more argument.
+//! An instrumented kernel is a kernel with checks, in a module of its own. The interposer orders one from the
+//! supervisor at a kernel's first launch, and launches it in the original's place with one more argument.
 //!
-//! That argument is a ticket, an epoch, a [serial number](super::SERIAL_WORD) of two words and a [`SharedPlan`], of four
-//! bytes a word, then the [`Bounds`](super::Bounds) of each [`Slot`], and then the words of each [`Gauge`]. A twin for
-//! graphs is given the address of those instead, so that they can change between launches.
+//! That argument is a launch id, an epoch, a [serial number](super::SERIAL_WORD) of two words and a [`SharedPlan`], of
+//! four bytes a word, then the [`Bounds`](super::Bounds) of each [`Slot`], and then the words of each
+//! [`PrecomputedRange`]. An instrumented kernel for graphs is given the address of those instead, so that they can
+//! change between launches.
 
-use super::Gauge;
+use super::PrecomputedRange;
 use culprit_cuda_abi::launch::Parameter;
 use serde::{Deserialize, Serialize};
 
-/// A twin's constants, which the stand-in fills in: the address of the context's state, [`Twin::first_site`], the table
-/// of each [`Plane`](super::Plane), and then the address of each of [`Twin::variables`].
-pub const CONSTANTS: &str = "__culprit_twin";
+/// An instrumented kernel's constants, which the interposer fills in: the address of the context's state,
+/// [`InstrumentedKernel::first_site`], the table of each [`ShadowMap`](super::ShadowMap), and then the address of each
+/// of [`InstrumentedKernel::variables`].
+pub const CONSTANTS: &str = "__culprit_instrumented";
 
-/// The kernel that sets or clears the bits of `--for init`, given the plane's table, an address, a length and a bool.
+/// The kernel that sets or clears the bits of `--for init`, given the shadow map's table, an address, a length and a
+/// bool.
 pub const MARK: &str = "__culprit_mark";
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Variant {
     /// Mangled.
     pub kernel: String,
-    /// The virtual architecture that the driver says the original was compiled for, if the twin must be for the same.
+    /// The virtual architecture that the driver says the original was compiled for, if the instrumented kernel must be
+    /// for the same.
     pub compiled_for: Option<u32>,
     pub for_graph: bool,
     pub original_registers: u32,
@@ -50,18 +54,18 @@ pub struct Refusal {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Twin {
+pub struct InstrumentedKernel {
     pub ptx: String,
     /// The original's.
     pub parameters: Vec<Parameter>,
     pub slots: Vec<Slot>,
-    pub gauges: Vec<Gauge>,
+    pub precomputed_ranges: Vec<PrecomputedRange>,
     /// The original module's variables that it uses, by their symbols.
     pub variables: Vec<String>,
     /// What to add to its own site numbers, which count from one.
     pub first_site: u32,
-    /// A bit for each [`Plane`](super::Plane) that it uses.
-    pub planes: u32,
+    /// A bit for each [`ShadowMap`](super::ShadowMap) that it uses.
+    pub shadow_maps: u32,
     pub shared: SharedNeed,
     pub uses_heap: bool,
     /// It writes global memory in a way that `--for init` does not see.
@@ -78,7 +82,7 @@ pub struct Twin {
     pub smallest_frame: u32,
 }
 
-/// The shared memory that a twin's checks want, after the program's own.
+/// The shared memory that an instrumented kernel's checks want, after the program's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SharedNeed {
     /// For every eight bytes of the program's.
@@ -127,7 +131,7 @@ pub struct Slot {
 /// What one line of the program holds of the device heap.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Holding {
+pub struct HeapUsage {
     pub site: u64,
     pub blocks: i64,
     pub bytes: i64,

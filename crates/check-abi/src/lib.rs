@@ -3,28 +3,30 @@
 mod arithmetic;
 mod bounds;
 mod console;
-mod gauge;
 mod kernel;
 mod mailbox;
-mod plane;
+mod precomputed_range;
 mod race;
 mod selection;
 mod serial;
+mod shadow_map;
 mod sites;
 mod table;
 mod textures;
 mod unchecked;
 
-pub use arithmetic::{Arithmetic, Real, birth};
+pub use arithmetic::{Arithmetic, Real, nan_origin};
 pub use bounds::{Bounds, FAR, Owner, ZONE, tag};
-pub use gauge::{Gauge, Index};
-pub use kernel::{CONSTANTS, Holding, MARK, Refusal, SharedNeed, SharedPlan, Slot, Twin, VariableUse, Variant};
-pub use mailbox::{Gap, Mailbox, PARTITIONS, Problem, RecordId, Sighting};
-pub use plane::Plane;
-pub use race::{Clash, Disorder, Kinship, Parting, Race, RaceUsage, Rival};
+pub use kernel::{
+    CONSTANTS, HeapUsage, InstrumentedKernel, MARK, Refusal, SharedNeed, SharedPlan, Slot, VariableUse, Variant,
+};
+pub use mailbox::{DeviceReport, Gap, Mailbox, PARTITIONS, Problem, RecordId};
+pub use precomputed_range::{Index, PrecomputedRange};
+pub use race::{CommonScope, Conflict, ConflictingAccess, Divergence, MissingSync, Race, RaceUsage};
 pub use selection::{Check, Checks};
 pub use serial::{MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, SERIAL_WORD, scratch_bytes, serials_of};
-pub use sites::{Frame, Legend, Operation, Root, Site, Ties, Variable};
+pub use shadow_map::ShadowMap;
+pub use sites::{Frame, LoadDependencies, Operation, Root, Site, SiteTable, Variable};
 pub use table::{Entry, TABLE_AT, Table};
 pub use textures::{TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
 pub use unchecked::{Declared, Float, Guarded};

@@ -16,7 +16,8 @@ const TAKEN: u32 = 2;
 
 #[repr(C)]
 pub struct Mailbox {
-    /// Advances while the supervisor is alive. Kernels stop waiting for it when it stands still, or has its top bit set.
+    /// Advances while the supervisor is alive. Kernels stop waiting for it when it stands still, or has its top bit
+    /// set.
     pub heartbeat: AtomicU32,
     asked: AtomicU32,
     answers: AtomicU32,
@@ -26,7 +27,7 @@ pub struct Mailbox {
     ranges: [Ranges; 2],
     records: [[Record; RECORDS]; PARTITIONS],
     pub consoles: [super::console::Console; PARTITIONS],
-    /// The host's count of the kernels that it has launched, and of those that were twins.
+    /// The host's count of the kernels that it has launched, and of those that were instrumented kernels.
     launches: [AtomicU64; 2],
 }
 
@@ -86,7 +87,7 @@ pub enum Problem {
     /// The values start as for a bad access, and end with a [`Race`](super::Race).
     Race,
     DoubtfulRace,
-    /// The values are a [`Parting`](super::Parting).
+    /// The values are a [`Divergence`](super::Divergence).
     Divergence,
     DoubtfulDivergence,
     /// The thread is about to execute a `trap`.
@@ -99,13 +100,13 @@ pub enum Problem {
 
 /// What went wrong at one site: how often, and the nearest miss of its first launch.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct DeviceReport {
     pub problem: Problem,
     pub site: u32,
     /// The user's line that called the library function that holds `site`, or zero.
     pub caller: u32,
-    /// Names the launch: see [`ticket_at`](culprit_journal::launch_id::ticket_at).
-    pub ticket: u32,
+    /// Names the launch: see [`launch_id_at`](culprit_journal::launch_id::launch_id_at).
+    pub launch_id: u32,
     /// Of the pointer's bounds.
     pub tag: u32,
     pub block: [u32; 3],
@@ -159,20 +160,20 @@ impl Mailbox {
     }
 
     /// Nothing while the record is being rewritten, or if it has been overwritten with nonsense.
-    pub fn read(&self, (partition, index): RecordId) -> Option<Sighting> {
+    pub fn read(&self, (partition, index): RecordId) -> Option<DeviceReport> {
         let record = &self.records[partition][index];
         let version = record.version.load(Acquire);
-        let [problem, site, caller, ticket, tag, _, x, y, z, i, j, k] =
+        let [problem, site, caller, launch_id, tag, _, x, y, z, i, j, k] =
             record.words.each_ref().map(|word| word.load(Relaxed));
         let values = record.values.each_ref().map(|value| value.load(Relaxed));
         fence(Acquire);
         let problem = Problem::from_repr(problem as usize)?;
         let (block, thread, count) = ([x, y, z], [i, j, k], record.count.load(Relaxed));
-        (version.is_multiple_of(2) && record.version.load(Relaxed) == version).then_some(Sighting {
+        (version.is_multiple_of(2) && record.version.load(Relaxed) == version).then_some(DeviceReport {
             problem,
             site,
             caller,
-            ticket,
+            launch_id,
             tag,
             block,
             thread,

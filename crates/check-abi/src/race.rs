@@ -1,6 +1,6 @@
 //! What the race and sync checks report. `race.h`, `order.h` and `sync.h` in `crates/instrument/device` say the same.
 
-use super::Sighting;
+use super::DeviceReport;
 
 /// What an access is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub enum RaceUsage {
     VolatileWrite,
     /// A read of a flag.
     Poll,
-    /// An atomic on a flag, a lock or a ticket.
+    /// An atomic on a flag, a lock or a launch id.
     Signal,
     /// An atomic that replaces a value, such as an exchange or a minimum.
     Update,
@@ -20,7 +20,7 @@ pub enum RaceUsage {
 
 /// Why two accesses need an order. Only the last two can be errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clash {
+pub enum Conflict {
     SameValue,
     /// Two stores whose values may be equal, and could not be compared.
     Uncompared,
@@ -35,7 +35,7 @@ pub enum Clash {
 
 /// What is missing between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Disorder {
+pub enum MissingSync {
     /// The later thread saw a flag, and made no fence after that.
     Unacquired,
     /// The earlier one did the same with a lock that both took.
@@ -49,50 +49,50 @@ pub enum Disorder {
 
 /// The least that two threads share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kinship {
+pub enum CommonScope {
     Warp,
     Block,
     Grid,
 }
 
-/// The last three values of a race's sighting.
+/// The last three values of a race's device report.
 pub struct Race {
-    pub clash: Clash,
-    pub disorder: Disorder,
-    pub kinship: Kinship,
+    pub conflict: Conflict,
+    pub missing_sync: MissingSync,
+    pub common_scope: CommonScope,
     pub usage: RaceUsage,
     pub other_usage: RaceUsage,
     /// Absent if all that was kept of the earlier access is that there was one.
-    pub other: Option<Rival>,
+    pub other: Option<ConflictingAccess>,
 }
 
-pub struct Rival {
-    /// The twin's own number for it, modulo [`Rival::SITES`].
+pub struct ConflictingAccess {
+    /// The instrumented kernel's own number for it, modulo [`ConflictingAccess::SITES`].
     pub site: u32,
     pub block: [u32; 3],
     pub thread: [u32; 3],
 }
 
-impl Rival {
+impl ConflictingAccess {
     pub const SITES: u32 = 512;
 }
 
 impl Race {
-    pub fn of(sighting: &Sighting) -> Option<Self> {
-        use {Clash::*, Disorder::*, RaceUsage::*};
-        let [.., how, thread, block] = sighting.values;
+    pub fn of(device_report: &DeviceReport) -> Option<Self> {
+        use {Conflict::*, MissingSync::*, RaceUsage::*};
+        let [.., how, thread, block] = device_report.values;
         let field = |at: u32| (how >> at & 7) as usize;
         let usage = |at| [Read, Write, VolatileRead, VolatileWrite, Poll, Signal, Update, Sum][field(at)];
         let triple = |word: u64| [word as u32, (word >> 32) as u16 as u32, (word >> 48) as u32];
         let stores = if field(10) & 1 == 1 { SameValue } else { Uncompared };
         Some(Self {
-            disorder: *[Unacquired, OtherUnacquired, FenceTooNarrow, Unreleased, Unordered]
+            missing_sync: *[Unacquired, OtherUnacquired, FenceTooNarrow, Unreleased, Unordered]
                 .get(field(0).checked_sub(1)?)?,
-            clash: *[stores, Volatile, StaleRead, ScopeTooNarrow, Plain].get(field(4).checked_sub(1)?)?,
-            kinship: *[Kinship::Warp, Kinship::Block, Kinship::Grid].get(field(12).checked_sub(1)?)?,
+            conflict: *[stores, Volatile, StaleRead, ScopeTooNarrow, Plain].get(field(4).checked_sub(1)?)?,
+            common_scope: *[CommonScope::Warp, CommonScope::Block, CommonScope::Grid].get(field(12).checked_sub(1)?)?,
             usage: usage(16),
             other_usage: usage(20),
-            other: (field(8) & 1 == 0).then(|| Rival {
+            other: (field(8) & 1 == 0).then(|| ConflictingAccess {
                 site: (how >> 32) as u32,
                 block: triple(block),
                 thread: triple(thread),
@@ -103,7 +103,7 @@ impl Race {
 
 /// How threads failed to meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Parting {
+pub enum Divergence {
     /// So many of the block's threads came here, and others to the barrier at that site.
     OtherBarrier {
         came: u32,
@@ -143,9 +143,9 @@ pub enum Parting {
     },
 }
 
-impl Parting {
-    pub fn of(sighting: &Sighting) -> Option<Self> {
-        let [how, first, second, site, ..] = sighting.values.map(|value| value as u32);
+impl Divergence {
+    pub fn of(device_report: &DeviceReport) -> Option<Self> {
+        let [how, first, second, site, ..] = device_report.values.map(|value| value as u32);
         Some(match how {
             0 => Self::OtherBarrier { came: first, threads: second, site },
             1 => Self::ExitedBlock { came: first, threads: second },

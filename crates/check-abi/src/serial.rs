@@ -4,7 +4,8 @@
 use super::{Check, Checks};
 use culprit_cuda_abi::launch::Shape;
 
-/// Where the number of a launch's first thread is, among the words of a twin's own argument. Zero leaves it unchecked.
+/// Where the number of a launch's first thread is, among the words of an instrumented kernel's own argument. Zero
+/// leaves it unchecked.
 pub const SERIAL_WORD: usize = 1;
 /// A mark has room for twice this many numbers. So a launch gets no more, and marks are wiped this often.
 pub const MOST_NUMBERED: u64 = 1 << 27;

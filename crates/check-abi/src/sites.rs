@@ -53,9 +53,9 @@ pub struct Variable {
     pub is_shared: bool,
 }
 
-/// What the supervisor keeps of a twin, to make sense of its reports.
+/// What the supervisor keeps of an instrumented kernel, to make sense of its reports.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Legend {
+pub struct SiteTable {
     /// Mangled.
     pub kernel: String,
     /// Site `n` is at `n - 1`.
@@ -69,15 +69,15 @@ pub struct Legend {
     pub loads_pointers: bool,
     pub uses_heap: bool,
     /// For each site, how it is tied to the kernel's loads.
-    pub ties: Vec<Ties>,
+    pub ties: Vec<LoadDependencies>,
     /// Which axes of its thread's index the kernel reads, and then which of its block's.
     pub reads_index: [[bool; 3]; 2],
 }
 
-/// Sets of a function's loads, which tell whether a finding may come of the zero that a refused load gave. Each load has a
-/// bit, and in a long function several share one.
+/// Sets of a function's loads, which tell whether a finding may come of the zero that a refused load gave. Each load
+/// has a bit, and in a long function several share one.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Ties {
+pub struct LoadDependencies {
     /// The loads that are at this site.
     pub own: u64,
     /// The loads that its address was computed from, or else its operands.
@@ -86,7 +86,7 @@ pub struct Ties {
     pub steers: bool,
 }
 
-impl Ties {
+impl LoadDependencies {
     /// Stands for a value from another function, or from another thread.
     pub const ELSEWHERE: u64 = 1 << 63;
 }

@@ -16,20 +16,29 @@ pub struct Guarded {
     pub offset: u64,
     pub mapped_bytes: u64,
     /// The addresses on either side of the mapping that stay unmapped.
-    pub moat_bytes: u64,
+    pub guard_gap_bytes: u64,
     /// Names the socket at which its process hands out its physical memory, or is zero.
-    pub lender: u64,
+    pub exporter: u64,
 }
 
 impl Guarded {
     pub fn token(self) -> [u64; 8] {
-        [GUARDED, self.address, self.bytes, self.offset, self.mapped_bytes, self.moat_bytes, self.lender, 0]
+        [GUARDED, self.address, self.bytes, self.offset, self.mapped_bytes, self.guard_gap_bytes, self.exporter, 0]
     }
 
-    pub fn from_token([mark, address, bytes, offset, mapped_bytes, moat_bytes, lender, _]: [u64; 8]) -> Option<Self> {
-        let is_sound =
-            offset.checked_add(bytes).is_some_and(|end| end <= mapped_bytes) && mapped_bytes.max(moat_bytes) < 1 << 48;
-        (mark == GUARDED && is_sound).then_some(Self { address, bytes, offset, mapped_bytes, moat_bytes, lender })
+    pub fn from_token(
+        [mark, address, bytes, offset, mapped_bytes, guard_gap_bytes, exporter, _]: [u64; 8],
+    ) -> Option<Self> {
+        let is_sound = offset.checked_add(bytes).is_some_and(|end| end <= mapped_bytes)
+            && mapped_bytes.max(guard_gap_bytes) < 1 << 48;
+        (mark == GUARDED && is_sound).then_some(Self {
+            address,
+            bytes,
+            offset,
+            mapped_bytes,
+            guard_gap_bytes,
+            exporter,
+        })
     }
 
     pub fn end(self) -> Address {
@@ -40,9 +49,9 @@ impl Guarded {
         self.address - self.offset..self.address - self.offset + self.mapped_bytes
     }
 
-    /// The mapping with its moats. No other memory is there.
+    /// The mapping with its guard gaps. No other memory is there.
     pub fn reservation(self) -> Range<Address> {
-        self.mapping().start - self.moat_bytes..self.mapping().end + self.moat_bytes
+        self.mapping().start - self.guard_gap_bytes..self.mapping().end + self.guard_gap_bytes
     }
 }
 

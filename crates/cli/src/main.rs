@@ -6,16 +6,16 @@ mod commands;
 mod console;
 mod device;
 mod doctor;
+mod environment;
 mod install;
+mod instrumenter;
 mod library;
 mod moments;
 mod partial;
 mod replay;
 mod rescue;
-mod scene;
 mod supervise;
 mod suppressions;
-mod workshop;
 
 use arguments::{Arguments, Command};
 use clap::Parser;

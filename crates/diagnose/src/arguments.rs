@@ -1,8 +1,8 @@
 //! A launch's arguments, as values and as the buffers that they point into.
 
-use crate::ledger::Node;
 use crate::pointers::Target;
-use crate::{Enquiry, source};
+use crate::process_state::Node;
+use crate::{Diagnoser, source};
 use culprit_images::signature::{Class, Element, Number};
 use culprit_journal::event::Position;
 use culprit_report::{Argument, Site, words};
@@ -30,16 +30,17 @@ pub enum Sort {
     Embedded,
 }
 
-impl Enquiry<'_> {
-    /// The kernel's parameter names, from its framework, or from its source if one of `sites` is in the file that defines it.
+impl Diagnoser<'_> {
+    /// The kernel's parameter names, from its framework, or from its source if one of `sites` is in the file that
+    /// defines it.
     pub(crate) fn parameter_names(&self, node: &Node, inside: Option<&Site>) -> Option<Vec<String>> {
         let count = node.kernel.parameters.len();
-        if let Some(told) = self.ledger.testimony.parameters.get(&(node.kernel.name.clone(), count)) {
-            return told.clone();
+        if let Some(declared) = self.state.annotations.parameters.get(&(node.kernel.name.clone(), count)) {
+            return declared.clone();
         }
         let find = |site: &Site, line| {
             let file = site.file.as_ref()?;
-            let text = self.ledger.testimony.source(file).or_else(|| self.scene.source(file))?;
+            let text = self.state.annotations.source(file).or_else(|| self.environment.source(file))?;
             source::parameter_names(&text, &node.kernel.short_name(), count, line)
         };
         inside.and_then(|site| find(site, site.line)).or_else(|| find(&self.site_of(&node.origin)?, None))
@@ -94,7 +95,7 @@ impl Enquiry<'_> {
                 // With no journal, no address is known to be a buffer's.
                 let is_telling = match pointer.target {
                     Target::Null => pointer.sort != Sort::Untyped,
-                    Target::Unknown => pointer.sort != Sort::Untyped && self.ledger.session.is_some(),
+                    Target::Unknown => pointer.sort != Sort::Untyped && self.state.session.is_some(),
                     _ => true,
                 };
                 if is_telling {

@@ -1,23 +1,23 @@
 //! What the GPU was given before something went wrong.
 
-use crate::Enquiry;
-use crate::ledger::{Origin, Queued, Task};
+use crate::Diagnoser;
+use crate::process_state::{Origin, Queued, Task};
 use culprit_journal::event::Position;
 use culprit_report::{Activity, words};
 
 const SHOWN: usize = 5;
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// The last launches before `time`.
     pub(crate) fn launches_before(&self, time: Position) -> Vec<Activity> {
-        let earlier = self.ledger.work.queued().rev().filter(|work| work.origin.position < time);
+        let earlier = self.state.work.queued().rev().filter(|work| work.origin.position < time);
         self.fold(earlier.map(|work| (&work.origin, self.launch_of(work))))
     }
 
     /// The last launches, copies, waits, allocations and frees.
     pub(crate) fn recent_activity(&self) -> Vec<Activity> {
-        let calls = &self.ledger.recent_calls;
-        let launches = self.ledger.work.queued().rev().take(1000).map(|work| (&work.origin, self.launch_of(work)));
+        let calls = &self.state.recent_calls;
+        let launches = self.state.work.queued().rev().take(1000).map(|work| (&work.origin, self.launch_of(work)));
         let others = calls.iter().map(|(origin, bytes)| {
             let size = bytes.map(|bytes| format!(" of {}", words::bytes(bytes))).unwrap_or_default();
             (origin, format!("`{}`{size}", self.call_name(origin)))

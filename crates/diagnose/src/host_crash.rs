@@ -1,8 +1,8 @@
 //! A process that died of a signal on the host.
 
-use crate::Enquiry;
-use crate::ledger::Stack;
+use crate::Diagnoser;
 use crate::pointers::Target;
+use crate::process_state::Stack;
 use culprit_journal::event::{Memory, Position, StackId};
 use culprit_report::{Evidence, Finding, Kind, words};
 
@@ -17,10 +17,10 @@ pub struct HostCrash {
     pub frames: Vec<u64>,
 }
 
-impl Enquiry<'_> {
-    /// The driver compiles a twin inside the program, so a fault of its compiler's ends the program.
+impl Diagnoser<'_> {
+    /// The driver compiles an instrumented kernel inside the program, so a fault of its compiler's ends the program.
     fn compiler_crash(&self, crash: &HostCrash) -> Option<Finding> {
-        let mut busy = self.ledger.compiling.iter();
+        let mut busy = self.state.compiling.iter();
         let (_, kernel) = busy.find(|(thread, _)| crash.thread.is_none_or(|crashed| crashed == **thread))?;
         let name = self.describe_kernel(kernel, None)?.name;
         let message = format!("the driver died of {} while it compiled culprit's checks for `{name}`", crash.signal);
@@ -40,7 +40,7 @@ impl Enquiry<'_> {
         let stack = Stack {
             id: StackId::default(),
             frames: crash.frames.clone(),
-            objects: self.ledger.objects.clone(),
+            objects: self.state.objects.clone(),
             python: Vec::new(),
         };
         let trace = self.read_plain_stack(&stack);

@@ -1,7 +1,7 @@
 //! Gives each buffer one name, for the findings and for its file.
 
-use crate::ledger::Buffer;
-use crate::{Enquiry, source};
+use crate::process_state::Buffer;
+use crate::{Diagnoser, source};
 use culprit_report::words;
 use std::collections::HashMap;
 
@@ -15,14 +15,14 @@ pub struct Names {
     uses: HashMap<String, u64>,
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(crate) fn name(&self, buffer: &Buffer) -> String {
         self.name_or(buffer, None)
     }
 
     /// The variable that the buffer was allocated into, or else `hint`, or else its number.
     pub(crate) fn name_or(&self, buffer: &Buffer, hint: Option<&str>) -> String {
-        if let Some(name) = buffer.told_name() {
+        if let Some(name) = buffer.annotated_name() {
             return name.to_owned();
         }
         if let Some(name) = self.memo.names.borrow().by_buffer.get(&buffer.number) {
@@ -52,7 +52,7 @@ impl Enquiry<'_> {
         let mut name = source::allocated_variable(trace.sites.first()?.source.as_ref()?, &call);
         for (depth, site) in trace.sites.iter().enumerate().take(DEEPEST_HELPER) {
             let is_returned = |name: &str| {
-                let text = self.scene.source(site.file.as_ref()?)?;
+                let text = self.environment.source(site.file.as_ref()?)?;
                 Some(source::is_returned(&text, site.line?, name))
             };
             let caller = trace.sites.get(depth + 1).and_then(|caller| caller.source.as_ref());
@@ -87,7 +87,7 @@ impl Enquiry<'_> {
     }
 
     /// ``by `cudaFree` at main.cu:12 in `main` ``.
-    pub(crate) fn by(&self, origin: &crate::ledger::Origin) -> String {
+    pub(crate) fn by(&self, origin: &crate::process_state::Origin) -> String {
         match self.call(origin, None, "") {
             // A block of the program's own allocator comes from no call.
             call if call.name.is_empty() => call.location.map_or("by the program's allocator".into(), |site| site.at()),

@@ -1,7 +1,7 @@
 //! What an address was at some time.
 
-use crate::Enquiry;
-use crate::ledger::Buffer;
+use crate::Diagnoser;
+use crate::process_state::Buffer;
 use culprit_cuda_abi::types::{Address, Ordinal};
 use culprit_journal::event::{Memory, Position};
 use culprit_report::{Finding, words};
@@ -28,24 +28,24 @@ impl Target {
     }
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(crate) fn target(&self, address: Address, time: Position) -> Target {
         if address < NULL_PAGES {
             return Target::Null;
         }
-        let found = self.ledger.buffers.find(address, time);
+        let found = self.state.buffers.find(address, time);
         if let Some(buffer) = found.filter(|buffer| buffer.was_live(time, time)) {
             return Target::Live(self.whole(buffer));
         }
-        let host = self.scene.is_host_memory(address);
+        let host = self.environment.is_host_memory(address);
         // A driver that never started knows nothing, and has no agent to ask.
-        let driver_knows = || self.ledger.session.is_some() && self.scene.driver_knows(address);
+        let driver_knows = || self.state.session.is_some() && self.environment.driver_knows(address);
         match found {
             // The driver may have given the address to memory of its own since. A pool keeps what is freed into it.
-            Some(buffer) if !self.ledger.incomplete && (!host || buffer.allocation.memory == Memory::Pinned) => {
+            Some(buffer) if !self.state.incomplete && (!host || buffer.allocation.memory == Memory::Pinned) => {
                 let pooled = buffer.is_block || matches!(buffer.allocation.memory, Memory::Pool { .. });
                 let reused =
-                    self.ledger.buffers.find(address, Position::MAX).is_some_and(|last| last.number != buffer.number);
+                    self.state.buffers.find(address, Position::MAX).is_some_and(|last| last.number != buffer.number);
                 if pooled || reused || !driver_knows() { Target::Freed(buffer.clone()) } else { Target::Unknown }
             }
             _ if host && !driver_knows() => Target::Host,
@@ -55,8 +55,8 @@ impl Enquiry<'_> {
 
     pub(crate) fn host_variable(&self, address: Address) -> Option<String> {
         // An object's range is that of its code, and its data follows.
-        let below = self.ledger.objects.iter().filter(|object| object.start <= address);
-        self.scene.variable_at(below.max_by_key(|object| object.start)?, address)
+        let below = self.state.objects.iter().filter(|object| object.start <= address);
+        self.environment.variable_at(below.max_by_key(|object| object.start)?, address)
     }
 
     /// Says which of the host's variables a pointer leads to, since two common mistakes lead to one.
@@ -77,7 +77,7 @@ impl Enquiry<'_> {
 
     /// The buffer as the program uses it: with the mappings that lie end to end with it.
     pub(crate) fn whole(&self, buffer: &Buffer) -> Buffer {
-        let run = self.ledger.buffers.run_of(buffer);
+        let run = self.state.buffers.run_of(buffer);
         let mut whole = run[0].clone();
         whole.allocation.bytes = run.iter().map(|part| part.allocation.bytes).sum();
         if run.len() > 1 {
@@ -94,7 +94,7 @@ impl Enquiry<'_> {
     pub(crate) fn is_foreign(&self, buffer: &Buffer, device: Ordinal) -> bool {
         matches!(buffer.allocation.memory, Memory::Device { .. })
             && buffer.allocation.device != device
-            && !self.ledger.peers.contains(&device)
+            && !self.state.peers.contains(&device)
     }
 
     /// `` `x` + 16 (4,000 bytes on device 0)``, `host memory`, and so on.
@@ -115,7 +115,7 @@ impl Enquiry<'_> {
                 )
             }
             Target::Live(buffer) => {
-                let several = self.ledger.session.as_ref().is_some_and(|session| session.devices.len() > 1);
+                let several = self.state.session.as_ref().is_some_and(|session| session.devices.len() > 1);
                 let side = match buffer.allocation.memory {
                     Memory::Pinned => "of pinned host memory".into(),
                     Memory::Managed => "of managed memory".into(),

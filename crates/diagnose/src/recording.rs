@@ -1,7 +1,7 @@
 //! What a case keeps of a process beside its findings: the calls around the first of them, and the buffers then.
 
-use crate::Enquiry;
-use crate::ledger::{Buffer, Deed, Node, Origin, Queued, Task};
+use crate::Diagnoser;
+use crate::process_state::{Buffer, Deed, Node, Origin, Queued, Task};
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, STREAM_LEGACY, STREAM_PER_THREAD};
 use culprit_images::signature::Class;
@@ -35,7 +35,8 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The buffers of a stretch of calls, by start. The ledger's own look-up would search every freed buffer on each miss.
+/// The buffers of a range of calls, by start. The process state's own look-up would search every freed buffer on each
+/// miss.
 struct Owners<'a>(BTreeMap<Address, Vec<&'a Buffer>>);
 
 impl<'a> Owners<'a> {
@@ -46,7 +47,7 @@ impl<'a> Owners<'a> {
     }
 }
 
-impl<'a> Enquiry<'a> {
+impl<'a> Diagnoser<'a> {
     /// `findings` are the process's own, root causes first. The caller fills in the process.
     pub fn recording(&self, findings: &[Finding]) -> Recording {
         // A later finding may know a better name for a buffer than its number, so the names given here do not last.
@@ -86,13 +87,13 @@ impl<'a> Enquiry<'a> {
     }
 
     fn all_buffers(&self) -> impl Iterator<Item = &'a Buffer> {
-        let buffers = &self.ledger.buffers;
+        let buffers = &self.state.buffers;
         buffers.live().chain(buffers.freed()).chain(buffers.blocks())
     }
 
     /// The calls since the latest that was forgotten, oldest first, and how many there have been in all.
     fn entries(&self) -> (Vec<Entry<'a>>, u64) {
-        let (work, log) = (&self.ledger.work, &self.ledger.log);
+        let (work, log) = (&self.state.work, &self.state.log);
         let mut entries: Vec<Entry> = work.queued().map(Entry::Launch).collect();
         let total = work.forgotten + entries.len() as u64 + log.count;
         let oldest_launch = entries.first().filter(|_| work.forgotten > 0).map_or(0, |entry| entry.origin().position);
@@ -201,7 +202,7 @@ impl<'a> Enquiry<'a> {
                 call.error = error(*code);
                 match &**detail {
                     Detail::Launch { kernel, shape, .. } => {
-                        (call.kind, call.kernel) = (CallKind::Launch, self.ledger.work.kernel(*kernel).short_name());
+                        (call.kind, call.kernel) = (CallKind::Launch, self.state.work.kernel(*kernel).short_name());
                         (call.grid, call.block, call.shared_bytes) = (shape.grid, shape.block, shape.shared_bytes);
                         call.arguments = vec!["...".into()];
                     }
@@ -243,7 +244,7 @@ impl<'a> Enquiry<'a> {
 
     /// Each context has default streams of its own.
     fn stream_name(&self, stream: Stream) -> String {
-        let first = self.ledger.work.queued().next().map(|work| work.queue.stream.context);
+        let first = self.state.work.queued().next().map(|work| work.queue.stream.context);
         let context = match first {
             Some(first) if first != stream.context => format!(" of context {}", words::address(stream.context)),
             _ => String::new(),
@@ -289,7 +290,7 @@ impl<'a> Enquiry<'a> {
         for (buffer, live) in listed {
             let whole = self.describe_mapped(buffer, live);
             // A framework that packs many arrays into one buffer: the user knows the arrays.
-            if buffer.views.is_empty() || (buffer.internal.is_none() && buffer.told_name().is_some()) {
+            if buffer.views.is_empty() || (buffer.internal.is_none() && buffer.annotated_name().is_some()) {
                 map.push((buffer.start(), whole));
                 continue;
             }
@@ -330,7 +331,7 @@ impl<'a> Enquiry<'a> {
     fn excerpts(&self, findings: &[Finding]) -> Vec<Excerpt> {
         let lines: BTreeSet<(String, u32)> = findings.iter().flat_map(Finding::quoted_lines).collect();
         let excerpt = |(file, line): (String, u32)| {
-            let (text, first_line) = (self.scene.source(&file)?, line.saturating_sub(LINES_AROUND).max(1));
+            let (text, first_line) = (self.environment.source(&file)?, line.saturating_sub(LINES_AROUND).max(1));
             let lines = text.lines().take((line + LINES_AROUND) as usize).skip(first_line as usize - 1);
             Some(Excerpt { file, first_line, lines: lines.map(|line| line.chars().take(400).collect()).collect() })
         };

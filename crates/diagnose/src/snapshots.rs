@@ -1,6 +1,6 @@
 //! Which buffers a snapshot should hold, and what a row of snapshots shows.
 
-use crate::ledger::{Buffer, Ledger, Node, Origin};
+use crate::process_state::{Buffer, Node, Origin, ProcessState};
 use culprit_cuda_abi::types::Address;
 use culprit_images::signature::{self, Class, Element, Number};
 use culprit_journal::event::{Allocation, Launch, Memory, Position};
@@ -69,10 +69,10 @@ fn portion(buffer: &Buffer) -> Option<Portion> {
     is_readable.then(|| Portion { buffer: buffer.number, allocation: buffer.allocation.clone(), number })
 }
 
-impl Ledger {
+impl ProcessState {
     pub(crate) fn pause(&mut self, launch: Launch, number: u64, after: bool, origin: Origin) {
         let (thread, mut node) = (origin.thread, self.work.node(launch, origin));
-        self.testimony.labels.apply(&mut node, thread);
+        self.annotations.labels.apply(&mut node, thread);
         self.pauses.push(Pause { node, number, after });
     }
 

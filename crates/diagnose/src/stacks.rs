@@ -1,7 +1,7 @@
 //! Reads a host stack: which API call the program made, and from which of the user's lines.
 
-use crate::ledger::{Origin, Stack};
-use crate::{Enquiry, library, told};
+use crate::process_state::{Origin, Stack};
+use crate::{Diagnoser, annotations, library};
 use culprit_cuda_abi::Code;
 use culprit_images::host::{CallOrdinal, HostFrame};
 use culprit_images::signature::short_name;
@@ -117,7 +117,7 @@ impl<'a> Frame<'a> {
     }
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(crate) fn trace(&self, origin: &Origin) -> Rc<Trace> {
         let Some(stack) = &origin.stack else { return Rc::default() };
         self.memo.traces.borrow_mut().entry(stack.id).or_insert_with(|| Rc::new(self.read_stack(stack))).clone()
@@ -168,7 +168,7 @@ impl Enquiry<'_> {
         });
         let mut trace = Trace { internal, ..self.finish_trace(&frames[skip..], runtime_call.map(str::to_owned)) };
         // The interpreter's own frames stand for the Python ones, so those go after the user's native code.
-        let inner = frames[skip..].iter().take_while(|frame| !told::is_interpreter(&frame.path));
+        let inner = frames[skip..].iter().take_while(|frame| !annotations::is_interpreter(&frame.path));
         let at = inner.filter(|frame| frame.is_users() && !frame.name.is_empty()).count();
         let python = self.python_sites(&stack.python);
         if at == 0 && !python.is_empty() {
@@ -202,7 +202,7 @@ impl Enquiry<'_> {
             library: below_user().find_map(Frame::library),
             vendor: frames.first().and_then(Frame::vendor).or(linked.and_then(Frame::vendor)),
             caller,
-            ordinal: ordinal.and_then(|frame| self.scene.call_ordinal(frame.object, frame.return_address)),
+            ordinal: ordinal.and_then(|frame| self.environment.call_ordinal(frame.object, frame.return_address)),
             sites: users.iter().map(|frame| self.host_site(frame)).collect(),
         }
     }
@@ -217,7 +217,7 @@ impl Enquiry<'_> {
             // A framework's symbols take long to read, and past the CUDA runtime's caller none of them is shown.
             let is_library = library::is_object(&path) && !words::file_name(&path).starts_with("libcuda");
             let mut found =
-                if is_library && in_library { Vec::new() } else { self.scene.frames(object, return_address) };
+                if is_library && in_library { Vec::new() } else { self.environment.frames(object, return_address) };
             in_library |= is_library
                 && found.last().is_some_and(|frame| !frame.raw_name.is_empty() && !frame.raw_name.contains("cuda"));
             if found.is_empty() {
@@ -229,9 +229,9 @@ impl Enquiry<'_> {
             };
             let own: Vec<Frame> = found.into_iter().map(at(return_address)).collect();
             let callee: Option<&Frame> = frames.last().filter(|_| own.iter().any(Frame::is_users));
-            let jumps = callee.map(|callee| self.scene.tail_calls(object, return_address, &callee.host.raw_name));
+            let jumps = callee.map(|callee| self.environment.tail_calls(object, return_address, &callee.host.raw_name));
             for jump in jumps.into_iter().flatten() {
-                frames.extend(self.scene.frames(object, jump).into_iter().map(at(jump)));
+                frames.extend(self.environment.frames(object, jump).into_iter().map(at(jump)));
             }
             frames.extend(own);
         }
@@ -247,7 +247,7 @@ impl Enquiry<'_> {
     pub fn site(&self, file: Option<&str>, line: Option<u32>, function: &str, inlined: bool) -> Site {
         let place = file.zip(line.filter(|line| *line > 0));
         let text = |(file, line): (&str, u32)| {
-            let source = self.ledger.testimony.source(file).or_else(|| self.scene.source(file))?;
+            let source = self.state.annotations.source(file).or_else(|| self.environment.source(file))?;
             Some(source.lines().nth(line as usize - 1)?.chars().take(400).collect())
         };
         Site {

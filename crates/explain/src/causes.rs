@@ -1,6 +1,6 @@
 //! Ranks an error's causes by the clues in the log.
 
-use crate::evidence::{Evidence, Hit, Sighting};
+use crate::evidence::{Evidence, Hit, Mention};
 use crate::knowledge::{self, Rank, knowledge};
 use crate::template::Scope;
 use crate::{Blame, Cause, Confidence, value};
@@ -18,14 +18,14 @@ const MOST_CLUES: usize = 4;
 const MACHINE_XID: u32 = 97;
 const OTHER_XID: u32 = 55;
 
-pub fn rank(evidence: &Evidence, first: &Sighting) -> Vec<Cause> {
+pub fn rank(evidence: &Evidence, first: &Mention) -> Vec<Cause> {
     let applies = |(_, cause): &(_, &knowledge::Cause)| first.error().is_among(&cause.errors);
     let known = knowledge().causes.iter().filter(applies);
     let mut weighed: Vec<_> = known.filter_map(|(id, cause)| weigh(id, cause, evidence, first.position)).collect();
     if first.error().is_among(&["@machine".into()]) {
-        let mut xids: Vec<_> = evidence.sightings.iter().filter(|it| it.error().is_xid()).collect();
+        let mut xids: Vec<_> = evidence.mentions.iter().filter(|it| it.error().is_xid()).collect();
         xids.retain(|xid| xid.rank == Rank::Real && xid.error().step.is_some());
-        let weight = |xid: &Sighting| if xid.error().blame == Blame::Program { OTHER_XID } else { MACHINE_XID };
+        let weight = |xid: &Mention| if xid.error().blame == Blame::Program { OTHER_XID } else { MACHINE_XID };
         weighed.extend(xids.into_iter().map(|xid| (weight(xid), from_table(evidence, xid))));
     }
     if first.error().step.is_some() && weighed.iter().all(|(_, cause)| cause.id != first.error().name) {
@@ -41,15 +41,15 @@ pub fn rank(evidence: &Evidence, first: &Sighting) -> Vec<Cause> {
 }
 
 /// The error's own meaning, as a cause.
-fn from_table(evidence: &Evidence, sighting: &Sighting) -> Cause {
-    let (error, scope) = (sighting.error(), Scope { evidence, position: sighting.position, values: Vec::new() });
-    let xid = sighting.number.filter(|_| error.is_xid()).map(|number| format!(" (Xid {number})")).unwrap_or_default();
+fn from_table(evidence: &Evidence, mention: &Mention) -> Cause {
+    let (error, scope) = (mention.error(), Scope { evidence, position: mention.position, values: Vec::new() });
+    let xid = mention.number.filter(|_| error.is_xid()).map(|number| format!(" (Xid {number})")).unwrap_or_default();
     Cause {
         id: error.name.into(),
         message: format!("{}{xid}", error.meaning),
         blame: error.blame,
         confidence: Confidence::Shown,
-        clues: sighting.quote.iter().cloned().collect(),
+        clues: mention.quote.iter().cloned().collect(),
         help: error.step.and_then(|step| scope.fill(step)).into_iter().collect(),
     }
 }

@@ -6,7 +6,7 @@ use crate::pattern::Values;
 use std::collections::HashMap;
 
 /// The first time that one sign showed one error.
-pub struct Sighting {
+pub struct Mention {
     pub error: usize,
     pub rank: Rank,
     /// In the squeezed text of the whole log.
@@ -20,7 +20,7 @@ pub struct Sighting {
     pub process_rank: Option<u32>,
 }
 
-impl Sighting {
+impl Mention {
     pub fn error(&self) -> &'static Error {
         &knowledge().errors[self.error]
     }
@@ -41,7 +41,7 @@ impl Hit {
 
 #[derive(Default)]
 pub struct Evidence {
-    pub sightings: Vec<Sighting>,
+    pub mentions: Vec<Mention>,
     /// For each error, how many lines show it, and the last of them.
     pub repeats: HashMap<usize, (u64, u64)>,
     pub clues: HashMap<&'static str, Vec<Hit>>,

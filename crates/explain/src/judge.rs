@@ -1,6 +1,6 @@
 //! Picks the first real error among its echoes, and says what follows from it.
 
-use crate::evidence::{Evidence, Hit, Sighting};
+use crate::evidence::{Evidence, Hit, Mention};
 use crate::knowledge::{Rank, knowledge};
 use crate::template::Scope;
 use crate::{Blame, Confidence, Error, Explanation, Other, causes};
@@ -14,47 +14,47 @@ const FRAME_GAP: u64 = 600;
 const MOST_OTHERS: usize = 8;
 
 pub fn judge(evidence: &Evidence, lines: u64) -> Explanation {
-    let counts = |sighting: &&Sighting| sighting.when.iter().all(|condition| evidence.holds(condition));
-    let (asides, sightings): (Vec<_>, Vec<_>) =
-        evidence.sightings.iter().filter(counts).partition(|sighting| sighting.rank == Rank::Aside);
-    let explanation = match first_real(&sightings) {
-        Some(first) => explain(evidence, first, &sightings),
+    let counts = |mention: &&Mention| mention.when.iter().all(|condition| evidence.holds(condition));
+    let (asides, mentions): (Vec<_>, Vec<_>) =
+        evidence.mentions.iter().filter(counts).partition(|mention| mention.rank == Rank::Aside);
+    let explanation = match first_real(&mentions) {
+        Some(first) => explain(evidence, first, &mentions),
         None => no_failure(evidence, asides),
     };
     Explanation { lines: Some(lines), ..explanation }
 }
 
-fn first_real<'a>(sightings: &[&'a Sighting]) -> Option<&'a Sighting> {
-    let order = |sighting: &&Sighting| {
-        let error = sighting.error();
+fn first_real<'a>(mentions: &[&'a Mention]) -> Option<&'a Mention> {
+    let order = |mention: &&Mention| {
+        let error = mention.error();
         // CUDA's own code comes first: a library has no word for a dead context, and reports anything.
-        let rank = if error.code.is_none() { sighting.rank.max(Rank::Vague) } else { sighting.rank };
+        let rank = if error.code.is_none() { mention.rank.max(Rank::Vague) } else { mention.rank };
         // An Xid is the cause of what the program saw, and stands in for it only when the log has nothing else.
-        let xid = error.is_xid().then_some((sighting.rank, error.blame != Blame::Hardware));
-        (rank, xid, sighting.position)
+        let xid = error.is_xid().then_some((mention.rank, error.blame != Blame::Hardware));
+        (rank, xid, mention.position)
     };
-    let best = sightings.iter().copied().min_by_key(order)?;
+    let best = mentions.iter().copied().min_by_key(order)?;
     // The GPU's own words may be flushed after the host's, which can be as vague as "unspecified launch failure".
     let is_unspecified = matches!(best.error().code, Some(Code::LAUNCH_FAILED));
-    let exact = |it: &&Sighting| is_unspecified && it.from_device && it.rank == Rank::Real && it.error().code.is_some();
-    let best = sightings.iter().copied().find(exact).unwrap_or(best);
+    let exact = |it: &&Mention| is_unspecified && it.from_device && it.rank == Rank::Real && it.error().code.is_some();
+    let best = mentions.iter().copied().find(exact).unwrap_or(best);
     // A vaguer sign of the same error may have come first.
-    sightings.iter().copied().find(|it| it.error == best.error && (it.rank < Rank::Mild || it.rank == best.rank))
+    mentions.iter().copied().find(|it| it.error == best.error && (it.rank < Rank::Mild || it.rank == best.rank))
 }
 
-fn title(sighting: &Sighting) -> String {
-    match sighting.number.filter(|_| sighting.error().is_xid()) {
+fn title(mention: &Mention) -> String {
+    match mention.number.filter(|_| mention.error().is_xid()) {
         Some(number) => format!("Xid {number}"),
-        None => sighting.error().title().into(),
+        None => mention.error().title().into(),
     }
 }
 
-pub fn explain(evidence: &Evidence, first: &Sighting, all: &[&Sighting]) -> Explanation {
+pub fn explain(evidence: &Evidence, first: &Mention, all: &[&Mention]) -> Explanation {
     let (known, causes) = (first.error(), causes::rank(evidence, first));
     let scope = Scope { evidence, position: first.position, values: Vec::new() };
     let lost_gpu = causes.first().is_some_and(|cause| cause.blame == Blame::Hardware && !cause.clues.is_empty());
     let sticky = known.sticky || (lost_gpu && all.iter().any(|it| it.error().is_xid() && it.error().sticky));
-    let follows = |it: &Sighting| it.position >= first.position || it.rank < Rank::Mild;
+    let follows = |it: &Mention| it.position >= first.position || it.rank < Rank::Mild;
     let reporter = all.iter().find(|it| !it.from_device && follows(it) && (sticky || it.error == first.error));
     let is_call = known.has_real_name() && !known.is_xid();
     let messenger = match known.rank {
@@ -116,18 +116,17 @@ fn numbering(number: u32, taken: usize) -> Option<String> {
     })
 }
 
-fn others(first: &Sighting, all: &[&Sighting], sticky: bool) -> Vec<Other> {
+fn others(first: &Mention, all: &[&Mention], sticky: bool) -> Vec<Other> {
     let mut others: Vec<Other> = Vec::new();
-    for sighting in
-        all.iter().filter(|it| it.error != first.error || (it.error().is_xid() && it.number != first.number))
+    for mention in all.iter().filter(|it| it.error != first.error || (it.error().is_xid() && it.number != first.number))
     {
-        let (title, is_later) = (title(sighting), sighting.position > first.position);
-        let is_separate = sighting.error().is_xid() && sighting.rank == Rank::Real;
-        let is_weak = matches!(sighting.rank, Rank::Vague | Rank::Echo);
-        let echo = !is_separate && (is_weak || (sticky && (is_later || sighting.rank != Rank::Mild)));
-        if sighting.rank != Rank::Blank && others.len() < MOST_OTHERS && others.iter().all(|other| other.title != title)
+        let (title, is_later) = (title(mention), mention.position > first.position);
+        let is_separate = mention.error().is_xid() && mention.rank == Rank::Real;
+        let is_weak = matches!(mention.rank, Rank::Vague | Rank::Echo);
+        let echo = !is_separate && (is_weak || (sticky && (is_later || mention.rank != Rank::Mild)));
+        if mention.rank != Rank::Blank && others.len() < MOST_OTHERS && others.iter().all(|other| other.title != title)
         {
-            others.extend(sighting.quote.as_ref().map(|quote| Other { title, line: quote.line, echo }));
+            others.extend(mention.quote.as_ref().map(|quote| Other { title, line: quote.line, echo }));
         }
     }
     others
@@ -143,7 +142,7 @@ fn call(evidence: &Evidence, position: u64) -> Option<String> {
 }
 
 /// The line that a checking macro printed, or the last of the program's own frames in the traceback beside the error.
-fn location(evidence: &Evidence, &Sighting { position, process_rank, .. }: &Sighting) -> Option<String> {
+fn location(evidence: &Evidence, &Mention { position, process_rank, .. }: &Mention) -> Option<String> {
     let place = |hit: &Hit| {
         let file = words::file_name(hit.value("path_text").or(hit.value("path"))?);
         file.contains('.').then_some(format!("{file}:{}", hit.value("line")?))
@@ -170,7 +169,7 @@ fn location(evidence: &Evidence, &Sighting { position, process_rank, .. }: &Sigh
     traceback.iter().rfind(|hit| hit.value("path_text").is_some_and(is_own)).and_then(|hit| place(hit))
 }
 
-fn no_failure(evidence: &Evidence, mut asides: Vec<&Sighting>) -> Explanation {
+fn no_failure(evidence: &Evidence, mut asides: Vec<&Mention>) -> Explanation {
     let mut explanation = Explanation::default();
     asides.sort_by_key(|aside| aside.error);
     asides.dedup_by_key(|aside| aside.error);

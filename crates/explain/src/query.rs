@@ -1,6 +1,6 @@
 //! A question that is only a code, a name or a message.
 
-use crate::evidence::{Evidence, Sighting};
+use crate::evidence::{Evidence, Mention};
 use crate::knowledge::{Error, Rank, knowledge};
 use crate::{Explanation, judge};
 
@@ -64,7 +64,6 @@ fn remark(note: String) -> Explanation {
 
 fn answer(error: usize, number: Option<u32>) -> Explanation {
     let (rank, when) = (Rank::Real, Vec::new());
-    let asked =
-        Sighting { error, rank, position: 0, quote: None, from_device: false, when, number, process_rank: None };
+    let asked = Mention { error, rank, position: 0, quote: None, from_device: false, when, number, process_rank: None };
     judge::explain(&Evidence::default(), &asked, &[])
 }

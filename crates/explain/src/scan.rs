@@ -1,6 +1,6 @@
 //! Finds the errors and the clues on each page of a log.
 
-use crate::evidence::{Evidence, Hit, Sighting};
+use crate::evidence::{Evidence, Hit, Mention};
 use crate::knowledge::{Form, Rank, Sign, knowledge, patterns};
 use crate::log::Page;
 use crate::pattern::Lazy;
@@ -23,7 +23,7 @@ const FLOOD: usize = 100;
 const SAME_BEGINNING: usize = 24;
 const FLOOD_END: usize = 1 << 10;
 const SHORT_LOG: u64 = 512 << 10;
-const MOST_SIGHTINGS: usize = 4096;
+const MOST_MENTIONS: usize = 4096;
 
 pub struct Scanner {
     pub evidence: Evidence,
@@ -109,11 +109,11 @@ impl Scanner {
             let (count, last_line) = self.evidence.repeats.entry(error).or_default();
             let line = page.line_number(at);
             (*count, *last_line) = (*count + u64::from(*last_line != line), line);
-            if self.seen.len() >= MOST_SIGHTINGS || !self.seen.insert((candidate.sign, error, rank, number)) {
+            if self.seen.len() >= MOST_MENTIONS || !self.seen.insert((candidate.sign, error, rank, number)) {
                 continue;
             }
             let sign = &patterns().signs[candidate.sign];
-            self.evidence.sightings.push(Sighting {
+            self.evidence.mentions.push(Mention {
                 error,
                 rank,
                 position: page.origin + at as u64,

@@ -1,6 +1,6 @@
-//! Links the stand-in so that every symbol it does not define falls through to the real driver.
+//! Links the interposer so that every symbol it does not define falls through to the real driver.
 //!
-//! The stand-in needs the driver under an alias, which the supervisor makes as a symlink beside it. No driver is
+//! The interposer needs the driver under an alias, which the supervisor makes as a symlink beside it. No driver is
 //! present at build time, so an empty library of that name stands in for it.
 
 use culprit_journal::link::DRIVER_ALIAS;

@@ -1,4 +1,4 @@
-//! Links the library so that every symbol it does not define falls through to the real NVRTC, as the stand-in's build
+//! Links the library so that every symbol it does not define falls through to the real NVRTC, as the interposer's build
 //! script does for the driver.
 
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ fn main() {
         println!("cargo::rustc-cdylib-link-arg={versions}");
     }
     assert!(link_alias(&[]), "could not build {ALIAS}");
-    // The slashes are for valgrind, as in the stand-in's build script.
+    // The slashes are for valgrind, as in the interposer's build script.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-rpath,$ORIGIN////////////////////////,--no-as-needed");
     println!("cargo::rustc-cdylib-link-arg={}", alias.display());
     println!("cargo::rerun-if-changed=build.rs");

@@ -4,8 +4,8 @@
 
 EXPORTED void __culprit_trap(Place place) { report({TRAP, UNKNOWN, place, 0, {}}); }
 
-// Before a recursive call, when the original's earlier ones would have taken `bytes` of its stack. The twin's own stack is
-// larger, but not endless, so a thread that is past the limit ends.
+// Before a recursive call, when the original's earlier ones would have taken `bytes` of its stack. The instrumented
+// kernel's own stack is larger, but not endless, so a thread that is past the limit ends.
 EXPORTED void __culprit_check_stack(u32 bytes, Place place) {
   if (bytes <= state().stack_bytes) return;
   report({STACK_OVERFLOW, UNKNOWN, place, 0, {bytes, state().stack_bytes}});

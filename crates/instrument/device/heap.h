@@ -35,7 +35,7 @@ INLINE u64 sites_of(const Block* block) {
 INLINE void account(u32 site, i64 blocks, i64 bytes) {
 #pragma unroll 1
   for (u32 probe = 0; probe < HOLDINGS; probe++) {
-    Holding& holding = state().holdings[(hash(site) + probe) % HOLDINGS];
+    HeapUsage& holding = state().holdings[(hash(site) + probe) % HOLDINGS];
     u64 found = peek(holding.site);
     if (found == 0) found = atomicCAS(&holding.site, 0, site);
     if (found == 0 || found == site) {
@@ -65,7 +65,7 @@ INLINE void report_exhaustion(u64 bytes, Place place) {
   const bool is_described = tally && peek(tally->record);
 #pragma unroll 1
   for (u32 index = 0; index < HOLDINGS && !is_described; index++) {
-    const Holding& holding = state().holdings[index];
+    const HeapUsage& holding = state().holdings[index];
     const u64 held = max(i64(peek(holding.bytes)), 0LL);
     all_bytes += held;
     if (held > most_bytes) most_bytes = held, most = peek(holding.blocks) << 24 | peek(holding.site);

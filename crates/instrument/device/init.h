@@ -17,9 +17,9 @@ extern "C" __global__ void __culprit_mark(const u64* table, u64 start, u64 bytes
   }
 }
 
-// What the rewriter knows of a read. `needed` has the bits of the bytes whose values are used. The rest are only copied or
-// picked apart, as a struct's padding is, so they count only if the bytes from `below` under the address to `above` over it
-// are all unwritten. The shadow of shared memory is at `room`, and covers the addresses below `span`.
+// What the rewriter knows of a read. `needed` has the bits of the bytes whose values are used. The rest are only copied
+// or picked apart, as a struct's padding is, so they count only if the bytes from `below` under the address to `above`
+// over it are all unwritten. The shadow of shared memory is at `room`, and covers the addresses below `span`.
 struct Read {
   u32 needed, below, above, bytes, room, span;
 };
@@ -30,12 +30,12 @@ INLINE u32* word_of(u64 address, const Read& read) {
     const u32 own = u32(__cvta_generic_to_shared(reinterpret_cast<void*>(address))) % (1 << 24);
     return own < read.span ? static_cast<u32*>(__cvta_shared_to_generic(read.room)) + own / 32 : nullptr;
   }
-  u32* page = __culprit_twin.init_table ? shadow_of<u32>(__culprit_twin.init_table, address) : nullptr;
+  u32* page = __culprit_instrumented.init_table ? shadow_of<u32>(__culprit_instrumented.init_table, address) : nullptr;
   return page ? page + address % PAGE_BYTES / 32 : nullptr;
 }
 
-// One of some reads that seem to be of unwritten bytes, perhaps only in a stale copy of their bits. `bounds` are those of
-// its shared array, if that is known.
+// One of some reads that seem to be of unwritten bytes, perhaps only in a stale copy of their bits. `bounds` are those
+// of its shared array, if that is known.
 EXPORTED void __culprit_unwritten(u64 address, Read read, Bounds bounds, Place place) {
   u32* word = word_of(address, read);
   if (!word) return;

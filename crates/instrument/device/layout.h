@@ -22,7 +22,7 @@ constexpr u32 SITE = (1 << 24) - 1, DOUBTFUL = 1 << 24, ROUNDED = 1 << 25, STEER
 
 // Where a thread is: which launch, which instruction, and from which of the user's lines.
 struct Place {
-  u32 ticket, epoch, site, caller;
+  u32 launch_id, epoch, site, caller;
 };
 
 enum Problem : u32 {
@@ -35,7 +35,7 @@ enum Stage : u32 { EMPTY, POSTED, TAKEN };
 constexpr u32 VALUES = 8, PARTITIONS = 16, RECORDS = 2048, RANGES = 2048;
 
 struct Record {
-  u32 stage, version, problem, site, caller, ticket, tag, reserved;
+  u32 stage, version, problem, site, caller, launch_id, tag, reserved;
   u32 block[3], thread[3];
   u64 count, values[VALUES];
 };
@@ -78,13 +78,13 @@ struct Block {
   u32 stage, bytes, allocated, freed;
 };
 
-struct Holding {
+struct HeapUsage {
   u64 site, blocks, bytes;
 };
 
 struct Tally {
   u64 key, count, published, distance;
-  u32 lock, record, ticket, reserved;
+  u32 lock, record, launch_id, reserved;
 };
 
 constexpr u32 HOLDINGS = 1024, TALLIES = 4096, PASSABLE = 32, QUARANTINE = 1024;
@@ -96,7 +96,7 @@ struct State {
   Block* blocks;
   u64 block_count, heap_bytes, stack_bytes;
   // The host reads these.
-  Holding holdings[HOLDINGS];
+  HeapUsage holdings[HOLDINGS];
   // These are the device's own.
   u32 alone, passable_next, quarantine_next, quarantined_blocks;
   u64 quarantined_bytes;
@@ -115,8 +115,8 @@ constexpr u32 TEXTURES_AT = 384 << 10, TEXTURES = 4096;
 constexpr u32 DIRECTORY_AT = 512 << 10, LEAF = 1;
 constexpr u32 DIRECTORY_SHIFT = 34, PAGE_SHIFT = 21, GRANULE_SHIFT = 12, ADDRESS_BITS = 48;
 
-// How a twin's own table of constants begins.
-struct Twin {
+// How an instrumented kernel's own table of constants begins.
+struct InstrumentedKernel {
   State* state;
   u64 first_site;
   const u64 *init_table, *race_table;

@@ -19,7 +19,7 @@ EXPORTED Bounds __culprit_bounds(u64 pointer, u32 epoch) {
   return bounds.tag == UNKNOWN && known_passable(pointer) ? unbounded() : bounds;
 }
 
-// An access, as the careful copy of its instruction writes it down.
+// An access, as the slow path of its instruction writes it down.
 struct Question {
   u64 base;
   i64 low, high;
@@ -89,8 +89,8 @@ struct Refusals {
   u32 count;
 };
 
-// Ends a thread that keeps branching on refused loads: their zeroes may never let it leave its loop. Once a site has been
-// refused very often, its other threads get fewer turns.
+// Ends a thread that keeps branching on refused loads: their zeroes may never let it leave its loop. Once a site has
+// been refused very often, its other threads get fewer turns.
 EXPORTED void __culprit_count_refusal(u64 frame) {
   constexpr u32 MOST_ALONE = 4096, MOST_AMONG_MANY = 64, MANY = 1 << 17;
   const Question& question = *static_cast<Question*>(__cvta_local_to_generic(frame));
@@ -98,7 +98,7 @@ EXPORTED void __culprit_count_refusal(u64 frame) {
   u64 owner;
   asm("mov.u64 %0, %%gridid;" : "=l"(owner));
   const auto mix = [&](u32 part) { owner = (owner ^ owner >> 29 ^ part) * 0x9e3779b97f4a7c15ULL + 1; };
-  mix(question.place.ticket), mix(blockIdx.x), mix(blockIdx.y << 16 | blockIdx.z);
+  mix(question.place.launch_id), mix(blockIdx.x), mix(blockIdx.y << 16 | blockIdx.z);
   mix(threadIdx.x << 20 | threadIdx.y << 8 | threadIdx.z);
   if (refusals.owner != owner) refusals = {owner, 0};
   if (++refusals.count < MOST_AMONG_MANY) return;

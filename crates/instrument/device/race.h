@@ -1,8 +1,8 @@
 // Finds data races. Each word of memory has a cell with the mark of one access: the last write, or one of the reads or
 // atomics since. A mark names its thread by a serial number that no recent launch has used, so cells need no clearing.
 //
-// Two more marks may be in the attic, which keeps only the most recent of all cells: the write that a read displaced, and
-// a second reader. The cell's flags say that they exist, which is often enough for a finding without them.
+// Two more marks may be in the attic, which keeps only the most recent of all cells: the write that a read displaced,
+// and a second reader. The cell's flags say that they exist, which is often enough for a finding without them.
 //
 // Forgetting a mark only ever loses a finding.
 #pragma once
@@ -11,7 +11,7 @@
 
 // `crates/journal/src/checks/race.rs` describes these two.
 enum Usage : u32 { READ, WRITE, VOLATILE_READ, VOLATILE_WRITE, POLL, SIGNAL, UPDATE, SUM };
-enum Clash : u32 { NO_CLASH, SAME_VALUE, VOLATILE, STALE_READ, SCOPE_TOO_NARROW, PLAIN };
+enum Conflict : u32 { NO_CONFLICT, SAME_VALUE, VOLATILE, STALE_READ, SCOPE_TOO_NARROW, PLAIN };
 
 INLINE bool modifies(u32 usage) { return usage != READ && usage != VOLATILE_READ && usage != POLL; }
 INLINE bool is_store(u32 usage) { return usage == WRITE || usage == VOLATILE_WRITE; }
@@ -28,7 +28,7 @@ struct Mark {
   // The lowest are the low bits of the serial number.
   u64 bits;
 
-  // nvcc would put a constant in a global variable, which twins do not get.
+  // nvcc would put a constant in a global variable, which instrumented kernels do not get.
   static MEMBER Mark none(u64 zero = 0) { return {zero}; }
   static MEMBER Mark of(u32 serial, u32 usage, u32 site, u32 stamp) {
     return {serial % SERIALS | u64(usage) << 28 | u64(site % 512) << 31 | u64(stamp) << 40};
@@ -45,25 +45,26 @@ struct Mark {
   MEMBER bool overlaps(Mark other) const { return 0xfc384210u >> 4 * part() & 0xfc384210u >> 4 * other.part() & 15; }
 };
 
-// A finding is its clash above its order, and these. `SAME_VALUE` says only that the digests allow it, unless `COMPARED`.
+// A finding is its conflict above its order, and these. `SAME_VALUE` says only that the digests allow it, unless
+// `COMPARED`.
 constexpr u32 ANONYMOUS = 1 << 8, CERTAIN = 1 << 9, COMPARED = 1 << 10;
 
 INLINE bool outranks(u32 finding, u32 other) { return finding && (!other || (finding ^ ANONYMOUS) > (other ^ ANONYMOUS)); }
 
 // Whether two accesses to the same bytes need an order.
-INLINE Clash clash_of(Mark earlier, Mark later, Distance distance) {
+INLINE Conflict conflict_of(Mark earlier, Mark later, Distance distance) {
   const u32 first = earlier.usage(), second = later.usage(), low = min(first, second), high = max(first, second);
-  if (!modifies(first) && !modifies(second)) return NO_CLASH;
-  if (low >= POLL) return (earlier.flags() | later.flags()) & NARROW && distance == SAME_GRID ? SCOPE_TOO_NARROW : NO_CLASH;
+  if (!modifies(first) && !modifies(second)) return NO_CONFLICT;
+  if (low >= POLL) return (earlier.flags() | later.flags()) & NARROW && distance == SAME_GRID ? SCOPE_TOO_NARROW : NO_CONFLICT;
   // Whoever reads a flag's last value knows that the others are done with it.
-  if (is_flag(first)) return NO_CLASH;
+  if (is_flag(first)) return NO_CONFLICT;
   if (is_store(low) && is_store(high)) {
     const u32 one = earlier.flags() & DIGEST, other = later.flags() & DIGEST;
     if (one == other || max(one, other) == ANY_DIGEST) return SAME_VALUE;
   }
   if (low == READ) return high == SIGNAL || high == UPDATE ? STALE_READ : PLAIN;
   if (low == WRITE) return PLAIN;
-  return high == VOLATILE_WRITE || (low == VOLATILE_WRITE && high >= UPDATE) ? VOLATILE : NO_CLASH;
+  return high == VOLATILE_WRITE || (low == VOLATILE_WRITE && high >= UPDATE) ? VOLATILE : NO_CONFLICT;
 }
 
 // One thread at one cell.
@@ -94,8 +95,8 @@ struct Visit {
     return {(entry.x ^ entry.y) == reinterpret_cast<u64>(cell) ? entry.x : 0};
   }
 
-  MEMBER u32 keep(Clash clash, Order order, Mark other, u32 more = 0) const {
-    const u32 finding = (clash >= SCOPE_TOO_NARROW && order >= FENCE_TOO_NARROW ? CERTAIN : 0) | clash << 4 | order | more;
+  MEMBER u32 keep(Conflict conflict, Order order, Mark other, u32 more = 0) const {
+    const u32 finding = (conflict >= SCOPE_TOO_NARROW && order >= FENCE_TOO_NARROW ? CERTAIN : 0) | conflict << 4 | order | more;
     if (outranks(finding, me().finding)) me().finding = finding, me().other = other.bits;
     return finding;
   }
@@ -103,14 +104,14 @@ struct Visit {
   MEMBER u32 weigh(Mark other) const {
     if (!matters(other) || !other.overlaps(mine)) return 0;
     const Distance distance = distance_to(me(), index_of(other));
-    const Clash clash = clash_of(other, mine, distance);
-    if (!clash || is_behind(me(), distance, clock_of(other))) return 0;
+    const Conflict conflict = conflict_of(other, mine, distance);
+    if (!conflict || is_behind(me(), distance, clock_of(other))) return 0;
     // It reads what it stored itself, whoever else did.
     if (is_store(other.usage()) && other.flags() & AGREED && !modifies(mine.usage()) && me().written & filter_bit()) {
       return SAME_VALUE << 4;
     }
     const Order order = __culprit_order(__cvta_generic_to_local(&thread), index_of(other), clock_of(other));
-    return order == ORDERED ? 0 : keep(clash, order, other);
+    return order == ORDERED ? 0 : keep(conflict, order, other);
   }
 
   // How far apart the threads are that share the word, unless a barrier has put them behind this one.
@@ -145,12 +146,12 @@ struct Visit {
 #pragma unroll 1
     for (u32 source = 0; source < 3; source++) {
       const Distance spread = source == 2 && flags & SPREAD ? open_spread(old, distance) : SAME_THREAD;
-      const Clash clash = source == 1 ? PLAIN : clash_of(old, mine, spread);
-      if (source == 1 ? !(flags & DISPLACED) || behind : source == 2 && !(flags & SPREAD && clash)) continue;
+      const Conflict conflict = source == 1 ? PLAIN : conflict_of(old, mine, spread);
+      if (source == 1 ? !(flags & DISPLACED) || behind : source == 2 && !(flags & SPREAD && conflict)) continue;
       const u32 finding = weigh(source == 0 ? old : shelved(source - 1));
       if (source == 0) found = finding;
       if (source == 0 || finding || found || !only_barriers || !old.overlaps(mine)) continue;
-      if (source == 2 && spread) keep(clash, UNORDERED, old.with_flags(spread), ANONYMOUS);
+      if (source == 2 && spread) keep(conflict, UNORDERED, old.with_flags(spread), ANONYMOUS);
       if (source == 1 && flags & DISPLACED_PLAIN && distance == SAME_GRID) {
         keep(is_store(mine.usage()) ? SAME_VALUE : PLAIN, UNORDERED, old.with_usage(WRITE).with_flags(SAME_GRID), ANONYMOUS);
       }
@@ -202,7 +203,7 @@ struct Touch {
       const u32 word = u32(__cvta_generic_to_shared(reinterpret_cast<void*>(address))) % WINDOW_BYTES / 4;
       return &scratch().arena[(me.first_cell + (me.clock >> STAMP_BITS) * CELLS_APART + word) % ARENA_CELLS];
     }
-    u64* page = shadow_of<u64>(__culprit_twin.race_table, address);
+    u64* page = shadow_of<u64>(__culprit_instrumented.race_table, address);
     return page ? page + address % PAGE_BYTES / 4 : nullptr;
   }
 
@@ -232,9 +233,9 @@ template <class Decide> INLINE bool update(const Visit& visit, Decide decide) {
   }
 }
 
-// The common cases, in which no other thread is in the way. It calls nothing, so it has no registers to save. If one lane
-// needs `__culprit_settle` all go there, so that code which counts on its lanes staying together still can. The result is
-// then one more than the number of words that this lane has settled, and otherwise zero.
+// The common cases, in which no other thread is in the way. It calls nothing, so it has no registers to save. If one
+// lane needs `__culprit_settle` all go there, so that code which counts on its lanes staying together still can. The
+// result is then one more than the number of words that this lane has settled, and otherwise zero.
 INLINE u32 touch_quickly(const Touch& touch, bool is_shared, u32 here) {
   const Thread& me = touch.me;
   u64* cells = touch.cells(is_shared);
@@ -277,8 +278,9 @@ TOUCH(__culprit_write_global_word, 4 << 16 | WRITE, false)
 TOUCH(__culprit_touch, form, touch.is_shared())
 
 // Goes on from the word `first`. Going over a settled word again could find a thread that has come since, and that one
-// already has this thread for its rival. Gives a bit for each word that is stored with the digest of its `rivals` mark.
-EXPORTED u32 __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 digests, u32 first, u64* rivals) {
+// already has this thread for its conflicting access. Gives a bit for each word that is stored with the digest of its
+// `conflicting_accesses` mark.
+EXPORTED u32 __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 digests, u32 first, u64* conflicting_accesses) {
   Thread& me = in_frame<Thread>(state);
   const Touch touch = {me, address, site, form, digests};
   u64* cells = touch.cells(touch.is_shared());
@@ -295,16 +297,16 @@ EXPORTED u32 __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 di
     // Only a plain store is made early, and the other must have written all of these bytes.
     const bool can_compare = other.usage() == WRITE && (other.flags() & DIGEST) != ANY_DIGEST &&
                              (other.part() == WHOLE || other.part() == visit.mine.part());
-    if (rivals && can_compare && me.finding >> 4 == SAME_VALUE && me.finding % 16 >= FENCE_TOO_NARROW) {
-      doubts |= 1 << word, (&local(rivals))[word] = other.bits;
+    if (conflicting_accesses && can_compare && me.finding >> 4 == SAME_VALUE && me.finding % 16 >= FENCE_TOO_NARROW) {
+      doubts |= 1 << word, (&local(conflicting_accesses))[word] = other.bits;
     }
     if (outranks(me.finding, so_far)) me.address = address + 4 * word; else me.finding = so_far, me.other = other_so_far;
   }
   return doubts;
 }
 
-// Whether the finding is of equal stores, and the other thread has one of its own at this site. Memory then holds the value
-// of some earlier thread, which the other's may differ from.
+// Whether the finding is of equal stores, and the other thread has one of its own at this site. Memory then holds the
+// value of some earlier thread, which the other's may differ from.
 INLINE bool is_echo(const Thread& me, Place place) {
   const Mark other = {me.other};
   return me.finding & COMPARED && other.flags() & AGREED && other.site() == (place.caller ? place.caller : place.site) % 512;
@@ -334,8 +336,8 @@ EXPORTED void __culprit_settle(u64 state, u64 address, u32 form, u64 digests, u3
   __syncwarp(here);
 }
 
-// Equal digests do not make equal values. The earlier store's value is in memory, or is about to be, so the later thread
-// holds its own store back and waits to see its value there. If that never comes, the two differ.
+// Equal digests do not make equal values. The earlier store's value is in memory, or is about to be, so the later
+// thread holds its own store back and waits to see its value there. If that never comes, the two differ.
 enum Comparison : u32 { EQUAL, DIFFERENT, NOT_COMPARED };
 
 // A store of less than a word has its value in the low bits.
@@ -365,32 +367,34 @@ INLINE bool is_any_held() {
   return false;
 }
 
-// `race` is the key of the site's error, after which there is nothing more to learn. Memory may hold the value from before,
-// so until the site has a finding the other store gets a moment to arrive.
-EXPORTED Comparison __culprit_compare(u64 address, u32 bytes, u32 value, u64 race, bool is_first, u64 rival) {
-  // A stretch takes both time and looks, since the whole GPU may be paused.
-  constexpr u64 STRETCH = 100'000'000;
-  constexpr u32 LOOKS = 64, FIRST_LOOKS = 8, QUIET_STRETCHES = 3, MOST_STRETCHES = 100;
+// `race` is the key of the site's error, after which there is nothing more to learn. Memory may hold the value from
+// before, so until the site has a finding the other store gets a moment to arrive.
+EXPORTED Comparison __culprit_compare(u64 address, u32 bytes, u32 value, u64 race, bool is_first, u64 conflicting_access) {
+  // A range takes both time and looks, since the whole GPU may be paused.
+  constexpr u64 SPAN = 100'000'000;
+  constexpr u32 LOOKS = 64, FIRST_LOOKS = 8, QUIET_SPANS = 3, MOST_SPANS = 100;
   u32 quiet = 0;
 #pragma unroll 1
-  for (u32 stretch = 0; stretch < MOST_STRETCHES; stretch++) {
+  for (u32 span = 0; span < MOST_SPANS; span++) {
     const u64 start = now();
 #pragma unroll 1
-    for (u32 look = 0; look < LOOKS || now() - start < STRETCH; look++) {
-      if (holds(address, bytes, value) && (!is_first || stretch || look >= FIRST_LOOKS)) return EQUAL;
+    for (u32 look = 0; look < LOOKS || now() - start < SPAN; look++) {
+      if (holds(address, bytes, value) && (!is_first || span || look >= FIRST_LOOKS)) return EQUAL;
       if (tally_of(race, false)) return NOT_COMPARED;
       __nanosleep(500 << min(look, 11u));
     }
     quiet = is_any_held() ? 0 : quiet + 1;
-    // A rival that had a doubt of its own may hold the same value as this thread, so it gets to report first.
-    if (quiet == QUIET_STRETCHES * (Mark{rival}.flags() & AGREED ? 2 : 1)) return DIFFERENT;
+    // A conflicting access that had a doubt of its own may hold the same value as this thread, so it gets to report
+    // first.
+    if (quiet == QUIET_SPANS * (Mark{conflicting_access}.flags() & AGREED ? 2 : 1)) return DIFFERENT;
   }
   return NOT_COMPARED;
 }
 
-// All that `__culprit_settle_store` needs after a call is here, in local memory, so that it holds no registers meanwhile.
+// All that `__culprit_settle_store` needs after a call is here, in local memory, so that it holds no registers
+// meanwhile.
 struct Settling {
-  u64 rivals[MOST_WORDS], state, address;
+  u64 conflicting_accesses[MOST_WORDS], state, address;
   Stored stored;
   Bounds bounds;
   Place place;
@@ -408,10 +412,10 @@ INLINE void resolve_doubts(const Settling& it) {
   for (u32 word = 0; it.doubts >> word && comparison == EQUAL; word++) {
     if (!(it.doubts >> word & 1)) continue;
     comparison = __culprit_compare(it.address + 4 * word, it.form >> 16, it.stored.words[word], it.key(RACE), is_first,
-                                   it.rivals[word]);
+                                   it.conflicting_accesses[word]);
     if (comparison != DIFFERENT) continue;
     Thread& me = it.me();
-    me.finding = CERTAIN | PLAIN << 4 | me.finding % 16, me.other = it.rivals[word], me.address = it.address + 4 * word;
+    me.finding = CERTAIN | PLAIN << 4 | me.finding % 16, me.other = it.conflicting_accesses[word], me.address = it.address + 4 * word;
   }
   Thread& me = it.me();
   if (me.finding >> 4 != SAME_VALUE) return;
@@ -425,7 +429,7 @@ EXPORTED void __culprit_settle_store(u64 state, u64 address, u32 form, u64 diges
                                      Place place, Stored stored) {
   Settling it;
   it.state = state, it.address = address, it.stored = stored, it.bounds = bounds, it.place = place, it.form = form, it.here = here;
-  it.doubts = __culprit_follow(state, address, place.caller ? place.caller : place.site, form, digests, open - 1, it.rivals);
+  it.doubts = __culprit_follow(state, address, place.caller ? place.caller : place.site, form, digests, open - 1, it.conflicting_accesses);
   if (!__any_sync(it.here, it.me().finding)) return;
   // This warp may now wait a long time, and others for its values.
 #pragma unroll 1

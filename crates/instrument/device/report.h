@@ -2,9 +2,9 @@
 #pragma once
 #include "layout.h"
 
-// The rewriter defines this in each twin.
+// The rewriter defines this in each instrumented kernel.
 extern "C" {
-extern __constant__ Twin __culprit_twin;
+extern __constant__ InstrumentedKernel __culprit_instrumented;
 }
 
 #define EXPORTED extern "C" __device__ __noinline__
@@ -19,13 +19,13 @@ template <class T> INLINE T* global(T* pointer) {
   return pointer;
 }
 
-INLINE State& state() { return *global(__culprit_twin.state); }
+INLINE State& state() { return *global(__culprit_instrumented.state); }
 INLINE Mailbox& mailbox() { return *global(state().mailbox); }
 INLINE bool has_gap(Gap gap) { return peek(mailbox().gaps[gap]); }
 INLINE u32 hash(u64 key) { return key * 0x9e3779b97f4a7c15ULL >> 32; }
 
-// A twin numbers its sites from one. This gives a number that holds for the whole process.
-INLINE u32 numbered(u32 site) { return site & SITE ? ((site & SITE) + u32(__culprit_twin.first_site)) & SITE : 0; }
+// An instrumented kernel numbers its sites from one. This gives a number that holds for the whole process.
+INLINE u32 numbered(u32 site) { return site & SITE ? ((site & SITE) + u32(__culprit_instrumented.first_site)) & SITE : 0; }
 
 // The user's line behind a place.
 INLINE u32 blamed(Place place) { return numbered(place.caller ? place.caller : place.site); }
@@ -90,7 +90,7 @@ INLINE void describe(Record& record, const Report& report) {
   const u32 version = peek(record.version);
   poke(record.version, version + 1);
   __threadfence_system();
-  poke(record.problem, report.problem), poke(record.tag, report.tag), poke(record.ticket, report.place.ticket);
+  poke(record.problem, report.problem), poke(record.tag, report.tag), poke(record.launch_id, report.place.launch_id);
   poke(record.site, numbered(report.place.site)), poke(record.caller, numbered(report.place.caller));
   poke(record.block[0], blockIdx.x), poke(record.block[1], blockIdx.y), poke(record.block[2], blockIdx.z);
   poke(record.thread[0], threadIdx.x), poke(record.thread[1], threadIdx.y), poke(record.thread[2], threadIdx.z);
@@ -114,7 +114,7 @@ EXPORTED Record* __culprit_post(const Report* pointer) {
   for (bool done = false; !done;) {
     const u32 number = peek(tally->record);
     const auto is_nearer = [&] {
-      return peek(tally->ticket) == report.place.ticket && report.distance < peek(tally->distance);
+      return peek(tally->launch_id) == report.place.launch_id && report.distance < peek(tally->distance);
     };
     const bool is_news = peek(tally->published) < count && (count <= COUNTED_EXACTLY || count % STRIDE == 0);
     done = number > RECORDS || (number != 0 && !is_news && !is_nearer());
@@ -126,7 +126,7 @@ EXPORTED Record* __culprit_post(const Report* pointer) {
         Record& record = mailbox().records[state().partition][index];
         if (is_first || is_nearer()) {
           describe(record, report);
-          poke(tally->ticket, report.place.ticket), poke(tally->distance, report.distance);
+          poke(tally->launch_id, report.place.launch_id), poke(tally->distance, report.distance);
         }
         const u64 total = peek(tally->count);
         poke(record.count, total), poke(tally->published, total);

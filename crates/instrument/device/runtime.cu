@@ -1,4 +1,4 @@
-// The functions that checked kernels call. A twin gets only those that it reaches.
+// The functions that checked kernels call. An instrumented kernel gets only those that it reaches.
 //
 // They are joined to PTX as old as version 6.0 and sm_50, so they use nothing newer but `nanosleep`, which the rewriter
 // drops there.

@@ -3,15 +3,15 @@
 #pragma once
 #include "report.h"
 
-// A twin gets only the exported functions, so the rest must be inlined.
+// An instrumented kernel gets only the exported functions, so the rest must be inlined.
 #define MEMBER __device__ __forceinline__
 
 constexpr u64 SCRATCH_AT = DIRECTORY_AT + (16 << 20);
 constexpr u32 LANES = 32, ALL_LANES = ~0u, WARP_ROWS = 1 << 16, ATTIC_ROWS = 1 << 19, ARENA_CELLS = 1 << 23;
 constexpr u32 MOST_THREADS = 1 << 27;
 
-// What is noted of a warp. A block uses the row of its first warp, and a launch that of its first block. Where there are
-// two of a column, they are for the scope of a block and for that of the device.
+// What is noted of a warp. A block uses the row of its first warp, and a launch that of its first block. Where there
+// are two of a column, they are for the scope of a block and for that of the device.
 enum Column : u32 {
   RELEASE, EARLIER_RELEASE = 3, MOMENT = 6, SEEN = 8, ACQUIRED = 10, UNFENCED = 12, RELAYED = 14, WARP_CLOCK, TANGLED, EXITED,
   COLUMNS,
@@ -51,8 +51,9 @@ INLINE bool is_numbered(u64 first_serial) {
   return first_serial && block_rank() < MOST_THREADS && (block_rank() + 1) * block_stride() <= MOST_THREADS;
 }
 
-// A function that waits for lanes is told which made the call, as `here`. It must not ask for itself: lanes that come from
-// different calls can join inside it, and ptxas takes a mask from `__activemask` to be the same in all that are together.
+// A function that waits for lanes is told which made the call, as `here`. It must not ask for itself: lanes that come
+// from different calls can join inside it, and ptxas takes a mask from `__activemask` to be the same in all that are
+// together.
 
 // The last warp of a block may be short.
 INLINE u32 lanes_of_warp() {

@@ -1,4 +1,4 @@
-// Finds a plane's shadow of global memory. `crates/journal/src/checks/plane.rs` describes the table.
+// Finds a shadow map's shadow of global memory. `crates/journal/src/checks/shadow_map.rs` describes the table.
 #pragma once
 #include "report.h"
 

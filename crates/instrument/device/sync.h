@@ -5,7 +5,7 @@
 #include "scratch.h"
 
 // `crates/journal/src/checks/race.rs` describes these.
-enum Parting : u32 { OTHER_BARRIER, EXITED_BLOCK, COUNT_TOO_LARGE, OUTSIDE_MASK, OTHER_MASK, OTHER_OPERATION, ABSENT, EXITED_WARP };
+enum Divergence : u32 { OTHER_BARRIER, EXITED_BLOCK, COUNT_TOO_LARGE, OUTSIDE_MASK, OTHER_MASK, OTHER_OPERATION, ABSENT, EXITED_WARP };
 
 // A thread that has parted from the others is out of step at each barrier after that, so only the first is told.
 struct Party {
@@ -13,7 +13,7 @@ struct Party {
   u32 parted_block, parted_warp;
 };
 
-INLINE void tell_parting(bool is_certain, Parting how, Place place, u64 first, u64 second, u64 other_site = 0) {
+INLINE void tell_parting(bool is_certain, Divergence how, Place place, u64 first, u64 second, u64 other_site = 0) {
   const u64 rank = block_rank() * 1024 + thread_rank();
   report({is_certain ? DIVERGENCE : DOUBTFUL_DIVERGENCE, UNKNOWN, place, rank, {how, first, second, other_site}});
 }
@@ -118,6 +118,6 @@ EXPORTED void __culprit_muster(u64 state, u32 mask, u32 here, u32 operation, Pla
   const u32 gravity = how == ~0u ? 0 : how == EXITED_WARP ? 1 : 2;
   if (gravity > party.parted_warp) {
     party.parted_warp = gravity;
-    tell_parting(gravity == 2, Parting(how), place, mask, detail, numbered(other_site));
+    tell_parting(gravity == 2, Divergence(how), place, mask, detail, numbered(other_site));
   }
 }

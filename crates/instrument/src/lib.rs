@@ -1,10 +1,10 @@
-//! Rewrites a kernel's PTX into a twin that checks what it does.
+//! Rewrites a kernel's PTX into an instrumented kernel that checks what it does.
 //!
 //! The passes, in order:
 //!
 //! 1. [`program`] reads the module, and [`gather`] picks out the functions that the kernel reaches, as [`code`].
 //! 2. [`trace`] follows each address back to the pointer that it came from, within functions and across [`demand`]s.
-//! 3. [`write`] prints the twin, in which bounds travel beside those pointers and each access is tested.
+//! 3. [`write`] prints the instrumented kernel, in which bounds travel beside those pointers and each access is tested.
 //!
 //! The slow paths are CUDA C++, in `device/`.
 
@@ -12,13 +12,13 @@ mod access;
 mod blocks;
 mod code;
 mod demand;
+mod footprint;
 mod gather;
 mod limits;
 mod live;
 mod matrix;
 mod program;
 mod read;
-mod rehearse;
 mod sites;
 mod sources;
 mod strides;
@@ -26,11 +26,11 @@ mod taichi;
 mod trace;
 mod write;
 
+pub use footprint::KernelSlice;
 pub use program::Program;
-pub use rehearse::Script;
 pub use taichi::mend_taichi;
 
-use culprit_check_abi::{Checks, Legend, MARK, Twin, Variant};
+use culprit_check_abi::{Checks, InstrumentedKernel, MARK, SiteTable, Variant};
 
 /// Why a kernel cannot be rewritten, in words that follow its name in a report.
 #[derive(Debug)]
@@ -57,10 +57,10 @@ pub fn marker() -> Result<String> {
 }
 
 impl Program {
-    pub fn twin(&self, options: &Options) -> Result<(Twin, Legend)> {
+    pub fn instrumented(&self, options: &Options) -> Result<(InstrumentedKernel, SiteTable)> {
         let code = gather::gather(self, &options.variant.kernel)?;
         let traces = demand::settle(self, &code);
-        write::twin(self, &code, &traces, options)
+        write::instrumented(self, &code, &traces, options)
     }
 
     /// Whether the kernel can call `malloc` or `free`.

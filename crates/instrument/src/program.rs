@@ -169,8 +169,9 @@ impl Program {
 
     /// The module's text with a table of the functions that pointers can lead to, if there are any.
     ///
-    /// A twin lives in another module, where those functions have other addresses. With the table it keeps to the
-    /// original's, so that a function pointer means the same to twins, to unchecked kernels and to the host.
+    /// An instrumented kernel lives in another module, where those functions have other addresses. With the table it
+    /// keeps to the original's, so that a function pointer means the same to instrumented kernels, to unchecked kernels
+    /// and to the host.
     pub fn with_function_table(&self) -> Option<String> {
         let ([unit, _runtime], functions @ [_, ..]) = (&self.units[..], self.address_taken()) else { return None };
         let names: Vec<&str> = functions.iter().map(|&function| self.name(function)).collect();

@@ -1,6 +1,6 @@
 //! Numbers the instructions that can be reported.
 
-use culprit_check_abi::{Frame, Site, Ties};
+use culprit_check_abi::{Frame, LoadDependencies, Site};
 use std::collections::HashMap;
 
 pub struct Sites {
@@ -8,7 +8,7 @@ pub struct Sites {
     numbers: HashMap<Site, u32>,
     pub all: Vec<Site>,
     /// Beside each of those.
-    pub ties: Vec<Ties>,
+    pub ties: Vec<LoadDependencies>,
 }
 
 impl Sites {
@@ -17,14 +17,18 @@ impl Sites {
     }
 
     /// From one. The copies that unrolling makes of an instruction get the same number.
-    pub fn number(&mut self, site: Site, ties: Ties) -> u32 {
+    pub fn number(&mut self, site: Site, ties: LoadDependencies) -> u32 {
         let number = *self.numbers.entry(site).or_insert_with_key(|site| {
             self.all.push(site.clone());
-            self.ties.push(Ties::default());
+            self.ties.push(LoadDependencies::default());
             self.all.len() as u32
         });
         let all = &mut self.ties[number as usize - 1];
-        *all = Ties { own: all.own | ties.own, inputs: all.inputs | ties.inputs, steers: all.steers || ties.steers };
+        *all = LoadDependencies {
+            own: all.own | ties.own,
+            inputs: all.inputs | ties.inputs,
+            steers: all.steers || ties.steers,
+        };
         number
     }
 

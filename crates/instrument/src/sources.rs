@@ -3,10 +3,10 @@
 //! A refused load gives zero. This tells what that zero can lead to: another finding, or a loop that does not end.
 
 use crate::code::{Action, Body, Instruction, Operand, Register};
-use culprit_check_abi::Ties;
+use culprit_check_abi::LoadDependencies;
 
 pub struct Sources {
-    /// By register, a set of loads as in [`Ties`].
+    /// By register, a set of loads as in [`LoadDependencies`].
     of: Vec<u64>,
     /// By step, its own bit if it is a load.
     own: Vec<u64>,
@@ -41,7 +41,7 @@ impl Sources {
                             sources.steering |= inputs;
                         }
                         let more = match it.name() {
-                            "ld" if it.is_in_parameters() && !is_kernel => Ties::ELSEWHERE,
+                            "ld" if it.is_in_parameters() && !is_kernel => LoadDependencies::ELSEWHERE,
                             "ld" if is_nearby => stored,
                             _ => 0,
                         };
@@ -50,7 +50,10 @@ impl Sources {
                     Action::Call(call) => {
                         let inputs = sources.any(call.inputs());
                         sources.steering |= if call.targets().is_empty() { 0 } else { inputs };
-                        (call.result.iter().flat_map(|it| it.registers()).collect(), inputs | Ties::ELSEWHERE)
+                        (
+                            call.result.iter().flat_map(|it| it.registers()).collect(),
+                            inputs | LoadDependencies::ELSEWHERE,
+                        )
                     }
                     _ => continue,
                 };
@@ -69,18 +72,18 @@ impl Sources {
         registers.into_iter().fold(0, |all, Register(register)| all | self.of[register])
     }
 
-    pub fn ties(&self, body: &Body, index: usize) -> Ties {
+    pub fn ties(&self, body: &Body, index: usize) -> LoadDependencies {
         let is_place = |operand: &&Operand| matches!(operand, Operand::Address(..) | Operand::Coordinates(_));
         let inputs = match &body.steps[index].action {
             Action::Instruction(it) if it.operands.iter().any(|operand| is_place(&operand)) => {
                 self.any(it.operands.iter().filter(is_place).flat_map(Operand::registers).collect())
             }
             // A branch has led here.
-            Action::Instruction(it) if it.results().is_empty() => self.steering | Ties::ELSEWHERE,
+            Action::Instruction(it) if it.results().is_empty() => self.steering | LoadDependencies::ELSEWHERE,
             Action::Instruction(it) => self.any(it.inputs()),
             Action::Call(call) => self.any(call.inputs()) | self.steering,
             _ => 0,
         };
-        Ties { own: self.own[index], inputs, steers: self.own[index] & self.steering != 0 }
+        LoadDependencies { own: self.own[index], inputs, steers: self.own[index] & self.steering != 0 }
     }
 }

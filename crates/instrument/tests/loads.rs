@@ -9,8 +9,8 @@ fn a_load_through_a_loaded_pointer_waits_for_the_test_of_the_first() {
         ld.u64 %row, [%rows]; ld.u32 %value, [%row]; st.u32 [%rows+8], %value;\nret;\n}";
     let variant = Variant { kernel: "k".into(), ..Variant::default() };
     let options = Options { variant: &variant, checks: [Check::Memory].into_iter().collect(), is_header: |_| false };
-    let (twin, _) = Program::parse(vec![text.into()]).unwrap().twin(&options).unwrap();
-    let kernel = twin.ptx.split_once(".entry k").unwrap().1;
+    let (instrumented, _) = Program::parse(vec![text.into()]).unwrap().instrumented(&options).unwrap();
+    let kernel = instrumented.ptx.split_once(".entry k").unwrap().1;
     let guard = |opcode: &str| {
         let load = kernel.lines().find(|line| line.starts_with("\t@") && line.contains(opcode)).unwrap();
         load[2..].split(' ').next().unwrap()

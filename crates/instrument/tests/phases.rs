@@ -21,8 +21,8 @@ fn watched_reads(sketch: &str) -> usize {
     );
     let (variant, checks) = (Variant { kernel: "k".into(), ..Variant::default() }, [Check::Memory, Check::Race]);
     let options = Options { variant: &variant, checks: checks.into_iter().collect(), is_header: |_| false };
-    let (twin, _) = Program::parse(vec![text]).unwrap().twin(&options).unwrap();
-    twin.ptx.lines().filter(|line| line.contains("call") && line.contains("__culprit_read_shared")).count()
+    let (instrumented, _) = Program::parse(vec![text]).unwrap().instrumented(&options).unwrap();
+    instrumented.ptx.lines().filter(|line| line.contains("call") && line.contains("__culprit_read_shared")).count()
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use culprit_check_abi::{Check, Variant};
 use culprit_instrument::{Options, Program};
 
-/// Why a kernel gets no twin, if it makes this many pointers and then stores through each.
+/// Why a kernel gets no instrumented kernel, if it makes this many pointers and then stores through each.
 fn refusal(pointers: usize) -> Option<String> {
     let made: String = (1..=pointers).map(|n| format!("mad.wide.u32 %a{n}, %r, {n}, %a0;\n")).collect();
     let used: String = (1..=pointers).map(|n| format!("st.global.u32 [%a{n}], 0;\n")).collect();
@@ -11,12 +11,13 @@ fn refusal(pointers: usize) -> Option<String> {
     );
     let (variant, checks) =
         (Variant { kernel: "k".into(), ..Variant::default() }, [Check::Memory].into_iter().collect());
-    let twin = Program::parse(vec![text]).unwrap().twin(&Options { variant: &variant, checks, is_header: |_| false });
-    twin.err().map(|why| why.0)
+    let instrumented =
+        Program::parse(vec![text]).unwrap().instrumented(&Options { variant: &variant, checks, is_header: |_| false });
+    instrumented.err().map(|why| why.0)
 }
 
 #[test]
-fn a_twin_that_would_fill_the_memory_is_refused() {
+fn a_instrumented_that_would_fill_the_memory_is_refused() {
     assert_eq!(refusal(20), None);
     assert_eq!(refusal(2100).as_deref(), Some("it would be too large with checks"));
 }
@@ -32,8 +33,8 @@ fn taichis_own_reporter_gets_no_checks() {
         let variant = Variant { kernel: "k".into(), ..Variant::default() };
         let options =
             Options { variant: &variant, checks: [Check::Memory].into_iter().collect(), is_header: |_| false };
-        let (twin, _) = Program::parse(vec![text]).unwrap().twin(&options).unwrap();
-        twin.ptx.matches("__culprit_bounds,").count()
+        let (instrumented, _) = Program::parse(vec![text]).unwrap().instrumented(&options).unwrap();
+        instrumented.ptx.matches("__culprit_bounds,").count()
     };
     assert!(lookups("report") > 0);
     assert_eq!(lookups("taichi_assert_format"), 0);

@@ -1,4 +1,4 @@
-//! Whether a process can have GPU core dumps. The stand-in acts on the answer, and `culprit doctor` reports it.
+//! Whether a process can have GPU core dumps. The interposer acts on the answer, and `culprit doctor` reports it.
 
 use crate::event::NoDump;
 use crate::link::NO_DUMP_VARIABLE;

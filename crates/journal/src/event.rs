@@ -20,7 +20,7 @@ impl StackId {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// The driver call that the program made. Absent for the stand-in's own announcements, and for failures that
+    /// The driver call that the program made. Absent for the interposer's own announcements, and for failures that
     /// the CUDA runtime caught before they reached the driver.
     pub call: Option<Call>,
     pub thread: u32,
@@ -120,7 +120,7 @@ pub enum Event {
         since: Position,
     },
 
-    Observed(crate::host_checks::Observation),
+    HostEvent(crate::host_checks::HostEvent),
     Checked(crate::coverage::Note),
 
     Failed(Box<Failure>),
@@ -130,11 +130,11 @@ pub enum Event {
         code: Code,
         refused: bool,
     },
-    /// The stand-in has found a sticky error while the program was busy elsewhere.
+    /// The interposer has found a sticky error while the program was busy elsewhere.
     Noticed(Code),
     /// The first line that the driver printed for a failed assert.
     Asserted(String),
-    /// The program is exiting, and the stand-in gave up waiting for its GPU work.
+    /// The program is exiting, and the interposer gave up waiting for its GPU work.
     Abandoned,
     /// The failure that follows is of a child that was forked after its parent had started CUDA. This is the parent's
     /// process id, and the stack on which it did.
@@ -147,7 +147,7 @@ pub enum Event {
         number: u64,
         after: bool,
     },
-    Told(crate::told::Told),
+    Annotation(crate::annotation::Annotation),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,7 +158,7 @@ pub struct HostThread {
     pub call: Option<Call>,
     /// Return addresses, innermost first.
     pub frames: Vec<u64>,
-    pub python: Vec<crate::told::PythonFrame>,
+    pub python: Vec<crate::annotation::PythonFrame>,
 }
 
 /// An ELF file loaded at `bias`, with code in `start..end`.
@@ -228,7 +228,8 @@ pub struct Allocation {
     pub name: Option<String>,
 }
 
-/// A `__device__` or `__constant__` variable, and the host memory that holds what it held before the latest launch to use it.
+/// A `__device__` or `__constant__` variable, and the host memory that holds what it held before the latest launch to
+/// use it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mirror {
     pub symbol: String,

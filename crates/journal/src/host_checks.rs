@@ -8,7 +8,7 @@ use culprit_stream_order::Step;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Observation {
+pub enum HostEvent {
     Step(Step),
     /// The program has its first managed memory, perhaps on a device without concurrent access to it.
     UsesManaged {
@@ -28,7 +28,7 @@ pub enum Observation {
         extra_bytes: u64,
     },
     /// A canary was found changed: before or after a launch, or else at its buffer's end.
-    Trampled {
+    CanaryChanged {
         address: Address,
         launch: Option<LaunchMark>,
         is_after: bool,

@@ -1,39 +1,39 @@
 //! What a process asks of the supervisor, which rewrites its kernels.
 
-use culprit_check_abi::{Declared, Refusal, Twin, VariableUse, Variant};
+use culprit_check_abi::{Declared, InstrumentedKernel, Refusal, VariableUse, Variant};
 use serde::{Deserialize, Serialize};
 
-/// What the stand-in asks of the supervisor. The order and the answer each travel in a file.
+/// What the interposer asks of the supervisor. The order and the answer each travel in a file.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct InstrumentRequest {
     /// The fatbins, cubins or PTX texts that were linked into the module.
     pub images: Vec<serde_bytes::ByteBuf>,
     /// Of the device: 90 is `sm_90`.
     pub architecture: u32,
-    pub wish: Wish,
+    pub kind: RequestKind,
     /// The program's own frames of the call: each one's file, and its address there.
     pub callers: Vec<(String, u64)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Wish {
-    /// PTX to load in place of these images, if twins will need to know where its functions are.
+pub enum RequestKind {
+    /// PTX to load in place of these images, if instrumented kernels will need to know where its functions are.
     Replacement,
-    Twin(Variant),
+    InstrumentedKernel(Variant),
     /// PTX that holds the kernel [`MARK`](culprit_check_abi::MARK). The order needs no images.
     Marker,
     /// What the kernel of this mangled name declares of its parameters. The order needs no images.
     Signature(String),
     /// How each of the module's kernels uses its variables.
     Variables,
-    /// The stack that each function of a recursive kernel takes. If the images have no machine code that tells, the answer is
-    /// the PTX to make some from.
+    /// The stack that each function of a recursive kernel takes. If the images have no machine code that tells, the
+    /// answer is the PTX to make some from.
     Frames(Variant),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
-    Twin(Box<Twin>),
+    InstrumentedKernel(Box<InstrumentedKernel>),
     Replacement {
         ptx: String,
         /// The images would load even if the driver refused their PTX.

@@ -1,8 +1,9 @@
-//! What the stand-in driver and the supervisor say to each other.
+//! What the interposer driver and the supervisor say to each other.
 //!
 //! Each process that uses CUDA connects to the supervisor once ([`link`]) and hands it a [`Journal`]: shared memory
 //! that outlives the process. The process appends [`event`]s to the journal's ring, and the supervisor drains it.
 
+pub mod annotation;
 mod channel;
 pub mod host_checks;
 
@@ -17,7 +18,6 @@ mod memory;
 pub mod nvidia;
 mod ring;
 pub mod snapshot;
-pub mod told;
 
 pub use channel::Channel;
 pub use memory::{Crash, DumpStage, Header, Journal, MARKERS, QUIT_ANSWERED, QUIT_ASKED, RescueStage};

@@ -14,17 +14,17 @@ use std::time::Duration;
 
 /// Holds the name of the supervisor's socket.
 pub const SOCKET_VARIABLE: &str = "CULPRIT_SOCKET";
-/// Set when the stand-in should use markers instead of core dumps.
+/// Set when the interposer should use markers instead of core dumps.
 pub const NO_DUMP_VARIABLE: &str = "CULPRIT_NO_CORE_DUMP";
 /// Holds the path of a file through which a process can reach the supervisor when it has no journal.
-pub const MAILBOX_VARIABLE: &str = "CULPRIT_MAILBOX";
-/// The name under which the stand-in needs the real driver.
+pub const INBOX_VARIABLE: &str = "CULPRIT_INBOX";
+/// The name under which the interposer needs the real driver.
 pub const DRIVER_ALIAS: &str = "libculprit-driver.so";
-/// How long a process works on a [`Request::Census`] at most.
-pub const LONGEST_CENSUS: Duration = Duration::from_secs(30);
+/// How long a process works on a [`Request::ArrayScan`] at most.
+pub const LONGEST_ARRAY_SCAN: Duration = Duration::from_secs(30);
 
 /// A process's first message. It carries the journal, the file for a core dump, a channel for [`Request`]s, and
-/// one for [`Order`](crate::instrumenter::Order)s.
+/// one for [`InstrumentRequest`](crate::instrumenter::InstrumentRequest)s.
 /// After it the socket carries only wake-ups, and its closing tells either side that the other is gone.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
@@ -39,7 +39,7 @@ pub enum Request {
     /// Looks for a sticky error, without waiting for the GPU.
     Probe,
     /// Has the interpreter record the arrays in its variables. Fails if it did not in time.
-    Census,
+    ArrayScan,
     /// The reply carries a file with as much of this host memory as could be read.
     ReadHost { address: Address, bytes: u64 },
     /// Succeeds if the driver knows the address.

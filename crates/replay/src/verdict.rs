@@ -172,9 +172,10 @@ impl Attempt {
         let part = self.block.map(|block| format!(", block {} alone,", words::triple(block))).unwrap_or_default();
         details.notes.push(format!("{REPLAYED}{place}{part} from memory that already holds some of its writes"));
         if self.fit == Fit::Possible {
-            let rivals =
+            let conflicting_accesses =
                 self.others.iter().filter(|other| is_about_an_address(&other.kind) && line(other) != line(same));
-            let places = rivals.filter_map(|other| Some((&other.message, other.details.location.as_ref()?.at())));
+            let places =
+                conflicting_accesses.filter_map(|other| Some((&other.message, other.details.location.as_ref()?.at())));
             details
                 .notes
                 .extend(places.take(3).map(|(message, place)| format!("or the fault was where {message}, {place}")));
@@ -210,7 +211,8 @@ fn fit(original: &Finding, replayed: &Finding, recipe: &Recipe) -> Fit {
         (_, is) if !is_about_an_address(is) => return Fit::None,
         _ => {}
     }
-    // A pointer to nothing that the case knows of may have been a good one, into the heap or another module's variables.
+    // A pointer to nothing that the case knows of may have been a good one, into the heap or another module's
+    // variables.
     if replayed.kind == Kind::IllegalAccess {
         let is_wild =
             || !recipe.reserved.is_empty() && address.is_some_and(|it| holder(&recipe.reserved, it).is_none());

@@ -1,5 +1,5 @@
 fn main() {
-    // The stand-in exports the same names ahead of this library, and must not be given its own functions back.
+    // The interposer exports the same names ahead of this library, and must not be given its own functions back.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic");
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libcuda.so.1");
     // Threads of unfinished kernels may outlive a `dlclose`.

@@ -2,7 +2,7 @@
 //!
 //! What one host thread has waited for counts as finished for all of them, since their own locks cannot be seen.
 
-use super::{Lane, Step};
+use super::{Step, WorkQueue};
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Handle, STREAM_LEGACY};
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -38,7 +38,7 @@ impl Clock {
 }
 
 struct Track {
-    lane: Lane,
+    work_queue: WorkQueue,
     ticks: u64,
     finished: u64,
     clock: Clock,
@@ -61,27 +61,27 @@ impl StreamOrder {
     /// Takes in the steps that only order work. Those that are work are the caller's to [`push`](Self::push).
     pub fn apply(&mut self, step: &Step) {
         match *step {
-            Step::Pass(lane) | Step::Signal(lane) => _ = self.enter(lane),
+            Step::Pass(work_queue) | Step::Signal(work_queue) => _ = self.enter(work_queue),
             Step::StreamDestroyed(stream) => _ = self.ids.remove(&stream),
-            Step::Record { lane, event } => {
-                let clock = self.clock(lane);
+            Step::Record { work_queue, event } => {
+                let clock = self.clock(work_queue);
                 self.events.insert(event, clock);
             }
-            Step::Await { lane, event } => {
-                self.follow(lane, &self.events.get(&event).cloned().unwrap_or_default());
+            Step::Await { work_queue, event } => {
+                self.follow(work_queue, &self.events.get(&event).cloned().unwrap_or_default());
             }
             Step::EventDestroyed(event) => _ = self.events.remove(&event),
             Step::ContextFinished(context) => {
-                self.finish(&self.joined(|lane| lane.stream.context == context));
+                self.finish(&self.joined(|work_queue| work_queue.stream.context == context));
             }
-            Step::StreamFinished(lane) => {
-                let clock = self.clock(lane);
+            Step::StreamFinished(work_queue) => {
+                let clock = self.clock(work_queue);
                 self.finish(&clock);
             }
             Step::EventFinished(event) => self.finish(&self.events.get(&event).cloned().unwrap_or_default()),
-            Step::CallbackQueued { lane, callback } => {
-                let (before, stamp) = (self.clock(lane), self.push(lane));
-                self.enter(lane).1.callbacks.push_back(stamp.tick);
+            Step::CallbackQueued { work_queue, callback } => {
+                let (before, stamp) = (self.clock(work_queue), self.push(work_queue));
+                self.enter(work_queue).1.callbacks.push_back(stamp.tick);
                 self.callbacks.insert(callback, (before, stamp));
             }
             Step::CallbackBegan(callback) => {
@@ -101,21 +101,21 @@ impl StreamOrder {
     }
 
     /// Queues an operation.
-    pub fn push(&mut self, lane: Lane) -> Stamp {
-        let (id, track) = self.enter(lane);
+    pub fn push(&mut self, work_queue: WorkQueue) -> Stamp {
+        let (id, track) = self.enter(work_queue);
         track.ticks += 1;
         track.clock.0.insert(id, track.ticks);
         Stamp { track: id, tick: track.ticks }
     }
 
     /// What an operation queued now would wait for.
-    pub fn clock(&mut self, lane: Lane) -> Clock {
-        self.enter(lane).1.clock.clone()
+    pub fn clock(&mut self, work_queue: WorkQueue) -> Clock {
+        self.enter(work_queue).1.clock.clone()
     }
 
-    /// Makes the lane's later work wait for `clock`.
-    pub fn follow(&mut self, lane: Lane, clock: &Clock) {
-        self.enter(lane).1.clock.join(clock);
+    /// Makes the queue's later work wait for `clock`.
+    pub fn follow(&mut self, work_queue: WorkQueue, clock: &Clock) {
+        self.enter(work_queue).1.clock.join(clock);
     }
 
     pub fn finish(&mut self, clock: &Clock) {
@@ -149,26 +149,27 @@ impl StreamOrder {
     }
 
     /// All that has been queued in the chosen streams.
-    pub fn joined(&self, chosen: impl Fn(&Lane) -> bool) -> Clock {
+    pub fn joined(&self, chosen: impl Fn(&WorkQueue) -> bool) -> Clock {
         let mut clock = Clock::default();
-        self.tracks.values().filter(|track| chosen(&track.lane)).for_each(|track| clock.join(&track.clock));
+        self.tracks.values().filter(|track| chosen(&track.work_queue)).for_each(|track| clock.join(&track.clock));
         clock
     }
 
     /// Anything that is queued in the legacy stream waits for the blocking ones, and the other way round.
-    fn enter(&mut self, lane: Lane) -> (TrackId, &mut Track) {
-        let Stream { context, handle, .. } = lane.stream;
+    fn enter(&mut self, work_queue: WorkQueue) -> (TrackId, &mut Track) {
+        let Stream { context, handle, .. } = work_queue.stream;
         let implied = if handle == STREAM_LEGACY {
             self.joined(|other| other.blocking && other.stream.context == context)
         } else {
-            let legacy = self.ids.get(&Stream { context, handle: STREAM_LEGACY, thread: 0 }).filter(|_| lane.blocking);
+            let legacy =
+                self.ids.get(&Stream { context, handle: STREAM_LEGACY, thread: 0 }).filter(|_| work_queue.blocking);
             legacy.and_then(|id| self.tracks.get(id)).map(|track| track.clock.clone()).unwrap_or_default()
         };
-        let id = *self.ids.entry(lane.stream).or_insert_with(|| {
+        let id = *self.ids.entry(work_queue.stream).or_insert_with(|| {
             self.last_id += 1;
             self.last_id
         });
-        let new = || Track { lane, ticks: 0, finished: 0, clock: Clock::default(), callbacks: VecDeque::new() };
+        let new = || Track { work_queue, ticks: 0, finished: 0, clock: Clock::default(), callbacks: VecDeque::new() };
         let track = self.tracks.entry(id).or_insert_with(new);
         track.clock.join(&implied);
         (id, track)
@@ -179,34 +180,34 @@ impl StreamOrder {
 mod tests {
     use super::*;
 
-    fn lane(handle: Handle, blocking: bool) -> Lane {
-        Lane { stream: Stream { context: 7, handle, thread: 0 }, blocking }
+    fn work_queue(handle: Handle, blocking: bool) -> WorkQueue {
+        WorkQueue { stream: Stream { context: 7, handle, thread: 0 }, blocking }
     }
 
     #[test]
     fn the_legacy_stream_orders_only_blocking_streams() {
         let mut order = StreamOrder::default();
-        let (blocking, apart) = (order.push(lane(10, true)), order.push(lane(11, false)));
-        assert!(!order.clock(lane(12, true)).covers(blocking));
-        order.apply(&Step::Pass(lane(STREAM_LEGACY, true)));
-        let clock = order.clock(lane(12, true));
+        let (blocking, apart) = (order.push(work_queue(10, true)), order.push(work_queue(11, false)));
+        assert!(!order.clock(work_queue(12, true)).covers(blocking));
+        order.apply(&Step::Pass(work_queue(STREAM_LEGACY, true)));
+        let clock = order.clock(work_queue(12, true));
         assert!(clock.covers(blocking) && !clock.covers(apart));
     }
 
     #[test]
     fn a_wait_finishes_what_its_stream_waited_for_and_no_more() {
-        let (mut order, one, other) = (StreamOrder::default(), lane(10, false), lane(11, false));
+        let (mut order, one, other) = (StreamOrder::default(), work_queue(10, false), work_queue(11, false));
         let before = order.push(one);
-        order.apply(&Step::Record { lane: one, event: 5 });
+        order.apply(&Step::Record { work_queue: one, event: 5 });
         let after = order.push(one);
-        order.apply(&Step::Await { lane: other, event: 5 });
+        order.apply(&Step::Await { work_queue: other, event: 5 });
         order.apply(&Step::StreamFinished(other));
         assert!(order.is_finished(before) && !order.is_finished(after));
     }
 
     #[test]
     fn a_reused_handle_is_another_stream_and_idle_streams_are_forgotten() {
-        let (mut order, one) = (StreamOrder::default(), lane(10, false));
+        let (mut order, one) = (StreamOrder::default(), work_queue(10, false));
         let old = order.push(one);
         order.apply(&Step::StreamDestroyed(one.stream));
         assert!(!order.clock(one).covers(old) && !order.is_finished(old));

@@ -5,9 +5,9 @@ use culprit_cuda_abi::types::Address;
 
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    pub stretches: Vec<Stretch>,
+    pub spans: Vec<Span>,
     /// Accesses at an unknown distance from some address. The extent of each is that address alone.
-    pub loose: Vec<Stretch>,
+    pub loose: Vec<Span>,
     /// Whether some of the launch's blocks were left out.
     pub is_sample: bool,
     /// Whether it loops on an atomic or volatile read, by which it can wait for other work.
@@ -15,7 +15,7 @@ pub struct Footprint {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stretch {
+pub struct Span {
     pub extent: Extent,
     pub usage: Usage,
     /// Whether it is touched whatever the data.

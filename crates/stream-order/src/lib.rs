@@ -5,5 +5,5 @@ mod footprint;
 mod steps;
 
 pub use clocks::{Clock, Stamp, StreamOrder};
-pub use footprint::{Aim, Footprint, Stretch, Usage};
-pub use steps::{Extent, GraphNode, Lane, Movement, NodeWork, Repeat, Step};
+pub use footprint::{Aim, Footprint, Span, Usage};
+pub use steps::{Extent, GraphNode, Movement, NodeWork, Repeat, Step, WorkQueue};

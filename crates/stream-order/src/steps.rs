@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// A stream, and whether it and its context's legacy stream wait for each other.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lane {
+pub struct WorkQueue {
     pub stream: Stream,
     pub blocking: bool,
 }
@@ -16,43 +16,43 @@ pub struct Lane {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Step {
     /// The launch that this thread recorded last.
-    Kernel(Lane),
+    Kernel(WorkQueue),
     /// `waits` says that the call returned only once the stream's work had finished.
     Move {
-        lane: Lane,
+        work_queue: WorkQueue,
         movement: Movement,
         waits: bool,
     },
     /// A stream-ordered free that is about to be made.
     Free {
-        lane: Lane,
+        work_queue: WorkQueue,
         address: Address,
     },
     /// Work that matters only for its place in the stream.
-    Pass(Lane),
+    Pass(WorkQueue),
     /// The stream writes a value or signals a semaphore, by which the host can learn how far it has got.
-    Signal(Lane),
+    Signal(WorkQueue),
     StreamDestroyed(Stream),
 
     Record {
-        lane: Lane,
+        work_queue: WorkQueue,
         event: Handle,
     },
     Await {
-        lane: Lane,
+        work_queue: WorkQueue,
         event: Handle,
     },
     EventDestroyed(Handle),
 
     ContextFinished(Handle),
-    StreamFinished(Lane),
+    StreamFinished(WorkQueue),
     EventFinished(Handle),
     /// A free has waited for the GPU, which CUDA does not promise, or a copy between devices has come between all their
     /// earlier work and all their later.
     Drained,
 
     CallbackQueued {
-        lane: Lane,
+        work_queue: WorkQueue,
         callback: u64,
     },
     CallbackBegan(u64),
@@ -70,7 +70,7 @@ pub enum Step {
         node: Handle,
     },
     Graph {
-        lane: Lane,
+        work_queue: WorkQueue,
         graph: Handle,
     },
 
@@ -151,7 +151,7 @@ impl Extent {
         [self.layers.reach(), self.rows.reach(), self.width].into_iter().fold(self.start, u64::saturating_add)
     }
 
-    /// Its first stretch of bytes within `start..end`.
+    /// Its first range of bytes within `start..end`.
     pub fn first_within(&self, start: Address, end: Address) -> Option<(Address, Address)> {
         let layer_bytes = self.rows.reach().saturating_add(self.width);
         let layer = self.layers.first_past(start.saturating_sub(self.start), layer_bytes);
@@ -162,7 +162,7 @@ impl Extent {
         (layer < self.layers.count && row < self.rows.count && from < to).then_some((from, to))
     }
 
-    /// The first stretch of bytes that both hold.
+    /// The first range of bytes that both hold.
     pub fn first_shared(&self, other: &Self) -> Option<(Address, Address)> {
         let mut from = other.start;
         loop {

@@ -13,8 +13,8 @@ from .patching import Patches
 
 
 def wake(launcher: ModuleType) -> None:
-    stand_in = library.get()
-    if stand_in is None:
+    interposer = library.get()
+    if interposer is None:
         return
 
     def load(original: Callable[..., Any], kernel: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -22,7 +22,7 @@ def wake(launcher: ModuleType) -> None:
         with messages.excused("a kernel of torch.compile"), suppress(OSError):
             if kernel.function is None and kernel.cubin_path:
                 path = Path(kernel.cubin_path)
-                stand_in.attach_ptx(path.read_bytes(), path.with_suffix(".ptx").read_bytes())
+                interposer.attach_ptx(path.read_bytes(), path.with_suffix(".ptx").read_bytes())
         return original(kernel, *arguments, **keywords)
 
     patches = Patches()

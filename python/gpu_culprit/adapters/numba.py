@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from .. import census, library, messages
+from .. import array_scan, library, messages
 from ..messages import Array
 from . import numpy_types
 from .patching import Patches
 
 
 def wake(dispatcher: ModuleType) -> None:
-    stand_in = library.get()
-    if stand_in is None:
+    interposer = library.get()
+    if interposer is None:
         return
 
     def compile_with_lines(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -29,7 +29,7 @@ def wake(dispatcher: ModuleType) -> None:
         cubin = original(code, *arguments, **keywords)
         with messages.excused("a Numba kernel"):
             if (ptx := _ptx_of(code, *arguments, **keywords)) is not None:
-                stand_in.attach_ptx(bytes(getattr(cubin, "code", cubin)), ptx)
+                interposer.attach_ptx(bytes(getattr(cubin, "code", cubin)), ptx)
         return cubin
 
     def bind(original: Callable[[Any], Any], kernel: Any) -> Any:
@@ -42,7 +42,7 @@ def wake(dispatcher: ModuleType) -> None:
     patches.wrap(dispatcher._Kernel, "bind", bind)
     patches.wrap(dispatcher, "compile_cuda", compile_with_lines)
     patches.wrap(sys.modules["numba.cuda.codegen"].CUDACodeLibrary, "get_cubin", get_cubin)
-    census.add_reader(sys.modules["numba.cuda.cudadrv.devicearray"].DeviceNDArrayBase, _read)
+    array_scan.add_reader(sys.modules["numba.cuda.cudadrv.devicearray"].DeviceNDArrayBase, _read)
     patches.apply()
 
 

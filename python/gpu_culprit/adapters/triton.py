@@ -11,14 +11,14 @@ from .patching import Patches
 
 
 def wake(compiler: ModuleType) -> None:
-    stand_in = library.get()
-    if stand_in is None:
+    interposer = library.get()
+    if interposer is None:
         return
 
     def load(original: Callable[[Any], Any], kernel: Any) -> Any:
         with messages.excused("a Triton kernel"):
             if kernel.module is None and "ptx" in kernel.asm and "cubin" in kernel.asm:
-                stand_in.attach_ptx(kernel.asm["cubin"], kernel.asm["ptx"])
+                interposer.attach_ptx(kernel.asm["cubin"], kernel.asm["ptx"])
                 messages.parameters(kernel.name, _parameters(kernel))
         return original(kernel)
 

@@ -4,7 +4,7 @@ use super::output;
 use crate::arguments::{Saving, Show};
 use crate::case::{ArrayFile, Budget, Folder};
 use crate::console;
-use crate::scene::DumpSources;
+use crate::environment::DumpSources;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use culprit_diagnose::Piece;
 use culprit_images::dump::Dump;

@@ -86,14 +86,14 @@ fn describe_gpu(gpu: &Gpu) -> String {
 }
 
 fn describe_program(program: &Program) -> String {
-    let remark = match &program.unchecked {
+    let program_finding = match &program.unchecked {
         Some(why) => format!(": not examined: {why}"),
         None if !program.parts.is_empty() => String::new(),
         None if program.is_python => ": no CUDA framework found".into(),
         None if program.has_ptx => ": it holds PTX text, which it loads as it runs".into(),
         None => ": no device code found; it may load some as it runs".into(),
     };
-    format!("{}{remark}", program.path)
+    format!("{}{program_finding}", program.path)
 }
 
 fn describe_part(part: &Part) -> String {

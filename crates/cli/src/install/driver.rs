@@ -29,7 +29,7 @@ impl Driver {
                 found.display()
             );
         }
-        // Under another culprit the loader finds that one's stand-in, with the real driver beside it.
+        // Under another culprit the loader finds that one's interposer, with the real driver beside it.
         let alias = found.with_file_name(DRIVER_ALIAS);
         Self::at(if alias.exists() { &alias } else { &found })
     }

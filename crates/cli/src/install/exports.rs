@@ -1,4 +1,4 @@
-//! Gives the stand-in the exports of the real driver.
+//! Gives the interposer the exports of the real driver.
 
 use anyhow::{Context, Result};
 use culprit_cuda_abi::Call;
@@ -11,7 +11,7 @@ use std::collections::HashSet;
 /// Where a section starts in the file.
 fn start_of(library: &ElfFile64<Endianness>, name: &str) -> Result<usize> {
     let range = library.section_by_name(name).and_then(|section| section.file_range());
-    Ok(range.with_context(|| format!("the stand-in has no {name}"))?.0 as usize)
+    Ok(range.with_context(|| format!("the interposer has no {name}"))?.0 as usize)
 }
 
 /// Hides calls, so that a program that probes for one with `dlsym` gets the answer that it would get without culprit.
@@ -29,7 +29,7 @@ pub fn hide(library: &[u8], calls: &[Call]) -> Result<Vec<u8>> {
     Ok(patched)
 }
 
-/// Gives these names to spare functions, so that the stand-in learns when a program calls them.
+/// Gives these names to spare functions, so that the interposer learns when a program calls them.
 pub fn name_spares(library: &[u8], names: &[String]) -> Result<Vec<u8>> {
     let elf = ElfFile64::<Endianness>::parse(library)?;
     let (strings, hashes, mut patched) = (start_of(&elf, ".dynstr")?, start_of(&elf, ".hash")?, library.to_vec());
@@ -37,7 +37,7 @@ pub fn name_spares(library: &[u8], names: &[String]) -> Result<Vec<u8>> {
     for symbol in elf.dynamic_symbols() {
         symbols.push((symbol.name()?, symbol.index().0, strings + symbol.elf_symbol().st_name(elf.endian()) as usize));
     }
-    // The stand-in counts on the first spares being the ones with names.
+    // The interposer counts on the first spares being the ones with names.
     symbols.sort_unstable();
     let mut names = names.iter();
     for (name, _, at) in symbols.iter_mut().filter(|(name, ..)| name.starts_with(SPARE_PREFIX)) {

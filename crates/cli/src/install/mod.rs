@@ -13,13 +13,13 @@ pub use environment::Environment;
 
 use anyhow::Result;
 use cache::Entry;
+use culprit_journal::annotation::LIBRARY_VARIABLE;
 use culprit_journal::link::DRIVER_ALIAS;
-use culprit_journal::told::LIBRARY_VARIABLE;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
 static PRELOAD: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
-static STAND_IN: &[u8] = include_bytes!(env!("STAND_IN_LIBRARY"));
+static INTERPOSER: &[u8] = include_bytes!(env!("INTERPOSER_LIBRARY"));
 static SIMULATOR: &[u8] = include_bytes!(env!("SIMULATOR_LIBRARY"));
 static RUNTIME: &[u8] = include_bytes!(env!("RUNTIME_LIBRARY"));
 
@@ -28,7 +28,7 @@ const PRELOAD_NAME: &str = "libculprit_preload.so";
 const RUNTIME_NAME: &str = "libculprit_runtime.so";
 const RUNTIME_ALIASES: [&str; 4] = ["libcudart.so", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
 
-/// A driver with the stand-in in front of it.
+/// A driver with the interposer in front of it.
 pub struct Installation {
     pub driver: PathBuf,
     pub simulated: bool,
@@ -39,9 +39,9 @@ pub struct Installation {
 
 impl Installation {
     pub fn over(driver: Driver) -> Result<Self> {
-        let stand_in = exports::hide(&exports::name_spares(STAND_IN, &driver.unknown)?, &driver.missing)?;
+        let interposer = exports::hide(&exports::name_spares(INTERPOSER, &driver.unknown)?, &driver.missing)?;
         let folder = cache::folder_with(&[
-            ("libcuda.so.1", Entry::File(&stand_in)),
+            ("libcuda.so.1", Entry::File(&interposer)),
             // Taichi opens only this name.
             ("libcuda.so", Entry::Link("libcuda.so.1".as_ref())),
             (DRIVER_ALIAS, Entry::Link(&driver.path)),

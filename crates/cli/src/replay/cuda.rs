@@ -73,7 +73,7 @@ impl Cuda {
 
     /// Whether the driver gave just these addresses.
     pub fn reserve(&self, range: &Range<u64>) -> Result<bool> {
-        // SAFETY: the address is only a wish.
+        // SAFETY: the address is only a hint.
         Ok(unsafe { self.ask(c"cuMemAddressReserve", &[range.end - range.start, 0, range.start, 0]) }? == range.start)
     }
 

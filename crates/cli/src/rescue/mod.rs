@@ -18,7 +18,7 @@ use crate::case::{Budget, Folder};
 use crate::partial::Partial;
 use crate::supervise::Agent;
 use anyhow::{Context, Result, anyhow, bail};
-use culprit_diagnose::{Invalid, Ledger, Saved, Valid, Wanted};
+use culprit_diagnose::{Invalid, ProcessState, Saved, Valid, Wanted};
 use culprit_journal::Channel;
 use culprit_journal::event::Memory;
 use culprit_report::{Array, Unsaved, words};
@@ -61,19 +61,19 @@ impl Rescue {
     pub fn plan(
         &mut self,
         wanted: Vec<Wanted>,
-        ledger: &Ledger,
+        state: &ProcessState,
         folder: Option<&mut Folder>,
         budget: &mut Budget,
         scratch: &mut Scratch,
     ) {
-        self.plan_inside(crate::case::ARRAYS, wanted, ledger, folder, budget, scratch);
+        self.plan_inside(crate::case::ARRAYS, wanted, state, folder, budget, scratch);
     }
 
     pub fn plan_inside(
         &mut self,
         inside: &str,
         wanted: Vec<Wanted>,
-        ledger: &Ledger,
+        state: &ProcessState,
         mut folder: Option<&mut Folder>,
         budget: &mut Budget,
         scratch: &mut Scratch,
@@ -82,7 +82,7 @@ impl Rescue {
         for mut wanted in wanted {
             let mut plan = || {
                 check_readable(&wanted)?;
-                let device = ledger.device(wanted.parts[0].device).context("its device is unknown")?.uuid;
+                let device = state.device(wanted.parts[0].device).context("its device is unknown")?.uuid;
                 let mut place = || {
                     budget.admit(&wanted)?;
                     let folder = folder.as_mut().context("there is no folder to save it in")?;

@@ -1,4 +1,5 @@
-//! Files in memory, for the arrays that a diagnosis needs and the case does not get. They end with the process's watcher.
+//! Files in memory, for the arrays that a diagnosis needs and the case does not get. They end with the process's
+//! monitor.
 
 use anyhow::Result;
 use culprit_diagnose::Wanted;

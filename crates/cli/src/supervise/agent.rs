@@ -1,8 +1,8 @@
-//! Our end of the channel to the stand-in's agent thread.
+//! Our end of the channel to the interposer's agent thread.
 
 use anyhow::{Context, Result, anyhow, bail};
 use culprit_journal::Channel;
-use culprit_journal::link::{LONGEST_CENSUS, Reply, Request};
+use culprit_journal::link::{LONGEST_ARRAY_SCAN, Reply, Request};
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
@@ -37,7 +37,7 @@ impl Agent {
         self.channel.send(&(state.number, request), &[]).context("the program has ended")?;
         let deadline = Instant::now()
             + PATIENCE
-            + if matches!(request, Request::Census) { LONGEST_CENSUS } else { Duration::ZERO };
+            + if matches!(request, Request::ArrayScan) { LONGEST_ARRAY_SCAN } else { Duration::ZERO };
         loop {
             match self.channel.receive::<(u64, Reply)>(Some(deadline.saturating_duration_since(Instant::now()))) {
                 Ok(((number, _), _)) if number != state.number => {}

@@ -1,4 +1,5 @@
-//! Notices a process that uses the real driver without the stand-in, by looking through the process tree now and then.
+//! Notices a process that uses the real driver without the interposer, by looking through the process tree now and
+//! then.
 
 use culprit_report::{Finding, Kind};
 use std::collections::HashSet;
@@ -42,15 +43,15 @@ impl<'a> Lookout<'a> {
         let mut findings = Vec::new();
         for pid in tree.into_iter().filter(|pid| !self.settled.contains(pid)).collect::<Vec<_>>() {
             let maps = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).into_owned();
-            // A forked child has its parent's journal mapped, and a process that only loaded the stand-in has both.
+            // A forked child has its parent's journal mapped, and a process that only loaded the interposer has both.
             let has = |name: &str| maps.contains(name);
             let uses_driver = has(&driver.to_string_lossy()) && !has("culprit-journal");
-            let has_stand_in = maps.lines().any(|line| {
+            let has_interposer = maps.lines().any(|line| {
                 line.contains("/culprit")
                     && line.trim_end_matches(" (deleted)").ends_with("/libcuda.so.1")
                     && !line.contains(&*driver.to_string_lossy())
             });
-            if uses_driver && (!has_stand_in || has("/dev/nvidia-uvm") || has("/dev/dxg")) && !is_culprit(pid) {
+            if uses_driver && (!has_interposer || has("/dev/nvidia-uvm") || has("/dev/dxg")) && !is_culprit(pid) {
                 if before.contains(&pid) {
                     self.settled.insert(pid);
                     findings.push((pid, name_of(pid)));

@@ -1,10 +1,11 @@
-//! What the checks left out in one process: the kernels that ran as they are, and what the checks cannot see in the rest.
+//! What the checks left out in one process: the kernels that ran as they are, and what the checks cannot see in the
+//! rest.
 
+use super::monitor::ProcessMonitor;
 use super::outcome::Outcome;
-use super::watcher::Watcher;
 use crate::commands::check::Checking;
 use culprit_check_abi::{Check, Gap};
-use culprit_diagnose::Legends;
+use culprit_diagnose::SiteTables;
 use culprit_images::signature;
 use culprit_journal::coverage::Obstacle;
 
@@ -127,24 +128,24 @@ fn name_kernels<'a>(mangled: impl Iterator<Item = &'a String>, most: usize) -> S
     }
 }
 
-/// The kernels that have each of the texts that `pick` finds in a legend.
+/// The kernels that have each of the texts that `pick` finds in a site table.
 fn by_text<'a>(
-    legends: &'a Legends,
-    pick: impl Fn(&'a culprit_check_abi::Legend) -> &'a [String],
+    site_tables: &'a SiteTables,
+    pick: impl Fn(&'a culprit_check_abi::SiteTable) -> &'a [String],
 ) -> BTreeMap<&'a String, Vec<&'a String>> {
     let mut kernels = BTreeMap::<_, Vec<_>>::new();
-    for legend in legends.all() {
-        pick(legend).iter().for_each(|text| kernels.entry(text).or_default().push(&legend.kernel));
+    for site_table in site_tables.all() {
+        pick(site_table).iter().for_each(|text| kernels.entry(text).or_default().push(&site_table.kernel));
     }
     kernels
 }
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     pub(super) fn report_coverage(&self, unchecked: &UncheckedKernels) {
         let (mailbox, mut outcome) = (self.subject.journal.mailbox(), self.subject.run.outcome());
         let has_guards = self.subject.run.plan.options.checking.as_ref().is_some_and(|checking| checking.guard);
         unchecked
-            .gaps(self.ledger.main_device().map_or(0, |device| device.architecture), has_guards)
+            .gaps(self.state.main_device().map_or(0, |device| device.architecture), has_guards)
             .for_each(|gap| outcome.add_gap(gap));
         let [launches, checked] = mailbox.launches();
         if checked < launches && unchecked.0.is_empty() {
@@ -159,7 +160,7 @@ impl Watcher<'_> {
             let why = "they kept branching on loads that culprit had refused, so it ended them";
             outcome.lose("the rest of some threads", why, "mend the bad read, or use --skip-kernel if you accept it");
         }
-        for (what, kernels) in by_text(&self.subject.legends(), |legend| &legend.skipped) {
+        for (what, kernels) in by_text(&self.subject.site_tables(), |site_table| &site_table.skipped) {
             outcome.gap(
                 format!("{what} in {}", name_kernels(kernels.into_iter(), KERNELS_NAMED)),
                 "culprit has no check for them",
@@ -170,12 +171,12 @@ impl Watcher<'_> {
     }
 
     fn report_limits(&self, outcome: &mut Outcome) {
-        let (legends, checks) = (self.subject.legends(), self.subject.run.plan.options.checks());
-        for (what, kernels) in by_text(&legends, |legend| &legend.limits) {
+        let (site_tables, checks) = (self.subject.site_tables(), self.subject.run.plan.options.checks());
+        for (what, kernels) in by_text(&site_tables, |site_table| &site_table.limits) {
             outcome.add_limit(format!("{what}, in {}", name_kernels(kernels.into_iter(), KERNELS_NAMED_IN_A_LIMIT)));
         }
-        let (mailbox, seen) = (self.subject.journal.mailbox(), self.ledger.seen);
-        let loads_pointers = legends.all().any(|legend| legend.loads_pointers);
+        let (mailbox, seen) = (self.subject.journal.mailbox(), self.state.seen);
+        let loads_pointers = site_tables.all().any(|site_table| site_table.loads_pointers);
         let is_simulated = self.subject.run.plan.is_simulated();
         let limits = [
             (
@@ -184,7 +185,7 @@ impl Watcher<'_> {
             ),
             (is_simulated && seen.largest_block > ALWAYS_FITS, "whether a GPU has the registers for blocks this large"),
             (
-                is_simulated && legends.all().any(|legend| legend.uses_heap),
+                is_simulated && site_tables.all().any(|site_table| site_table.uses_heap),
                 "how much sooner a GPU's heap runs out than the simulator's",
             ),
             (loads_pointers, "a pointer that a kernel loads, if it has strayed into another buffer"),
@@ -216,7 +217,7 @@ impl Watcher<'_> {
             ),
             (checks.has(Check::Race) && seen.host_memory, "races between the host and the GPU"),
         ];
-        let is_checked = legends.all().next().is_some();
+        let is_checked = site_tables.all().next().is_some();
         limits.into_iter().filter(|(has, _)| *has && is_checked).for_each(|(_, what)| outcome.add_limit(what.into()));
     }
 }

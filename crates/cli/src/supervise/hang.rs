@@ -1,7 +1,7 @@
 //! Hangs: noticing one, or being told by SIGQUIT, having every process looked at, and then ending the program.
 
 use super::Run;
-use super::watcher::Watcher;
+use super::monitor::ProcessMonitor;
 use crate::console;
 use crate::rescue::Rescue;
 use culprit_diagnose::{Incident, Saved, Verdict};
@@ -33,7 +33,7 @@ pub enum Cause {
     },
 }
 
-/// What the main thread and the watchers share.
+/// What the main thread and the monitors share.
 #[derive(Default)]
 pub struct Alarm(Mutex<State>);
 
@@ -123,7 +123,7 @@ pub struct Stall {
     is_over: bool,
 }
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     /// After a fault there is nothing more to learn, and the alarm is only answered.
     pub fn look_for_hang(&mut self, faulted: bool) {
         let subject = self.subject;
@@ -184,27 +184,27 @@ impl Watcher<'_> {
         let stall = &mut self.stall;
         let journal = &self.subject.journal;
         let is_ahead = |marker: u32| marker.wrapping_sub(journal.header().submitted.load(Ordering::Relaxed)) as i32 > 0;
-        let oldest = self.ledger.oldest_unfinished(stall.since, |marker| journal.reached(marker) || is_ahead(marker));
+        let oldest = self.state.oldest_unfinished(stall.since, |marker| journal.reached(marker) || is_ahead(marker));
         let tick = stall.looked.replace(Instant::now()).map_or(Duration::ZERO, |last| last.elapsed().min(LONGEST_TICK));
         stall.time = if oldest.is_some() && oldest == stall.launch { stall.time + tick } else { Duration::ZERO };
-        (stall.launch, stall.since) = (oldest, oldest.or(self.ledger.last_launch()).unwrap_or_default());
+        (stall.launch, stall.since) = (oldest, oldest.or(self.state.last_launch()).unwrap_or_default());
         stall.time
     }
 
     fn report_hang(&mut self, cause: Cause) {
         let subject = self.subject;
         let run = subject.run;
-        if self.ledger.session.is_none() {
+        if self.state.session.is_none() {
             return;
         }
         let quit_is_fatal = subject.agent.ask(&Request::Threads).is_ok_and(|(reply, _)| reply[0] != 0);
-        self.take_census();
+        self.take_array_scan();
         // Read once, so that the finding is of one moment however long it takes to make.
         let reached: std::collections::HashSet<u32> =
-            self.ledger.markers().filter(|marker| subject.journal.reached(*marker)).collect();
+            self.state.markers().filter(|marker| subject.journal.reached(*marker)).collect();
         let stalled = (cause == Cause::Overdue).then_some(self.stall.time);
         let (finding, incident) =
-            subject.enquire(&self.ledger, |enquiry| enquiry.hang(stalled, |marker| reached.contains(&marker)));
+            subject.enquire(&self.state, |diagnoser| diagnoser.hang(stalled, |marker| reached.contains(&marker)));
         // A program that takes SIGQUIT as a request for its own status may well go on to succeed.
         self.stall.is_over = cause == Cause::Overdue || quit_is_fatal;
         let verdict = if self.stall.is_over { Verdict::settled } else { Verdict::doubtful }(subject.own(finding));
@@ -233,13 +233,13 @@ impl Watcher<'_> {
         {
             let mut outcome = run.outcome();
             let (folder, budget) = outcome.folder_and_budget();
-            rescue.plan(wanted, &self.ledger, folder, budget, self.scratch.for_diagnosis());
+            rescue.plan(wanted, &self.state, folder, budget, self.scratch.for_diagnosis());
         }
         if let Ok(installation) = &run.plan.installation {
             rescue.run(&installation.driver, &subject.agent, |_, _| !run.must_stop(start));
         }
         let (saved, mut unsaved) = rescue.finish();
-        unsaved.extend_from_slice(self.ledger.told_unsaved());
+        unsaved.extend_from_slice(self.state.annotated_unsaved());
         (saved, unsaved)
     }
 

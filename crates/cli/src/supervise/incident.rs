@@ -3,7 +3,7 @@
 //! The fault is diagnosed once to know what to save, and again with the arrays. With a core dump, the GPU stays stopped
 //! only while its last page is unread, so the first diagnosis does without that page.
 
-use super::watcher::Watcher;
+use super::monitor::ProcessMonitor;
 use crate::console;
 use crate::rescue::{Rescue, Step};
 use culprit_diagnose::{DumpEvidence, Incident, Saved, Verdict};
@@ -37,7 +37,7 @@ pub struct Handled {
     replay: Option<super::replays::Pending>,
 }
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     pub fn handle_fault(&mut self) -> Handled {
         let header = self.subject.journal.header();
         struct Release<'a>(&'a culprit_journal::Header);
@@ -63,10 +63,10 @@ impl Watcher<'_> {
         let (run, header) = (subject.run, subject.journal.header());
         let _ = subject.agent.ask(&Request::Hold);
         let has_begun = || header.dump() != DumpStage::None;
-        self.wait(DUMP_PATIENCE, |this| has_begun() || this.ledger.sticky_error().is_some());
+        self.wait(DUMP_PATIENCE, |this| has_begun() || this.state.sticky_error().is_some());
         self.wait(DUMP_PATIENCE, |_| header.dump() != DumpStage::Begun);
-        self.take_census();
-        let markers_reached = self.ledger.markers().filter(|marker| subject.journal.reached(*marker)).collect();
+        self.take_array_scan();
+        let markers_reached = self.state.markers().filter(|marker| subject.journal.reached(*marker)).collect();
         let assertions = || header.asserted.load(Ordering::Acquire);
         let mut incident =
             Incident { dump: self.read_dump().0, markers_reached, assertions: assertions(), ..Incident::default() };
@@ -80,7 +80,7 @@ impl Watcher<'_> {
         }
         let finding = {
             let mut outcome = run.outcome();
-            if let Some(device) = self.ledger.main_device() {
+            if let Some(device) = self.state.main_device() {
                 outcome.report.device.name.clone_from(&device.name);
             }
             let number = outcome.verdicts.insert(Verdict::settled(first.clone()));
@@ -93,7 +93,7 @@ impl Watcher<'_> {
 
         header.advance_rescue(RescueStage::Saved);
         self.wait(DUMP_PATIENCE, |_| matches!(header.dump(), DumpStage::None | DumpStage::Ended));
-        self.wait(SURFACE_PATIENCE, |this| this.ledger.sticky_error().is_some());
+        self.wait(SURFACE_PATIENCE, |this| this.state.sticky_error().is_some());
         let (dump, bytes) = self.read_dump();
         if matches!(dump, DumpEvidence::Faults(_)) || !matches!(incident.dump, DumpEvidence::Faults(_)) {
             incident.dump = dump;
@@ -167,8 +167,8 @@ impl Watcher<'_> {
     pub fn follow_up(&self, fault: &mut Handled) {
         self.finish_replay(fault, Duration::ZERO);
         if !fault.surfaced
-            && self.ledger.sticky_error().is_some()
-            && let Some(call) = self.subject.enquire(&self.ledger, |enquiry| enquiry.surfaced(&fault.incident))
+            && self.state.sticky_error().is_some()
+            && let Some(call) = self.subject.enquire(&self.state, |diagnoser| diagnoser.surfaced(&fault.incident))
         {
             fault.surfaced = true;
             let mut outcome = self.subject.run.outcome();
@@ -208,7 +208,7 @@ impl Watcher<'_> {
 
     /// Never empty.
     pub(super) fn diagnose(&self, incident: &Incident, saved: &[Saved]) -> Vec<Finding> {
-        let findings = self.subject.enquire(&self.ledger, |enquiry| enquiry.fault(incident, saved));
+        let findings = self.subject.enquire(&self.state, |diagnoser| diagnoser.fault(incident, saved));
         findings.into_iter().map(|finding| self.subject.own(finding)).collect()
     }
 
@@ -221,12 +221,12 @@ impl Watcher<'_> {
     ) -> (Vec<Saved>, Vec<Unsaved>, Option<Finding>) {
         let (subject, start) = (self.subject, Instant::now());
         let (run, mut rescue) = (subject.run, Rescue::default());
-        let mut wanted = subject.enquire(&self.ledger, |enquiry| enquiry.inventory(incident));
+        let mut wanted = subject.enquire(&self.state, |diagnoser| diagnoser.inventory(incident));
         wanted.iter_mut().for_each(|wanted| wanted.array.pid = Some(subject.process.pid));
         {
             let mut outcome = run.outcome();
             let (folder, budget) = outcome.folder_and_budget();
-            rescue.plan(wanted, &self.ledger, folder, budget, self.scratch.for_replay(will_replay));
+            rescue.plan(wanted, &self.state, folder, budget, self.scratch.for_replay(will_replay));
         }
         let kernel = finding.details.kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
         if let Some(amount) = rescue.amount() {
@@ -259,7 +259,7 @@ impl Watcher<'_> {
         for listed in &mut run.outcome().report.arrays {
             finished.get(listed.file.as_str()).into_iter().for_each(|array| listed.clone_from(array));
         }
-        unsaved.extend_from_slice(self.ledger.told_unsaved());
+        unsaved.extend_from_slice(self.state.annotated_unsaved());
         (saved, unsaved, printed)
     }
 }

@@ -1,26 +1,26 @@
-//! The supervisor: starts the program, gives each of its CUDA processes a watcher, and outlives them.
+//! The supervisor: starts the program, gives each of its CUDA processes a monitor, and outlives them.
 
 mod agent;
+mod annotations;
 mod bypass;
 mod children;
 mod coverage;
-mod desk;
+mod device_reports;
 mod echoes;
 mod hang;
+mod host_checks;
 mod incident;
 mod limits;
-mod observations;
+mod monitor;
 mod outcome;
 mod recipes;
 mod recording;
 mod replays;
-mod sightings;
 mod signals;
 mod slow_compile;
 mod snapshots;
 mod survivors;
-mod told;
-mod watcher;
+mod test_runner;
 
 pub use agent::Agent;
 pub use children::tie_to_this_thread;
@@ -29,11 +29,11 @@ pub use signals::{Signals, die_of};
 use crate::arguments::RunOptions;
 use crate::console;
 use crate::install::{Environment, Installation};
+use annotations::PythonInbox;
 use anyhow::{Context, Result};
 use bypass::Lookout;
 use culprit_journal::link::{self, Listener};
 use culprit_report::Exit;
-use desk::Desk;
 use limits::Limits;
 use outcome::{Conclusion, Outcome};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -45,7 +45,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 use survivors::Survivors;
-use told::Mailbox;
+use test_runner::TestRunnerSocket;
 
 /// culprit could not start or simulate the program, or `check` saw too little of it.
 pub const CANNOT_START: u8 = 125;
@@ -79,7 +79,7 @@ pub enum Ending {
     Unable(u8),
 }
 
-/// What the main thread and the watchers share.
+/// What the main thread and the monitors share.
 struct Run {
     plan: Arc<Plan>,
     /// The program's own process.
@@ -90,8 +90,8 @@ struct Run {
     outcome: Mutex<Outcome>,
     alarm: hang::Alarm,
     snapshots: snapshots::Shared,
-    mailbox: Mailbox,
-    desk: Desk,
+    inbox: PythonInbox,
+    test_runner_socket: TestRunnerSocket,
     limits: Limits,
 }
 
@@ -113,11 +113,11 @@ pub fn supervise(plan: Plan, signals: &Signals) -> Result<Ending> {
     let plan = Arc::new(plan);
     let mut outcome = Outcome::new(&plan);
     let limits = Limits::new()?;
-    let mailbox = Mailbox::new()?;
-    let desk = Desk::open(format!("{socket}-desk"))?;
+    let inbox = PythonInbox::new()?;
+    let test_runner_socket = TestRunnerSocket::open(format!("{socket}-tests"))?;
     let mut environment = Environment::default();
-    mailbox.add_to(&mut environment, &mut outcome);
-    let (name, value) = desk.environment();
+    inbox.add_to(&mut environment, &mut outcome);
+    let (name, value) = test_runner_socket.environment();
     environment.set(name, value);
     let child = match start(&plan, &socket, &limits, environment, signals) {
         Ok(child) => child,
@@ -138,8 +138,8 @@ pub fn supervise(plan: Plan, signals: &Signals) -> Result<Ending> {
         outcome: Mutex::new(outcome),
         alarm: Default::default(),
         snapshots: Default::default(),
-        mailbox,
-        desk,
+        inbox,
+        test_runner_socket,
         limits,
     };
     run.outcome().note_rank(run.root, false, None);
@@ -200,18 +200,18 @@ fn start(
     command.spawn()
 }
 
-/// Runs until the program has ended and every watcher has finished.
+/// Runs until the program has ended and every monitor has finished.
 fn watch(run: &Run, listener: &Listener, socket: &str, signals: &Signals) -> std::io::Result<ExitStatus> {
     let mut lookout =
         Lookout::new(run.root, run.plan.installation.as_ref().ok().map(|installation| installation.driver.as_path()));
-    let most_watchers = signals::raise_descriptor_limit();
+    let most_monitors = signals::raise_descriptor_limit();
     std::thread::scope(|scope| {
-        let (mut watchers, mut ended, mut survivors) = (Vec::new(), None, Survivors::new(socket));
-        let running = |all: &[ScopedJoinHandle<()>]| all.iter().filter(|watcher| !watcher.is_finished()).count();
+        let (mut monitors, mut ended, mut survivors) = (Vec::new(), None, Survivors::new(socket));
+        let running = |all: &[ScopedJoinHandle<()>]| all.iter().filter(|monitor| !monitor.is_finished()).count();
         loop {
             // Looked at before accepting, so that a process that connected just before the end is still read.
             if ended.is_none() {
-                // The watchers end once there is a status.
+                // The monitors end once there is a status.
                 ended = children::reap(run.root).inspect_err(|_| _ = run.status.set(ExitStatus::default()))?;
             }
             if let Some(status) = ended.filter(|_| run.status.get().is_none()) {
@@ -224,33 +224,33 @@ fn watch(run: &Run, listener: &Listener, socket: &str, signals: &Signals) -> std
                 }
             }
             // Taken first, so that an answer covers the processes that connected before its question.
-            let question = run.desk.listener.accept();
+            let question = run.test_runner_socket.listener.accept();
             let mut accepting = if question.is_ok() { PollFlags::IN } else { PollFlags::empty() };
             while let Some(accepted) = listener.accept().transpose() {
-                let watcher = accepted.and_then(|(link, pid)| {
+                let monitor = accepted.and_then(|(link, pid)| {
                     lookout.trust(pid);
-                    if watchers.len() >= most_watchers && running(&watchers) >= most_watchers {
+                    if monitors.len() >= most_monitors && running(&monitors) >= most_monitors {
                         return Err(std::io::Error::other("it has too few file descriptors (ulimit -n)"));
                     }
-                    let seat = run.desk.seat(pid);
+                    let registration = run.test_runner_socket.registration(pid);
                     std::thread::Builder::new().spawn_scoped(scope, move || {
-                        watcher::watch(run, link, pid);
-                        drop(seat);
+                        monitor::watch(run, link, pid);
+                        drop(registration);
                     })
                 });
-                match watcher {
-                    Ok(watcher) => watchers.push(watcher),
+                match monitor {
+                    Ok(monitor) => monitors.push(monitor),
                     Err(error) => {
                         let mut outcome = run.outcome();
                         outcome.used_cuda = true;
                         let why = format!("culprit could not watch them: {error}");
-                        outcome.lose("some of the program's processes", why, watcher::RAISE_LIMITS);
+                        outcome.lose("some of the program's processes", why, monitor::RAISE_LIMITS);
                         accepting = PollFlags::empty();
                         break;
                     }
                 }
             }
-            for finished in watchers.extract_if(.., |watcher| watcher.is_finished()) {
+            for finished in monitors.extract_if(.., |monitor| monitor.is_finished()) {
                 if finished.join().is_err() {
                     run.outcome().lose(
                         "one of the program's processes",
@@ -259,12 +259,13 @@ fn watch(run: &Run, listener: &Listener, socket: &str, signals: &Signals) -> std
                     );
                 }
             }
-            run.mailbox.empty_into(run);
+            run.inbox.empty_into(run);
             if let Ok(Some((channel, pid))) = question {
-                let _ = std::thread::Builder::new().spawn_scoped(scope, move || run.desk.answer(run, channel, pid));
+                let _ = std::thread::Builder::new()
+                    .spawn_scoped(scope, move || run.test_runner_socket.answer(run, channel, pid));
             }
             let tick = match run.status.get() {
-                Some(status) if watchers.is_empty() => return Ok(*status),
+                Some(status) if monitors.is_empty() => return Ok(*status),
                 Some(_) => Timespec { tv_sec: 0, tv_nsec: 1_000_000 },
                 None if ended.is_some() => Timespec { tv_sec: 0, tv_nsec: 5_000_000 },
                 None => {
@@ -276,7 +277,7 @@ fn watch(run: &Run, listener: &Listener, socket: &str, signals: &Signals) -> std
             let _ = rustix::event::poll(
                 &mut [
                     PollFd::new(listener, accepting),
-                    PollFd::new(&run.desk.listener, accepting),
+                    PollFd::new(&run.test_runner_socket.listener, accepting),
                     PollFd::new(signals, PollFlags::IN),
                 ],
                 Some(&tick),

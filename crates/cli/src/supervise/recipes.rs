@@ -1,11 +1,11 @@
 //! Gathers what it takes to run a faulting launch again: for the case, and for the replay that follows at once.
 
-use super::watcher::Watcher;
+use super::monitor::ProcessMonitor;
+use crate::instrumenter::newest_ptx;
 use crate::rescue::Rescue;
-use crate::workshop::newest_ptx;
 use anyhow::{Context, Result, anyhow, ensure};
 use culprit_cuda_abi::types::Handle;
-use culprit_diagnose::{Incident, Saved, Scene};
+use culprit_diagnose::{Environment, Incident, Saved};
 use culprit_journal::link::Request;
 use culprit_replay::Case;
 use culprit_replay::code::{Code, Survey};
@@ -26,16 +26,16 @@ pub struct Kernel {
 /// The kernels in question that have PTX, by their symbols. The error says why there is none.
 pub type Kernels = Result<HashMap<String, Kernel>, String>;
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     pub fn code_of(&self, incident: &Incident) -> Kernels {
-        let suspects = self.subject.enquire(&self.ledger, |enquiry| enquiry.kernels_in_question(incident));
+        let suspects = self.subject.enquire(&self.state, |diagnoser| diagnoser.kernels_in_question(incident));
         let (mut kernels, mut why) = (HashMap::new(), "culprit does not know the launch".to_owned());
         for (symbol, handles) in suspects {
             let texts = handles.into_iter().find_map(|kernel| self.ptx(kernel).ok().filter(|texts| !texts.is_empty()));
             let read = |texts: Vec<String>| Ok(Kernel { survey: Code::new(texts.clone(), &symbol)?.survey(), texts });
             match texts.context("culprit has no PTX for the kernel").and_then(read) {
                 Ok(kernel) => {
-                    self.subject.files.rehearsals.keep_texts(&symbol, kernel.texts.clone());
+                    self.subject.files.footprints.keep_texts(&symbol, kernel.texts.clone());
                     kernels.insert(symbol, kernel);
                 }
                 Err(error) => why = format!("{error:#}"),
@@ -51,7 +51,7 @@ impl Watcher<'_> {
             let mut file = std::fs::File::from(file);
             file.rewind().and_then(|()| file.read_to_end(&mut images))?;
         }
-        let architecture = self.ledger.main_device().map_or(u32::MAX, |device| device.architecture);
+        let architecture = self.state.main_device().map_or(u32::MAX, |device| device.architecture);
         let (mut rest, mut texts) = (&images[..], Vec::new());
         while let Some((size, after)) = rest.split_first_chunk()
             && let Some((image, after)) = after.split_at_checked(usize::from_le_bytes(*size))
@@ -68,10 +68,10 @@ impl Watcher<'_> {
         let (Ok(installation), None) = (&run.plan.installation, &run.plan.options.replay_report) else {
             return Vec::new();
         };
-        let wanted = self.subject.enquire(&self.ledger, |enquiry| enquiry.internals(incident));
+        let wanted = self.subject.enquire(&self.state, |diagnoser| diagnoser.internals(incident));
         let mut outcome = run.outcome();
         let (folder, budget) = outcome.folder_and_budget();
-        rescue.plan_inside(FOLDER, wanted, &self.ledger, folder, budget, self.scratch.for_replay(will_replay));
+        rescue.plan_inside(FOLDER, wanted, &self.state, folder, budget, self.scratch.for_replay(will_replay));
         drop(outcome);
         let start = Instant::now();
         rescue.run(&installation.driver, &self.subject.agent, |_, _| !run.must_stop(start));
@@ -87,7 +87,7 @@ impl Watcher<'_> {
         mut keep: impl FnMut(&str) -> Result<String>,
     ) -> Result<Recipe> {
         let kernels = kernels.as_ref().map_err(|why| anyhow!("{why}"))?;
-        let mut recipe = self.subject.enquire(&self.ledger, |enquiry| enquiry.recipe(incident, saved));
+        let mut recipe = self.subject.enquire(&self.state, |diagnoser| diagnoser.recipe(incident, saved));
         recipe.trials.retain(|trial| kernels.contains_key(&trial.symbol));
         let mut names: HashMap<&str, String> = HashMap::new();
         for trial in &mut recipe.trials {
@@ -104,9 +104,9 @@ impl Watcher<'_> {
             bytes: range.end - range.start,
             ..Buffer::default()
         };
-        let scene = self.subject.scene();
-        recipe.host = scene.host_memory().iter().map(extent).collect();
-        recipe.reserved = scene.reserved_memory().iter().map(extent).collect();
+        let environment = self.subject.environment();
+        recipe.host = environment.host_memory().iter().map(extent).collect();
+        recipe.reserved = environment.reserved_memory().iter().map(extent).collect();
         Ok(recipe)
     }
 
@@ -148,7 +148,7 @@ impl Watcher<'_> {
     fn quote_sources(&self, recipe: &mut Recipe, survey: &Survey) {
         let mut room = MOST_SOURCE_LINES;
         for (file, numbers) in &survey.lines {
-            let Some(text) = self.ledger.told_source(file).or_else(|| self.subject.files.source(file)) else {
+            let Some(text) = self.state.annotated_source(file).or_else(|| self.subject.files.source(file)) else {
                 continue;
             };
             let lines = (1..).zip(text.lines()).filter(|(number, _)| numbers.contains(number)).take(room);

@@ -1,6 +1,6 @@
 //! Keeps each process's recent calls and its buffers in the case folder.
 
-use super::watcher::Watcher;
+use super::monitor::ProcessMonitor;
 use culprit_report::{Finding, Recording, Severity};
 
 /// Reading a process's host stacks takes time, and a job can have thousands of processes in which nothing went wrong.
@@ -8,13 +8,13 @@ const MOST_WITHOUT_FINDINGS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
-    /// The process goes on, and in time its ledger forgets the calls that led to an error.
+    /// The process goes on, and in time its process state forgets the calls that led to an error.
     Running,
     Fault,
     End,
 }
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     pub fn keep_recording(&mut self, moment: Moment) {
         if moment == Moment::Running && self.recording.is_some() {
             return;
@@ -37,7 +37,7 @@ impl Watcher<'_> {
             }
             findings
         };
-        let new = subject.enquire(&self.ledger, |enquiry| enquiry.recording(&findings));
+        let new = subject.enquire(&self.state, |diagnoser| diagnoser.recording(&findings));
         let recording = match self.recording.take() {
             // The earlier one shows more of what led to the finding.
             Some(old) if moment == Moment::End && old.blamed() > new.blamed() => {

@@ -1,12 +1,12 @@
 //! After a fault, replays its launch with checks, which gives the line, the thread and the index.
 
+use super::monitor::ProcessMonitor;
 use super::recipes::Kernels;
-use super::watcher::Watcher;
 use crate::arguments::Device;
 use crate::console;
 use crate::replay::Replay;
 use anyhow::{Result, bail};
-use culprit_check_abi::Legend;
+use culprit_check_abi::SiteTable;
 use culprit_diagnose::{Incident, Saved};
 use culprit_images::signature;
 use culprit_replay::{Attempt, Case, HeapUse, NOT_REPLAYED};
@@ -32,16 +32,16 @@ pub struct Pending {
 /// A fault, and the arrays that were read after it.
 type Fault<'a> = (&'a Incident, &'a [Saved]);
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     /// Whether a replay could make the finding more exact, and the user has not declined one.
     pub fn would_replay(&self, finding: &Finding) -> bool {
         let options = &self.subject.run.plan.options;
         let lacks_line =
             finding.details.stack.is_empty() && matches!(finding.kind, Kind::KernelFault | Kind::StackOverflow);
-        let is_its = |legend: &Legend| {
-            finding.details.kernel.as_ref().is_none_or(|it| it.signature == signature::demangle(&legend.kernel))
+        let is_its = |site_table: &SiteTable| {
+            finding.details.kernel.as_ref().is_none_or(|it| it.signature == signature::demangle(&site_table.kernel))
         };
-        let was_checked = self.subject.legends().all().any(is_its);
+        let was_checked = self.subject.site_tables().all().any(is_its);
         let is_nvidias = finding.details.kernel.as_ref().is_some_and(culprit_diagnose::is_nvidias);
         (culprit_replay::is_about_an_address(&finding.kind) || lacks_line)
             && !options.replays.no_replay
@@ -70,12 +70,12 @@ impl Watcher<'_> {
                 Err(error) => finding.details.notes.push(format!("{NOT_REPLAYED}{error:#}")),
             }
         }
-        self.subject.enquire(&self.ledger, |enquiry| enquiry.advise_without_replay(finding));
+        self.subject.enquire(&self.state, |diagnoser| diagnoser.advise_without_replay(finding));
         None
     }
 
     fn source_line(&self, file: &str, line: u32) -> Option<String> {
-        self.subject.enquire(&self.ledger, |enquiry| enquiry.site(Some(file), Some(line), "", false)).source
+        self.subject.enquire(&self.state, |diagnoser| diagnoser.site(Some(file), Some(line), "", false)).source
     }
 
     fn start_replay(&self, case: Case, finding: Finding, heap: Option<HeapUse>) -> Result<Pending> {
@@ -85,7 +85,7 @@ impl Watcher<'_> {
             case,
             // The program still holds its memory, so the GPU may have no room for a copy.
             devices: if plan.is_simulated() { vec![Device::Sim] } else { vec![Device::Gpu, Device::Sim] },
-            card: self.ledger.main_device().map(|device| crate::scene::card_name(device.uuid)),
+            card: self.state.main_device().map(|device| crate::environment::card_name(device.uuid)),
             more_checks: Vec::new(),
             is_urgent: true,
             limit: Some(plan.options.replays.replay_limit),
@@ -124,12 +124,12 @@ impl Watcher<'_> {
             }
             Err(error) => finding.details.notes.push(format!("{NOT_REPLAYED}{error:#}")),
         }
-        self.subject.enquire(&self.ledger, |enquiry| enquiry.advise_without_replay(finding));
+        self.subject.enquire(&self.state, |diagnoser| diagnoser.advise_without_replay(finding));
         None
     }
 
-    /// With no dump, the replay's account of the fault stands in for one. The journal then adds what only it knows: which
-    /// row of a table the pointer was, and who freed its buffer.
+    /// With no dump, the replay's account of the fault stands in for one. The journal then adds what only it knows:
+    /// which row of a table the pointer was, and who freed its buffer.
     fn diagnose_again(&self, attempt: &Attempt, (incident, saved): Fault, finding: &mut Finding) -> bool {
         let replayed = attempt.confirmation().and_then(|(trial, found)| incident.as_replayed(trial, found));
         let Some(replayed) = replayed else { return false };

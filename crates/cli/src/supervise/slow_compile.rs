@@ -1,4 +1,4 @@
-//! Notices a twin that the driver is slow to compile, since the program would otherwise seem to hang.
+//! Notices an instrumented kernel that the driver is slow to compile, since the program would otherwise seem to hang.
 
 use std::time::{Duration, Instant};
 
@@ -30,9 +30,9 @@ mod tests {
         let (mut slow, start) = (SlowCompile::default(), Instant::now());
         let looks = [(0, Some("a")), (9, Some("b")), (12, None), (20, Some("b")), (29, Some("b")), (30, Some("b"))];
         let later = [(45, Some("b")), (50, Some("c")), (90, Some("c"))];
-        let told = looks.into_iter().chain(later).filter_map(|(second, kernel)| {
+        let reported = looks.into_iter().chain(later).filter_map(|(second, kernel)| {
             slow.look(kernel, start + Duration::from_secs(second)).map(|kernel| (second, kernel))
         });
-        assert_eq!(Vec::from_iter(told), [(30, "b")]);
+        assert_eq!(Vec::from_iter(reported), [(30, "b")]);
     }
 }

@@ -1,7 +1,7 @@
 //! A copy or a fill that the driver refused.
 
 use crate::pointers::Target;
-use crate::{Enquiry, FailedCall};
+use crate::{Diagnoser, FailedCall};
 use culprit_journal::event::{Memory, Region, Side, Transfer};
 use culprit_report::{Access, Finding, Kind, words};
 
@@ -32,7 +32,7 @@ impl End {
     }
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(super) fn invalid_copy(&self, failed: &FailedCall, transfer: &Transfer) -> Finding {
         let name = self.call_name(&failed.origin);
         let end = |role, region: Option<Region>| {

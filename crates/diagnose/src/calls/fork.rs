@@ -1,11 +1,11 @@
 //! CUDA in a child that was forked after its parent had started it.
 
-use crate::ledger::Stack;
-use crate::{Enquiry, FailedCall, Verdict};
+use crate::process_state::Stack;
+use crate::{Diagnoser, FailedCall, Verdict};
 use culprit_journal::event::{HostThread, StackId};
 use culprit_report::{Finding, Kind};
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// Absent for a child that only tidies up what it inherited, as its exit handlers do.
     pub(super) fn after_fork(&self, failed: &FailedCall, parent: &HostThread) -> Option<Verdict> {
         let (trace, name) = (self.trace(&failed.origin), self.call_name(&failed.origin));
@@ -15,7 +15,7 @@ impl Enquiry<'_> {
         {
             return None;
         }
-        let stack = Stack::new(StackId::default(), parent.frames.clone(), &parent.python, self.ledger.objects.clone());
+        let stack = Stack::new(StackId::default(), parent.frames.clone(), &parent.python, self.state.objects.clone());
         let start = self.read_stack(&stack);
         let call = start.runtime_call.as_ref().map(|call| format!(" with `{call}`")).unwrap_or_default();
         let place = start.site().map(|site| format!(" {}", site.at())).unwrap_or_default();

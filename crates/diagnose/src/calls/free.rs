@@ -1,13 +1,13 @@
 //! A free that the driver refused.
 
 use crate::pointers::Target;
-use crate::{Enquiry, FailedCall};
+use crate::{Diagnoser, FailedCall};
 use culprit_cuda_abi::Role;
 use culprit_explain::advice;
 use culprit_journal::event::Memory;
 use culprit_report::{Finding, Kind, words};
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(super) fn invalid_free(&self, failed: &FailedCall, address: u64) -> Finding {
         let name = self.call_name(&failed.origin);
         let target = self.target(address, failed.origin.position);

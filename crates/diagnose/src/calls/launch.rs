@@ -1,6 +1,6 @@
 //! A launch that the driver refused.
 
-use crate::{Enquiry, FailedCall};
+use crate::{Diagnoser, FailedCall};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::Handle;
@@ -14,7 +14,7 @@ const AXES: [char; 3] = ['x', 'y', 'z'];
 /// What is wrong, to follow the kernel's name, and what to do.
 type Problem = (String, String);
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// Also says whether the dimensions themselves are impossible.
     pub(super) fn invalid_launch(
         &self,
@@ -23,9 +23,9 @@ impl Enquiry<'_> {
         shape: Shape,
         needs: Option<KernelNeeds>,
     ) -> (Finding, bool) {
-        let kernel = self.ledger.work.kernel(kernel);
+        let kernel = self.state.work.kernel(kernel);
         let (name, code) = (kernel.short_name(), failed.failure.code.unwrap_or_default());
-        let device = failed.failure.device.and_then(|device| self.ledger.device(device));
+        let device = failed.failure.device.and_then(|device| self.state.device(device));
         let impossible = device.and_then(|device| dimensions(shape, device, needs));
         let is_impossible = impossible.is_some();
         let mut finding = match impossible.or_else(|| resources(shape, device?, needs?, code)) {

@@ -1,7 +1,7 @@
 //! An allocation that did not fit, and who holds the memory.
 
-use crate::ledger::{Buffer, Origin};
-use crate::{Enquiry, FailedCall};
+use crate::process_state::{Buffer, Origin};
+use crate::{Diagnoser, FailedCall};
 use culprit_cuda_abi::Role;
 use culprit_cuda_abi::types::Ordinal;
 use culprit_explain::advice;
@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 const HOLDERS_SHOWN: usize = 5;
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(super) fn out_of_memory(&self, failed: &FailedCall, asked: u64, free: u64, total: u64) -> Finding {
         let name = self.call_name(&failed.origin);
         let on_host =
@@ -28,8 +28,8 @@ impl Enquiry<'_> {
         let mut finding = Finding::new(Kind::OutOfMemory, message);
         let held;
         (held, finding.details.notes) = self.holders(failed.failure.device, on_host);
-        let device = failed.failure.device.and_then(|device| self.ledger.device(device)).filter(|_| !on_host);
-        let mut others = device.map(|device| self.scene.other_users(device)).unwrap_or_default();
+        let device = failed.failure.device.and_then(|device| self.state.device(device)).filter(|_| !on_host);
+        let mut others = device.map(|device| self.environment.other_users(device)).unwrap_or_default();
         others.sort_by_key(|user| std::cmp::Reverse(user.bytes));
         for user in others.iter().take(HOLDERS_SHOWN) {
             let name = user.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
@@ -54,7 +54,7 @@ impl Enquiry<'_> {
 
     /// This process's live bytes, and notes on them by the line that allocated them.
     pub(crate) fn holders(&self, device: Option<Ordinal>, on_host: bool) -> (u64, Vec<String>) {
-        let buffers = &self.ledger.buffers;
+        let buffers = &self.state.buffers;
         let counts = |buffer: &&Buffer| match buffer.allocation.memory {
             Memory::Imported | Memory::Variable => false,
             Memory::Pinned => on_host,
@@ -86,7 +86,7 @@ impl Enquiry<'_> {
 
     /// A note on the allocation that failed before `time`, which may be where a null pointer came from.
     pub(crate) fn failed_allocation(&self, time: Position) -> Option<String> {
-        let origin = self.ledger.failed_allocation.as_ref().filter(|origin| origin.position < time)?;
+        let origin = self.state.failed_allocation.as_ref().filter(|origin| origin.position < time)?;
         Some(format!(
             "an allocation failed earlier, and may have left it null: {}",
             self.call(origin, None, "").describe()

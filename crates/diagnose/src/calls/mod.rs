@@ -7,7 +7,7 @@ mod launch;
 mod memory;
 mod module;
 
-use crate::{Enquiry, FailedCall, Verdict, library};
+use crate::{Diagnoser, FailedCall, Verdict, library};
 use culprit_cuda_abi::{Code, Role};
 use culprit_explain::{advice, step_for, step_to_start};
 use culprit_journal::event::Detail;
@@ -16,7 +16,7 @@ use culprit_report::{Finding, Kind};
 /// Runtimes before this version have a code of their own for a launch with impossible dimensions.
 const CUDA_13: u32 = 13_000;
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// Absent when the failure is an answer rather than a mistake.
     pub fn failed_call(&self, failed: &FailedCall) -> Option<Verdict> {
         let FailedCall { origin, failure } = failed;
@@ -49,7 +49,11 @@ impl Enquiry<'_> {
             }
             Some(Code::OUT_OF_MEMORY) if matches!(role, Some(Role::Alloc | Role::CreatePhysical)) => {
                 trace.caller.as_ref().is_some_and(|object| {
-                    self.ledger.testimony.self_reporting.iter().any(|library| object.path.ends_with(library.as_bytes()))
+                    self.state
+                        .annotations
+                        .self_reporting
+                        .iter()
+                        .any(|library| object.path.ends_with(library.as_bytes()))
                 })
             }
             _ => false,
@@ -59,7 +63,7 @@ impl Enquiry<'_> {
         }
 
         let mut verdict = match (&failure.detail, code.unwrap_or_default()) {
-            (_, Code::NOT_INITIALIZED) if let Some(parent) = &self.ledger.forked => self.after_fork(failed, parent)?,
+            (_, Code::NOT_INITIALIZED) if let Some(parent) = &self.state.forked => self.after_fork(failed, parent)?,
             (_, Code::DEINITIALIZED) => Verdict::settled(after_shutdown(&name)),
             (_, code) if role == Some(Role::Init) => Verdict::doubtful(cannot_start(code)),
             (_, code) if code.is_unloadable() => self.unloadable(failed, code),

@@ -1,6 +1,6 @@
 //! Code that this GPU or this driver cannot run.
 
-use crate::{CodeSource, Enquiry, FailedCall, Verdict};
+use crate::{CodeSource, Diagnoser, FailedCall, Verdict};
 use culprit_cuda_abi::Code;
 use culprit_explain::advice;
 use culprit_images::fatbin::Kind as Form;
@@ -8,7 +8,7 @@ use culprit_journal::event::Detail;
 use culprit_report::{Finding, Kind};
 use std::collections::BTreeSet;
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(super) fn unloadable(&self, failed: &FailedCall, code: Code) -> Verdict {
         let trace = self.trace(&failed.origin);
         // The runtime loads lazily, so there the failure comes at some use, and the code is in the calling object.
@@ -17,12 +17,12 @@ impl Enquiry<'_> {
             Detail::File { path } => Some(CodeSource::File(path)),
             _ => trace.caller.as_ref().map(CodeSource::Object),
         };
-        let held = source.map(|source| self.scene.code(source)).unwrap_or_default();
-        let device = self.ledger.device(failed.failure.device.unwrap_or_default());
+        let held = source.map(|source| self.environment.code(source)).unwrap_or_default();
+        let device = self.state.device(failed.failure.device.unwrap_or_default());
         let card = device
             .map_or("this GPU".into(), |device| format!("this GPU ({}, sm_{})", device.name, device.architecture));
         let target = device.map_or("native".into(), |device| format!("sm_{}", device.architecture));
-        let version = self.ledger.session.as_ref().map_or(0, |session| session.driver_version);
+        let version = self.state.session.as_ref().map_or(0, |session| session.driver_version);
         let driver = format!("{}.{}", version / 1000, version % 1000 / 10);
         let fix = |cause| advice(cause, &[("architecture", &target), ("driver_version", &driver)]).fix;
 

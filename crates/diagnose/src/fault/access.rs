@@ -5,10 +5,10 @@
 //! only when the clues that exist agree, since a kernel may be given one that it never uses.
 
 use super::{Saved, Suspect};
-use crate::Enquiry;
+use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
-use crate::ledger::Buffer;
 use crate::pointers::{NULL_PAGES, Target};
+use crate::process_state::Buffer;
 use culprit_explain::advice;
 use culprit_images::dump::{Access, Fault, LaneAddress};
 use culprit_images::sass::{AccessKind, Space};
@@ -60,11 +60,11 @@ fn pin(finding: &mut Finding, lane: &LaneAddress, buffer: Option<&Buffer>) {
     }
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(super) fn flaw(&self, pointer: &Pointer, suspect: &Suspect) -> Option<Flaw> {
         let reaches_host = suspect
             .device()
-            .and_then(|device| self.ledger.device(device))
+            .and_then(|device| self.state.device(device))
             .is_some_and(|device| device.reaches_host_memory);
         match &pointer.target {
             Target::Null => Some(Flaw::Null),
@@ -101,7 +101,7 @@ impl Enquiry<'_> {
 
     fn explain(&self, subject: &str, access: Option<&Access>, suspect: &Suspect, saved: &[Saved]) -> Finding {
         let time = suspect.times().1;
-        let is_unreachable = |lane: &&LaneAddress| match self.ledger.buffers.find(lane.address, time) {
+        let is_unreachable = |lane: &&LaneAddress| match self.state.buffers.find(lane.address, time) {
             Some(buffer) => {
                 !buffer.was_live(time, time) || suspect.device().is_some_and(|device| self.is_foreign(buffer, device))
             }
@@ -245,8 +245,8 @@ impl Enquiry<'_> {
         Some(finding.note(format!("that free came after the launch, but it {place}did not wait for the kernel")))
     }
 
-    /// An argument that is the handle of a texture object whose memory had been freed. Handles are small numbers, so only a
-    /// parameter of their own type counts.
+    /// An argument that is the handle of a texture object whose memory had been freed. Handles are small numbers, so
+    /// only a parameter of their own type counts.
     fn dead_texture_among(&self, subject: &str, suspect: &Suspect) -> Option<Finding> {
         let (node, time) = (&suspect.node, suspect.times().1);
         let handles = node.kernel.signature.iter().enumerate().filter(|(_, it)| it.text == "unsigned long long");

@@ -2,7 +2,7 @@
 
 use super::{DumpEvidence, Incident, inventory};
 use crate::arguments::Sort;
-use crate::{Enquiry, Ledger, Memo, Scene};
+use crate::{Diagnoser, Environment, Memo, ProcessState};
 use culprit_images::dump::{Fault, Region};
 use culprit_report::{Array, Dtype, Finding, words};
 
@@ -13,26 +13,26 @@ pub struct Piece<'a> {
     pub bytes: &'a [u8],
 }
 
-fn enquire<T>(faults: &[Fault], scene: &dyn Scene, ask: impl FnOnce(Enquiry, &Incident) -> T) -> T {
+fn enquire<T>(faults: &[Fault], environment: &dyn Environment, ask: impl FnOnce(Diagnoser, &Incident) -> T) -> T {
     let incident = Incident { dump: DumpEvidence::Faults(faults.to_vec()), ..Incident::default() };
-    ask(Enquiry { ledger: &Ledger::default(), scene, memo: &Memo::default() }, &incident)
+    ask(Diagnoser { state: &ProcessState::default(), environment, memo: &Memo::default() }, &incident)
 }
 
-pub fn dump_findings(faults: &[Fault], scene: &dyn Scene) -> Vec<Finding> {
+pub fn dump_findings(faults: &[Fault], environment: &dyn Environment) -> Vec<Finding> {
     if faults.is_empty() {
         Vec::new()
     } else {
-        enquire(faults, scene, |enquiry, incident| enquiry.fault(incident, &[]))
+        enquire(faults, environment, |diagnoser, incident| diagnoser.fault(incident, &[]))
     }
 }
 
 /// The dump's memory as arrays. A dump has the driver's blocks, not the program's allocations, so a block is cut
 /// where an argument of the faulting launch points into it, and the piece takes that argument's name and type. It runs
 /// to the next cut, and so may include other buffers.
-pub fn dump_pieces<'a>(faults: &[Fault], regions: &[Region<'a>], scene: &dyn Scene) -> Vec<Piece<'a>> {
-    let mut cuts = enquire(faults, scene, |enquiry, incident| {
-        let stack = enquiry.device_stack(faults.first());
-        let suspects = enquiry.suspects(incident, faults.first(), stack.last());
+pub fn dump_pieces<'a>(faults: &[Fault], regions: &[Region<'a>], environment: &dyn Environment) -> Vec<Piece<'a>> {
+    let mut cuts = enquire(faults, environment, |diagnoser, incident| {
+        let stack = diagnoser.device_stack(faults.first());
+        let suspects = diagnoser.suspects(incident, faults.first(), stack.last());
         let pointers = suspects.iter().flat_map(|suspect| &suspect.pointers);
         let typed = pointers.filter_map(|pointer| match pointer.sort {
             Sort::Declared(element) => {

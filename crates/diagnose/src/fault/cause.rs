@@ -1,17 +1,17 @@
 //! What sort of fault it was. Bad addresses have a file of their own.
 
 use super::{Saved, Suspect};
-use crate::Enquiry;
+use crate::Diagnoser;
 use culprit_cuda_abi::Code;
 use culprit_explain::advice;
 use culprit_images::dump::{Assertion, Exception, Fault};
 use culprit_images::sass::Space;
 use culprit_report::{Evidence, Finding, Kind, words};
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// `subject` names the kernel.
     pub(super) fn cause(&self, subject: &str, fault: Option<&Fault>, suspects: &[Suspect], saved: &[Saved]) -> Finding {
-        let code = self.ledger.sticky_error().unwrap_or_default();
+        let code = self.state.sticky_error().unwrap_or_default();
         // Whatever a dump shows a kernel doing at such a time, it is not why the GPU stopped.
         if code.is_hardware() {
             return hardware(code);
@@ -75,11 +75,11 @@ fn watchdog(subject: &str) -> Finding {
         .help(advice("kernel-too-long", &[]).fix)
 }
 
-pub(super) fn trap(subject: &str) -> Finding {
+pub(crate) fn trap(subject: &str) -> Finding {
     Finding::new(Kind::KernelFault, format!("{subject} stopped itself with a trap")).help(advice("trap", &[]).fix)
 }
 
-pub(super) fn stack_overflow(subject: &str) -> Finding {
+pub(crate) fn stack_overflow(subject: &str) -> Finding {
     Finding::new(Kind::StackOverflow, format!("{subject} overflowed its stack")).help(advice("stack-overflow", &[]).fix)
 }
 

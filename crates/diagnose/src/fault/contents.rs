@@ -1,21 +1,21 @@
 //! What the saved arrays add to a finding.
 
 use super::{Saved, Suspect};
-use crate::Enquiry;
+use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
-use crate::ledger::Buffer;
 use crate::pointers::Target;
+use crate::process_state::Buffer;
 use culprit_images::signature::Element;
 use culprit_report::{Finding, Kind, words};
-use culprit_stream_order::Stretch;
+use culprit_stream_order::Span;
 
 const MOST_MENTIONS: usize = 4;
 /// Each pointer that is in no buffer costs a question to the process.
 const MOST_STRAY_POINTERS: usize = 256;
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// The pointers in the launch's `T**` arguments, as the rescue found them.
-    pub(super) fn loaded_pointers(&self, suspect: &Suspect, saved: &[Saved]) -> Vec<Pointer> {
+    pub(crate) fn loaded_pointers(&self, suspect: &Suspect, saved: &[Saved]) -> Vec<Pointer> {
         let (mut loaded, mut strays) = (Vec::new(), 0);
         for table in suspect.pointers.iter().filter(|pointer| pointer.sort == Sort::Declared(Element::Pointer)) {
             let Some((buffer, saved)) = saved_of(table, saved) else { continue };
@@ -37,19 +37,18 @@ impl Enquiry<'_> {
     /// Tells the places in a table that the launch may have read. Its arithmetic often rules out all but a few.
     fn rows_read(&self, suspect: &Suspect, table: std::ops::Range<u64>) -> impl Fn(u64) -> bool + use<> {
         let node = &suspect.node;
-        let footprint = self.scene.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, None);
+        let footprint = self.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, None);
         let known =
             footprint.filter(|it| !it.is_sample && it.loose.iter().all(|loose| !table.contains(&loose.extent.start)));
-        let within = |it: &Stretch| it.extent.first_within(table.start, table.end).is_some();
-        let read =
-            known.map(|it| Vec::from_iter(it.stretches.into_iter().filter(within))).filter(|read| !read.is_empty());
+        let within = |it: &Span| it.extent.first_within(table.start, table.end).is_some();
+        let read = known.map(|it| Vec::from_iter(it.spans.into_iter().filter(within))).filter(|read| !read.is_empty());
         move |place| {
             read.as_ref().is_none_or(|read| read.iter().any(|it| it.extent.first_within(place, place + 8).is_some()))
         }
     }
 
     /// Mentions the values in the launch's own arrays that could have made a bad index.
-    pub(super) fn mention_contents(&self, finding: &mut Finding, suspects: &[Suspect], saved: &[Saved]) {
+    pub(crate) fn mention_contents(&self, finding: &mut Finding, suspects: &[Suspect], saved: &[Saved]) {
         let mut own: Vec<(&Buffer, &Saved)> = Vec::new();
         for found in
             suspects.iter().flat_map(|suspect| &suspect.pointers).filter_map(|pointer| saved_of(pointer, saved))

@@ -1,8 +1,8 @@
 //! A program that makes no progress: the kernel in flight, and the host threads that wait.
 
 use super::Incident;
-use crate::Enquiry;
-use crate::ledger::{Ledger, Origin, Queued, Stack};
+use crate::Diagnoser;
+use crate::process_state::{Origin, ProcessState, Queued, Stack};
 use culprit_cuda_abi::launch::Stream;
 use culprit_journal::event::{HostThread, Position, StackId};
 use culprit_report::{Finding, Kind, Thread, words};
@@ -14,7 +14,7 @@ use std::time::Duration;
 const THREADS_MENTIONED: usize = 8;
 const STREAMS_MENTIONED: usize = 4;
 
-impl Ledger {
+impl ProcessState {
     /// The oldest launch, from `since` on, whose marker shows that it has not finished.
     pub fn oldest_unfinished(&self, since: Position, reached: impl Fn(u32) -> bool) -> Option<Position> {
         let later = self.work.queued().rev().take_while(|work| work.origin.position >= since);
@@ -56,16 +56,16 @@ impl Ledger {
     }
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// `stalled` is how long the oldest launch has not finished, when that was timed. Also gives the incident whose
     /// buffers are worth saving.
     pub fn hang(&self, stalled: Option<Duration>, reached: impl Fn(u32) -> bool) -> (Finding, Incident) {
-        let running = self.ledger.running(reached);
+        let running = self.state.running(reached);
         let exact = running.iter().flatten().all(|work| work.queue.marker != 0);
         let (own, others) = running.split_at(if exact { running.len().min(1) } else { running.len() });
         let incident = Incident::about(own.iter().flatten().map(|work| work.origin.position).collect());
         let suspects = self.suspects(&incident, None, None);
-        let threads: Vec<Thread> = self.ledger.threads.iter().filter_map(|thread| self.host_thread(thread)).collect();
+        let threads: Vec<Thread> = self.state.threads.iter().filter_map(|thread| self.host_thread(thread)).collect();
 
         let only =
             suspects.first().filter(|first| suspects.iter().all(|s| s.node.kernel.name == first.node.kernel.name));
@@ -120,7 +120,7 @@ impl Enquiry<'_> {
 
     /// Absent for a library's own worker, which is neither in a CUDA call nor in the user's code.
     fn host_thread(&self, thread: &HostThread) -> Option<Thread> {
-        let objects = &self.ledger.objects;
+        let objects = &self.state.objects;
         let file = |frame: &u64| {
             let object = objects.iter().find(|object| (object.start..=object.end).contains(frame));
             object.map(|object| words::file_name(&String::from_utf8_lossy(&object.path)).to_owned()).unwrap_or_default()
@@ -137,7 +137,7 @@ impl Enquiry<'_> {
         let origin =
             Origin { position: Position::MAX, call: thread.call, thread: thread.id, stack: Some(stack.clone()) };
         let trace = if thread.call.is_some() { self.trace(&origin) } else { Rc::new(self.read_plain_stack(&stack)) };
-        let is_main = self.ledger.threads.first().is_some_and(|first| first.id == thread.id);
+        let is_main = self.state.threads.first().is_some_and(|first| first.id == thread.id);
         (thread.call.is_some() || !trace.sites.is_empty() || is_main).then(|| Thread {
             id: thread.id,
             name: thread.name.clone(),

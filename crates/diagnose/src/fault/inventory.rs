@@ -1,9 +1,9 @@
 //! The buffers that were live at the faulting launch, in the order in which they should be saved.
 
 use super::{Incident, Invalid, Valid};
-use crate::ledger::Buffer;
 use crate::pointers::Target;
-use crate::{Enquiry, Layout, source};
+use crate::process_state::Buffer;
+use crate::{Diagnoser, Layout, source};
 use culprit_images::signature::{Class, Element, Number};
 use culprit_journal::event::{Allocation, Position};
 use culprit_report::{Array, Dtype, words};
@@ -90,7 +90,7 @@ pub struct Saved {
     pub is_in_case: bool,
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// The launch's own buffers first, then the rest from the smallest, so that a budget saves the most of them.
     pub fn inventory(&self, incident: &Incident) -> Vec<Wanted> {
         let faults = self.faults(incident);
@@ -98,7 +98,7 @@ impl Enquiry<'_> {
         let stack = self.device_stack(fault);
         let suspects = self.suspects(incident, fault, stack.last());
         // Another kernel in the faulting one's file may have a name for a buffer that has none of its own.
-        let source = stack.last().and_then(|site| self.scene.source(site.file.as_ref()?));
+        let source = stack.last().and_then(|site| self.environment.source(site.file.as_ref()?));
         let mut parameters = HashMap::new();
         let mut parameter = |buffer: &Buffer| {
             let (kernel, index) = buffer.taken_by.as_ref()?;
@@ -114,7 +114,7 @@ impl Enquiry<'_> {
             if seen.contains(&buffer.number) {
                 return;
             }
-            let parts = self.ledger.buffers.run_of(buffer);
+            let parts = self.state.buffers.run_of(buffer);
             seen.extend(parts.iter().map(|part| part.number));
             let whole = self.whole(buffer);
             self.name_or(&whole, parameter(buffer).as_deref());
@@ -123,12 +123,12 @@ impl Enquiry<'_> {
         };
         for pointer in suspects.iter().flat_map(|suspect| &suspect.pointers) {
             if let Target::Live(whole) = &pointer.target
-                && let Some(buffer) = self.ledger.buffers.find(whole.start(), whole.allocated.position + 1)
+                && let Some(buffer) = self.state.buffers.find(whole.start(), whole.allocated.position + 1)
             {
                 want(buffer, true);
             }
         }
-        let buffers = &self.ledger.buffers;
+        let buffers = &self.state.buffers;
         let mut rest: Vec<&Buffer> = buffers
             .live()
             .chain(buffers.freed())
@@ -146,14 +146,14 @@ impl Enquiry<'_> {
     }
 
     fn spare(&self, buffer: &Buffer) -> Option<Spare> {
-        let is_frameworks = buffer.is_block && self.ledger.buffers.has_found_blocks();
+        let is_frameworks = buffer.is_block && self.state.buffers.has_found_blocks();
         match self.nvidia_library(&buffer.allocated) {
             Some(library) => Some(Spare::Workspace(library)),
             None => (is_frameworks && buffer.allocation.bytes >= SMALLEST_SPARE).then_some(Spare::Intermediate),
         }
     }
 
-    pub(super) fn want(&self, buffer: &Buffer, parts: Vec<Allocation>, own: bool) -> Wanted {
+    pub(crate) fn want(&self, buffer: &Buffer, parts: Vec<Allocation>, own: bool) -> Wanted {
         let Allocation { bytes, pitch, .. } = buffer.allocation;
         let (dtype, shape) = Wanted::shape(buffer.element.and_then(layout), bytes, pitch);
         let array = Array {

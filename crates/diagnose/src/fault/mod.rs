@@ -2,34 +2,31 @@
 
 mod access;
 mod bare_dump;
-mod cause;
+pub(crate) mod cause;
 mod contents;
 mod hang;
-mod indices;
 mod inventory;
 mod printed;
-mod probabilities;
 mod recipe;
 mod replayed;
-mod sighted;
 mod suspects;
 mod textures;
 mod writers;
 
+pub use crate::checks::device::SiteTables;
+pub use crate::frameworks::torch::indices::{Invalid, Valid};
 pub use bare_dump::{Piece, dump_findings, dump_pieces};
-pub use indices::{Invalid, Valid};
 pub use inventory::{Saved, Spare, Wanted};
-pub use sighted::Legends;
 
-use crate::ledger::Origin;
-use crate::{Enquiry, library};
+use crate::process_state::Origin;
+use crate::{Diagnoser, library};
 use culprit_cuda_abi::Code;
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::event::{NoDump, Position};
 use culprit_report::{Call, Finding, Kernel, Kind, Site};
 use std::collections::HashSet;
-use suspects::Suspect;
+pub(crate) use suspects::Suspect;
 
 /// More candidates than this help nobody; a note gives their number.
 const CANDIDATES_LISTED: usize = 100;
@@ -71,12 +68,12 @@ impl Incident {
     }
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     /// The dump's faults, completed from the assert that the driver printed.
-    fn faults(&self, incident: &Incident) -> Vec<Fault> {
+    pub(crate) fn faults(&self, incident: &Incident) -> Vec<Fault> {
         let mut faults = incident.dumped().to_vec();
         if let Some(printed) =
-            self.ledger.assertion.as_ref().and_then(|line| printed::fault(line, incident.assertions as usize))
+            self.state.assertion.as_ref().and_then(|line| printed::fault(line, incident.assertions as usize))
         {
             let line = |fault: &Fault| fault.assertion.as_ref().and_then(|assertion| assertion.line);
             let is_same = |fault: &&mut Fault| {
@@ -122,7 +119,7 @@ impl Enquiry<'_> {
 
     /// The call in which the program met the error, once it has.
     pub fn surfaced(&self, incident: &Incident) -> Option<Call> {
-        let (origin, code) = self.ledger.surfaced.as_ref()?;
+        let (origin, code) = self.state.surfaced.as_ref()?;
         let code = if *code == Code::LAUNCH_FAILED && incident.is_assertion() { Code::ASSERT } else { *code };
         let call = self.call(origin, Some(code), "");
         Some(if origin.call.is_none() { Call { error: call.error, ..Call::default() } } else { call })
@@ -170,7 +167,7 @@ impl Enquiry<'_> {
         self.mention_mps(&mut finding, fault);
         if self.ran_on(incident)
             && self
-                .ledger
+                .state
                 .work
                 .queued()
                 .next_back()
@@ -187,11 +184,12 @@ impl Enquiry<'_> {
 
     /// Whether the driver began a dump and gave up, which lets the GPU run on before we can look at it.
     fn ran_on(&self, incident: &Incident) -> bool {
-        self.ledger.expects_dump()
+        self.state.expects_dump()
             && match incident.dump {
                 DumpEvidence::Faults(_) => false,
                 DumpEvidence::Unreadable(_) => true,
-                // It can give up on an assert's before the first byte. Otherwise it accepted the settings and cannot dump.
+                // It can give up on an assert's before the first byte. Otherwise it accepted the settings and cannot
+                // dump.
                 DumpEvidence::Absent => incident.assertions > 0,
             }
     }
@@ -236,7 +234,7 @@ impl Enquiry<'_> {
         details.label = format!("{}{}by {who}{more}", details.label, if details.label.is_empty() { "" } else { ", " });
     }
 
-    fn list_launches(&self, finding: &mut Finding, suspects: &[Suspect]) {
+    pub(crate) fn list_launches(&self, finding: &mut Finding, suspects: &[Suspect]) {
         let mut launches = suspects.iter().take(CANDIDATES_LISTED).map(|suspect| self.describe_launch(suspect));
         match suspects.len() {
             1 => finding.details.launch = launches.next(),
@@ -255,7 +253,7 @@ impl Enquiry<'_> {
     }
 
     /// Points the finding at the user's own line: in the kernel, or else where they called the library that ran it.
-    fn locate(&self, finding: &mut Finding, stack: Vec<Site>, fault: Option<&Fault>, suspects: &[Suspect]) {
+    pub(crate) fn locate(&self, finding: &mut Finding, stack: Vec<Site>, fault: Option<&Fault>, suspects: &[Suspect]) {
         let is_library = finding.details.kernel.as_ref().is_some_and(|kernel| kernel.library.is_some());
         let asserted = fault.and_then(|fault| fault.assertion.as_ref()).map(|assertion| {
             let function = stack.first().and_then(|site| site.function.as_deref()).unwrap_or_default();
@@ -302,9 +300,10 @@ impl Enquiry<'_> {
         finding.details.stack = stack;
     }
 
-    /// Under MPS a fault reaches every client of the GPU. Only a dump, an assert's message or a replay shows that it was ours.
+    /// Under MPS a fault reaches every client of the GPU. Only a dump, an assert's message or a replay shows that it
+    /// was ours.
     fn mention_mps(&self, finding: &mut Finding, fault: Option<&Fault>) {
-        if fault.is_none() && self.ledger.main_device().is_some_and(|device| device.is_under_mps) {
+        if fault.is_none() && self.state.main_device().is_some_and(|device| device.is_under_mps) {
             finding.evidence = culprit_report::Evidence::Inferred;
             finding.message += ", or else another client of the MPS server faulted";
             finding.help.insert(0, "under MPS every client gets each fault: run the program without MPS to see whether this one is its own".into());
@@ -313,7 +312,7 @@ impl Enquiry<'_> {
 
     /// Says how to get the line of a fault that no replay has given one.
     pub fn advise_without_replay(&self, finding: &mut Finding) {
-        let is_off = self.ledger.session.as_ref().is_some_and(|session| session.no_dump == Some(NoDump::SwitchedOff));
+        let is_off = self.state.session.as_ref().is_some_and(|session| session.no_dump == Some(NoDump::SwitchedOff));
         let is_library = finding.details.kernel.as_ref().is_some_and(|kernel| kernel.library.is_some());
         let is_bare = finding.details.stack.is_empty() && finding.details.thread.is_none();
         if is_off
@@ -326,7 +325,7 @@ impl Enquiry<'_> {
     }
 
     fn explain_missing_dump(&self, finding: &mut Finding, incident: &Incident) {
-        let no_dump = self.ledger.session.as_ref().and_then(|session| session.no_dump);
+        let no_dump = self.state.session.as_ref().and_then(|session| session.no_dump);
         let why = match (&incident.dump, no_dump) {
             _ if finding.kind == Kind::Watchdog => return,
             (DumpEvidence::Unreadable(why), _) => format!("the GPU core dump could not be read ({why})"),

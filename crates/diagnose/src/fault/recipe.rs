@@ -1,8 +1,8 @@
 //! What a replay needs of the evidence.
 
 use super::{Incident, Saved, Suspect, Wanted};
-use crate::ledger::{Buffer, Node, Origin};
-use crate::{Enquiry, Lane, Layout};
+use crate::process_state::{Buffer, Node, Origin};
+use crate::{Diagnoser, Lane, Layout};
 use culprit_cuda_abi::Role;
 use culprit_cuda_abi::types::Handle;
 use culprit_images::signature;
@@ -16,7 +16,7 @@ const MOST_FREED: usize = 1024;
 /// Taichi's runtime has its fields' addresses and its tasks' temporaries here, and random states after.
 const INTERNAL_BYTES: u64 = 2 << 20;
 
-impl<'a> Enquiry<'a> {
+impl<'a> Diagnoser<'a> {
     /// The launches that may be at fault, and the time of the first and the last.
     fn accused(&self, incident: &Incident) -> (Vec<Suspect<'a>>, Position, Position) {
         let faults = self.faults(incident);
@@ -32,12 +32,12 @@ impl<'a> Enquiry<'a> {
     pub fn kernels_in_question(&self, incident: &Incident) -> Vec<(String, Vec<Handle>)> {
         let (mut suspects, mut seen) = (self.accused(incident).0, HashSet::new());
         suspects.retain(|suspect| seen.insert(suspect.node.kernel.name.clone()));
-        let handles = |node: &Node| self.ledger.work.aliases(node.launch.kernel, &node.kernel.name);
+        let handles = |node: &Node| self.state.work.aliases(node.launch.kernel, &node.kernel.name);
         suspects.iter().map(|suspect| (suspect.node.kernel.name.clone(), handles(&suspect.node))).collect()
     }
 
-    /// What no user wants and a replay needs: the copies of variables, and the start of each of a framework's own buffers,
-    /// through which its kernels find their way.
+    /// What no user wants and a replay needs: the copies of variables, and the start of each of a framework's own
+    /// buffers, through which its kernels find their way.
     pub fn internals(&self, incident: &Incident) -> Vec<Wanted> {
         let variable = |mirror: &Mirror| {
             let (address, memory, name) = (mirror.address, Memory::Variable, Some(mirror.symbol.clone()));
@@ -50,7 +50,7 @@ impl<'a> Enquiry<'a> {
             wanted.array.name = signature::short_name(&mirror.symbol);
             Wanted { is_untyped: false, ..wanted }
         };
-        let variables = self.ledger.resources.mirrors(self.accused(incident).2).into_iter().map(variable);
+        let variables = self.state.resources.mirrors(self.accused(incident).2).into_iter().map(variable);
         let want = |buffer: &Buffer| {
             let mut wanted = self.want(buffer, vec![buffer.allocation.clone()], true);
             let bytes = buffer.allocation.bytes.min(INTERNAL_BYTES);
@@ -62,7 +62,7 @@ impl<'a> Enquiry<'a> {
         };
         let is_opaque =
             |buffer: &&Buffer| buffer.internal.is_some() && buffer.views.is_empty() && buffer.allocation.bytes > 0;
-        self.ledger.buffers.live().filter(is_opaque).map(want).chain(variables).collect()
+        self.state.buffers.live().filter(is_opaque).map(want).chain(variables).collect()
     }
 
     /// The recipe less its code, its sources and the process's memory map. `saved` includes the internals.
@@ -81,10 +81,10 @@ impl<'a> Enquiry<'a> {
         saved.iter().for_each(|saved| arrays.entry(saved.buffer).or_default().push(saved.array.clone()));
         let mut wanted: HashMap<u64, usize> = HashMap::new();
         self.inventory(incident).iter().for_each(|it| *wanted.entry(it.buffer).or_default() += 1);
-        recipe.limits.clone_from(&self.ledger.resources.limits);
+        recipe.limits.clone_from(&self.state.resources.limits);
         // A variable goes back to its old address too, since pointers may lead there.
         let mut variables = HashSet::new();
-        for mirror in self.ledger.resources.mirrors(last) {
+        for mirror in self.state.resources.mirrors(last) {
             let Some(arrays) = arrays.remove(&number_of(mirror)) else { continue };
             let (name, address) = (signature::short_name(&mirror.symbol), words::address(mirror.address));
             let buffer = culprit_report::Buffer { name, address, bytes: mirror.bytes, ..Default::default() };
@@ -93,7 +93,7 @@ impl<'a> Enquiry<'a> {
             recipe.buffers.push(Held { buffer, arrays, ..Held::default() });
         }
 
-        let buffers = &self.ledger.buffers;
+        let buffers = &self.state.buffers;
         let all = || buffers.live().chain(buffers.freed()).chain(buffers.blocks());
         let mut seen = HashSet::new();
         for part in all().filter(|buffer| buffer.was_live(first, last) && buffer.allocation.bytes > 0) {
@@ -110,7 +110,7 @@ impl<'a> Enquiry<'a> {
             }
             held.buffer = self.describe_buffer(&whole);
             if !is_saved {
-                held.uploaded = self.ledger.copies.uploaded(&whole, last).unwrap_or_default().to_vec();
+                held.uploaded = self.state.copies.uploaded(&whole, last).unwrap_or_default().to_vec();
             } else if whole.internal.is_some() && whole.views.is_empty() && whole.allocation.bytes > INTERNAL_BYTES {
                 (held.is_partial, held.buffer.bytes) = (true, INTERNAL_BYTES);
             }

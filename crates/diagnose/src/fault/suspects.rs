@@ -1,9 +1,9 @@
 //! Narrows down which launch faulted: by the waits that succeeded, the markers, and what the dump says of its grid.
 
 use super::Incident;
-use crate::Enquiry;
+use crate::Diagnoser;
 use crate::arguments::Pointer;
-use crate::ledger::{Kernel, Node, Origin, Queued, Task};
+use crate::process_state::{Kernel, Node, Origin, Queued, Task};
 use culprit_cuda_abi::launch::{Parameter, Shape, Stream};
 use culprit_cuda_abi::types::{Ordinal, STREAM_LEGACY, STREAM_PER_THREAD};
 use culprit_images::dump::{Fault, Grid};
@@ -39,9 +39,9 @@ impl Suspect<'_> {
 
 type Candidate<'a> = (&'a Queued, &'a Node);
 
-impl<'a> Enquiry<'a> {
+impl<'a> Diagnoser<'a> {
     /// Oldest first. `inside` is a line of the kernel itself.
-    pub(super) fn suspects(
+    pub(crate) fn suspects(
         &self,
         incident: &Incident,
         fault: Option<&Fault>,
@@ -109,7 +109,7 @@ impl<'a> Enquiry<'a> {
             let function = fault.and_then(|fault| fault.frames.last()).map(|frame| frame.function.as_str());
             let is_it = |(_, node): &Candidate| node.kernel.short_name().rsplit("::").next() == function;
             return match in_flight.iter().copied().filter(is_it).collect::<Vec<_>>() {
-                _ if self.ledger.incomplete => Vec::new(),
+                _ if self.state.incomplete => Vec::new(),
                 named if named.is_empty() => in_flight,
                 named => named,
             };
@@ -118,7 +118,7 @@ impl<'a> Enquiry<'a> {
         let exact = |candidate: &Candidate| {
             named(candidate) && fault.grid.as_ref().is_none_or(|grid| matches(candidate.1, grid))
         };
-        if self.ledger.incomplete && fault.grid.is_none() {
+        if self.state.incomplete && fault.grid.is_none() {
             return Vec::new();
         }
         let found: Vec<Candidate> = in_flight.iter().copied().filter(exact).collect();
@@ -126,18 +126,18 @@ impl<'a> Enquiry<'a> {
             return found;
         }
         // A wait can report success for a launch that has just faulted. That launch was the last one it covered.
-        Vec::from_iter(self.ledger.work.queued().rev().flat_map(nodes).find(exact))
+        Vec::from_iter(self.state.work.queued().rev().flat_map(nodes).find(exact))
     }
 
     /// The work that may have been running when the GPU stopped.
     fn in_flight(&self, incident: &Incident, fault: Option<&Fault>) -> Vec<&'a Queued> {
         if let Some(known) = &incident.launches {
-            return self.ledger.work.queued().filter(|work| known.contains(&work.origin.position)).collect();
+            return self.state.work.queued().filter(|work| known.contains(&work.origin.position)).collect();
         }
         // With dumps on, a kernel whose last instruction faults leaves no grid: it finishes, and its marker is written.
-        let may_have_finished = self.ledger.expects_dump() && fault.is_none_or(|fault| fault.grid.is_none());
+        let may_have_finished = self.state.expects_dump() && fault.is_none_or(|fault| fault.grid.is_none());
         let mut streams: HashMap<Stream, Vec<&Queued>> = HashMap::new();
-        for work in self.ledger.work.queued().filter(|work| !self.ledger.work.is_finished(work)) {
+        for work in self.state.work.queued().filter(|work| !self.state.work.is_finished(work)) {
             streams.entry(work.queue.stream).or_default().push(work);
         }
         let reached = |work: &&Queued| incident.markers_reached.contains(&work.queue.marker);

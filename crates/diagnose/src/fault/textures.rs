@@ -1,16 +1,17 @@
 //! A texture or surface object that was used after its end.
 
-use crate::Enquiry;
+use crate::Diagnoser;
 use culprit_journal::event::Position;
 use culprit_report::{Finding, Kind};
 
-impl Enquiry<'_> {
-    /// Absent if, as far as the journal tells, the object and its memory were live at `time`. `action` starts the message.
-    pub(super) fn dead_texture(&self, action: &str, handle: u64, time: Position) -> Option<Finding> {
-        let texture = self.ledger.resources.texture(handle, time)?;
+impl Diagnoser<'_> {
+    /// Absent if, as far as the journal tells, the object and its memory were live at `time`. `action` starts the
+    /// message.
+    pub(crate) fn dead_texture(&self, action: &str, handle: u64, time: Position) -> Option<Finding> {
+        let texture = self.state.resources.texture(handle, time)?;
         let destroyed = texture.destroyed.as_ref().filter(|destroyed| destroyed.position < time);
         let buffer =
-            texture.memory.and_then(|memory| self.ledger.buffers.find_segment(memory, texture.created.position));
+            texture.memory.and_then(|memory| self.state.buffers.find_segment(memory, texture.created.position));
         let freed =
             buffer.and_then(|buffer| Some((buffer, buffer.freed.as_ref().filter(|freed| freed.position < time)?)));
         let what = match (freed, destroyed) {

@@ -1,10 +1,10 @@
 //! Who may have written the faulting launch's inputs last.
 
 use super::Suspect;
-use crate::Enquiry;
+use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
-use crate::ledger::{Buffer, Node, Origin, Queued, Task};
 use crate::pointers::Target;
+use crate::process_state::{Buffer, Node, Origin, Queued, Task};
 use culprit_images::signature::Class;
 use culprit_journal::event::Position;
 use culprit_report::{Finding, Kind, Writer};
@@ -24,10 +24,10 @@ fn may_write(node: &Node, buffer: &Buffer) -> bool {
     })
 }
 
-impl Enquiry<'_> {
+impl Diagnoser<'_> {
     pub(super) fn name_writers(&self, finding: &mut Finding, suspects: &[Suspect]) {
         let [suspect @ Suspect { first: Some(_), .. }] = suspects else { return };
-        if self.ledger.incomplete {
+        if self.state.incomplete {
             return;
         }
         let is_const = |pointer: &Pointer| {
@@ -60,9 +60,9 @@ impl Enquiry<'_> {
 
     /// With words to follow the buffer's name.
     fn last_writer(&self, buffer: &Buffer, time: Position) -> Option<(Writer, String)> {
-        let copy: Option<&Origin> = self.ledger.copies.last_into(buffer, time);
+        let copy: Option<&Origin> = self.state.copies.last_into(buffer, time);
         let since = copy.map_or(buffer.allocated.position, |copy| copy.position);
-        let earlier = self.ledger.work.queued().rev().skip_while(|work| work.origin.position >= time);
+        let earlier = self.state.work.queued().rev().skip_while(|work| work.origin.position >= time);
         let launch: Option<(&Queued, &Node)> = earlier
             .take_while(|work| work.origin.position > since)
             .find_map(|work| Some((work, work.nodes().iter().rfind(|node| may_write(node, buffer))?)));

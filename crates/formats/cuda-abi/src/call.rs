@@ -97,11 +97,11 @@ mod tests {
     }
 
     #[test]
-    fn every_per_thread_variant_has_its_twins_role() {
+    fn every_per_thread_variant_has_its_plain_calls_role() {
         for call in Call::all().filter(|call| call.per_thread_stream()) {
             let plain = &call.symbol()[..call.symbol().len() - "_ptsz".len()];
-            let twin = Call::all().find(|other| other.symbol() == plain).expect(plain);
-            assert_eq!(call.role(), twin.role(), "{call:?}");
+            let plain_call = Call::all().find(|other| other.symbol() == plain).expect(plain);
+            assert_eq!(call.role(), plain_call.role(), "{call:?}");
         }
     }
 }

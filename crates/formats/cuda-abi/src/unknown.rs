@@ -1,6 +1,6 @@
 //! The calls that the table lacks, such as those of a later driver. Their names are all that is known of them.
 //!
-//! The stand-in exports spare functions, which are given these names when it is installed over a driver.
+//! The interposer exports spare functions, which are given these names when it is installed over a driver.
 
 use crate::{Role, variants};
 
@@ -15,7 +15,8 @@ const HARMLESS: [&str; 6] = ["cuCheckpoint", "cuCoredump", "cuDriverGet", "cuGet
 const MORE_THAN_ASKING: [&str; 10] =
     ["Address", "And", "Async", "DevicePointer", "Global", "Handle", "Ipc", "Launch", "Managed", "Mapped"];
 
-/// Whether a call that the table lacks may write memory or order work, so that the stand-in must know when it is made.
+/// Whether a call that the table lacks may write memory or order work, so that the interposer must know when it is
+/// made.
 pub fn matters(symbol: &str) -> bool {
     let name = symbol.split('_').next().unwrap_or_default();
     let is_call = name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()));

@@ -1,7 +1,7 @@
 //! A sleeping thread that does for the supervisor what only this process can, whatever the program's threads are doing.
 
+use crate::api::array_scan;
 use crate::driver::{self, cuda};
-use crate::interface::census;
 use crate::process::Process;
 use crate::{driver_log, fault};
 use culprit_cuda_abi::types::*;
@@ -54,7 +54,7 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
             request,
             Request::Hold
                 | Request::Probe
-                | Request::Census
+                | Request::ArrayScan
                 | Request::ReadHost { .. }
                 | Request::Threads
                 | Request::Snapshot(_)
@@ -68,7 +68,7 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
                 fault::probe(process);
                 return Ok((nothing, None));
             }
-            Request::Census => return census::take(process).then_some((nothing, None)).ok_or(Code::NOT_READY),
+            Request::ArrayScan => return array_scan::take(process).then_some((nothing, None)).ok_or(Code::NOT_READY),
             Request::ReadHost { address, bytes } => {
                 return Ok((nothing, process.managed.suspended(|| copy_to_file(address, bytes))));
             }

@@ -3,7 +3,7 @@
 use crate::hooks::{entry_points, graphs, launches, lifetime, memory, modules, pools, transfers, waits};
 use crate::invocation::Invocation;
 use crate::process::Process;
-use crate::{driver_log, failure, fault, fork, interface, threads};
+use crate::{api, driver_log, failure, fault, fork, threads};
 use culprit_cuda_abi::{Call, Code, Role};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -35,7 +35,7 @@ fn pass_on(process: &'static Process, invocation: &Invocation) -> Code {
     crate::console::drain(process);
     if code.is_ok() {
         process.images.observe(invocation);
-        interface::observe(process, invocation);
+        api::observe(process, invocation);
         crate::resources::observe(process, invocation);
         crate::uploads::observe(process, invocation);
         code

@@ -1,6 +1,6 @@
 //! One call by the program, on its way to the driver.
 
-use crate::interface::census;
+use crate::api::array_scan;
 use crate::process::Process;
 use crate::{driver, driver_log};
 use culprit_cuda_abi::types::{Handle, STREAM_LEGACY, STREAM_PER_THREAD};
@@ -87,7 +87,7 @@ impl Invocation {
         let ([a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p], [x, y]) = (words, self.floats);
         // SAFETY: the caller vouches for the words, and `Function` says why one signature serves every call.
         let make = || unsafe { function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, x, y) };
-        driver_log::collect(&self.log, || census::while_in(self.call, make))
+        driver_log::collect(&self.log, || array_scan::while_in(self.call, make))
     }
 
     /// What the pointer argument at `index` points to, unless it is null. `T` is the plain C type that `cuda.h` gives.

@@ -4,6 +4,7 @@
 //! held across a driver call, and if it cannot record, the program still runs.
 
 mod agent;
+mod api;
 mod captures;
 mod checks;
 mod console;
@@ -20,7 +21,6 @@ mod hooks;
 mod host_memory;
 mod images;
 mod imports;
-mod interface;
 mod interpreter;
 mod invocation;
 mod libraries;

@@ -1,7 +1,7 @@
 //! Keeps a copy of `__device__` and `__constant__` variables in host memory, for a replay.
 //!
-//! After a fault no process can read a variable. So a launch that reads one is preceded, in its own stream, by a copy of
-//! it, unless nothing can have changed it since the last copy. A fault stops the copies that are queued behind it.
+//! After a fault no process can read a variable. So a launch that reads one is preceded, in its own stream, by a copy
+//! of it, unless nothing can have changed it since the last copy. A fault stops the copies that are queued behind it.
 
 use crate::checks::architecture;
 use crate::driver::{self, cuda};
@@ -10,7 +10,7 @@ use culprit_check_abi::VariableUse;
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::event::{Event, Launch, Memory, Mirror};
-use culprit_journal::instrumenter::{Answer, Wish};
+use culprit_journal::instrumenter::{Answer, RequestKind};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CString;
 use std::ops::Range;
@@ -210,7 +210,7 @@ impl Mirrors {
         process.libraries.of(owner).is_none().then_some(())?;
         let known = self.lock().modules.get(&owner).cloned();
         let kernels = known.unwrap_or_else(|| {
-            let kernels = match process.workshop.order(&source, architecture(), Wish::Variables) {
+            let kernels = match process.instrumenter.order(&source, architecture(), RequestKind::Variables) {
                 Answer::Variables(kernels) => Arc::new(Kernels::from_iter(kernels)),
                 _ => Arc::default(),
             };
@@ -232,7 +232,8 @@ impl Mirrors {
             (variable.owner, variable.escapes) = (Some(owner), variable.escapes || *escapes);
             Some(Use { address, reads: *reads, writes: *writes })
         };
-        // NVIDIA's runtime gives the program a variable's address with no call that culprit sees, so an argument may lead to any.
+        // NVIDIA's runtime gives the program a variable's address with no call that culprit sees, so an argument may
+        // lead to any.
         if self.lock().surveyed.insert(module) {
             all.iter().take(MOST_SURVEYED).for_each(|variable| _ = find(variable));
         }

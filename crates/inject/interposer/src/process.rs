@@ -1,8 +1,8 @@
-//! Everything that the stand-in knows about this process. A forked child starts again with a new one, so it never
+//! Everything that the interposer knows about this process. A forked child starts again with a new one, so it never
 //! meets a lock that another of its parent's threads held.
 
 use crate::captures::Captures;
-use crate::checks::{Checker, Workshop};
+use crate::checks::{Checker, Instrumenter};
 use crate::contexts::Contexts;
 use crate::descriptors::{Kept, Spare};
 use crate::fault::{Dumps, Watch};
@@ -50,7 +50,7 @@ pub struct Process {
     pub libraries: Libraries,
     pub mirrors: Mirrors,
     pub textures: Textures,
-    pub workshop: Arc<Workshop>,
+    pub instrumenter: Arc<Instrumenter>,
     pub printer: crate::console::Printer,
     pub selected: Checks,
     pub checker: Option<Checker>,
@@ -116,14 +116,15 @@ impl Process {
         let (journal, journal_file) = Journal::create()?;
         let dump = rustix::fs::memfd_create("culprit-core-dump", MemfdFlags::CLOEXEC)?;
         let (requests, their_end) = Channel::pair()?;
-        let (orders, workshop) = Channel::pair()?;
+        let (orders, instrumenter) = Channel::pair()?;
         let selected = Checks::from_environment();
         let rank = Place::of_this_process().map(|place| place.rank);
-        supervisor.send(&Hello { rank }, &[journal_file.as_fd(), dump.as_fd(), their_end.as_fd(), workshop.as_fd()])?;
-        drop((journal_file, their_end, workshop));
+        supervisor
+            .send(&Hello { rank }, &[journal_file.as_fd(), dump.as_fd(), their_end.as_fd(), instrumenter.as_fd()])?;
+        drop((journal_file, their_end, instrumenter));
         let (recorder, orders) = (Recorder::new(journal, Kept::new(supervisor.0)?), Kept::new(orders.0)?);
         recorder.await_welcome();
-        let workshop = Arc::new(Workshop::new(orders));
+        let instrumenter = Arc::new(Instrumenter::new(orders));
         Ok(Process {
             id: std::process::id(),
             recorder,
@@ -140,8 +141,8 @@ impl Process {
             images: Images::new(!selected.has(Check::Memory)),
             printer: Default::default(),
             selected,
-            checker: selected.has(Check::Memory).then(|| Checker::new(workshop.clone())),
-            workshop,
+            checker: selected.has(Check::Memory).then(|| Checker::new(instrumenter.clone())),
+            instrumenter,
             libraries: Libraries::default(),
             mirrors: Mirrors::default(),
             textures: Textures::default(),
@@ -159,6 +160,6 @@ extern "C" fn forget_in_child() {
         parent.recorder.supervisor.close();
         parent.requests.close();
         parent.dumps.close();
-        parent.workshop.channel.close();
+        parent.instrumenter.channel.close();
     }
 }

@@ -5,8 +5,8 @@ use crate::process::Process;
 use crate::stacks::python::{self, PythonStack};
 use crate::stacks::{self, Stack, Unwinder};
 use culprit_cuda_abi::Call;
+use culprit_journal::annotation::Annotation;
 use culprit_journal::event::{Event, Position, Record, StackId};
-use culprit_journal::told::Told;
 use culprit_journal::{Channel, Journal, STACK_SLOTS, Writer};
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -95,8 +95,8 @@ impl Recorder {
             if self.write(&mut pen, &announcement(Event::Stack(id, stack.frames().to_vec()))) {
                 pen.stacks_sent[id.slot()] = id;
             }
-            if let Some(told) = Self::python_half(&mut pen, python, id)
-                && !self.write(&mut pen, &announcement(Event::Told(told)))
+            if let Some(annotation) = Self::python_half(&mut pen, python, id)
+                && !self.write(&mut pen, &announcement(Event::Annotation(annotation)))
             {
                 pen.python_frames_sent.clear();
             }
@@ -108,13 +108,13 @@ impl Recorder {
     }
 
     /// What there is to say of a new stack's Python frames.
-    fn python_half(pen: &mut Pen, python: Option<PythonStack>, id: StackId) -> Option<Told> {
+    fn python_half(pen: &mut Pen, python: Option<PythonStack>, id: StackId) -> Option<Annotation> {
         if let Some(python) = python {
             return Some(python.announce(id, &mut pen.python_frames_sent));
         }
         let version = python::unreadable().filter(|_| !std::mem::replace(&mut pen.python_excused, true))?;
         let why = format!("culprit reads the usual builds of CPython 3.9 to 3.14, and not this one of {version}");
-        Some(Told::NotChecked { what: "Python lines".into(), why })
+        Some(Annotation::NotChecked { what: "Python lines".into(), why })
     }
 
     fn write(&self, pen: &mut Pen, record: &Record) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! No hook wants their answers, and asking twice does no harm. So only one that fails takes the way of other calls.
 
-use crate::interface::census;
+use crate::api::array_scan;
 use crate::invocation::Function;
 use crate::process::Process;
 use crate::{driver, driver_log, fault};
@@ -25,5 +25,5 @@ pub unsafe fn succeeds_at_once(call: Call, [a, b, c]: [u64; 3]) -> bool {
     let Some(function) = driver::function(call).filter(|_| is_calm) else { return false };
     // SAFETY: the caller's promise. None of these takes more than three words.
     let ask = || unsafe { std::mem::transmute::<Function, Question>(function)(a, b, c) };
-    driver_log::discard(|| census::while_waiting(ask)).is_ok()
+    driver_log::discard(|| array_scan::while_waiting(ask)).is_ok()
 }

@@ -1,6 +1,6 @@
 //! Stands in front of NVRTC, for programs that compile their kernels from strings.
 //!
-//! Each kernel gets line tables, the supervisor gets the text that they refer to, and the stand-in gets the PTX of
+//! Each kernel gets line tables, the supervisor gets the text that they refer to, and the interposer gets the PTX of
 //! any machine code. Every other call goes straight to the real library.
 
 #![allow(non_snake_case)]
@@ -42,7 +42,7 @@ fn nvrtc() -> Option<CString> {
     Some(c"libculprit-nvrtc.so".into())
 }
 
-fn stand_in() -> Option<CString> {
+fn interposer() -> Option<CString> {
     CString::new(std::env::var_os("CULPRIT_LIBRARY")?.into_vec()).ok()
 }
 
@@ -67,8 +67,8 @@ fn keep_text(name: &str, text: &str) -> Option<()> {
     let path = std::path::absolute(name).ok()?;
     let message = serde_json::json!({"source": {"path": path.to_str()?, "text": text}}).to_string();
     let message = CString::new(message).ok().filter(|message| message.count_bytes() < LONGEST_MESSAGE)?;
-    // SAFETY: this is the stand-in's signature.
-    unsafe { call!(stand_in(), c"culprit_tell"(message.as_ptr() => Text, 0 => c_int) -> ()) }
+    // SAFETY: this is the interposer's signature.
+    unsafe { call!(interposer(), c"culprit_tell"(message.as_ptr() => Text, 0 => c_int) -> ()) }
 }
 
 /// # Safety
@@ -142,7 +142,7 @@ unsafe extern "C" fn nvrtcGetCUBIN(program: Program, cubin: *mut c_char) -> c_in
             && call!(nvrtc(), c"nvrtcGetPTX"(program => Program, ptx.as_mut_ptr() => *mut c_char) -> c_int)
                 == Some(SUCCESS)
         {
-            call!(stand_in(), c"culprit_attach_ptx"(cubin => Text, cubin_bytes => usize, ptx.as_ptr() => Text) -> ());
+            call!(interposer(), c"culprit_attach_ptx"(cubin => Text, cubin_bytes => usize, ptx.as_ptr() => Text) -> ());
         }
         result.unwrap_or(INTERNAL_ERROR)
     }

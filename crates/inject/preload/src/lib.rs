@@ -1,12 +1,12 @@
 //! Preloaded into every process of a run, so that none gets round culprit unnoticed.
 //!
-//! - A program that is started with a new environment, as by `env -i`, tox or a script that sets `LD_LIBRARY_PATH`, gets
-//!   culprit's variables back.
+//! - A program that is started with a new environment, as by `env -i`, tox or a script that sets `LD_LIBRARY_PATH`,
+//!   gets culprit's variables back.
 //! - A process that cannot be followed, because it becomes another user's or opens the driver by its path, is reported.
 //! - `_exit` and `exec` wait for the process's kernels, as `exit` does.
 //!
-//! It has no standard library, which would load the system's `libgcc_s` ahead of the one that a program ships. Its hooks run
-//! after `vfork` and in signal handlers, so they neither allocate nor lock.
+//! It has no standard library, which would load the system's `libgcc_s` ahead of the one that a program ships. Its
+//! hooks run after `vfork` and in signal handlers, so they neither allocate nor lock.
 
 // The CLI's build script compiles it so. A build of the whole workspace unwinds, which takes the standard library.
 #![cfg_attr(panic = "abort", no_std)]
@@ -87,14 +87,14 @@ static EXIT: Next = Next::new(c"_exit");
 static QUICK_EXIT: Next = Next::new(c"quick_exit");
 static BEFORE_LEAVING: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
 
-/// For the stand-in, which is loaded later and out of this library's sight.
+/// For the interposer, which is loaded later and out of this library's sight.
 #[unsafe(no_mangle)]
 extern "C" fn culprit_before_leaving(wait: extern "C" fn()) {
     BEFORE_LEAVING.store(wait as *mut c_void, Relaxed);
 }
 
 fn before_leaving() {
-    // SAFETY: it is null or the stand-in's function, which is never unloaded.
+    // SAFETY: it is null or the interposer's function, which is never unloaded.
     let wait = unsafe { core::mem::transmute::<*mut c_void, Option<extern "C" fn()>>(BEFORE_LEAVING.load(Relaxed)) };
     if let Some(wait) = wait {
         wait();

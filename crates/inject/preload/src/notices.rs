@@ -1,4 +1,4 @@
-//! Tells the supervisor of a process that it cannot follow, with a line of JSON in its mailbox.
+//! Tells the supervisor of a process that it cannot follow, with a line of JSON in its inbox.
 
 use crate::environment::setting;
 use crate::text::{Text, bytes};
@@ -14,12 +14,12 @@ fn post(kind: &str, text: Arguments) {
     // SAFETY: the path is terminated, and the line has that length.
     unsafe {
         let errno = libc::__errno_location().read();
-        let mailbox = setting(b"CULPRIT_MAILBOX").and_then(|mailbox| path.string([mailbox]));
-        let mailbox = mailbox.map_or(-1, |path| libc::open(path, libc::O_WRONLY | libc::O_APPEND | libc::O_CLOEXEC));
-        if mailbox >= 0 {
+        let inbox = setting(b"CULPRIT_INBOX").and_then(|inbox| path.string([inbox]));
+        let inbox = inbox.map_or(-1, |path| libc::open(path, libc::O_WRONLY | libc::O_APPEND | libc::O_CLOEXEC));
+        if inbox >= 0 {
             let _ = writeln!(line, r#"[{},{{"{kind}":"{text}"}}]"#, libc::getpid());
-            libc::write(mailbox, line.as_bytes().as_ptr().cast(), line.as_bytes().len());
-            libc::close(mailbox);
+            libc::write(inbox, line.as_bytes().as_ptr().cast(), line.as_bytes().len());
+            libc::close(inbox);
         }
         libc::__errno_location().write(errno);
     }
@@ -47,7 +47,7 @@ static AT_EXIT: extern "C" fn() = {
     look_for_driver
 };
 
-/// Behind the stand-in, the driver goes by another name.
+/// Behind the interposer, the driver goes by another name.
 unsafe extern "C" fn is_foreign_driver(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
     // SAFETY: the loader passes a valid description.
     let path = unsafe { bytes((*object).dlpi_name) };

@@ -57,7 +57,7 @@ pub fn body(program: &Program, symbol: Symbol) -> Result<Body> {
                 targets: targets.iter().map(|&target| reader.label(target)).collect::<Result<_>>()?,
             },
             StatementKind::Label(label) => Action::Label(reader.label(*label)?),
-            // It speaks of the next instruction, which in the twin is another.
+            // It speaks of the next instruction, which in the instrumented kernel is another.
             StatementKind::Directive if let Some((_, rest)) = text[statement.span].split_once("used_bytes_mask") => {
                 let mask = rest.split('"').next().unwrap_or_default().trim();
                 reader.used_bytes =

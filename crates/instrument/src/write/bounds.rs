@@ -34,7 +34,7 @@ impl Held {
 
 impl<'a> Writer<'_, 'a> {
     pub fn new_bounds(&mut self) -> Held {
-        Held { low: self.pen.wide(), high: self.pen.wide(), tag: self.pen.narrow() }
+        Held { low: self.emitter.wide(), high: self.emitter.wide(), tag: self.emitter.narrow() }
     }
 
     pub fn prepare_bounds(&mut self) {
@@ -53,17 +53,17 @@ impl<'a> Writer<'_, 'a> {
 
     pub fn assign(&mut self, prefix: &str, to: &Held, from: &Held) {
         for ((bits, to), (_, from)) in to.fields().into_iter().zip(from.fields()).filter(|(to, from)| to != from) {
-            emit!(self.pen, "{prefix}mov.b{bits} {to}, {from};");
+            emit!(self.emitter, "{prefix}mov.b{bits} {to}, {from};");
         }
     }
 
     /// A word of the function's context.
     pub fn context(&mut self, bits: u32, offset: usize) -> String {
         if self.is_kernel && self.whole.options.variant.for_graph {
-            let place = self.pen.value(64, "ld.param.b64", &format!("[{CONTEXT}]"));
-            return self.pen.value(bits, &format!("ld.global.nc.b{bits}"), &format!("[{place}+{offset}]"));
+            let place = self.emitter.value(64, "ld.param.b64", &format!("[{CONTEXT}]"));
+            return self.emitter.value(bits, &format!("ld.global.nc.b{bits}"), &format!("[{place}+{offset}]"));
         }
-        self.pen.value(bits, &format!("ld.param.b{bits}"), &format!("[{CONTEXT}+{offset}]"))
+        self.emitter.value(bits, &format!("ld.param.b{bits}"), &format!("[{CONTEXT}+{offset}]"))
     }
 
     /// A variable's declaration and its name in the program.
@@ -88,8 +88,8 @@ impl<'a> Writer<'_, 'a> {
                     StateSpace::Local => "local",
                     _ => "global",
                 };
-                let address = self.pen.value(64, "mov.u64", &name);
-                self.pen.value(64, &format!("cvta.{window}.u64"), &address)
+                let address = self.emitter.value(64, "mov.u64", &name);
+                self.emitter.value(64, &format!("cvta.{window}.u64"), &address)
             }
         })
     }
@@ -100,7 +100,7 @@ impl<'a> Writer<'_, 'a> {
             &Fixed::Parameter { index, offset } => {
                 let slot = self.plan.parameters.range(..(index, offset)).count();
                 if self.is_kernel && slot >= self.whole.slots {
-                    let pointer = self.pen.value(64, "ld.param.b64", &format!("[{}+{offset}]", self.locals[index]));
+                    let pointer = self.emitter.value(64, "ld.param.b64", &format!("[{}+{offset}]", self.locals[index]));
                     return Ok(self.look_up(&pointer));
                 }
                 let at = if self.is_kernel { KERNEL_HEADER } else { FUNCTION_HEADER } + slot * BOUNDS_BYTES;
@@ -111,7 +111,7 @@ impl<'a> Writer<'_, 'a> {
                 let (owner, bytes) = match (variable.space, variable.bytes()) {
                     (StateSpace::Shared, 0) => {
                         let bytes = self.dynamic_shared_bytes();
-                        (Owner::Shared, self.pen.value(64, "cvt.u64.u32", &bytes))
+                        (Owner::Shared, self.emitter.value(64, "cvt.u64.u32", &bytes))
                     }
                     // It is defined where there is no PTX.
                     (_, 0) => return Ok(Held::unbounded()),
@@ -121,38 +121,38 @@ impl<'a> Writer<'_, 'a> {
                 };
                 self.whole.symbols.describe(spelt, variable);
                 let low = self.generic_address(name, variable.space)?;
-                let high = self.pen.value(64, "add.s64", &format!("{low}, {bytes}"));
+                let high = self.emitter.value(64, "add.s64", &format!("{low}, {bytes}"));
                 Ok(Held { low, high, tag: (owner as u32 | tag::SURE).to_string() })
             }
         }
     }
 
-    /// Pointers that are loaded one after another, as along a list, mostly lead into one buffer. So the last one found is
-    /// tried before the table.
+    /// Pointers that are loaded one after another, as along a list, mostly lead into one buffer. So the last one found
+    /// is tried before the table.
     pub fn look_up(&mut self, pointer: &str) -> Held {
-        let (found, done) = (self.new_bounds(), self.pen.label());
+        let (found, done) = (self.new_bounds(), self.emitter.label());
         let (latest, buffer) = (self.latest.clone(), Owner::Buffer as u32);
         if let Some(Held { low, high, tag }) = &latest {
-            let above = self.pen.value(1, "setp.ge.s64", &format!("{pointer}, {low}"));
-            let inside = self.pen.value(1, "setp.lt.and.s64", &format!("{pointer}, {high}, {above}"));
-            let at_start = self.pen.value(1, "setp.eq.s64", &format!("{pointer}, {low}"));
-            let tag = self.pen.value(32, "selp.b32", &format!("{tag}, {buffer}, {at_start}"));
+            let above = self.emitter.value(1, "setp.ge.s64", &format!("{pointer}, {low}"));
+            let inside = self.emitter.value(1, "setp.lt.and.s64", &format!("{pointer}, {high}, {above}"));
+            let at_start = self.emitter.value(1, "setp.eq.s64", &format!("{pointer}, {low}"));
+            let tag = self.emitter.value(32, "selp.b32", &format!("{tag}, {buffer}, {at_start}"));
             self.assign("", &found, &Held { low: low.clone(), high: high.clone(), tag });
-            emit!(self.pen, "@{inside} bra {done};");
+            emit!(self.emitter, "@{inside} bra {done};");
         }
         let epoch = self.context(32, 4);
         self.call_runtime("__culprit_bounds", &[&[(64, pointer)], &[(32, &epoch)]], &found.fields());
         if let Some(latest) = &latest {
             let is_buffer = self.is_owned_by(&found, Owner::Buffer);
             self.assign(&format!("@{is_buffer} "), latest, &found);
-            emit!(self.pen, "{done}:");
+            emit!(self.emitter, "{done}:");
         }
         found
     }
 
     pub fn is_owned_by(&mut self, bounds: &Held, owner: Owner) -> String {
-        let kind = self.pen.value(32, "and.b32", &format!("{}, {}", bounds.tag, tag::OWNER));
-        self.pen.value(1, "setp.eq.u32", &format!("{kind}, {}", owner as u32))
+        let kind = self.emitter.value(32, "and.b32", &format!("{}, {}", bounds.tag, tag::OWNER));
+        self.emitter.value(1, "setp.eq.u32", &format!("{kind}, {}", owner as u32))
     }
 
     /// The bounds that a flow gives. `pointer` is a 64-bit operand with the value, unless that is no generic address.
@@ -172,13 +172,13 @@ impl<'a> Writer<'_, 'a> {
                 let [first, second] = if is_doubtful(&both[0]) { [&both[1], &both[0]] } else { [&both[0], &both[1]] };
                 let (first, second) = (self.bounds(first, pointer)?, self.bounds(second, pointer)?);
                 let [has_owner, other_has_none] = [("ne", &first), ("eq", &second)].map(|(test, bounds)| {
-                    self.pen.value(
+                    self.emitter.value(
                         1,
                         &format!("setp.{test}.u32"),
                         &format!("{}, {}", bounds.tag, Owner::Unknown as u32),
                     )
                 });
-                let takes_first = self.pen.value(1, "or.pred", &format!("{has_owner}, {other_has_none}"));
+                let takes_first = self.emitter.value(1, "or.pred", &format!("{has_owner}, {other_has_none}"));
                 self.choose(&takes_first, &first, &second)
             }
             (Flow::Integer, Some(pointer)) => Held::ownerless(pointer),
@@ -189,7 +189,7 @@ impl<'a> Writer<'_, 'a> {
 
     fn choose(&mut self, predicate: &str, first: &Held, second: &Held) -> Held {
         let mut fields = first.fields().into_iter().zip(second.fields()).map(|((bits, first), (_, second))| {
-            self.pen.value(bits, &format!("selp.b{bits}"), &format!("{first}, {second}, {predicate}"))
+            self.emitter.value(bits, &format!("selp.b{bits}"), &format!("{first}, {second}, {predicate}"))
         });
         let mut next = || fields.next().unwrap_or_default();
         Held { low: next(), high: next(), tag: next() }
@@ -204,7 +204,7 @@ impl<'a> Writer<'_, 'a> {
         let mut bounds =
             self.bounds(if class == Class::Integer && is_wide { &Flow::Lookup } else { &flow }, Some(&pointer))?;
         if operand.register().is_some_and(|register| self.plan.trace.marks[register.0] & crate::trace::DOUBTFUL != 0) {
-            bounds.tag = self.pen.value(32, "and.b32", &format!("{}, {}", bounds.tag, tag::OWNER));
+            bounds.tag = self.emitter.value(32, "and.b32", &format!("{}, {}", bounds.tag, tag::OWNER));
         }
         Ok(bounds)
     }
@@ -229,7 +229,7 @@ impl<'a> Writer<'_, 'a> {
                 let (result, at) =
                     (&self.locals[self.body.parameters], result_bounds_at(self.body) + slot * BOUNDS_BYTES);
                 for ((bits, value), at) in bounds.fields().into_iter().zip((at..).step_by(8)) {
-                    emit!(self.pen, "st.param.b{bits} [{result}+{at}], {value};");
+                    emit!(self.emitter, "st.param.b{bits} [{result}+{at}], {value};");
                 }
             }
         }

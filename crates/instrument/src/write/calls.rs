@@ -1,8 +1,8 @@
 //! Calls: the program's own, which gain a context, and those to the heap and to culprit's runtime.
 
 use super::bounds::Held;
+use super::emitter::Argument;
 use super::function::{self, Writer};
-use super::pen::Argument;
 use super::{BOUNDS_BYTES, CONTEXT, FRAME, FUNCTION_HEADER, print};
 use crate::code::{Action, Call, Callee, Guard, Operand, Passed, Register, System};
 use crate::program::Symbol;
@@ -27,7 +27,7 @@ impl Place {
 impl Writer<'_, '_> {
     pub fn call_runtime(&mut self, function: &str, arguments: &[Argument], result: Argument) {
         self.whole.runtime.insert(function.into());
-        self.pen.call(function, arguments, result);
+        self.emitter.call(function, arguments, result);
     }
 
     pub fn site(&mut self, index: usize, operation: Operation, root: Root) -> u32 {
@@ -48,9 +48,9 @@ impl Writer<'_, '_> {
     }
 
     pub fn call(&mut self, index: usize, call: &Call) -> Result<()> {
-        let done = self.pen.label();
+        let done = self.emitter.label();
         if let Some(guard) = call.guard {
-            emit!(self.pen, "@{} bra {done};", self.condition(Guard { negated: !guard.negated, ..guard }));
+            emit!(self.emitter, "@{} bra {done};", self.condition(Guard { negated: !guard.negated, ..guard }));
         }
         match (&call.callee, &call.arguments[..]) {
             (Callee::System(System::Malloc, _), [bytes]) => self.malloc(index, bytes, call.result.as_ref())?,
@@ -75,7 +75,7 @@ impl Writer<'_, '_> {
             self.refresh(index);
         }
         if call.guard.is_some() {
-            emit!(self.pen, "{done}:");
+            emit!(self.emitter, "{done}:");
         }
         Ok(())
     }
@@ -87,7 +87,7 @@ impl Writer<'_, '_> {
             true => self.site(index, Operation::Call, Root::Various).to_string(),
             false => self.context(32, 8),
         };
-        let frame = if self.is_kernel { self.pen.value(32, "mov.u32", FRAME) } else { self.context(32, 12) };
+        let frame = if self.is_kernel { self.emitter.value(32, "mov.u32", FRAME) } else { self.context(32, 12) };
         let mut context =
             vec![(32, 0, self.context(32, 0)), (32, 4, self.context(32, 4)), (32, 8, caller), (32, 12, frame)];
         for (slot, &(parameter, offset)) in plan.parameters.keys().enumerate() {
@@ -114,7 +114,8 @@ impl Writer<'_, '_> {
         Ok(())
     }
 
-    /// The call itself. `context` is stored for the callee, and `returned` is loaded from the `result` that it declares.
+    /// The call itself. `context` is stored for the callee, and `returned` is loaded from the `result` that it
+    /// declares.
     fn pass(
         &mut self,
         call: &Call,
@@ -167,20 +168,20 @@ impl Writer<'_, '_> {
             }
         }
         lines.extend(returned.iter().map(|(bits, at, value)| format!("ld.param.b{bits} {value}, [retval+{at}];")));
-        emit!(self.pen, "{{\n\t{}\n\t}}", lines.join("\n\t"));
+        emit!(self.emitter, "{{\n\t{}\n\t}}", lines.join("\n\t"));
         Ok(())
     }
 
     /// A call through a pointer becomes a direct call of whichever function the pointer leads to.
     fn dispatch(&mut self, index: usize, call: &Call, pointer: Register, targets: &[Symbol]) -> Result<()> {
-        let (pointer, done) = (self.register(pointer), self.pen.label());
+        let (pointer, done) = (self.register(pointer), self.emitter.label());
         for &target in targets {
-            let (address, next) = (self.function_address(target)?, self.pen.label());
-            let differs = self.pen.value(1, "setp.ne.u64", &format!("{pointer}, {address}"));
-            emit!(self.pen, "@{differs} bra {next};");
+            let (address, next) = (self.function_address(target)?, self.emitter.label());
+            let differs = self.emitter.value(1, "setp.ne.u64", &format!("{pointer}, {address}"));
+            emit!(self.emitter, "@{differs} bra {next};");
             self.call_function(index, call, target)?;
-            emit!(self.pen, "bra {done};");
-            emit!(self.pen, "{next}:");
+            emit!(self.emitter, "bra {done};");
+            emit!(self.emitter, "{next}:");
         }
         let place = self.place(index, Operation::Call, Root::Various, 0);
         self.call_runtime("__culprit_bad_call", &[&[(64, &pointer)], &place.fields()], &[]);
@@ -190,28 +191,28 @@ impl Writer<'_, '_> {
                 self.assign("", &held, &Held::ownerless("0"));
             }
         }
-        emit!(self.pen, "{done}:");
+        emit!(self.emitter, "{done}:");
         Ok(())
     }
 
     fn word_of(&mut self, passed: &Passed) -> Result<String> {
         let word = passed.word(0).ok_or_else(|| Unsupported("it calls `malloc` or `free` in an unusual way".into()))?;
         let word = self.operand(word)?;
-        Ok(self.pen.value(64, "mov.b64", &word))
+        Ok(self.emitter.value(64, "mov.b64", &word))
     }
 
     fn malloc(&mut self, index: usize, bytes: &Passed, result: Option<&Passed>) -> Result<()> {
-        let (bytes, start) = (self.word_of(bytes)?, self.pen.wide());
+        let (bytes, start) = (self.word_of(bytes)?, self.emitter.wide());
         let place = self.place(index, Operation::Call, Root::Various, 0);
         self.call_runtime("__culprit_malloc", &[&[(64, &bytes)], &place.fields()], &[(64, &start)]);
         for register in result.iter().flat_map(|result| result.words()).filter_map(|(word, _)| word.register()) {
-            emit!(self.pen, "mov.b64 {}, {start};", self.register(register));
+            emit!(self.emitter, "mov.b64 {}, {start};", self.register(register));
             if let Some(held) = self.carried.get(&register).cloned() {
-                let failed = self.pen.value(1, "setp.eq.u64", &format!("{start}, 0"));
-                let end = self.pen.value(64, "add.s64", &format!("{start}, {bytes}"));
+                let failed = self.emitter.value(1, "setp.eq.u64", &format!("{start}, 0"));
+                let end = self.emitter.value(64, "add.s64", &format!("{start}, {bytes}"));
                 let [null, block] = [Owner::FailedMalloc, Owner::HeapBlock].map(|owner| owner as u32 | tag::SURE);
-                let high = self.pen.value(64, "selp.b64", &format!("{}, {end}, {failed}", -FAR));
-                let tag = self.pen.value(32, "selp.b32", &format!("{null}, {block}, {failed}"));
+                let high = self.emitter.value(64, "selp.b64", &format!("{}, {end}, {failed}", -FAR));
+                let tag = self.emitter.value(32, "selp.b32", &format!("{null}, {block}, {failed}"));
                 self.assign("", &held, &Held { low: start.clone(), high, tag });
             }
         }
@@ -240,13 +241,13 @@ impl Writer<'_, '_> {
             }
         }
         for register in lasting {
-            let (held, done) = (self.carried[&register].clone(), self.pen.label());
+            let (held, done) = (self.carried[&register].clone(), self.emitter.label());
             let is_block = self.is_owned_by(&held, Owner::HeapBlock);
-            emit!(self.pen, "@!{is_block} bra {done};");
+            emit!(self.emitter, "@!{is_block} bra {done};");
             let now = self.look_up(&held.low);
             let is_freed = self.is_owned_by(&now, Owner::FreedHeapBlock);
             self.assign(&format!("@{is_freed} "), &held, &now);
-            emit!(self.pen, "{done}:");
+            emit!(self.emitter, "{done}:");
         }
     }
 
@@ -259,16 +260,16 @@ impl Writer<'_, '_> {
     /// a copy of a register that nothing sets takes no instruction.
     pub fn forget(&mut self, register: Register) {
         let (bits, never_set) = match self.body.bytes(register) {
-            4 => (32, self.pen.narrow()),
-            8 => (64, self.pen.wide()),
+            4 => (32, self.emitter.narrow()),
+            8 => (64, self.emitter.wide()),
             _ => return self.clear("", register),
         };
-        emit!(self.pen, "mov.b{bits} {}, {never_set};", self.register(register));
+        emit!(self.emitter, "mov.b{bits} {}, {never_set};", self.register(register));
     }
 
     pub fn set(&mut self, prefix: &str, register: Register, value: &Operand) {
         if let (bytes @ (2 | 4 | 8), Ok(value)) = (self.body.bytes(register), self.operand(value)) {
-            emit!(self.pen, "{prefix}mov.b{} {}, {value};", bytes * 8, self.register(register));
+            emit!(self.emitter, "{prefix}mov.b{} {}, {value};", bytes * 8, self.register(register));
         }
     }
 }

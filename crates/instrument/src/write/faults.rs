@@ -41,15 +41,15 @@ impl Writer<'_, '_> {
     /// A fetch from a dead object gives zero, and a store to one does nothing.
     pub fn use_texture(&mut self, index: usize, instruction: &Instruction, object: &Operand) -> Result<()> {
         let handle = self.operand(object)?;
-        let state = self.pen.value(64, "ld.const.u64", &format!("[{CONSTANTS}]"));
-        let number = self.pen.value(64, "and.b64", &format!("{handle}, {}", TEXTURE_ENTRIES - 1));
-        let entry = self.pen.value(64, "mad.lo.u64", &format!("{number}, {TEXTURE_ENTRY_BYTES}, {state}"));
-        let died = self.pen.value(32, "ld.global.u32", &format!("[{entry}+{}]", TEXTURES_AT + 8));
-        let mut is_doubtful = self.pen.value(1, "setp.ne.u32", &format!("{died}, 0"));
+        let state = self.emitter.value(64, "ld.const.u64", &format!("[{CONSTANTS}]"));
+        let number = self.emitter.value(64, "and.b64", &format!("{handle}, {}", TEXTURE_ENTRIES - 1));
+        let entry = self.emitter.value(64, "mad.lo.u64", &format!("{number}, {TEXTURE_ENTRY_BYTES}, {state}"));
+        let died = self.emitter.value(32, "ld.global.u32", &format!("[{entry}+{}]", TEXTURES_AT + 8));
+        let mut is_doubtful = self.emitter.value(1, "setp.ne.u32", &format!("{died}, 0"));
         if let Some(guard) = instruction.guard {
-            is_doubtful = self.pen.value(1, "and.pred", &format!("{is_doubtful}, {}", self.condition(guard)));
+            is_doubtful = self.emitter.value(1, "and.pred", &format!("{is_doubtful}, {}", self.condition(guard)));
         }
-        let verdict = self.pen.value(32, "mov.u32", "1");
+        let verdict = self.emitter.value(32, "mov.u32", "1");
         let operation = if instruction.results().is_empty() { Operation::Write } else { Operation::Read };
         self.rarely(&is_doubtful, |this| {
             this.parked(index, |this| {
@@ -86,9 +86,9 @@ impl Writer<'_, '_> {
         }
         let change = |this: &mut Self, by: i64| {
             let counter = format!("[{}+{STACK_USED_AT}]", this.frame());
-            let used = this.pen.value(32, "ld.local.u32", &counter);
-            let changed = this.pen.value(32, "add.s32", &format!("{used}, {by}"));
-            emit!(this.pen, "st.local.u32 {counter}, {changed};");
+            let used = this.emitter.value(32, "ld.local.u32", &counter);
+            let changed = this.emitter.value(32, "add.s32", &format!("{used}, {by}"));
+            emit!(this.emitter, "st.local.u32 {counter}, {changed};");
             used
         };
         let (used, place) = (change(self, bytes.into()), self.place(index, Operation::Call, Root::Various, 0));

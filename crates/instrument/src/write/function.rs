@@ -1,16 +1,16 @@
 //! Prints one function.
 
 use super::bounds::Held;
-use super::pen::Pen;
-use super::watch::{self, Watch};
-use super::{BOUNDS_BYTES, CONTEXT, FRAME, FUNCTION_HEADER, KERNEL_HEADER, STACK_USED_AT, Whole, print, stretch};
+use super::emitter::Emitter;
+use super::watch::{self, CheckPass};
+use super::{BOUNDS_BYTES, CONTEXT, FRAME, FUNCTION_HEADER, KERNEL_HEADER, STACK_USED_AT, Whole, print, straight_run};
 use crate::code::{Action, Body, Instruction, Register};
 use crate::demand::Plan;
 use crate::live::Liveness;
 use crate::sources::Sources;
 use crate::strides::Strides;
 use crate::{Result, Unsupported, access};
-use culprit_check_abi::{Check, Gauge};
+use culprit_check_abi::{Check, PrecomputedRange};
 use culprit_ptx::{Type, Variable};
 use std::collections::HashMap;
 
@@ -25,7 +25,7 @@ pub struct Writer<'w, 'a> {
     pub strides: Strides,
     pub sources: Sources,
     pub is_kernel: bool,
-    pub pen: Pen,
+    pub emitter: Emitter,
     /// What seldom runs, to go after the rest.
     pub cold: String,
     /// How many calls of [`Self::aside`] are under way.
@@ -39,7 +39,7 @@ pub struct Writer<'w, 'a> {
     pub latest: Option<Held>,
     /// How many loads of matrices there have been, and how many stores.
     pub matrices_tested: [usize; 2],
-    pub watches: Vec<Box<dyn Watch>>,
+    pub watches: Vec<Box<dyn CheckPass>>,
     pub put_off: HashMap<&'static str, watch::PutOff>,
     declarations: String,
     /// The file and line of the last `.loc`.
@@ -54,7 +54,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             |(index, variable): (usize, &Variable)| format!("{}${index}", text[variable.name].trim_start_matches('%'));
         let locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
         let (registers, declarations) = print::registers(&body.registers, &locals);
-        let (pen, cold, passing, carried, put_off, depth_aside, matrices_tested) = Default::default();
+        let (emitter, cold, passing, carried, put_off, depth_aside, matrices_tested) = Default::default();
         let (is_kernel, latest, line) = (number == 0, None, None);
         Self {
             watches: watch::watches(whole.options.checks, body),
@@ -65,7 +65,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             strides: Strides::new(body, &plan.trace),
             sources: Sources::new(body, is_kernel),
             is_kernel,
-            pen,
+            emitter,
             cold,
             registers,
             locals,
@@ -88,18 +88,19 @@ impl<'w, 'a> Writer<'w, 'a> {
         self.prepare_bounds();
         self.enter_watches()?;
         if self.is_kernel && self.whole.code.recurses() {
-            emit!(self.pen, "st.local.u32 [{FRAME}+{STACK_USED_AT}], 0;");
+            emit!(self.emitter, "st.local.u32 [{FRAME}+{STACK_USED_AT}], 0;");
         }
         let (steps, mut index) = (&self.body.steps, 0);
         while index < steps.len() {
-            let length = steps[index..].iter().take_while(|step| stretch::can_hold(self.body, &step.action)).count();
+            let length =
+                steps[index..].iter().take_while(|step| straight_run::can_hold(self.body, &step.action)).count();
             match length {
                 0 => self.step(index)?,
                 _ if self.calls_within(index..index + length) => self.singly(index..index + length)?,
-                _ => self.stretch(index..index + length)?,
+                _ => self.straight_run(index..index + length)?,
             }
             self.each_watch(|watch, writer| watch.settle(writer))?;
-            if self.pen.text.len() + self.cold.len() > MOST_BYTES {
+            if self.emitter.text.len() + self.cold.len() > MOST_BYTES {
                 return Err(too_large());
             }
             index += length.max(1);
@@ -111,14 +112,14 @@ impl<'w, 'a> Writer<'w, 'a> {
             self.whole.limits.insert("an overflow of a shared array whose address is hidden in an integer");
         }
 
-        let mut text = std::mem::take(&mut self.declarations) + &self.pen.declarations();
+        let mut text = std::mem::take(&mut self.declarations) + &self.emitter.declarations();
         for index in self.body.parameters + usize::from(self.body.has_result)..self.locals.len() {
             text += &format!("\t{};\n", print::declaration(&self.body.locals[index], &self.locals[index]));
         }
         if self.is_kernel {
             text += &format!("\t.local .align 8 .b8 {FRAME}[{}];\n", self.whole.frame_bytes);
         }
-        text.extend([&self.pen.text, "\tret;\n", &self.cold]);
+        text.extend([&self.emitter.text, "\tret;\n", &self.cold]);
         Ok((self.head(), text))
     }
 
@@ -126,7 +127,11 @@ impl<'w, 'a> Writer<'w, 'a> {
         let (body, whole) = (self.body, &*self.whole);
         let context = match self.is_kernel {
             true if whole.options.variant.for_graph => 8,
-            true => KERNEL_HEADER + whole.slots * BOUNDS_BYTES + whole.gauges.iter().map(Gauge::size).sum::<usize>(),
+            true => {
+                KERNEL_HEADER
+                    + whole.slots * BOUNDS_BYTES
+                    + whole.precomputed_ranges.iter().map(PrecomputedRange::size).sum::<usize>()
+            }
             false => FUNCTION_HEADER + self.plan.parameters.len() * BOUNDS_BYTES,
         };
         let own = (0..body.parameters).map(|index| print::declaration(&body.locals[index], &self.locals[index]));
@@ -151,8 +156,9 @@ impl<'w, 'a> Writer<'w, 'a> {
         head + &cap.or(usual).map(|cap| format!("\n.maxnreg {cap}")).unwrap_or_default()
     }
 
-    /// Left to itself the compiler gives the runtime 40 registers, and a GPU is full only with 32. Bounds that are carried
-    /// need registers of their own, and so do `__constant__` values, which a twin has to load. Then the compiler knows best.
+    /// Left to itself the compiler gives the runtime 40 registers, and a GPU is full only with 32. Bounds that are
+    /// carried need registers of their own, and so do `__constant__` values, which an instrumented kernel has to load.
+    /// Then the compiler knows best.
     pub fn usual_registers(&self) -> Option<u32> {
         const FEW_CONSTANTS: usize = 4;
         let constants = self.body.instructions().filter(|(_, it)| it.name() == "ld" && it.has("const")).count();
@@ -174,12 +180,12 @@ impl<'w, 'a> Writer<'w, 'a> {
     /// A step that is printed once.
     fn step(&mut self, index: usize) -> Result<()> {
         match &self.body.steps[index].action {
-            Action::Label(label) => emit!(self.pen, "$L{label}:"),
+            Action::Label(label) => emit!(self.emitter, "$L{label}:"),
             Action::Targets { label, targets } => {
                 let targets: Vec<String> = targets.iter().map(|target| format!("$L{target}")).collect();
-                emit!(self.pen, "$L{label}: .branchtargets {};", targets.join(", "));
+                emit!(self.emitter, "$L{label}: .branchtargets {};", targets.join(", "));
             }
-            Action::Verbatim(text) => self.pen.line(text),
+            Action::Verbatim(text) => self.emitter.line(text),
             Action::Call(call) => {
                 self.locate(index);
                 self.call(index, call)?;
@@ -208,7 +214,7 @@ impl<'w, 'a> Writer<'w, 'a> {
         let when = instruction.guard.map(|guard| self.condition(guard));
         self.watch_before(index, instruction, when.as_deref())?;
         let text = self.instruction(instruction)?;
-        emit!(self.pen, "{}{text}", self.prefix(instruction.guard));
+        emit!(self.emitter, "{}{text}", self.prefix(instruction.guard));
         self.carry(index, instruction.guard)?;
         self.each_watch(|watch, writer| watch.after(writer, index, instruction))
     }
@@ -223,17 +229,17 @@ impl<'w, 'a> Writer<'w, 'a> {
         let number = files.iter().position(|known| known == file).unwrap_or(files.len());
         files.extend((number == files.len()).then(|| file.clone()));
         if self.line.replace((number, line)) != Some((number, line)) {
-            emit!(self.pen, ".loc {} {line} 0", number + 1);
+            emit!(self.emitter, ".loc {} {line} 0", number + 1);
         }
     }
 
     /// Sends what `write` prints to the end of the function.
     pub fn aside(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let (hot, line) = (std::mem::take(&mut self.pen.text), self.line.take());
+        let (hot, line) = (std::mem::take(&mut self.emitter.text), self.line.take());
         self.depth_aside += 1;
         write(self)?;
         self.depth_aside -= 1;
-        let cold = std::mem::replace(&mut self.pen.text, hot);
+        let cold = std::mem::replace(&mut self.emitter.text, hot);
         self.cold += &cold;
         self.line = line;
         Ok(())
@@ -242,22 +248,22 @@ impl<'w, 'a> Writer<'w, 'a> {
     /// Runs what `write` prints only if the predicate `when` holds.
     pub fn only_if(&mut self, when: Option<&str>, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let Some(when) = when else { return write(self) };
-        let (skip, unless) = (self.pen.label(), when.strip_prefix('!').map_or(format!("!{when}"), str::to_owned));
-        emit!(self.pen, "@{unless} bra {skip};");
+        let (skip, unless) = (self.emitter.label(), when.strip_prefix('!').map_or(format!("!{when}"), str::to_owned));
+        emit!(self.emitter, "@{unless} bra {skip};");
         write(self)?;
-        emit!(self.pen, "{skip}:");
+        emit!(self.emitter, "{skip}:");
         Ok(())
     }
 
     /// The same, out of the way, for what seldom runs.
     pub fn rarely(&mut self, when: &str, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let (there, back) = (self.pen.label(), self.pen.label());
-        emit!(self.pen, "@{when} bra {there};");
-        emit!(self.pen, "{back}:");
+        let (there, back) = (self.emitter.label(), self.emitter.label());
+        emit!(self.emitter, "@{when} bra {there};");
+        emit!(self.emitter, "{back}:");
         self.aside(|this| {
-            emit!(this.pen, "{there}:");
+            emit!(this.emitter, "{there}:");
             write(this)?;
-            emit!(this.pen, "bra {back};");
+            emit!(this.emitter, "bra {back};");
             Ok(())
         })
     }

@@ -106,7 +106,7 @@ impl Writer<'_, '_> {
         self.body.accesses(instruction).into_iter().filter(|access| self.needs_test(access)).collect()
     }
 
-    /// The groups of a stretch, and for each of its steps the ones that it is in.
+    /// The groups of a straight-line run, and for each of its steps the ones that it is in.
     pub fn groups(&self, steps: Range<usize>) -> (Vec<Group>, Vec<Vec<usize>>) {
         let (mut groups, mut open, mut members) = (Vec::<Group>::new(), Vec::<usize>::new(), Vec::new());
         let (start, mut set_at) = (steps.start, HashMap::new());

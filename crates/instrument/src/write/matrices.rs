@@ -35,29 +35,33 @@ impl Writer<'_, '_> {
         let extent = self.extent(matrix)?;
         let allowed = self.test(&Group::new(extent, None, index))?;
         self.rarely(&format!("!{allowed}"), |this| {
-            let lane = this.pen.value(32, "mov.u32", "%laneid");
+            let lane = this.emitter.value(32, "mov.u32", "%laneid");
             let row = Access { unless: Some(this.is_spare(matrix)), ..matrix.access.clone() };
             let pitch = this.pitch(matrix)?;
-            let further = pitch.map(|pitch| this.pen.value(64, "mul.wide.u32", &format!("{lane}, {pitch}")));
+            let further = pitch.map(|pitch| this.emitter.value(64, "mul.wide.u32", &format!("{lane}, {pitch}")));
             this.ask_further(index, instruction, &row, further.as_deref())?;
             let verdict = this.judge();
-            emit!(this.pen, "setp.ne.u32 {allowed}, {verdict}, 0;");
+            emit!(this.emitter, "setp.ne.u32 {allowed}, {verdict}, 0;");
             Ok(())
         })?;
-        Ok(self.pen.value(1, "vote.sync.all.pred", &format!("{allowed}, -1")))
+        Ok(self.emitter.value(1, "vote.sync.all.pred", &format!("{allowed}, -1")))
     }
 
     /// Whether the lane has no row.
     fn is_spare(&mut self, matrix: &Matrix) -> Operand {
-        let lane = self.pen.value(32, "mov.u32", "%laneid");
-        Operand::Literal(self.pen.value(1, "setp.ge.u32", &format!("{lane}, {}", matrix.rows)))
+        let lane = self.emitter.value(32, "mov.u32", "%laneid");
+        Operand::Literal(self.emitter.value(1, "setp.ge.u32", &format!("{lane}, {}", matrix.rows)))
     }
 
     /// The bytes from one row to the next.
     fn pitch(&mut self, matrix: &Matrix) -> Result<Option<String>> {
         let Placing::Strided { stride, element_bits } = &matrix.placing else { return Ok(None) };
         let (stride, by) = (self.operand(stride)?, element_bits.ilog2().abs_diff(3));
-        Ok(Some(self.pen.value(32, if *element_bits < 8 { "shr.b32" } else { "shl.b32" }, &format!("{stride}, {by}"))))
+        Ok(Some(self.emitter.value(
+            32,
+            if *element_bits < 8 { "shr.b32" } else { "shl.b32" },
+            &format!("{stride}, {by}"),
+        )))
     }
 
     /// All that the lane's address leads to.
@@ -67,7 +71,7 @@ impl Writer<'_, '_> {
             return Ok(Access { unless: (matrix.rows < 32).then(|| self.is_spare(matrix)), ..first });
         };
         let row = self.operand(&first.bytes)?;
-        let bytes = self.pen.value(32, "mad.lo.u32", &format!("{pitch}, {}, {row}", matrix.rows - 1));
+        let bytes = self.emitter.value(32, "mad.lo.u32", &format!("{pitch}, {}, {row}", matrix.rows - 1));
         Ok(Access { bytes: Operand::Literal(bytes), ..first })
     }
 }

@@ -1,26 +1,26 @@
-//! Prints a twin.
+//! Prints an instrumented kernel.
 
-/// Adds a line to a [`Pen`](pen::Pen).
+/// Adds a line to a [`Emitter`](emitter::Emitter).
 macro_rules! emit {
-    ($pen:expr, $($format:tt)*) => {{
+    ($emitter:expr, $($format:tt)*) => {{
         let line = format!($($format)*);
-        $pen.line(&line)
+        $emitter.line(&line)
     }};
 }
 
 mod bounds;
 mod calls;
-mod careful;
+mod emitter;
 mod faults;
 mod function;
-mod gauges;
 mod groups;
 mod matrices;
-mod pen;
+mod precomputed_ranges;
 mod print;
 mod runtime;
 mod singly;
-mod stretch;
+mod slow_path;
+mod straight_run;
 mod symbols;
 mod test;
 mod verdict;
@@ -30,7 +30,7 @@ use crate::code::{Code, System};
 use crate::demand::{self, Plan};
 use crate::sites::Sites;
 use crate::{Options, Program, Result, Unsupported};
-use culprit_check_abi::{Bounds, Gauge, Legend, SharedNeed, Slot, Twin};
+use culprit_check_abi::{Bounds, InstrumentedKernel, PrecomputedRange, SharedNeed, SiteTable, Slot};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_ptx::Variable;
 use function::Writer;
@@ -39,7 +39,7 @@ use symbols::Symbols;
 
 /// The name of the parameter that each function gains.
 const CONTEXT: &str = "__culprit_context";
-/// The local memory in which the careful copies work. It starts with a header: the runtime's `Question` and `Refusals`, and
+/// The local memory in which the slow paths work. It starts with a header: the runtime's `Question` and `Refusals`, and
 /// the stack that the original's recursion would have taken.
 const FRAME: &str = "__culprit_frame";
 const STACK_USED_AT: usize = 72;
@@ -47,17 +47,17 @@ const FRAME_HEADER: usize = 80;
 const BOUNDS_BYTES: usize = size_of::<Bounds>();
 /// Where dynamic shared memory starts.
 const DYNAMIC_SHARED: &str = "__culprit_dynamic";
-/// A context starts with the ticket and the epoch. Then a kernel's has its first serial number and its settings, and a
-/// function's has the site of its caller and the frame.
+/// A context starts with the launch id and the epoch. Then a kernel's has its first serial number and its settings, and
+/// a function's has the site of its caller and the frame.
 const KERNEL_HEADER: usize = 24;
 const FUNCTION_HEADER: usize = 16;
 /// How many bytes of arguments a kernel may take, before PTX 8.1 and since.
 const ARGUMENT_LIMITS: [usize; 2] = [4096, 32764];
 /// Each launch pays for them.
-const MOST_GAUGE_BYTES: usize = 640;
+const MOST_PRECOMPUTED_RANGE_BYTES: usize = 640;
 const ACTIVEMASK_SINCE: (u32, u32) = (6, 2);
 
-/// What the functions of a twin share while they are printed.
+/// What the functions of an instrumented kernel share while they are printed.
 struct Whole<'a> {
     program: &'a Program,
     code: &'a Code,
@@ -68,15 +68,15 @@ struct Whole<'a> {
     files: Vec<String>,
     /// How many of the kernel's pointer arguments the host gives bounds for. The rest are looked up.
     slots: usize,
-    gauges: Vec<Gauge>,
+    precomputed_ranges: Vec<PrecomputedRange>,
     /// In bytes.
-    gauge_room: usize,
+    precomputed_range_room: usize,
     frame_bytes: usize,
     /// Whether there are watches, and what they have asked for.
     is_watched: bool,
     thread_state: Vec<(&'static str, usize)>,
     shared_rooms: Vec<(&'static str, SharedNeed)>,
-    planes: u32,
+    shadow_maps: u32,
     survey: Option<std::rc::Rc<watch::Survey>>,
     runtime: BTreeSet<String>,
     skipped: BTreeSet<&'static str>,
@@ -84,7 +84,12 @@ struct Whole<'a> {
     smallest_frame: u32,
 }
 
-pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -> Result<(Twin, Legend)> {
+pub fn instrumented(
+    program: &Program,
+    code: &Code,
+    plans: &[Plan],
+    options: &Options,
+) -> Result<(InstrumentedKernel, SiteTable)> {
     let kernel = &code.bodies[0];
     let unit = &program.units[kernel.symbol.unit()];
     let version = program.units[..program.runtime()].iter().map(|unit| unit.module.version).max().unwrap_or_default();
@@ -107,15 +112,15 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         sites,
         files,
         slots,
-        gauges: Vec::new(),
-        gauge_room: (room - slots * BOUNDS_BYTES).min(MOST_GAUGE_BYTES),
+        precomputed_ranges: Vec::new(),
+        precomputed_range_room: (room - slots * BOUNDS_BYTES).min(MOST_PRECOMPUTED_RANGE_BYTES),
         frame_bytes: FRAME_HEADER,
         smallest_frame: u32::MAX,
         limits: crate::limits::of(code, options.checks, is_debug_build).into_iter().collect(),
         is_watched: !watch::watches(options.checks, kernel).is_empty(),
         thread_state: Vec::new(),
         shared_rooms: Vec::new(),
-        planes: 0,
+        shadow_maps: 0,
         survey: None,
         runtime,
         skipped,
@@ -149,14 +154,14 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         reads: uses & demand::READ != 0,
         writes: uses & demand::WRITTEN != 0,
     };
-    let twin = Twin {
+    let instrumented = InstrumentedKernel {
         ptx,
         parameters,
         slots: plans[0].parameters.iter().take(slots).map(slot).collect(),
-        gauges: whole.gauges,
+        precomputed_ranges: whole.precomputed_ranges,
         variables: whole.symbols.borrowed(),
         first_site: 0,
-        planes: whole.planes,
+        shadow_maps: whole.shadow_maps,
         shared: whole.shared_rooms.iter().map(|(_, need)| *need).sum(),
         uses_heap: code.uses_heap(),
         writes_unseen: watch::writes_unseen(code),
@@ -166,7 +171,7 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         recurses: code.recurses(),
         smallest_frame: whole.smallest_frame,
     };
-    let legend = Legend {
+    let site_table = SiteTable {
         kernel: options.variant.kernel.clone(),
         sites: whole.sites.all,
         ties: whole.sites.ties,
@@ -177,7 +182,7 @@ pub fn twin(program: &Program, code: &Code, plans: &[Plan], options: &Options) -
         skipped: whole.skipped.into_iter().map(str::to_owned).collect(),
         reads_index: [code.reads_axes(&["%tid"]), code.reads_axes(&["%ctaid", "%clusterid", "%cluster_ctaid"])],
     };
-    Ok((twin, legend))
+    Ok((instrumented, site_table))
 }
 
 /// A module with one of the runtime's own kernels.

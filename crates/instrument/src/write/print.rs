@@ -1,4 +1,4 @@
-//! The program's own declarations and instructions, as the twin spells them.
+//! The program's own declarations and instructions, as the instrumented kernel spells them.
 
 use super::function::Writer;
 use super::symbols::Reached;
@@ -78,7 +78,7 @@ impl Writer<'_, '_> {
             Name::Special(text) => text.clone(),
             Name::Symbol(symbol @ Symbol::Variable { .. }) => match self.whole.symbols.variable(*symbol)? {
                 Reached::Named(name) => name,
-                Reached::Borrowed(place) => return Ok((self.pen.value(64, "ld.const.u64", &place), true)),
+                Reached::Borrowed(place) => return Ok((self.emitter.value(64, "ld.const.u64", &place), true)),
             },
             Name::Symbol(function) => return Ok((self.function_address(*function)?, true)),
         };
@@ -93,14 +93,14 @@ impl Writer<'_, '_> {
             return Err(Unsupported("it uses function pointers that culprit cannot resolve".into()));
         };
         let (table, _) = self.name(&Name::Symbol(table))?;
-        Ok(self.pen.value(64, "ld.global.nc.u64", &format!("[{table}+{}]", 8 * index)))
+        Ok(self.emitter.value(64, "ld.global.nc.u64", &format!("[{table}+{}]", 8 * index)))
     }
 
     pub fn operand(&mut self, operand: &Operand) -> Result<String> {
         let plus = |offset: i64| if offset == 0 { String::new() } else { format!("+{offset}") };
         Ok(match operand {
             Operand::Name(name, offset) => match self.name(name)? {
-                (register, true) => self.pen.offset(64, register, *offset),
+                (register, true) => self.emitter.offset(64, register, *offset),
                 (name, false) => name + &plus(*offset),
             },
             Operand::Integer(value) => value.to_string(),
@@ -135,14 +135,15 @@ impl Writer<'_, '_> {
 
     /// Without its guard.
     pub fn instruction(&mut self, instruction: &Instruction) -> Result<String> {
-        // ptxas joins the tests of a byte's first seven bits into one instruction that takes every predicate, and can then
-        // fail to allocate them in a function that has calls. CUB's radix sort has such tests. So the seventh mask is hidden
-        // from it, by adding the top half of the first site's number. (Spelling the test as `lop3` crashes it.)
+        // ptxas joins the tests of a byte's first seven bits into one instruction that takes every predicate, and can
+        // then fail to allocate them in a function that has calls. CUB's radix sort has such tests. So the seventh mask
+        // is hidden from it, by adding the top half of the first site's number. (Spelling the test as `lop3` crashes
+        // it.)
         if let ("and.b32", [result, value, mask]) = (&*instruction.opcode, &instruction.operands[..])
             && let Some(mask @ (0x40 | 0x4000 | 0x40_0000 | 0x4000_0000)) = self.constant(mask)
         {
-            let zero = self.pen.value(32, "ld.const.b32", &format!("[{CONSTANTS}+12]"));
-            let mask = self.pen.offset(32, zero, mask);
+            let zero = self.emitter.value(32, "ld.const.b32", &format!("[{CONSTANTS}+12]"));
+            let mask = self.emitter.offset(32, zero, mask);
             return Ok(format!("and.b32 {}, {}, {mask};", self.operand(result)?, self.operand(value)?));
         }
         let opcode = match instruction.name() {

@@ -1,11 +1,11 @@
-//! The part of `device/runtime.ptx` that a twin calls.
+//! The part of `device/runtime.ptx` that an instrumented kernel calls.
 
 use super::symbols::Symbols;
 use crate::Program;
 use crate::program::Unit;
 use std::collections::BTreeSet;
 
-/// `can_sleep` says that the twin's target has `nanosleep`.
+/// `can_sleep` says that the instrumented kernel's target has `nanosleep`.
 pub fn text(program: &Program, called: &BTreeSet<String>, symbols: &mut Symbols, can_sleep: bool) -> String {
     let Unit { text, module, .. } = &program.units[program.runtime()];
     let (mut reached, mut pending) = (BTreeSet::new(), Vec::from_iter(called.iter().map(String::as_str)));

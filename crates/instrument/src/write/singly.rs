@@ -1,7 +1,7 @@
-//! A stretch that is printed once, with a test and a branch before each access.
+//! A straight-line run that is printed once, with a test and a branch before each access.
 //!
-//! Where a watch calls the runtime at each access anyway, a quick copy gains nothing, and a second copy of all those calls
-//! would triple the time that the driver takes to compile the twin.
+//! Where a watch calls the runtime at each access anyway, a quick copy gains nothing, and a second copy of all those
+//! calls would triple the time that the driver takes to compile the instrumented kernel.
 
 use super::function::Writer;
 use super::groups::Group;
@@ -23,7 +23,7 @@ impl Writer<'_, '_> {
                 tests.push(self.test(&Group::new(access.clone(), instruction.guard, index))?);
             }
             let allowed =
-                tests.into_iter().reduce(|all, next| self.pen.value(1, "and.pred", &format!("{all}, {next}")));
+                tests.into_iter().reduce(|all, next| self.emitter.value(1, "and.pred", &format!("{all}, {next}")));
             let allowed = allowed.unwrap_or_default();
             self.rarely(&format!("!{allowed}"), |this| {
                 let mut verdicts = Vec::new();
@@ -32,7 +32,7 @@ impl Writer<'_, '_> {
                     verdicts.push(this.judge());
                 }
                 let all = this.all_allowed(&verdicts);
-                emit!(this.pen, "mov.pred {allowed}, {all};");
+                emit!(this.emitter, "mov.pred {allowed}, {all};");
                 Ok(())
             })?;
             self.if_allowed(index, instruction, allowed)?;

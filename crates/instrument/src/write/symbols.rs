@@ -1,8 +1,8 @@
-//! The module's variables and the driver's functions, as a twin in another module reaches them.
+//! The module's variables and the driver's functions, as an instrumented kernel in another module reaches them.
 //!
-//! A `__device__` or `__constant__` variable must be the one that the program and its other kernels see, so a twin
-//! borrows it: it has the address among its constants, and uses global loads. Only the compiler's own constants, such as
-//! strings, are copied.
+//! A `__device__` or `__constant__` variable must be the one that the program and its other kernels see, so an
+//! instrumented kernel borrows it: it has the address among its constants, and uses global loads. Only the compiler's
+//! own constants, such as strings, are copied.
 
 use super::print;
 use crate::program::Symbol;
@@ -12,8 +12,8 @@ use culprit_check_abi::CONSTANTS;
 use culprit_ptx::{Linkage, StateSpace, Type, Variable};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The state's address, the first site and the planes' tables come before the variables.
-const CONSTANTS_HEADER: usize = 16 + 8 * checks::Plane::ALL.len();
+/// The state's address, the first site and the shadow maps' tables come before the variables.
+const CONSTANTS_HEADER: usize = 16 + 8 * checks::ShadowMap::ALL.len();
 const COMPILERS_OWN: [&str; 4] = ["$str", "__unnamed_", "__cudart_", "_$_str"];
 
 pub struct Symbols<'a> {

@@ -16,14 +16,14 @@ impl Writer<'_, '_> {
             Some(Name::Register(register)) => (self.register(*register), self.body.bytes(*register) * 8),
             Some(name) => match self.name(name)? {
                 (register, true) => (register, 64),
-                (name, false) => (self.pen.value(bits, &format!("mov.u{bits}"), &name), bits),
+                (name, false) => (self.emitter.value(bits, &format!("mov.u{bits}"), &name), bits),
             },
-            None => (self.pen.value(bits, &format!("mov.u{bits}"), "0"), bits),
+            None => (self.emitter.value(bits, &format!("mov.u{bits}"), "0"), bits),
         };
         Ok(if own_bits == bits {
             register
         } else {
-            self.pen.value(bits, &format!("cvt.u{bits}.u{own_bits}"), &register)
+            self.emitter.value(bits, &format!("cvt.u{bits}.u{own_bits}"), &register)
         })
     }
 
@@ -34,36 +34,37 @@ impl Writer<'_, '_> {
             Space::Local => "local",
             _ => {
                 let base = self.base(access, 64)?;
-                return Ok(self.pen.offset(64, base, access.offset));
+                return Ok(self.emitter.offset(64, base, access.offset));
             }
         };
         // The hardware computes these addresses in 32 bits.
         let base = self.base(access, 32)?;
-        let address = self.pen.offset(32, base, access.offset);
-        let address = self.pen.value(64, "cvt.u64.u32", &address);
-        Ok(self.pen.value(64, &format!("cvta.{window}.u64"), &address))
+        let address = self.emitter.offset(32, base, access.offset);
+        let address = self.emitter.value(64, "cvt.u64.u32", &address);
+        Ok(self.emitter.value(64, &format!("cvta.{window}.u64"), &address))
     }
 
     /// A predicate that holds if all of the group's accesses are sure to be good.
     pub fn test(&mut self, group: &Group) -> Result<String> {
         let access = &group.access;
-        let (mut passed, is_aligned) = match (self.test_by_gauge(group)?, self.is_sure_to_be_aligned(group)) {
+        let (mut passed, is_aligned) = match (self.test_by_precomputed_range(group)?, self.is_sure_to_be_aligned(group))
+        {
             (Some(tested), _) => tested,
             (None, is_aligned) if let Some(passed) = self.test_in_window(access)? => (passed, is_aligned),
             (None, is_aligned) => (self.test_generic(access)?, is_aligned),
         };
         if !is_aligned {
             let base = self.base(access, 32)?;
-            let address = self.pen.offset(32, base, group.aligned_at.rem_euclid(access.alignment.into()));
-            let excess = self.pen.value(32, "and.b32", &format!("{address}, {}", access.alignment - 1));
-            passed = self.pen.value(1, "setp.eq.and.u32", &format!("{excess}, 0, {passed}"));
+            let address = self.emitter.offset(32, base, group.aligned_at.rem_euclid(access.alignment.into()));
+            let excess = self.emitter.value(32, "and.b32", &format!("{address}, {}", access.alignment - 1));
+            passed = self.emitter.value(1, "setp.eq.and.u32", &format!("{excess}, 0, {passed}"));
         }
         if access.bytes.register().is_some() {
             let bytes = self.operand(&access.bytes)?;
-            passed = self.pen.value(1, "setp.eq.or.u32", &format!("{bytes}, 0, {passed}"));
+            passed = self.emitter.value(1, "setp.eq.or.u32", &format!("{bytes}, 0, {passed}"));
         }
         for idle in self.idle_when(access, group.guard)? {
-            passed = self.pen.value(1, "or.pred", &format!("{passed}, {idle}"));
+            passed = self.emitter.value(1, "or.pred", &format!("{passed}, {idle}"));
         }
         Ok(passed)
     }
@@ -100,16 +101,16 @@ impl Writer<'_, '_> {
                 _ => return Ok(None),
             };
         let (base, (name, _)) = (self.base(access, 32)?, self.name(&name)?);
-        let start = self.pen.value(32, "mov.u32", &name);
-        let into = self.pen.value(32, "sub.s32", &format!("{base}, {start}"));
-        let into = self.pen.offset(32, into, access.offset);
+        let start = self.emitter.value(32, "mov.u32", &name);
+        let into = self.emitter.value(32, "sub.s32", &format!("{base}, {start}"));
+        let into = self.emitter.offset(32, into, access.offset);
         Ok(Some(if bytes == 0 {
             let bytes = self.dynamic_shared_bytes();
-            let last = self.pen.offset(32, bytes, -span);
-            let is_above = self.pen.value(1, "setp.ge.s32", &format!("{into}, 0"));
-            self.pen.value(1, "setp.le.and.s32", &format!("{into}, {last}, {is_above}"))
+            let last = self.emitter.offset(32, bytes, -span);
+            let is_above = self.emitter.value(1, "setp.ge.s32", &format!("{into}, 0"));
+            self.emitter.value(1, "setp.le.and.s32", &format!("{into}, {last}, {is_above}"))
         } else {
-            self.pen.value(1, "setp.lt.u32", &format!("{into}, {}", (bytes - span + 1).max(0)))
+            self.emitter.value(1, "setp.lt.u32", &format!("{into}, {}", (bytes - span + 1).max(0)))
         }))
     }
 
@@ -124,16 +125,16 @@ impl Writer<'_, '_> {
             Flow::Integer => self.look_up(&address),
             flow => self.bounds(&flow, Some(&address))?,
         };
-        let first = self.pen.offset(64, low, -offset);
+        let first = self.emitter.offset(64, low, -offset);
         let last = match &access.bytes {
-            Operand::Integer(span) => self.pen.offset(64, high, -offset - span),
+            Operand::Integer(span) => self.emitter.offset(64, high, -offset - span),
             bytes => {
-                let (high, bytes) = (self.pen.offset(64, high, -offset), self.operand(bytes)?);
-                let bytes = self.pen.value(64, "cvt.u64.u32", &bytes);
-                self.pen.value(64, "sub.s64", &format!("{high}, {bytes}"))
+                let (high, bytes) = (self.emitter.offset(64, high, -offset), self.operand(bytes)?);
+                let bytes = self.emitter.value(64, "cvt.u64.u32", &bytes);
+                self.emitter.value(64, "sub.s64", &format!("{high}, {bytes}"))
             }
         };
-        let is_above = self.pen.value(1, "setp.ge.s64", &format!("{address}, {first}"));
-        Ok(self.pen.value(1, "setp.le.and.s64", &format!("{address}, {last}, {is_above}")))
+        let is_above = self.emitter.value(1, "setp.ge.s64", &format!("{address}, {first}"));
+        Ok(self.emitter.value(1, "setp.le.and.s64", &format!("{address}, {last}, {is_above}")))
     }
 }

@@ -11,8 +11,8 @@ use culprit_check_abi::{Owner, Root};
 impl Writer<'_, '_> {
     /// A register with the runtime's verdict on what has been asked.
     pub fn judge(&mut self) -> String {
-        let (frame, verdict) = (self.frame(), self.pen.narrow());
-        let question = self.pen.value(64, "mov.u64", &frame);
+        let (frame, verdict) = (self.frame(), self.emitter.narrow());
+        let question = self.emitter.value(64, "mov.u64", &frame);
         self.call_runtime("__culprit_judge", &[&[(64, &question)]], &[(32, &verdict)]);
         if let Some(latest) = self.latest.clone() {
             self.assign("", &latest, &Held::ownerless("0"));
@@ -21,9 +21,9 @@ impl Writer<'_, '_> {
     }
 
     pub fn all_allowed(&mut self, verdicts: &[String]) -> String {
-        let mut allowed = self.pen.value(1, "setp.ne.u32", &format!("{}, 0", verdicts[0]));
+        let mut allowed = self.emitter.value(1, "setp.ne.u32", &format!("{}, 0", verdicts[0]));
         for verdict in &verdicts[1..] {
-            allowed = self.pen.value(1, "setp.ne.and.u32", &format!("{verdict}, 0, {allowed}"));
+            allowed = self.emitter.value(1, "setp.ne.and.u32", &format!("{verdict}, 0, {allowed}"));
         }
         allowed
     }
@@ -33,18 +33,20 @@ impl Writer<'_, '_> {
         let live = instruction.inputs();
         let (text, otherwise) = (self.instruction(instruction)?, format!("@!{allowed} "));
         match instruction.guard {
-            Some(guard) => allowed = self.pen.value(1, "and.pred", &format!("{allowed}, {}", self.condition(guard))),
+            Some(guard) => {
+                allowed = self.emitter.value(1, "and.pred", &format!("{allowed}, {}", self.condition(guard)))
+            }
             None => instruction.results().into_iter().filter(|it| !live.contains(it)).for_each(|it| self.clear("", it)),
         }
         self.watch_before(index, instruction, Some(&allowed))?;
-        emit!(self.pen, "@{allowed} {text}");
+        emit!(self.emitter, "@{allowed} {text}");
         match (&instruction.operands[..], &instruction.results()[..]) {
             // A compare-and-swap seems to succeed, so that the loop around it ends.
             ([_, _, expected, ..], &[result]) if instruction.has("cas") => self.set(&otherwise, result, expected),
             // Its bytes count as delivered, or the threads that wait for them would wait for ever.
             ([_, _, bytes, barrier, ..], _) if instruction.has("mbarrier::complete_tx::bytes") => {
                 let (barrier, bytes) = (self.operand(barrier)?, self.operand(bytes)?);
-                emit!(self.pen, "{otherwise}mbarrier.complete_tx.relaxed.cta.shared::cta.b64 {barrier}, {bytes};");
+                emit!(self.emitter, "{otherwise}mbarrier.complete_tx.relaxed.cta.shared::cta.b64 {barrier}, {bytes};");
             }
             (_, results) => results
                 .iter()
@@ -67,8 +69,8 @@ impl Writer<'_, '_> {
         }
     }
 
-    /// Writes the runtime's `Question` at the start of the frame. The runtime works out the address, because the compiler
-    /// would hoist any arithmetic here out of its loop, and spend registers on it.
+    /// Writes the runtime's `Question` at the start of the frame. The runtime works out the address, because the
+    /// compiler would hoist any arithmetic here out of its loop, and spend registers on it.
     pub fn ask(&mut self, index: usize, instruction: &Instruction, access: &Access) -> Result<()> {
         self.ask_further(index, instruction, access, None)
     }
@@ -88,7 +90,7 @@ impl Writer<'_, '_> {
         };
         let (base, flow) = (self.base(access, bits)?, self.flow_of(access));
         let (base, offset) = match i32::try_from(access.offset) {
-            Err(_) if bits == 64 => (self.pen.offset(64, base, access.offset), 0),
+            Err(_) if bits == 64 => (self.emitter.offset(64, base, access.offset), 0),
             _ => (base, access.offset as i32),
         };
         let root = self.root(access);
@@ -98,15 +100,15 @@ impl Writer<'_, '_> {
         let marks = marks | if may_be_rounded { ROUNDED } else { 0 };
         let bounds = self.bounds(&flow, (bits == 64).then_some(&base))?;
         let base = further.map_or(base.clone(), |further| {
-            let further = self.pen.value(bits, &format!("cvt.u{bits}.u64"), further);
-            self.pen.value(bits, &format!("add.s{bits}"), &format!("{base}, {further}"))
+            let further = self.emitter.value(bits, &format!("cvt.u{bits}.u64"), further);
+            self.emitter.value(bits, &format!("add.s{bits}"), &format!("{base}, {further}"))
         });
         let place = self.place(index, access.operation, root, marks);
         // An access of no bytes is always good.
         let mut bytes = self.operand(&access.bytes)?;
         for idle in self.idle_when(access, instruction.guard)? {
-            bytes = self.pen.value(32, "mov.u32", &bytes);
-            emit!(self.pen, "@{idle} mov.u32 {bytes}, 0;");
+            bytes = self.emitter.value(32, "mov.u32", &bytes);
+            emit!(self.emitter, "@{idle} mov.u32 {bytes}, 0;");
         }
         let (offset, form) = (offset.to_string(), ((window as u32) << 16 | access.alignment).to_string());
         let [low, high, tag] = bounds.fields();
@@ -114,7 +116,7 @@ impl Writer<'_, '_> {
         let words = [tag, (32, &*offset), (32, &*form), (32, &*bytes)].into_iter().chain(place.fields());
         let frame = self.frame();
         for ((bits, value), at) in fields.chain(words.zip((24..).step_by(4))) {
-            emit!(self.pen, "st.local.b{bits} [{frame}+{at}], {value};");
+            emit!(self.emitter, "st.local.b{bits} [{frame}+{at}], {value};");
         }
         Ok(())
     }

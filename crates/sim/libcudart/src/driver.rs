@@ -71,7 +71,7 @@ pub fn start() -> Result {
     if let Some(result) = STARTED.get() {
         return *result;
     }
-    // The stand-in learns the runtime's release from the version that it asks for.
+    // The interposer learns the runtime's release from the version that it asks for.
     let result = cu!(cuGetProcAddress_v2(c"cuInit".as_ptr(), &mut 0_usize, release::newest().version(), 0, 0))
         .and_then(|()| cu!(cuInit(0)));
     *STARTED.get_or_init(|| result)

@@ -1,7 +1,7 @@
 //! The CUDA runtime that programs get on the simulated GPU.
 //!
 //! NVIDIA's runtime needs the driver's private export tables, which the simulator does not have. This one uses the
-//! public driver API alone, and makes the calls that NVIDIA's makes, so that the stand-in records the same evidence.
+//! public driver API alone, and makes the calls that NVIDIA's makes, so that the interposer records the same evidence.
 //!
 //! # Setting it up
 //!

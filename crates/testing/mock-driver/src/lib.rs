@@ -68,7 +68,7 @@ static ON_LOAD: extern "C" fn() = {
     install
 };
 
-/// Stands for a call from a driver newer than the stand-in.
+/// Stands for a call from a driver newer than the interposer.
 #[unsafe(no_mangle)]
 extern "C" fn cuTestUnknownCall(out: Option<&mut i32>) -> Code {
     let Some(out) = out else { return Code::INVALID_VALUE };

@@ -11,14 +11,14 @@ from . import arrays, kernels, pool
 
 
 def wake(cupy: ModuleType) -> None:
-    stand_in = library.get()
-    if stand_in is None or cupy.cuda.runtime.is_hip:
+    interposer = library.get()
+    if interposer is None or cupy.cuda.runtime.is_hip:
         return
     if version_of(cupy) < (12,):
         raise Unsupported(f"culprit knows CuPy from version 12 on, and this is {cupy.__version__}")
     patches = Patches()
-    kernels.install(cupy, stand_in, patches)
+    kernels.install(cupy, interposer, patches)
     if library.is_checking():
-        pool.follow(cupy, stand_in, patches)
+        pool.follow(cupy, interposer, patches)
     arrays.install(cupy, with_blocks=not library.is_checking())
     patches.apply()

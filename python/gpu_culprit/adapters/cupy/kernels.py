@@ -20,7 +20,7 @@ _LINE_OPTIONS = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 _GENERATED = "#include <cupy/carray.cuh>"
 
 
-def install(cupy: ModuleType, stand_in: Library, patches: Patches) -> None:
+def install(cupy: ModuleType, interposer: Library, patches: Patches) -> None:
     compiler = cupy.cuda.compiler
     home = os.path.dirname(str(cupy.__file__))
     latest = threading.local()
@@ -43,7 +43,7 @@ def install(cupy: ModuleType, stand_in: Library, patches: Patches) -> None:
         with messages.excused("a CuPy kernel"):
             if program.method == "cubin":
                 latest.ptx = compiler.nvrtc.getPTX(program.ptr)
-                stand_in.attach_ptx(result[0], latest.ptx)
+                interposer.attach_ptx(result[0], latest.ptx)
         return result
 
     class Cache:
@@ -64,7 +64,7 @@ def install(cupy: ModuleType, stand_in: Library, patches: Patches) -> None:
             payload: bytes | None = None if ptx is None else self.inner.load(name)
             # The names of a template's instances may come before the code.
             if ptx and payload and (start := payload.find(b"\x7fELF")) >= 0:
-                stand_in.attach_ptx(payload[start:], ptx)
+                interposer.attach_ptx(payload[start:], ptx)
             return payload
 
     patches.wrap(compiler, "_compile_with_cache_cuda", compile_module)

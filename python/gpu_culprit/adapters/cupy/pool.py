@@ -14,7 +14,7 @@ from ..patching import Patches
 _WORD = 4
 
 
-def follow(cupy: ModuleType, stand_in: Library, patches: Patches) -> None:
+def follow(cupy: ModuleType, interposer: Library, patches: Patches) -> None:
     memory = cupy.cuda.memory
     threads = threading.local()
 
@@ -23,10 +23,10 @@ def follow(cupy: ModuleType, stand_in: Library, patches: Patches) -> None:
 
         def malloc_postprocess(self, **block: int) -> None:
             if block["mem_ptr"]:
-                stand_in.block_allocated(block["mem_ptr"], -(-block["size"] // _WORD) * _WORD)
+                interposer.block_allocated(block["mem_ptr"], -(-block["size"] // _WORD) * _WORD)
 
         def free_postprocess(self, **block: int) -> None:
-            stand_in.block_freed(block["mem_ptr"])
+            interposer.block_freed(block["mem_ptr"])
 
     def hook_this_thread() -> None:
         """A hook hears of one thread. A block that went unheard would be taken for the freed one before it."""

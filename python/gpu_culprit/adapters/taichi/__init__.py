@@ -32,14 +32,14 @@ def wake(ti: ModuleType) -> None:
         return chosen
 
     def init(original: Callable[..., Any], *arguments: Any, **settings: Any) -> Any:
-        stand_in = library.get()
-        if stand_in is None:
+        interposer = library.get()
+        if interposer is None:
             return original(*arguments, **settings)
-        with stand_in.overhear() as overheard:
+        with interposer.overhear() as overheard:
             result = original(*arguments, **settings)
         with messages.excused("Taichi's kernels and fields by name"):
             if ti.lang.impl.get_runtime().prog is not None and ti.lang.impl.current_cfg().arch == ti.cuda:
-                session.begin(ti, version, stand_in, overheard, settings)
+                session.begin(ti, version, interposer, overheard, settings)
         return result
 
     def reset(original: Callable[[], None]) -> None:

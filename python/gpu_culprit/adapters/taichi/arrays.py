@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ... import census, messages
+from ... import array_scan, messages
 from ...messages import Array, Unsaved
 from ..patching import Patches
 from . import session
@@ -34,10 +34,10 @@ class Field(NamedTuple):
 
 
 _classes: dict[str, type] = {}
-# What the census in progress has found a name for: nodes' ids, and ndarrays' addresses.
+# What the array scan in progress has found a name for: nodes' ids, and ndarrays' addresses.
 _named: set[int] = set()
 found_names: dict[int, str] = {}
-"""The names that the latest census found, whether or not for something that is on the GPU yet: by the address of
+"""The names that the latest array scan found, whether or not for something that is on the GPU yet: by the address of
 each component's expression for a field, and by `id` for an ndarray."""
 
 
@@ -46,11 +46,11 @@ def install(ti: ModuleType, patches: Patches) -> None:
     patches.wrap(ti.FieldsBuilder, "_finalize", _finalize)
     for cls in (ti.ScalarNdarray, ti.VectorNdarray, ti.MatrixNdarray):
         patches.wrap(cls, "__init__", lambda *arguments, **keywords: _make_ndarray(ti, *arguments, **keywords))
-    census.add_step(_named.clear, before=True)
-    census.add_step(found_names.clear, before=True)
-    census.add_reader(ti.Field, _read_field)
-    census.add_reader(ti.Ndarray, _read_ndarray)
-    census.add_step(_tell_of_the_rest, before=False)
+    array_scan.add_step(_named.clear, before=True)
+    array_scan.add_step(found_names.clear, before=True)
+    array_scan.add_reader(ti.Field, _read_field)
+    array_scan.add_reader(ti.Ndarray, _read_ndarray)
+    array_scan.add_step(_tell_of_the_rest, before=False)
 
 
 def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -58,7 +58,7 @@ def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **key
     if current is None:
         return original(builder, *arguments, **keywords)
     try:
-        with current.stand_in.overhear() as overheard:
+        with current.interposer.overhear() as overheard:
             current.new_tree = builder.ptr, overheard
             handle = original(builder, *arguments, **keywords)
     finally:
@@ -121,7 +121,7 @@ def fields_of(name: str, field: Any) -> Iterator[Field]:
 
 
 def named_fields() -> Iterator[Field]:
-    for name, field in census.find([_classes["field"]]):
+    for name, field in array_scan.find([_classes["field"]]):
         yield from fields_of(name, field)
 
 
@@ -138,7 +138,7 @@ def _note_names(name: str, field: Any) -> None:
 
 
 def named_ndarrays() -> Iterator[tuple[str, object]]:
-    return census.find([_classes["ndarray"]])
+    return array_scan.find([_classes["ndarray"]])
 
 
 def _read_field(name: str, value: Any) -> Iterator[Array | Unsaved]:

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ... import census, library, messages, variables
+from ... import array_scan, library, messages, variables
 from ..patching import Patches
 from . import arrays, session
 from .trees import itemsize
@@ -31,7 +31,7 @@ _INTERVAL = 0.002
 _EAGER_LOOKS = 256
 
 # The bits of `--for race,init,sync,nan`, for which culprit must still rewrite the kernels itself.
-_TWIN_CHECKS = 0b11110
+_INSTRUMENTED_CHECKS = 0b11110
 
 _FIELD = re.compile(
     r"Accessing (?:field|struct) \(S(\d+)place.*?\) of size \((.*?)\) (?:offset \((.*?)\) )?with indices \((.*?)\)"
@@ -52,7 +52,7 @@ _reported: set[str] = set()
 def install(ti: ModuleType, patches: Patches) -> None:
     if library.is_checking():
         atexit.register(_look_at_exit, os.getpid())
-        census.add_pause(look)
+        array_scan.add_pause(look)
         patches.wrap(sys.modules["taichi.lang.field"].SNodeHostAccessor, "__init__", _make_accessor)
 
 
@@ -77,8 +77,8 @@ def switch_on(config: Any) -> None:
     config.check_out_of_bound = True
     # A cached kernel has the lines of whichever program compiled it first.
     config.offline_cache = False
-    if not int(os.environ["CULPRIT_CHECKS"]) & _TWIN_CHECKS and (stand_in := library.get()):
-        stand_in.vouch(b"taichi_assert_format")
+    if not int(os.environ["CULPRIT_CHECKS"]) & _INSTRUMENTED_CHECKS and (interposer := library.get()):
+        interposer.mark_self_checked(b"taichi_assert_format")
 
 
 def after_call(kernel: Any) -> None:
@@ -95,7 +95,7 @@ def _look_at_exit(owner: int) -> None:
 def _read(current: session.Session, offset: int, count: int) -> bytes:
     """Empty once the GPU has faulted. The copy waits for Taichi's kernels, which are all on the default stream."""
     room, address = ctypes.create_string_buffer(count), ctypes.c_uint64(current.runtime + offset)
-    return b"" if current.stand_in.driver.cuMemcpyDtoH_v2(room, address, ctypes.c_size_t(count)) else room.raw
+    return b"" if current.interposer.driver.cuMemcpyDtoH_v2(room, address, ctypes.c_size_t(count)) else room.raw
 
 
 def look(is_after_access: bool = False) -> None:
@@ -103,11 +103,11 @@ def look(is_after_access: bool = False) -> None:
     current = session.current
     if current is None:
         return
-    with messages.excused("Taichi's indices"), current.stand_in.in_context(current.context):
+    with messages.excused("Taichi's indices"), current.interposer.in_context(current.context):
         start = current.layout.error_message
         if any(_read(current, start + session.CODE, 8)):
             record = _read(current, start, session.CODE)
-            current.stand_in.driver.cuMemsetD8_v2(
+            current.interposer.driver.cuMemsetD8_v2(
                 ctypes.c_uint64(current.runtime + start + session.CODE), 0, ctypes.c_size_t(8)
             )
             template = record[: session.MESSAGE_BYTES].partition(b"\0")[0].decode(errors="replace")

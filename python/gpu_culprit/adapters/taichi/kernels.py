@@ -89,7 +89,7 @@ def install(ti: ModuleType, patches: Patches) -> None:
                 return launch(kernel, compiled, *arguments)
             label = current.labels.get(compiled) or current.labels.setdefault(compiled, loops.label(kernel, compiled))
             current.call = kernel, arguments
-            current.stand_in.name_loops(*label)
+            current.interposer.name_loops(*label)
             try:
                 result = launch(kernel, compiled, *arguments)
                 if checking:
@@ -100,7 +100,7 @@ def install(ti: ModuleType, patches: Patches) -> None:
                     bounds.taichi_raised(kernel, error)
                 raise
             finally:
-                current.stand_in.name_launches(None, None, 0)
+                current.interposer.name_launches(None, None, 0)
                 current.call = None
 
         return launch_kernel

@@ -12,7 +12,7 @@ import sys
 from types import ModuleType
 from typing import NamedTuple
 
-from ... import census, messages
+from ... import array_scan, messages
 from ...messages import size
 from ..patching import Patches
 from . import arrays, session
@@ -36,7 +36,7 @@ class _Holder(NamedTuple):
 
 
 def install(ti: ModuleType, patches: Patches) -> None:
-    census.add_step(_explain, before=False)
+    array_scan.add_step(_explain, before=False)
 
 
 def _round_up(count: int, unit: int) -> int:

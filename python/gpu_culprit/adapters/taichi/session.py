@@ -37,7 +37,7 @@ CODE = MESSAGE_BYTES + 8 * ARGUMENTS + 8
 
 @dataclass
 class Session:
-    stand_in: Library
+    interposer: Library
     context: int
     layout: RuntimeLayout
     runtime: int
@@ -77,7 +77,7 @@ class Session:
     def measure_card(self) -> None:
         """After a fault the driver no longer says."""
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
-        if self.stand_in.driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0:
+        if self.interposer.driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0:
             self.free_bytes = free.value
 
 
@@ -85,7 +85,7 @@ current: Session | None = None
 
 
 def begin(
-    ti: ModuleType, version: tuple[int, ...], stand_in: Library, overheard: Overheard, settings: dict[str, Any]
+    ti: ModuleType, version: tuple[int, ...], interposer: Library, overheard: Overheard, settings: dict[str, Any]
 ) -> None:
     """`overheard` is what `ti.init` allocated: Taichi's state, and then the pool unless that is made on demand."""
     global current
@@ -104,8 +104,8 @@ def begin(
     # A mebibyte of temporaries, the runtime's structure, and 20 bytes of random state for each thread.
     overhead = (1 << 20) + (40 << 10) + 20 * config.saturating_grid_dim * config.max_block_dim if shared else 0
     current = Session(
-        stand_in,
-        stand_in.current_context(),
+        interposer,
+        interposer.current_context(),
         layout,
         state + layout.start,
         shared or bool(pool),

@@ -13,8 +13,8 @@ from . import allocator, guard, out_of_memory, tensors
 
 
 def wake(torch: ModuleType) -> None:
-    stand_in = library.get()
-    if stand_in is None or torch.version.cuda is None:
+    interposer = library.get()
+    if interposer is None or torch.version.cuda is None:
         return
     if version_of(torch)[:1] != (2,):
         raise Unsupported(f"culprit knows PyTorch 2, and this is {torch.__version__}")
@@ -23,19 +23,19 @@ def wake(torch: ModuleType) -> None:
         """PyTorch's own threads do this work, and have no Python frames."""
         if not torch.cuda.is_initialized():
             return original(*arguments, **keywords)
-        stand_in.delegate(1)
+        interposer.delegate(1)
         try:
             return original(*arguments, **keywords)
         finally:
-            stand_in.delegate(0)
+            interposer.delegate(0)
 
     def on_start() -> None:
         with messages.excused("the tensors inside PyTorch's allocator"):
             tensors.install(torch)
             if torch.cuda.get_allocator_backend() == "native":
-                allocator.install(torch, stand_in)
+                allocator.install(torch, interposer)
                 if guard.is_wanted():
-                    guard.install(torch, stand_in)
+                    guard.install(torch, interposer)
                 else:
                     out_of_memory.install(torch)
 

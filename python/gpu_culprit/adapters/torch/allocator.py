@@ -8,14 +8,14 @@ import os
 import re
 from types import ModuleType
 
-from ... import census, library, messages
+from ... import array_scan, library, messages
 from ...library import Library
 from .. import Unsupported, symbols
 
 _NAMESPACE = "_ZN3c104cuda20CUDACachingAllocator"
 _ATTACH = f"{_NAMESPACE}6Native22NativeCachingAllocator27attachAllocatorTraceTracker"
 _CURRENT = f"{_NAMESPACE}9allocatorE"
-# What the stand-in takes a `TraceEntry` to be.
+# What the interposer takes a `TraceEntry` to be.
 _ACTIONS = "enum Action { ALLOC, FREE_REQUESTED, FREE_COMPLETED,"
 _MEMBERS = (
     r"Action action_; c10::DeviceIndex device_; size_t addr_; std::shared_ptr<GatheredContext> context_; "
@@ -23,12 +23,12 @@ _MEMBERS = (
 )
 
 
-def install(torch: ModuleType, stand_in: Library) -> None:
+def install(torch: ModuleType, interposer: Library) -> None:
     # Last of all, since this waits if the fault has stopped a thread inside the allocator.
-    census.add_step(lambda: _list_blocks(torch), before=False)
+    array_scan.add_step(lambda: _list_blocks(torch), before=False)
     if library.is_checking():
         try:
-            _follow(os.path.dirname(str(torch.__file__)), stand_in)
+            _follow(os.path.dirname(str(torch.__file__)), interposer)
         except (Unsupported, OSError) as error:
             messages.not_checked("the bounds of each tensor inside PyTorch's allocator", str(error))
 
@@ -46,7 +46,7 @@ def _list_blocks(torch: ModuleType) -> None:
 
 
 def has_known_entries(home: str) -> bool:
-    """Whether the headers that came with this PyTorch say that its allocator's events are as the stand-in expects."""
+    """Whether the headers that came with this PyTorch say that its allocator's events are as the interposer expects."""
     for path in glob.glob(os.path.join(glob.escape(home), "include", "c10", "*", "*Caching*Allocator.h")):
         with open(path, errors="replace") as file:
             code = " ".join(re.sub(r"//.*", "", file.read()).split())
@@ -55,7 +55,7 @@ def has_known_entries(home: str) -> bool:
     return False
 
 
-def _follow(home: str, stand_in: Library) -> None:
+def _follow(home: str, interposer: Library) -> None:
     if not has_known_entries(home):
         raise Unsupported("this version's allocator describes its blocks in a way that culprit does not know")
     path = os.path.join(home, "lib", "libc10_cuda.so")
@@ -63,4 +63,4 @@ def _follow(home: str, stand_in: Library) -> None:
     found = symbols.find(path, [_CURRENT, _ATTACH])
     if len(found) < 2:
         raise Unsupported("this build of PyTorch has been stripped of its symbols")
-    stand_in.follow_torch(ctypes.addressof(current) - found[_CURRENT] + found[_ATTACH], current.value)
+    interposer.follow_torch(ctypes.addressof(current) - found[_CURRENT] + found[_ATTACH], current.value)

@@ -24,7 +24,7 @@ def is_wanted() -> bool:
     return int(os.environ.get("CULPRIT_CHECKS") or 0) & _GUARD != 0
 
 
-def install(torch: ModuleType, stand_in: Library) -> None:
+def install(torch: ModuleType, interposer: Library) -> None:
     if not hasattr(torch.cuda.memory, "caching_allocator_enable"):
         messages.not_checked("guards around each of PyTorch's tensors", "this version cannot switch its cache off")
         return
@@ -40,7 +40,7 @@ def install(torch: ModuleType, stand_in: Library) -> None:
     def begin(original: Callable[..., Any], graph: Any, *arguments: Any, **keywords: Any) -> Any:
         result = use_cache(original, graph, *arguments, **keywords)
         capturing.add(id(graph))
-        stand_in.driver.culprit_postpone_frees(1)
+        interposer.driver.culprit_postpone_frees(1)
         return result
 
     def end(original: Callable[[Any], Any], graph: Any) -> Any:
@@ -49,7 +49,7 @@ def install(torch: ModuleType, stand_in: Library) -> None:
         finally:
             if id(graph) in capturing:
                 capturing.remove(id(graph))
-                stand_in.driver.culprit_postpone_frees(0)
+                interposer.driver.culprit_postpone_frees(0)
 
     patches = Patches()
     patches.wrap(torch.cuda.CUDAGraph, "capture_begin", begin)

@@ -13,7 +13,7 @@ from collections import Counter
 from types import ModuleType
 from typing import Any
 
-from ... import census, messages, variables
+from ... import array_scan, messages, variables
 from ...messages import Array, size
 from . import tensors
 
@@ -70,7 +70,7 @@ def _holders(torch: ModuleType, device: int, used: int) -> list[str]:
     ordered = sorted(starts)
     held: Counter[str] = Counter()
     count: Counter[str] = Counter()
-    for name, tensor in census.find([torch.Tensor]):
+    for name, tensor in array_scan.find([torch.Tensor]):
         for array in tensors.read(torch, name, tensor):
             at = bisect.bisect(ordered, array.lanes[0].address) - 1 if isinstance(array, Array) else -1
             if (

@@ -1,11 +1,11 @@
 //! Writes snapshots into the case, as the arrays that the inventory names.
 
-use super::camera::Shot;
+use super::capture::Capture;
 use super::stops::Halfway;
 use crate::case::ArrayFile;
 use crate::console;
 use crate::rescue::gather::Gather;
-use crate::supervise::watcher::Watcher;
+use crate::supervise::monitor::ProcessMonitor;
 use anyhow::{Context, Result};
 use culprit_diagnose::{Incident, Wanted, mention_changes};
 use culprit_report::{Array, Finding, Snapshot, Summary, Unsaved, text, words};
@@ -15,25 +15,25 @@ use std::time::Instant;
 const PIECE_BYTES: u64 = 8 << 20;
 const UNSAVED_LISTED: usize = 100;
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     /// Gives a function that adds what the snapshots show to a finding.
     pub fn write_snapshots(&mut self, incident: &Incident) -> impl Fn(&mut Finding) + use<> {
         let (run, pid, now) = (self.subject.run, self.subject.process.pid, self.snapshots.last_seen);
         for halfway in std::mem::take(&mut self.snapshots.halfway).into_values() {
-            self.write_stop(&Incident::about(Vec::from_iter(self.ledger.launch_after(&halfway.pause))), &halfway, None);
+            self.write_stop(&Incident::about(Vec::from_iter(self.state.launch_after(&halfway.pause))), &halfway, None);
         }
-        let frames = self.snapshots.reel.unload();
-        if let Some(why) = self.snapshots.reel.trouble.take().filter(|_| frames.is_empty()) {
+        let frames = self.snapshots.history.unload();
+        if let Some(why) = self.snapshots.history.trouble.take().filter(|_| frames.is_empty()) {
             run.outcome()
                 .gap(format!("the arrays of process {pid} before the end"), format!("no snapshot was taken: {why}"));
         }
         let wanted = if frames.is_empty() { Vec::new() } else { self.inventory(incident) };
         let mut snapshots = Vec::new();
-        for (number, shot) in frames {
-            let when = format!("{} earlier", words::duration(now - shot.taken));
-            let launch = shot.last_launch.and_then(|at| self.subject.enquire(&self.ledger, |it| it.launch_at(at)));
+        for (number, capture) in frames {
+            let when = format!("{} earlier", words::duration(now - capture.taken));
+            let launch = capture.last_launch.and_then(|at| self.subject.enquire(&self.state, |it| it.launch_at(at)));
             let snapshot = Snapshot { name: format!("rewind-{number}"), when, launch, ..Snapshot::default() };
-            snapshots.extend(self.write(snapshot, &shot, &wanted, |_| true));
+            snapshots.extend(self.write(snapshot, &capture, &wanted, |_| true));
         }
         snapshots.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let mut outcome = run.outcome();
@@ -43,16 +43,16 @@ impl Watcher<'_> {
         move |finding| mention_changes(finding, &snapshots, &last)
     }
 
-    pub(super) fn write_stop(&mut self, incident: &Incident, halfway: &Halfway, after: Option<&Shot>) {
+    pub(super) fn write_stop(&mut self, incident: &Incident, halfway: &Halfway, after: Option<&Capture>) {
         let (Halfway { pause, before }, wanted) = (halfway, self.inventory(incident));
-        let position = self.ledger.launch_after(pause);
-        let launch = position.and_then(|at| self.subject.enquire(&self.ledger, |enquiry| enquiry.launch_at(at)));
+        let position = self.state.launch_after(pause);
+        let launch = position.and_then(|at| self.subject.enquire(&self.state, |diagnoser| diagnoser.launch_at(at)));
         let (kernel, number) = (pause.names().1, pause.number);
-        for (moment, shot) in [("before", Some(before)), ("after", after)] {
+        for (moment, capture) in [("before", Some(before)), ("after", after)] {
             let name = format!("{}-{number}-{moment}", kernel.rsplit("::").next().unwrap_or_default());
             let when = format!("{moment} launch {number} of `{kernel}`");
             let snapshot = Snapshot { name, when, launch: launch.clone(), ..Snapshot::default() };
-            let written = shot.and_then(|shot| self.write(snapshot, shot, &wanted, |wanted| wanted.own));
+            let written = capture.and_then(|capture| self.write(snapshot, capture, &wanted, |wanted| wanted.own));
             self.subject.run.outcome().report.snapshots.extend(written);
         }
     }
@@ -69,19 +69,19 @@ impl Watcher<'_> {
     }
 
     pub fn inventory(&mut self, incident: &Incident) -> Vec<Wanted> {
-        self.subject.enquire(&self.ledger, |enquiry| enquiry.inventory(incident))
+        self.subject.enquire(&self.state, |diagnoser| diagnoser.inventory(incident))
     }
 
     /// `is_missed` says whether the user will look for an array that the snapshot lacks.
     fn write(
         &self,
         mut snapshot: Snapshot,
-        shot: &Shot,
+        capture: &Capture,
         wanted: &[Wanted],
         is_missed: fn(&Wanted) -> bool,
     ) -> Option<Snapshot> {
         let (run, pid, start) = (self.subject.run, self.subject.process.pid, Instant::now());
-        (snapshot.pid, snapshot.seconds) = (pid, (shot.taken - self.snapshots.started).as_secs_f64());
+        (snapshot.pid, snapshot.seconds) = (pid, (capture.taken - self.snapshots.started).as_secs_f64());
         let mut room = {
             let mut outcome = run.outcome();
             let folder = outcome.folder_and_budget().0?;
@@ -89,8 +89,8 @@ impl Watcher<'_> {
             folder.room()
         };
         // What was allocated later only shares its address with something in the snapshot.
-        for wanted in wanted.iter().filter(|wanted| wanted.since < shot.position) {
-            let is_held = shot.covers(wanted.span());
+        for wanted in wanted.iter().filter(|wanted| wanted.since < capture.position) {
+            let is_held = capture.covers(wanted.span());
             let mut save = || {
                 anyhow::ensure!(is_held, "it did not fit in --rewind-memory, or could not be read");
                 anyhow::ensure!(!run.must_stop(start), "culprit was told to stop");
@@ -102,7 +102,7 @@ impl Watcher<'_> {
                 let file = folder.name_in_snapshot(&snapshot.name, &wanted.array.name)?;
                 let path = folder.path().join(&file);
                 drop(outcome);
-                let summary = Some(write_array(shot, wanted, &path).context("its file could not be written")?);
+                let summary = Some(write_array(capture, wanted, &path).context("its file could not be written")?);
                 Ok(Array { file, summary, pid: Some(pid), ..wanted.array.clone() })
             };
             match save() {
@@ -118,7 +118,7 @@ impl Watcher<'_> {
     }
 }
 
-fn write_array(shot: &Shot, wanted: &Wanted, path: &Path) -> Result<Summary> {
+fn write_array(capture: &Capture, wanted: &Wanted, path: &Path) -> Result<Summary> {
     let Array { shape, bytes, .. } = &wanted.array;
     let file = ArrayFile::create(path, wanted.dtype, shape, *bytes)?;
     let gather = wanted.layout.as_ref().map(Gather::new).transpose()?;
@@ -127,8 +127,8 @@ fn write_array(shot: &Shot, wanted: &Wanted, path: &Path) -> Result<Summary> {
     for offset in (0..*bytes).step_by(PIECE_BYTES as usize) {
         let piece = &mut buffer[..(bytes - offset).min(PIECE_BYTES) as usize];
         match &gather {
-            Some(gather) => gather.fill(&|address, bytes| shot.read(address, bytes), offset, piece)?,
-            None => shot.read(wanted.span().start + offset, piece)?,
+            Some(gather) => gather.fill(&|address, bytes| capture.read(address, bytes), offset, piece)?,
+            None => capture.read(wanted.span().start + offset, piece)?,
         }
         summary.merge(Summary::of(wanted.dtype, piece, offset));
         file.write(offset, piece)?;

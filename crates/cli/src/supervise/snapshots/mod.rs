@@ -3,16 +3,16 @@
 //! A snapshot is raw bytes in shared memory, by address. It gets names and types only when it is written, from the
 //! same inventory as the arrays at a fault.
 
-mod camera;
+mod capture;
 mod files;
 mod memory;
 mod rewind;
 mod stops;
 
-use super::watcher::Watcher;
+use super::monitor::ProcessMonitor;
 use crate::moments::Stop;
 use culprit_diagnose::Incident;
-use rewind::Reel;
+use rewind::SnapshotHistory;
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -23,14 +23,19 @@ pub struct Snapshots {
     started: Instant,
     /// When the process was last seen running.
     last_seen: Instant,
-    reel: Reel,
+    history: SnapshotHistory,
     /// The launches that have been saved before and not yet after, by thread.
     halfway: HashMap<u32, stops::Halfway>,
 }
 
 impl Default for Snapshots {
     fn default() -> Self {
-        Self { started: Instant::now(), last_seen: Instant::now(), reel: Reel::default(), halfway: HashMap::new() }
+        Self {
+            started: Instant::now(),
+            last_seen: Instant::now(),
+            history: SnapshotHistory::default(),
+            halfway: HashMap::new(),
+        }
     }
 }
 
@@ -42,12 +47,12 @@ pub struct Shared {
     reached: Mutex<Vec<Stop>>,
 }
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     /// Takes whatever snapshots are due.
     pub fn take_snapshots(&mut self) {
         self.attend_pauses();
         if let Some(interval) = self.subject.run.plan.options.moments.rewind {
-            self.advance_reel(interval);
+            self.advance_history(interval);
             self.snapshots.last_seen = Instant::now();
         }
     }
@@ -69,14 +74,14 @@ impl Watcher<'_> {
     /// After the process has ended with no fault on the GPU, its snapshots are kept if anything went wrong.
     pub fn keep_snapshots_of_failure(&mut self) {
         let (run, process) = (self.subject.run, &self.subject.process);
-        if self.snapshots.reel.is_empty() && self.snapshots.halfway.is_empty() {
+        if self.snapshots.history.is_empty() && self.snapshots.halfway.is_empty() {
             return;
         }
         let finding = run.outcome().verdicts.first_error_of(process);
         let status = if process.pid == run.root { Some(run.status.wait()) } else { self.status_soon() };
         let crashed = self.subject.journal.header().crash.signal.load(std::sync::atomic::Ordering::Acquire) != 0;
         if finding.is_some() || crashed || status.is_some_and(|status| !status.success()) {
-            self.keep_snapshots(&Incident::about(Vec::from_iter(self.ledger.last_launch())), finding);
+            self.keep_snapshots(&Incident::about(Vec::from_iter(self.state.last_launch())), finding);
         }
     }
 

@@ -1,8 +1,8 @@
 //! `--rewind`: a snapshot every so often, and which ones to keep.
 
-use super::camera::{Shot, Slot, fit};
+use super::capture::{Capture, Slot, fit};
 use super::memory;
-use crate::supervise::watcher::Watcher;
+use crate::supervise::monitor::ProcessMonitor;
 use anyhow::{Result, bail};
 use culprit_images::signature::Number;
 use culprit_journal::event::Position;
@@ -23,9 +23,9 @@ const PATIENCE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Du
 type Health = HashMap<u64, bool>;
 
 #[derive(Default)]
-pub struct Reel {
+pub struct SnapshotHistory {
     /// Oldest first, with their numbers.
-    frames: Vec<(u64, Shot)>,
+    frames: Vec<(u64, Capture)>,
     /// For each frame but perhaps the last.
     health: Vec<Health>,
     scan: Option<JoinHandle<Health>>,
@@ -41,13 +41,13 @@ pub struct Reel {
     pub trouble: Option<String>,
 }
 
-impl Reel {
+impl SnapshotHistory {
     pub fn is_empty(&self) -> bool {
         self.taken == self.unloaded && self.trouble.is_none()
     }
 
     /// The frames that are not in the case yet, the most telling first.
-    pub fn unload(&mut self) -> Vec<(u64, Shot)> {
+    pub fn unload(&mut self) -> Vec<(u64, Capture)> {
         self.health.extend(self.scan.take().map(|scan| scan.join().unwrap_or_default()));
         let onset = onset(&self.health);
         let known = std::mem::replace(&mut self.unloaded, self.taken);
@@ -57,7 +57,7 @@ impl Reel {
     }
 
     fn bytes(&self) -> u64 {
-        self.frames.iter().map(|(_, shot)| shot.slot.bytes()).sum()
+        self.frames.iter().map(|(_, capture)| capture.slot.bytes()).sum()
     }
 
     /// The oldest frame goes, but the crash may come long after the first NaN, so the two around that stay.
@@ -97,48 +97,49 @@ fn seems_bad(number: Option<Number>, bytes: &[u8]) -> bool {
     }
 }
 
-impl Watcher<'_> {
-    pub(super) fn advance_reel(&mut self, interval: Duration) {
-        let reel = &mut self.snapshots.reel;
-        if let Some(scan) = reel.scan.take_if(|scan| scan.is_finished()) {
-            reel.health.push(scan.join().unwrap_or_default());
+impl ProcessMonitor<'_> {
+    pub(super) fn advance_history(&mut self, interval: Duration) {
+        let history = &mut self.snapshots.history;
+        if let Some(scan) = history.scan.take_if(|scan| scan.is_finished()) {
+            history.health.push(scan.join().unwrap_or_default());
         }
         // The first comes with the first launch, so that there is always one from before the trouble.
-        let is_due = reel.due.is_none_or(|due| Instant::now() >= due) && reel.scan.is_none();
-        if !is_due || self.ledger.last_launch() == reel.last_launch || self.gone {
+        let is_due = history.due.is_none_or(|due| Instant::now() >= due) && history.scan.is_none();
+        if !is_due || self.state.last_launch() == history.last_launch || self.gone {
             return;
         }
-        if reel.due.is_none() {
+        if history.due.is_none() {
             self.subject.run.snapshots.processes.fetch_add(1, Ordering::Relaxed);
         }
         let limit = self.subject.run.plan.options.moments.hang_after.unwrap_or(Duration::MAX);
         let (start, patience) = (Instant::now(), interval.min(limit).clamp(*PATIENCE.start(), *PATIENCE.end()));
         let result = self.take_frame(patience);
-        let reel = &mut self.snapshots.reel;
+        let history = &mut self.snapshots.history;
         let wait = match &result {
             Ok(()) => interval,
             Err(_) if start.elapsed() < patience => RETRY.max(start.elapsed() * 50).min(interval),
             // Ever more rarely, so that a program whose GPU is never idle loses little.
             Err(_) => {
-                reel.failures += 1;
-                interval.max(patience) * 4u32.pow(reel.failures.min(6))
+                history.failures += 1;
+                interval.max(patience) * 4u32.pow(history.failures.min(6))
             }
         };
-        reel.due = Some(Instant::now() + wait);
-        reel.trouble = result.err().map(|error| format!("{error:#}")).filter(|_| reel.frames.is_empty());
+        history.due = Some(Instant::now() + wait);
+        history.trouble = result.err().map(|error| format!("{error:#}")).filter(|_| history.frames.is_empty());
     }
 
     fn take_frame(&mut self, patience: Duration) -> Result<()> {
         let slot = self.spare_slot()?;
         self.pin(&slot)?;
-        let shot = self.while_frozen(patience, |this| this.shoot(&slot, this.ledger.portions()))?;
-        let (reel, copy) = (&mut self.snapshots.reel, shot.clone());
+        let capture = self.while_frozen(patience, |this| this.capture(&slot, this.state.portions()))?;
+        let (history, copy) = (&mut self.snapshots.history, capture.clone());
         let judge = move || {
             copy.pieces.iter().map(|piece| (piece.0.buffer, seems_bad(piece.0.number, copy.contents(piece)))).collect()
         };
-        reel.scan = Some(std::thread::Builder::new().spawn(judge)?);
-        (reel.taken, reel.spare, reel.failures, reel.last_launch) = (reel.taken + 1, None, 0, shot.last_launch);
-        reel.frames.push((reel.taken, shot));
+        history.scan = Some(std::thread::Builder::new().spawn(judge)?);
+        (history.taken, history.spare, history.failures, history.last_launch) =
+            (history.taken + 1, None, 0, capture.last_launch);
+        history.frames.push((history.taken, capture));
         Ok(())
     }
 
@@ -146,25 +147,27 @@ impl Watcher<'_> {
     fn spare_slot(&mut self) -> Result<Slot> {
         let run = self.subject.run;
         let share = run.plan.options.moments.rewind_memory / run.snapshots.processes.load(Ordering::Relaxed).max(1);
-        let reel = &self.snapshots.reel;
-        let held = reel.bytes() + reel.spare.as_ref().map_or(0, Slot::bytes);
+        let history = &self.snapshots.history;
+        let held = history.bytes() + history.spare.as_ref().map_or(0, Slot::bytes);
         let budget = share.min(held.saturating_add(memory::spare()));
-        let (portions, needed) = fit(self.ledger.portions(), budget / FEWEST_KEPT);
+        let (portions, needed) = fit(self.state.portions(), budget / FEWEST_KEPT);
         if portions.is_empty() {
             bail!("no buffer fits in a third of --rewind-memory, or of the memory that is free");
         }
         // With some room for what the program allocates next, since a new slot is slow to make.
         let bytes = (needed + needed / 16 + (1 << 20)).min(budget / FEWEST_KEPT);
         loop {
-            let reel = &mut self.snapshots.reel;
-            match reel.spare.clone() {
-                Some(slot) if slot.bytes() >= needed && reel.bytes() + slot.bytes() <= budget => return Ok(slot),
+            let history = &mut self.snapshots.history;
+            match history.spare.clone() {
+                Some(slot) if slot.bytes() >= needed && history.bytes() + slot.bytes() <= budget => return Ok(slot),
                 Some(slot) => {
                     self.close_slot(&slot)?;
-                    self.snapshots.reel.spare = None;
+                    self.snapshots.history.spare = None;
                 }
-                None if reel.frames.len() >= MOST_KEPT || reel.bytes() + bytes > budget => reel.spare = reel.evict(),
-                None => self.snapshots.reel.spare = Some(self.open_slot(bytes)?),
+                None if history.frames.len() >= MOST_KEPT || history.bytes() + bytes > budget => {
+                    history.spare = history.evict()
+                }
+                None => self.snapshots.history.spare = Some(self.open_slot(bytes)?),
             }
         }
     }

@@ -1,10 +1,10 @@
 //! `--save-at`: one launch's buffers, before and after it.
 
-use super::camera::{Shot, fit};
+use super::capture::{Capture, fit};
 use super::memory;
 use crate::moments::Stop;
 use crate::supervise::Run;
-use crate::supervise::watcher::Watcher;
+use crate::supervise::monitor::ProcessMonitor;
 use anyhow::Result;
 use culprit_diagnose::{Incident, Pause};
 use std::collections::HashSet;
@@ -17,13 +17,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Halfway {
     pub pause: Pause,
-    pub before: Shot,
+    pub before: Capture,
 }
 
-impl Watcher<'_> {
+impl ProcessMonitor<'_> {
     pub(super) fn attend_pauses(&mut self) {
         let (run, header) = (self.subject.run, self.subject.journal.header());
-        for pause in self.ledger.take_pauses() {
+        for pause in self.state.take_pauses() {
             let (mangled, short) = pause.names();
             let means = |stop: &&Stop| stop.number == pause.number && stop.names(mangled, &short);
             let stops: Vec<Stop> = run.plan.options.moments.save_at.iter().filter(means).cloned().collect();
@@ -44,38 +44,38 @@ impl Watcher<'_> {
 
     fn save_at(&mut self, pause: Pause) -> Result<()> {
         let limit = self.subject.run.plan.options.moments.hang_after.unwrap_or(PATIENCE);
-        let shot = self.while_frozen(limit, |this| this.shoot_reach(&pause))?;
+        let capture = self.while_frozen(limit, |this| this.shoot_reach(&pause))?;
         if !pause.after {
-            self.snapshots.halfway.insert(pause.thread(), Halfway { pause, before: shot });
+            self.snapshots.halfway.insert(pause.thread(), Halfway { pause, before: capture });
         } else if let Some(halfway) = self.snapshots.halfway.remove(&pause.thread()) {
-            let incident = Incident::about(Vec::from_iter(self.ledger.launch_after(&halfway.pause)));
-            self.take_census();
-            self.write_stop(&incident, &halfway, Some(&shot));
+            let incident = Incident::about(Vec::from_iter(self.state.launch_after(&halfway.pause)));
+            self.take_array_scan();
+            self.write_stop(&incident, &halfway, Some(&capture));
             self.announce_snapshots();
             self.close_slot(&halfway.before.slot)?;
-            self.close_slot(&shot.slot)?;
+            self.close_slot(&capture.slot)?;
         }
         Ok(())
     }
 
     /// A table's rows are known only once it has been read, so the copy is made again for each level of them.
-    fn shoot_reach(&mut self, pause: &Pause) -> Result<Shot> {
+    fn shoot_reach(&mut self, pause: &Pause) -> Result<Capture> {
         let room = (self.subject.run.plan.options.moments.rewind_memory / 2).min(memory::spare());
-        let (mut portions, mut tables) = self.ledger.reach(pause);
+        let (mut portions, mut tables) = self.state.reach(pause);
         loop {
             let slot = self.open_slot(fit(portions.clone(), room).1)?;
-            let shot = self.shoot(&slot, portions.clone())?;
+            let capture = self.capture(&slot, portions.clone())?;
             let known: HashSet<u64> = portions.iter().map(|portion| portion.buffer).collect();
             let mut visited = HashSet::new();
             for table in std::mem::take(&mut tables).into_iter().filter(|table| visited.insert(table.address)) {
-                let words = shot.from(table.address).unwrap_or_default().as_chunks().0;
+                let words = capture.from(table.address).unwrap_or_default().as_chunks().0;
                 let rows: Vec<u64> = words.iter().copied().map(u64::from_le_bytes).collect();
-                let (more, deeper) = self.ledger.follow(&table, &rows);
+                let (more, deeper) = self.state.follow(&table, &rows);
                 portions.extend(more);
                 tables.extend(deeper);
             }
             if tables.is_empty() && portions.iter().all(|portion| known.contains(&portion.buffer)) {
-                return Ok(shot);
+                return Ok(capture);
             }
             self.close_slot(&slot)?;
         }

@@ -3,7 +3,7 @@
 //! Only the end is padded, so that the program has the driver's own address. The padding of the buffer below serves as
 //! the padding in front.
 
-use super::{Checker, Passage, lock};
+use super::{CheckedCall, Checker, lock};
 use crate::driver;
 use crate::hooks::transfers;
 use culprit_check_abi::ZONE;
@@ -28,7 +28,7 @@ impl Checker {
     }
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     pub(super) fn allocate(self) -> Code {
         let (role, [_, bytes, width, rows, ..]) = (self.invocation.call.role(), self.words);
         let cost = |bytes: u64| match role {

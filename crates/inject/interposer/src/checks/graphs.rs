@@ -1,16 +1,16 @@
-//! Puts twins into executable graphs.
+//! Puts instrumented kernels into executable graphs.
 //!
 //! The program's own graph has them only while the driver reads it, so the program never sees one. Their bounds are in
 //! GPU memory, and are brought up to date before a launch, so that a graph that outlives a buffer is caught using it.
 
+use super::check_state::{CheckState, GRAPH_BYTES};
+use super::kernels::refusal;
 use super::launches::{Arguments, context_bytes};
 use super::serials::Finish;
-use super::station::{GRAPH_BYTES, Station};
-use super::twins::refusal;
-use super::{Passage, lock};
+use super::{CheckedCall, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
-use culprit_check_abi::{Gauge, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
+use culprit_check_abi::{PrecomputedRange, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, Role, answer};
 use std::collections::{HashMap, VecDeque};
@@ -37,16 +37,16 @@ struct Executable {
     finish: Option<Arc<Finish>>,
 }
 
-/// A node that runs a twin.
+/// A node that runs an instrumented kernel.
 #[derive(Clone)]
 struct Checked {
-    station: Arc<Station>,
+    check_state: Arc<CheckState>,
     place: Address,
-    ticket: u32,
+    launch_id: u32,
     shared: SharedPlan,
     serials: u64,
     pointers: Vec<Address>,
-    gauges: Vec<Gauge>,
+    precomputed_ranges: Vec<PrecomputedRange>,
 }
 
 #[derive(Default)]
@@ -63,53 +63,57 @@ struct Owned {
 }
 
 impl Owned {
-    /// Calls `set` with the parameters, or with this twin and its own argument instead.
-    fn apply<T>(&self, twin: Option<(Handle, &Checked)>, set: impl FnOnce(&KernelNodeV2) -> T) -> T {
+    /// Calls `set` with the parameters, or with this instrumented kernel and its own argument instead.
+    fn apply<T>(&self, instrumented: Option<(Handle, &Checked)>, set: impl FnOnce(&KernelNodeV2) -> T) -> T {
         let values = self.values.iter().map(|value| value.as_ptr().cast::<c_void>());
         let pointers: Vec<_> =
-            values.chain(twin.map(|(_, checked)| std::ptr::from_ref(&checked.place).cast())).collect();
-        let function = twin.map_or(self.parameters.node.function, |(function, _)| function);
+            values.chain(instrumented.map(|(_, checked)| std::ptr::from_ref(&checked.place).cast())).collect();
+        let function = instrumented.map_or(self.parameters.node.function, |(function, _)| function);
         let node = KernelNode {
             function,
-            shared_bytes: twin.map_or(self.parameters.node.shared_bytes, |(_, checked)| checked.shared.total),
+            shared_bytes: instrumented.map_or(self.parameters.node.shared_bytes, |(_, checked)| checked.shared.total),
             parameters: pointers.as_ptr(),
             extra: std::ptr::null(),
             ..self.parameters.node
         };
-        set(&KernelNodeV2 { node, kernel: if twin.is_some() { 0 } else { self.parameters.kernel }, ..self.parameters })
+        set(&KernelNodeV2 {
+            node,
+            kernel: if instrumented.is_some() { 0 } else { self.parameters.kernel },
+            ..self.parameters
+        })
     }
 }
 
-fn size_of_place(pointers: &[Address], gauges: &[Gauge]) -> u64 {
-    context_bytes(pointers.len(), gauges).next_power_of_two() as u64
+fn size_of_place(pointers: &[Address], precomputed_ranges: &[PrecomputedRange]) -> u64 {
+    context_bytes(pointers.len(), precomputed_ranges).next_power_of_two() as u64
 }
 
 impl Graphs {
     pub fn end_context(&self, context: Handle) {
         lock(&self.rooms).remove(&context);
         for executable in lock(&self.executables).values_mut() {
-            executable.nodes.retain(|_, checked| checked.station.context.handle != context);
+            executable.nodes.retain(|_, checked| checked.check_state.context.handle != context);
             executable.finish.take_if(|_| executable.nodes.is_empty());
         }
     }
 
-    fn take_place(&self, station: &Station, bytes: u64) -> Option<Address> {
+    fn take_place(&self, check_state: &CheckState, bytes: u64) -> Option<Address> {
         let mut rooms = lock(&self.rooms);
-        let room = rooms.entry(station.context.handle).or_default();
+        let room = rooms.entry(check_state.context.handle).or_default();
         let resting = room.resting.entry(bytes).or_default();
         if resting.len() > RESTING || room.used + bytes > GRAPH_BYTES {
             return resting.pop_front();
         }
         room.used += bytes;
-        Some(station.graph_room() + room.used - bytes)
+        Some(check_state.graph_room() + room.used - bytes)
     }
 
     fn give_up(&self, all: impl IntoIterator<Item = Checked>) {
         let mut rooms = lock(&self.rooms);
         for checked in all {
-            if let Some(room) = rooms.get_mut(&checked.station.context.handle) {
+            if let Some(room) = rooms.get_mut(&checked.check_state.context.handle) {
                 room.resting
-                    .entry(size_of_place(&checked.pointers, &checked.gauges))
+                    .entry(size_of_place(&checked.pointers, &checked.precomputed_ranges))
                     .or_default()
                     .push_back(checked.place);
             }
@@ -159,8 +163,8 @@ fn restore_parameters(node: Handle, parameters: &KernelNodeV2) -> Result<(), Cod
     }
 }
 
-impl Passage<'_> {
-    /// A node's twin, with its bounds in place.
+impl CheckedCall<'_> {
+    /// A node's instrumented kernel, with its bounds in place.
     ///
     /// # Safety
     /// The pointers in `parameters` are as the driver requires them.
@@ -184,32 +188,47 @@ impl Passage<'_> {
         if parameters.context != current && (parameters.context != 0 || !process.contexts.is_only(current)) {
             return give_up("it is in a graph that was made executable in another context");
         }
-        let (station, twin, shared) = checker.twin(process, node.function, launches::shape(&node), true)?;
-        if twin.twin.writes_unseen {
+        let (check_state, instrumented, shared) =
+            checker.instrumented(process, node.function, launches::shape(&node), true)?;
+        if instrumented.instrumented.writes_unseen {
             self.trust_all();
         }
-        if twin.twin.stores_addresses {
+        if instrumented.instrumented.stores_addresses {
             self.note_stored_arguments(&node);
         }
         // SAFETY: the caller's promise.
-        let (arguments, ticket) =
-            unsafe { (Arguments::of(process, &node, &twin.twin)?, launches::read(process, &node).ticket()) };
+        let (arguments, launch_id) = unsafe {
+            (Arguments::of(process, &node, &instrumented.instrumented)?, launches::read(process, &node).launch_id())
+        };
         let copy = |(value, parameter): (&*const c_void, &culprit_cuda_abi::launch::Parameter)| {
             // SAFETY: each argument has its parameter's size.
             unsafe { std::slice::from_raw_parts(value.cast::<u8>(), parameter.bytes as usize) }.to_vec()
         };
-        let owned = Owned { parameters, values: arguments.0.iter().zip(&twin.twin.parameters).map(copy).collect() };
-        let (pointers, gauges) = (arguments.pointers(&twin.twin), twin.twin.gauges.clone());
-        let Some(place) = checker.graphs.take_place(&station, size_of_place(&pointers, &gauges)) else {
+        let owned = Owned {
+            parameters,
+            values: arguments.0.iter().zip(&instrumented.instrumented.parameters).map(copy).collect(),
+        };
+        let (pointers, precomputed_ranges) =
+            (arguments.pointers(&instrumented.instrumented), instrumented.instrumented.precomputed_ranges.clone());
+        let Some(place) = checker.graphs.take_place(&check_state, size_of_place(&pointers, &precomputed_ranges)) else {
             return give_up("the program has too many kernels in graphs");
         };
         // A block that was freed during the capture is still the graph's, so only whole buffers count.
-        let (context, epoch) = checker.context(&station, (ticket, shared), (&pointers, &gauges), false);
-        checker.upload(process, &station, epoch).and_then(|()| station.write([(place, &context[..])])).ok()?;
+        let (context, epoch) =
+            checker.context(&check_state, (launch_id, shared), (&pointers, &precomputed_ranges), false);
+        checker.upload(process, &check_state, epoch).and_then(|()| check_state.write([(place, &context[..])])).ok()?;
         Some((
             owned,
-            twin.function,
-            Checked { station, place, ticket, shared, serials: serials_of(launches::shape(&node)), pointers, gauges },
+            instrumented.function,
+            Checked {
+                check_state,
+                place,
+                launch_id,
+                shared,
+                serials: serials_of(launches::shape(&node)),
+                pointers,
+                precomputed_ranges,
+            },
         ))
     }
 
@@ -230,8 +249,8 @@ impl Passage<'_> {
                         .ok()
                         .and_then(|it| self.check_node(it))
                 };
-                let Some((owned, twin, checked)) = checked else { continue };
-                match owned.apply(Some((twin, &checked)), |parameters| set_parameters(node, parameters)) {
+                let Some((owned, instrumented, checked)) = checked else { continue };
+                match owned.apply(Some((instrumented, &checked)), |parameters| set_parameters(node, parameters)) {
                     Ok(()) => swapped.push((node, owned, checked)),
                     Err(_) => self.refuse_node(&owned, checked),
                 }
@@ -279,11 +298,11 @@ impl Passage<'_> {
         });
         // SAFETY: the driver is about to read the same pointers.
         let checked = parameters.and_then(|parameters| driver::relaxed(|| unsafe { self.check_node(parameters) }));
-        let Some((owned, twin, checked)) = checked else { return self.forward() };
+        let Some((owned, instrumented, checked)) = checked else { return self.forward() };
         // SAFETY: the parameters outlast the call.
         let set =
             |parameters: &KernelNodeV2| unsafe { self.forward_with(&[(2, std::ptr::from_ref(parameters) as u64)]) };
-        if !owned.apply(Some((twin, &checked)), set).is_ok() {
+        if !owned.apply(Some((instrumented, &checked)), set).is_ok() {
             self.invocation.log.take();
             let code = self.forward();
             if code.is_ok() {
@@ -318,19 +337,19 @@ impl Passage<'_> {
         finish.iter().for_each(|finish| finish.precede(stream));
         let wanted: Vec<u64> = due.iter().map(|checked| checked.serials).collect();
         let mut serials =
-            due.first().into_iter().flat_map(|first| checker.number(process, &first.station, &wanted, stream));
+            due.first().into_iter().flat_map(|first| checker.number(process, &first.check_state, &wanted, stream));
         // Neighbours go in one copy, behind the graph's earlier launches in this stream.
-        for run in due.chunk_by(|a, b| a.place + size_of_place(&a.pointers, &a.gauges) == b.place) {
+        for run in due.chunk_by(|a, b| a.place + size_of_place(&a.pointers, &a.precomputed_ranges) == b.place) {
             let mut words = Vec::new();
             for checked in run {
                 let (mut context, epoch) = checker.context(
-                    &checked.station,
-                    (checked.ticket, checked.shared),
-                    (&checked.pointers, &checked.gauges),
+                    &checked.check_state,
+                    (checked.launch_id, checked.shared),
+                    (&checked.pointers, &checked.precomputed_ranges),
                     false,
                 );
                 context[SERIAL_WORD] = serials.next().unwrap_or_default();
-                let _ = checker.upload(process, &checked.station, epoch);
+                let _ = checker.upload(process, &checked.check_state, epoch);
                 words.resize(((checked.place - run[0].place) / 8) as usize, 0);
                 words.extend(context);
             }

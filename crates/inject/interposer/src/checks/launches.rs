@@ -1,15 +1,17 @@
-//! Launches a kernel's twin, with the bounds of its arguments.
+//! Launches a kernel's instrumented kernel, with the bounds of its arguments.
 
-use super::station::{self, Station};
-use super::twins::{Loaded, refusal};
-use super::{Checker, Passage, lock};
+use super::check_state::{self, CheckState};
+use super::kernels::{Loaded, refusal};
+use super::{CheckedCall, Checker, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
 use crate::process::Process;
-use culprit_check_abi::{Bounds, Gap, Gauge, Owner, SERIAL_WORD, SharedPlan, Twin, serials_of};
+use culprit_check_abi::{
+    Bounds, Gap, InstrumentedKernel, Owner, PrecomputedRange, SERIAL_WORD, SharedPlan, serials_of,
+};
 use culprit_cuda_abi::types::{Address, KernelNode, LaunchConfig, pointer_attribute};
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::launch_id::ticket_at;
+use culprit_journal::launch_id::launch_id_at;
 use std::ffi::c_void;
 
 /// The driver puts no memory below this, so a smaller argument is a number or a null.
@@ -28,8 +30,8 @@ impl Arguments {
     ///
     /// # Safety
     /// `node`'s pointers are null or as the driver requires them, and outlive the result.
-    pub unsafe fn of(process: &Process, node: &KernelNode, twin: &Twin) -> Option<Self> {
-        let count = twin.parameters.len();
+    pub unsafe fn of(process: &Process, node: &KernelNode, instrumented: &InstrumentedKernel) -> Option<Self> {
+        let count = instrumented.parameters.len();
         // SAFETY: the caller's promise.
         let all: Vec<*const c_void> = unsafe {
             match (node.parameters.is_null(), node.extra.is_null()) {
@@ -39,7 +41,7 @@ impl Arguments {
                     // Only the driver knows how it lays out parameters of a very large alignment.
                     let (packed, layout) =
                         (launches::packed_arguments(node.extra), process.kernels.layout(process, node.function));
-                    let layout = if layout.len() == count { &layout } else { &twin.parameters[..] };
+                    let layout = if layout.len() == count { &layout } else { &instrumented.parameters[..] };
                     let place = |it: &culprit_cuda_abi::launch::Parameter| {
                         packed.get(it.offset as usize..)?.get(..it.bytes as usize)
                     };
@@ -51,49 +53,49 @@ impl Arguments {
         (!all.contains(&std::ptr::null())).then_some(Self(all))
     }
 
-    /// The value in each of the twin's slots.
-    pub fn pointers(&self, twin: &Twin) -> Vec<Address> {
+    /// The value in each of the instrumented kernel's slots.
+    pub fn pointers(&self, instrumented: &InstrumentedKernel) -> Vec<Address> {
         let read = |slot: &culprit_check_abi::Slot| {
-            let is_inside = u64::from(slot.offset) + 8 <= twin.parameters[slot.parameter as usize].bytes.into();
+            let is_inside = u64::from(slot.offset) + 8 <= instrumented.parameters[slot.parameter as usize].bytes.into();
             // SAFETY: the argument has its parameter's size.
             is_inside.then(|| unsafe {
                 self.0[slot.parameter as usize].byte_add(slot.offset as usize).cast::<u64>().read_unaligned()
             })
         };
-        twin.slots.iter().map(|slot| read(slot).unwrap_or_default()).collect()
+        instrumented.slots.iter().map(|slot| read(slot).unwrap_or_default()).collect()
     }
 }
 
 impl Checker {
-    /// The twin's own argument, as yet without a serial number, and the epoch that it is of.
+    /// The instrumented kernel's own argument, as yet without a serial number, and the epoch that it is of.
     pub(super) fn context(
         &self,
-        station: &Station,
-        (ticket, shared): (u32, SharedPlan),
-        (pointers, gauges): (&[Address], &[Gauge]),
+        check_state: &CheckState,
+        (launch_id, shared): (u32, SharedPlan),
+        (pointers, precomputed_ranges): (&[Address], &[PrecomputedRange]),
         with_blocks: bool,
     ) -> (Vec<u64>, u32) {
         let regions = lock(&self.regions);
         let look_up = |&pointer: &Address| {
-            regions.bounds(pointer, station.context.device, with_blocks).ok_or_else(|| regions.gone(pointer))
+            regions.bounds(pointer, check_state.context.device, with_blocks).ok_or_else(|| regions.gone(pointer))
         };
         let (found, epoch): (Vec<_>, _) = (pointers.iter().map(look_up).collect(), regions.epoch);
         drop(regions);
-        let mut words = Vec::with_capacity(context_bytes(pointers.len(), gauges) / 8);
+        let mut words = Vec::with_capacity(context_bytes(pointers.len(), precomputed_ranges) / 8);
         words.extend(
-            [(ticket, epoch), (0, 0), (shared.own, shared.span)]
+            [(launch_id, epoch), (0, 0), (shared.own, shared.span)]
                 .map(|(low, high)| u64::from(high) << 32 | u64::from(low)),
         );
         let settle = |(&pointer, found): (&Address, Result<_, _>)| {
             let is_valid = || {
                 pointer >= LOWEST_MEMORY
-                    && !station::is_own(pointer)
-                    && (station.reaches_host_memory || driver_knows(pointer))
+                    && !check_state::is_own(pointer)
+                    && (check_state.reaches_host_memory || driver_knows(pointer))
             };
             match found {
                 Ok(bounds) => bounds,
                 // The host may have used the address again. A pool keeps what is freed into it.
-                Err(Some((range, is_pooled))) if is_pooled || !(station.reaches_host_memory && is_valid()) => {
+                Err(Some((range, is_pooled))) if is_pooled || !(check_state.reaches_host_memory && is_valid()) => {
                     Bounds::new(Owner::FreedBuffer, range, 0)
                 }
                 Err(_) if is_valid() => Bounds::UNBOUNDED,
@@ -108,19 +110,21 @@ impl Checker {
                 .for_each(|process| process.recorder.journal.mailbox().note_gap(Gap::InnerPointer));
         }
         words.extend(bounds.iter().flat_map(|bounds| bounds.words()));
-        words.extend(gauges.iter().flat_map(|it| it.words(pointers[it.slot as usize], bounds[it.slot as usize])));
+        words.extend(
+            precomputed_ranges.iter().flat_map(|it| it.words(pointers[it.slot as usize], bounds[it.slot as usize])),
+        );
         (words, epoch)
     }
 
-    pub(super) fn admit_refused(&self, process: &Process, node: &KernelNode, twin: &Loaded, code: Code) {
+    pub(super) fn admit_refused(&self, process: &Process, node: &KernelNode, instrumented: &Loaded, code: Code) {
         let refusal = refusal(format!("the driver would not launch its checked form ({code})"));
-        let refusal = culprit_check_abi::Refusal { uses_heap: twin.twin.uses_heap, ..refusal };
+        let refusal = culprit_check_abi::Refusal { uses_heap: instrumented.instrumented.uses_heap, ..refusal };
         self.admit(process, &process.kernels.name(node.function), &refusal);
     }
 }
 
-pub fn context_bytes(slots: usize, gauges: &[Gauge]) -> usize {
-    24 + slots * size_of::<Bounds>() + gauges.iter().map(Gauge::size).sum::<usize>()
+pub fn context_bytes(slots: usize, precomputed_ranges: &[PrecomputedRange]) -> usize {
+    24 + slots * size_of::<Bounds>() + precomputed_ranges.iter().map(PrecomputedRange::size).sum::<usize>()
 }
 
 fn driver_knows(pointer: Address) -> bool {
@@ -130,8 +134,8 @@ fn driver_knows(pointer: Address) -> bool {
     driver::relaxed(|| answer(ask)).is_ok()
 }
 
-impl Passage<'_> {
-    /// Such a call does not carry the kernel's arguments, so no twin can take its place.
+impl CheckedCall<'_> {
+    /// Such a call does not carry the kernel's arguments, so no instrumented kernel can take its place.
     pub(super) fn launch_by_old_call(self) -> Code {
         let code = self.forward();
         if code.is_ok() {
@@ -144,8 +148,8 @@ impl Passage<'_> {
 
     pub(super) fn launch(self) -> Code {
         let Self { process, checker, invocation, .. } = self;
-        let (ticket, mailbox) = (ticket_at(process.recorder.last_launch()), process.recorder.journal.mailbox());
-        // A captured launch gets its twin when its graph is made executable.
+        let (launch_id, mailbox) = (launch_id_at(process.recorder.last_launch()), process.recorder.journal.mailbox());
+        // A captured launch gets its instrumented kernel when its graph is made executable.
         let Some((node, stream)) =
             launches::decode(invocation).filter(|(_, stream)| !process.captures.includes(*stream))
         else {
@@ -162,20 +166,29 @@ impl Passage<'_> {
             checker.let_go_of(|| unsafe { launches::read(process, &node) });
             counted(self.launch_unchecked(&node, stream), 0)
         };
-        let Some((station, twin, shared)) = checker.twin(process, node.function, launches::shape(&node), false) else {
+        let Some((check_state, instrumented, shared)) =
+            checker.instrumented(process, node.function, launches::shape(&node), false)
+        else {
             return run_as_it_is();
         };
-        if twin.twin.writes_unseen {
+        if instrumented.instrumented.writes_unseen {
             self.trust_all();
         }
-        if twin.twin.stores_addresses {
+        if instrumented.instrumented.stores_addresses {
             self.note_stored_arguments(&node);
         }
         // SAFETY: the driver is about to read the same pointers.
-        let Some(mut arguments) = (unsafe { Arguments::of(process, &node, &twin.twin) }) else { return run_as_it_is() };
-        let pointers = arguments.pointers(&twin.twin);
-        let (mut context, epoch) = checker.context(&station, (ticket, shared), (&pointers, &twin.twin.gauges), true);
-        context[SERIAL_WORD] = checker.number(process, &station, &[serials_of(launches::shape(&node))], stream)[0];
+        let Some(mut arguments) = (unsafe { Arguments::of(process, &node, &instrumented.instrumented) }) else {
+            return run_as_it_is();
+        };
+        let pointers = arguments.pointers(&instrumented.instrumented);
+        let (mut context, epoch) = checker.context(
+            &check_state,
+            (launch_id, shared),
+            (&pointers, &instrumented.instrumented.precomputed_ranges),
+            true,
+        );
+        context[SERIAL_WORD] = checker.number(process, &check_state, &[serials_of(launches::shape(&node))], stream)[0];
         arguments.0.push(context.as_ptr().cast());
         let (pointers, config) =
             (arguments.0.as_ptr() as u64, (invocation.call.role() == Role::LaunchEx).then(|| invocation.pointee(0)));
@@ -183,11 +196,11 @@ impl Passage<'_> {
             WholeConfig(LaunchConfig { shared_bytes: shared.total, ..start }, attributes)
         });
         let changes = match &config {
-            Some(config) => [(0, std::ptr::from_ref(config) as u64), (1, twin.function), (2, pointers), (3, 0)],
-            None => [(0, twin.function), (7, shared.total.into()), (9, pointers), (10, 0)],
+            Some(config) => [(0, std::ptr::from_ref(config) as u64), (1, instrumented.function), (2, pointers), (3, 0)],
+            None => [(0, instrumented.function), (7, shared.total.into()), (9, pointers), (10, 0)],
         };
-        // SAFETY: the twin takes these arguments, which outlast the call.
-        match checker.upload(process, &station, epoch).and_then(|()| unsafe { self.forward_with(&changes) }.ok()) {
+        // SAFETY: the instrumented kernel takes these arguments, which outlast the call.
+        match checker.upload(process, &check_state, epoch).and_then(|()| unsafe { self.forward_with(&changes) }.ok()) {
             Ok(()) => counted(Code::SUCCESS, 1),
             Err(code) if code.is_sticky() => code,
             Err(refused) => {
@@ -195,7 +208,7 @@ impl Passage<'_> {
                 self.trust_arguments(&node);
                 let code = self.forward();
                 if code.is_ok() {
-                    checker.admit_refused(process, &node, &twin, refused);
+                    checker.admit_refused(process, &node, &instrumented, refused);
                 }
                 counted(code, 0)
             }

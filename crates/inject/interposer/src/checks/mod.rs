@@ -1,21 +1,21 @@
 //! The host's half of the memory checks.
 //!
-//! It is a layer between the hooks and the driver. The hooks record the program's calls as they were made, and then this
-//! pads allocations, holds freed ones back, and launches each kernel's twin in its place. Whenever a twin cannot be had,
-//! the original runs, and the journal says so.
+//! It is a layer between the hooks and the driver. The hooks record the program's calls as they were made, and then
+//! this pads allocations, holds freed ones back, and launches each kernel's instrumented kernel in its place. Whenever
+//! an instrumented kernel cannot be had, the original runs, and the journal says so.
 
 mod allocations;
+mod check_state;
 mod graphs;
 mod guard;
+mod instrumenter;
+mod kernels;
 mod launches;
 mod probes;
 mod quarantine;
 mod regions;
 mod serials;
 mod shadows;
-mod station;
-mod twins;
-mod workshop;
 mod written;
 
 use crate::invocation::{Invocation, Words};
@@ -23,26 +23,26 @@ use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, Role};
 
+use check_state::CheckStates;
 use culprit_journal::event::Event;
 use graphs::Graphs;
+pub use instrumenter::Instrumenter;
+use kernels::InstrumentedKernels;
+pub use kernels::architecture;
 use quarantine::Quarantine;
 use regions::Regions;
-use station::Stations;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use twins::Twins;
-pub use twins::architecture;
-pub use workshop::Workshop;
 
 pub struct Checker {
     /// Never held across a driver call.
     regions: Mutex<Regions>,
     quarantine: Quarantine,
-    stations: Stations,
-    twins: Twins,
+    check_states: CheckStates,
+    instrumented_kernels: InstrumentedKernels,
     graphs: Graphs,
     pub guards: guard::Guards,
     probes: probes::Probes,
-    workshop: Arc<Workshop>,
+    instrumenter: Arc<Instrumenter>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -51,14 +51,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// One call on its way through the layer.
 #[derive(Clone, Copy)]
-struct Passage<'a> {
+struct CheckedCall<'a> {
     process: &'a Process,
     checker: &'a Checker,
     invocation: &'a Invocation,
     words: Words,
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     fn forward(&self) -> Code {
         // SAFETY: these are the words that the hook gave.
         unsafe { self.invocation.direct(self.words) }
@@ -125,20 +125,22 @@ fn maps_unseen_memory(call: Call) -> bool {
 }
 
 impl Checker {
-    pub fn new(workshop: Arc<Workshop>) -> Self {
-        let (regions, quarantine, stations, twins, graphs, guards, probes) = Default::default();
-        Self { regions, quarantine, stations, twins, graphs, guards, probes, workshop }
+    pub fn new(instrumenter: Arc<Instrumenter>) -> Self {
+        let (regions, quarantine, check_states, instrumented_kernels, graphs, guards, probes) = Default::default();
+        Self { regions, quarantine, check_states, instrumented_kernels, graphs, guards, probes, instrumenter }
     }
 
     /// Makes a call. The quarantine is never why one runs out of memory.
     pub fn pass(&self, process: &Process, invocation: &Invocation, words: Words) -> Code {
-        let passage = Passage { process, checker: self, invocation, words };
-        let code = match passage.route() {
-            Code::OUT_OF_MEMORY if self.empty_quarantine() => passage.route(),
+        let checked_call = CheckedCall { process, checker: self, invocation, words };
+        let code = match checked_call.route() {
+            Code::OUT_OF_MEMORY if self.empty_quarantine() => checked_call.route(),
             code => code,
         };
         let code = match code {
-            Code::OUT_OF_MEMORY if self.give_up_shadows(process, "the program needed the memory") => passage.route(),
+            Code::OUT_OF_MEMORY if self.give_up_shadows(process, "the program needed the memory") => {
+                checked_call.route()
+            }
             code => code,
         };
         self.probes.collect(process);
@@ -147,20 +149,20 @@ impl Checker {
 
     /// Learns from what the hooks record, which is how the program sees things.
     pub fn observe(&self, process: &Process, event: &Event) {
-        use culprit_journal::told::Told;
+        use culprit_journal::annotation::Annotation;
         let mailbox = process.recorder.journal.mailbox();
         match event {
             Event::Allocated(allocation) => {
                 self.probes.forget_type(allocation.address, allocation.bytes);
-                station::disown(allocation.address..allocation.address.saturating_add(allocation.bytes));
+                check_state::disown(allocation.address..allocation.address.saturating_add(allocation.bytes));
                 lock(&self.regions).add(allocation, mailbox);
             }
             Event::PeerEnabled { device } => lock(&self.regions).enable_peers(*device, mailbox),
-            Event::Told(Told::BlockAllocated { address, bytes }) => {
+            Event::Annotation(Annotation::BlockAllocated { address, bytes }) => {
                 self.probes.forget_type(*address, *bytes);
                 lock(&self.regions).blocks.hand_out(*address, *bytes);
             }
-            Event::Told(Told::BlockFreed { address }) => lock(&self.regions).blocks.take_back(*address),
+            Event::Annotation(Annotation::BlockFreed { address }) => lock(&self.regions).blocks.take_back(*address),
             Event::TextureCreated { handle, memory } => {
                 let context = crate::driver::current_context();
                 lock(&self.regions).create_texture(context, *handle, *memory);
@@ -176,7 +178,7 @@ impl Checker {
 
     /// Whether the driver knows this address only because it is being held back, or is padding or our own.
     pub fn hides(&self, address: Address) -> bool {
-        station::is_own(address)
+        check_state::is_own(address)
             || lock(&self.regions).around(address).is_some_and(|(_, region)| region.died != 0 || address >= region.end)
     }
 
@@ -190,9 +192,9 @@ impl Checker {
         self.probes.end_context(process, context);
         self.guards.end_context(context);
         self.quarantine.end_context(context);
-        self.twins.end_context(context);
+        self.instrumented_kernels.end_context(context);
         self.graphs.end_context(context);
-        self.stations.end_context(context);
+        self.check_states.end_context(context);
         lock(&self.regions).end_context(context, process.recorder.journal.mailbox());
     }
 }

@@ -1,6 +1,6 @@
 //! Holds freed buffers back from the driver for a while, so that a stale pointer does not become a good one.
 
-use super::{Checker, Passage, lock};
+use super::{CheckedCall, Checker, lock};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
@@ -61,7 +61,8 @@ impl Checker {
         !all.is_empty()
     }
 
-    /// An unchecked kernel that is given a freed buffer must be able to fault on it, as it would without the quarantine.
+    /// An unchecked kernel that is given a freed buffer must be able to fault on it, as it would without the
+    /// quarantine.
     pub(super) fn let_go_of(&self, launch: impl FnOnce() -> Launch) {
         if lock(&self.quarantine.held).is_empty() {
             return;
@@ -96,8 +97,8 @@ impl Checker {
         });
     }
 
-    /// Makes room for `bytes` more, without making the program wait where it would not have. Only a plain free waits for
-    /// the GPU, as letting go of plain memory does.
+    /// Makes room for `bytes` more, without making the program wait where it would not have. Only a plain free waits
+    /// for the GPU, as letting go of plain memory does.
     fn make_room(&self, bytes: u64, may_wait: bool) -> bool {
         let budget = self.quarantine.budget();
         loop {
@@ -121,10 +122,10 @@ impl Checker {
     }
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     pub(super) fn free(self) -> Code {
         let (start, is_async) = (self.words[0], self.invocation.call.role() == Role::FreeAsync);
-        if !is_async && crate::interface::postpone_free(start) {
+        if !is_async && crate::api::postpone_free(start) {
             return Code::SUCCESS;
         }
         let Some(region) = lock(&self.checker.regions).at(start) else { return self.forward() };

@@ -1,10 +1,10 @@
 //! Numbers the threads of each launch, for the race and sync checks.
 
-use super::station::Station;
+use super::check_state::CheckState;
 use super::{Checker, lock};
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use culprit_check_abi::{Check, MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, Plane, scratch_bytes};
+use culprit_check_abi::{Check, MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, ShadowMap, scratch_bytes};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::coverage::Note;
@@ -24,11 +24,17 @@ pub struct Serials {
 impl Checker {
     /// Gives the first serial number of each of these launches, which `stream` is about to get together. Each wants so
     /// many.
-    pub(super) fn number(&self, process: &Process, station: &Station, wanted: &[u64], stream: Handle) -> Vec<u64> {
+    pub(super) fn number(
+        &self,
+        process: &Process,
+        check_state: &CheckState,
+        wanted: &[u64],
+        stream: Handle,
+    ) -> Vec<u64> {
         if scratch_bytes(process.selected) == 0 {
             return vec![0; wanted.len()];
         }
-        let mut serials = lock(&station.serials);
+        let mut serials = lock(&check_state.serials);
         let (start, mut is_short) = (serials.used, false);
         let mut take = |&wanted: &u64| {
             let (first, count) = (serials.used, wanted.min(MOST_NUMBERED));
@@ -47,8 +53,8 @@ impl Checker {
             let (what, why) = ("races among some threads".into(), "a launch or graph had more than 134 million".into());
             process.recorder.note(None, Event::Checked(Note::Lost { what, why }));
         }
-        if must_wipe && driver::relaxed(|| wipe(station, stream)).is_err() {
-            lock(&station.serials).wiped_at = 0;
+        if must_wipe && driver::relaxed(|| wipe(check_state, stream)).is_err() {
+            lock(&check_state.serials).wiped_at = 0;
             firsts.fill(0);
         }
         firsts
@@ -56,8 +62,9 @@ impl Checker {
 }
 
 /// Kernels in other streams may be running, which only lose what they would have found.
-fn wipe(station: &Station, stream: Handle) -> Result<(), Code> {
-    let (marks, shadow) = (station.scratch() + NOTES_BYTES as u64, lock(&station.shadows[Plane::Race as usize]));
+fn wipe(check_state: &CheckState, stream: Handle) -> Result<(), Code> {
+    let (marks, shadow) =
+        (check_state.scratch() + NOTES_BYTES as u64, lock(&check_state.shadows[ShadowMap::Race as usize]));
     let mut ranges: Vec<Range<Address>> = shadow.iter().flat_map(|shadow| shadow.chunks.clone()).collect();
     ranges.push(marks..marks + MARKS_BYTES as u64);
     // SAFETY: the memory is ours, and is not freed while the lock is held.

@@ -1,10 +1,10 @@
-//! Gives the program's buffers their shadow in each [`Plane`] that a context uses.
+//! Gives the program's buffers their shadow in each [`ShadowMap`] that a context uses.
 
-use super::station::{Station, zeroed};
+use super::check_state::{CheckState, zeroed};
 use super::{Checker, lock};
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use culprit_check_abi::Plane;
+use culprit_check_abi::ShadowMap;
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Address;
 use culprit_journal::coverage::Note;
@@ -12,7 +12,7 @@ use culprit_journal::event::Event;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-/// One plane of one context.
+/// One shadow map of one context.
 pub struct Shadow {
     pub table: Address,
     /// Each page's shadow, by its slot, with the page's number.
@@ -28,23 +28,23 @@ pub struct Shadow {
 }
 
 fn pages_of(range: &Range<Address>) -> Range<u64> {
-    range.start >> Plane::PAGE_SHIFT..range.end.div_ceil(1 << Plane::PAGE_SHIFT)
+    range.start >> ShadowMap::PAGE_SHIFT..range.end.div_ceil(1 << ShadowMap::PAGE_SHIFT)
 }
 
-fn left_out(process: &Process, plane: Plane, what: &str, why: &str) {
-    let check = format!("{plane:?}").to_lowercase();
+fn left_out(process: &Process, shadow_map: ShadowMap, what: &str, why: &str) {
+    let check = format!("{shadow_map:?}").to_lowercase();
     process
         .recorder
         .note(None, Event::Checked(Note::Lost { what: format!("{what}, for --for {check}"), why: why.into() }));
 }
 
 impl Checker {
-    /// The plane's table in the current context.
-    pub(super) fn shadow_table(&self, station: &Station, plane: Plane) -> Result<Address, Code> {
-        let mut shadow = lock(&station.shadows[plane as usize]);
+    /// The shadow map's table in the current context.
+    pub(super) fn shadow_table(&self, check_state: &CheckState, shadow_map: ShadowMap) -> Result<Address, Code> {
+        let mut shadow = lock(&check_state.shadows[shadow_map as usize]);
         if shadow.is_none() {
             let table = driver::relaxed(|| {
-                zeroed(Plane::SLOTS as usize * 8, station.stream).and_then(|it| station.wait().map(|()| it))
+                zeroed(ShadowMap::SLOTS as usize * 8, check_state.stream).and_then(|it| check_state.wait().map(|()| it))
             })?;
             let (pages, chunks, spare) = Default::default();
             *shadow = Some(Shadow { table, pages, chunks, spare, epoch: None, is_given_up: false });
@@ -52,24 +52,31 @@ impl Checker {
         Ok(shadow.as_ref().map_or(0, |shadow| shadow.table))
     }
 
-    /// Gives every buffer on the station's device a shadow.
-    pub(super) fn shadow_all(&self, process: &Process, station: &Station, plane: Plane) {
+    /// Gives every buffer on the check state's device a shadow.
+    pub(super) fn shadow_all(&self, process: &Process, check_state: &CheckState, shadow_map: ShadowMap) {
         let epoch = lock(&self.regions).epoch;
-        if lock(&station.shadows[plane as usize])
+        if lock(&check_state.shadows[shadow_map as usize])
             .as_mut()
             .is_some_and(|shadow| shadow.epoch.replace(epoch) != Some(epoch))
         {
-            let ranges = lock(&self.regions).reachable(station.context.device);
-            self.shadow(process, station, plane, &ranges);
+            let ranges = lock(&self.regions).reachable(check_state.context.device);
+            self.shadow(process, check_state, shadow_map, &ranges);
         }
     }
 
     /// Gives these buffers a shadow where they have none, and says whether all have one.
-    pub(super) fn shadow(&self, process: &Process, station: &Station, plane: Plane, ranges: &[Range<Address>]) -> bool {
-        let mut guard = lock(&station.shadows[plane as usize]);
+    pub(super) fn shadow(
+        &self,
+        process: &Process,
+        check_state: &CheckState,
+        shadow_map: ShadowMap,
+        ranges: &[Range<Address>],
+    ) -> bool {
+        let mut guard = lock(&check_state.shadows[shadow_map as usize]);
         let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
-        let has =
-            |shadow: &Shadow, page: &u64| shadow.pages.get(&(page % Plane::SLOTS)).is_some_and(|(own, _)| own == page);
+        let has = |shadow: &Shadow, page: &u64| {
+            shadow.pages.get(&(page % ShadowMap::SLOTS)).is_some_and(|(own, _)| own == page)
+        };
         let mut wanted: Vec<u64> = ranges.iter().flat_map(pages_of).filter(|page| !has(shadow, page)).collect();
         if wanted.is_empty() {
             return true;
@@ -78,67 +85,73 @@ impl Checker {
         wanted.dedup();
         // A kernel that is still running may use the pages of buffers that were freed behind it.
         let mut entries = Vec::new();
-        if wanted.len() > shadow.spare.len() && !station.context.is_busy() {
-            let used: HashSet<u64> =
-                lock(&self.regions).reachable(station.context.device).iter().chain(ranges).flat_map(pages_of).collect();
+        if wanted.len() > shadow.spare.len() && !check_state.context.is_busy() {
+            let used: HashSet<u64> = lock(&self.regions)
+                .reachable(check_state.context.device)
+                .iter()
+                .chain(ranges)
+                .flat_map(pages_of)
+                .collect();
             for (slot, (_, address)) in shadow.pages.extract_if(.., |_, (page, _)| !used.contains(page)) {
                 entries.push((slot, 0));
                 shadow.spare.push(address);
             }
         }
-        let (bytes, count) = (plane.bytes(), wanted.len());
-        wanted.retain(|page| !shadow.pages.contains_key(&(page % Plane::SLOTS)));
+        let (bytes, count) = (shadow_map.bytes(), wanted.len());
+        wanted.retain(|page| !shadow.pages.contains_key(&(page % ShadowMap::SLOTS)));
         let made = driver::relaxed(|| {
             let reused = shadow.spare.split_off(shadow.spare.len().saturating_sub(wanted.len()));
             // SAFETY: the memory is ours.
-            let clear = |it: &Address| unsafe { cuda().cuMemsetD32Async(*it, 0, bytes as usize / 4, station.stream) };
+            let clear =
+                |it: &Address| unsafe { cuda().cuMemsetD32Async(*it, 0, bytes as usize / 4, check_state.stream) };
             reused.iter().try_for_each(clear)?;
             let more = (wanted.len() - reused.len()) as u64;
-            let chunk =
-                (more > 0).then(|| zeroed((more * bytes + Plane::ALIGNMENT) as usize, station.stream).ok()).flatten();
-            shadow.chunks.extend(chunk.map(|start| start..start + more * bytes + Plane::ALIGNMENT));
+            let chunk = (more > 0)
+                .then(|| zeroed((more * bytes + ShadowMap::ALIGNMENT) as usize, check_state.stream).ok())
+                .flatten();
+            shadow.chunks.extend(chunk.map(|start| start..start + more * bytes + ShadowMap::ALIGNMENT));
             let fresh = chunk
                 .into_iter()
-                .flat_map(|it| (0..more).map(move |index| it.next_multiple_of(Plane::ALIGNMENT) + index * bytes));
+                .flat_map(|it| (0..more).map(move |index| it.next_multiple_of(ShadowMap::ALIGNMENT) + index * bytes));
             let before = entries.len();
             for (&page, address) in wanted.iter().zip(reused.into_iter().chain(fresh)) {
-                shadow.pages.insert(page % Plane::SLOTS, (page, address));
-                entries.push((page % Plane::SLOTS, Plane::entry(page, address)));
+                shadow.pages.insert(page % ShadowMap::SLOTS, (page, address));
+                entries.push((page % ShadowMap::SLOTS, ShadowMap::entry(page, address)));
             }
             let runs = entries
                 .chunk_by(|a, b| a.0 + 1 == b.0)
                 .map(|run| (run[0].0, Vec::from_iter(run.iter().map(|it| it.1))));
             let runs: Vec<_> = runs.collect();
-            station
+            check_state
                 .write(runs.iter().map(|(slot, words)| (shadow.table + 8 * slot, &words[..])))
                 .map(|()| entries.len() - before)
         });
         drop(guard);
         if made != Ok(count) {
-            left_out(process, plane, "some buffers", "their shadow memory did not fit on the GPU");
+            left_out(process, shadow_map, "some buffers", "their shadow memory did not fit on the GPU");
         }
         made == Ok(count)
     }
 
     /// Gives the current context's shadows back to the driver, and says whether there were any.
     pub(super) fn give_up_shadows(&self, process: &Process, why: &str) -> bool {
-        let Some(station) = self.stations.find(driver::current_context()) else { return false };
-        let give_up = |plane: &Plane| {
-            let mut guard = lock(&station.shadows[*plane as usize]);
+        let Some(check_state) = self.check_states.find(driver::current_context()) else { return false };
+        let give_up = |shadow_map: &ShadowMap| {
+            let mut guard = lock(&check_state.shadows[*shadow_map as usize]);
             let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
             // SAFETY: the memory is ours, and no kernel is using it after the wait.
             let emptied = process.captures.while_none(|| unsafe {
                 cuda().cuCtxSynchronize()?;
                 cuda()
-                    .cuMemsetD32Async(shadow.table, 0, Plane::SLOTS as usize * 2, station.stream)
-                    .and(station.wait())?;
+                    .cuMemsetD32Async(shadow.table, 0, ShadowMap::SLOTS as usize * 2, check_state.stream)
+                    .and(check_state.wait())?;
                 shadow.chunks.drain(..).try_for_each(|chunk| cuda().cuMemFree_v2(chunk.start))
             });
             shadow.is_given_up = emptied.is_some();
             shadow.is_given_up
         };
-        let planes: Vec<Plane> = Plane::ALL.into_iter().filter(give_up).collect();
-        planes.iter().for_each(|plane| left_out(process, *plane, "global memory from then on", why));
-        !planes.is_empty()
+        let shadow_maps: Vec<ShadowMap> = ShadowMap::ALL.into_iter().filter(give_up).collect();
+        shadow_maps.iter().for_each(|shadow_map| left_out(process, *shadow_map, "global memory from then on", why));
+        !shadow_maps.is_empty()
     }
 }

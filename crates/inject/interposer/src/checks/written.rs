@@ -4,17 +4,17 @@
 
 mod tables;
 
-use super::station::Station;
-use super::twins::{architecture, compile};
-use super::{Checker, Passage, lock};
+use super::check_state::CheckState;
+use super::kernels::{architecture, compile};
+use super::{CheckedCall, Checker, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::{launches, transfers, unknown};
 use crate::process::Process;
-use culprit_check_abi::{Check, MARK, Plane};
+use culprit_check_abi::{Check, MARK, ShadowMap};
 use culprit_cuda_abi::types::{Address, Handle, KernelNode};
 use culprit_cuda_abi::{Call, Code, Role, answer};
 use culprit_journal::event::Event;
-use culprit_journal::instrumenter::{Answer, Wish};
+use culprit_journal::instrumenter::{Answer, RequestKind};
 use std::ops::Range;
 
 const BLOCK: u32 = 256;
@@ -46,24 +46,35 @@ fn admit_all(process: &Process, why: String) {
     unknown::leave_out(process, "unwritten bytes of the buffers that existed then, for --for init".into(), why);
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     pub(super) fn tracks_writes(&self) -> bool {
         self.process.selected.has(Check::Init)
     }
 
     /// Queues a change of the shadow's bits.
-    fn mark(&self, station: &Station, range: Range<Address>, unwritten: bool, stream: Handle) -> Result<(), Code> {
+    fn mark(
+        &self,
+        check_state: &CheckState,
+        range: Range<Address>,
+        unwritten: bool,
+        stream: Handle,
+    ) -> Result<(), Code> {
         let load = || {
-            let Answer::Ptx(ptx) = self.checker.workshop.order(&Vec::new(), architecture(), Wish::Marker) else {
+            let Answer::Ptx(ptx) = self.checker.instrumenter.order(&Vec::new(), architecture(), RequestKind::Marker)
+            else {
                 return Err(Code::NOT_SUPPORTED);
             };
             let (module, name) = (compile(ptx).map_err(|(code, _)| code)?, [MARK, "\0"].concat());
             // SAFETY: the module is live, and the pointers are to locals.
             answer(|function| unsafe { cuda().cuModuleGetFunction(function, module, name.as_ptr().cast()) })
         };
-        let function = (*station.marker.get_or_init(|| driver::relaxed(load)))?;
-        let words =
-            [self.checker.shadow_table(station, Plane::Init)?, range.start, range.end - range.start, unwritten.into()];
+        let function = (*check_state.marker.get_or_init(|| driver::relaxed(load)))?;
+        let words = [
+            self.checker.shadow_table(check_state, ShadowMap::Init)?,
+            range.start,
+            range.end - range.start,
+            unwritten.into(),
+        ];
         let blocks = (words[2] / 32 / u64::from(BLOCK) + 1).min(MOST_BLOCKS) as u32;
         let arguments = words.each_ref().map(|word| std::ptr::from_ref(word).cast());
         // SAFETY: the kernel takes these arguments, and the program has named the stream.
@@ -88,14 +99,17 @@ impl Passage<'_> {
             return;
         }
         tables::meet(range.start, bytes);
-        let Ok(station) = checker.station(process) else { return };
-        let has_shadow = checker.shadow_table(&station, Plane::Init).is_ok()
-            && checker.shadow(process, &station, Plane::Init, std::slice::from_ref(&range));
-        let wait = || if stream.is_none() { driver::relaxed(|| station.wait()) } else { Ok(()) };
+        let Ok(check_state) = checker.check_state(process) else { return };
+        let has_shadow = checker.shadow_table(&check_state, ShadowMap::Init).is_ok()
+            && checker.shadow(process, &check_state, ShadowMap::Init, std::slice::from_ref(&range));
+        let wait = || if stream.is_none() { driver::relaxed(|| check_state.wait()) } else { Ok(()) };
         if has_shadow
-            && self.mark(&station, range.clone(), true, stream.unwrap_or(station.stream)).and_then(|()| wait()).is_ok()
+            && self
+                .mark(&check_state, range.clone(), true, stream.unwrap_or(check_state.stream))
+                .and_then(|()| wait())
+                .is_ok()
         {
-            lock(&checker.regions).marked.insert(range.start, station.context.device);
+            lock(&checker.regions).marked.insert(range.start, check_state.context.device);
         }
     }
 
@@ -121,8 +135,9 @@ impl Passage<'_> {
         else {
             return;
         };
-        let station = self.checker.stations.find(driver::current_context()).filter(|it| it.context.device == device);
-        let marked = station
+        let check_state =
+            self.checker.check_states.find(driver::current_context()).filter(|it| it.context.device == device);
+        let marked = check_state
             .filter(|_| !process.captures.includes(stream))
             .map(|it| self.mark(&it, start..start.saturating_add(bytes), false, stream));
         match marked {

@@ -1,9 +1,9 @@
 //! Waits for work in flight before its context goes, so that a late fault is caught and kernel `printf` appears.
 
+use crate::api::array_scan;
 use crate::contexts::Context;
 use crate::driver::cuda;
 use crate::driver_log;
-use crate::interface::census;
 use crate::process::Process;
 use culprit_cuda_abi::Call;
 use culprit_journal::event::{Event, Scope};
@@ -40,8 +40,8 @@ extern "C" fn at_exit() {
     });
 }
 
-/// For `_exit` and `exec`, which run no exit handlers. They are also what a signal handler and the child of a `vfork` call,
-/// where waiting is not safe. The supervisor then sees by the markers what was left unfinished.
+/// For `_exit` and `exec`, which run no exit handlers. They are also what a signal handler and the child of a `vfork`
+/// call, where waiting is not safe. The supervisor then sees by the markers what was left unfinished.
 extern "C" fn before_leaving() {
     // SAFETY: the set is initialised before it is read. A handler runs with its signal blocked.
     let may_be_in_handler = unsafe {
@@ -96,7 +96,7 @@ fn wait_for_work(process: &'static Process, mut contexts: Vec<Arc<Context>>, cal
     if let Ok(waiter) = super::spawn_without_signals(wait) {
         let start = Instant::now();
         while !waiter.is_finished() && (start.elapsed() < LONGEST_WAIT || is_held()) {
-            census::while_waiting(|| std::thread::sleep(Duration::from_micros(200)));
+            array_scan::while_waiting(|| std::thread::sleep(Duration::from_micros(200)));
         }
         if !waiter.is_finished() {
             give_up();

@@ -13,9 +13,9 @@ pub use exit::{finish_work, settle, wait_at_exit};
 pub use signals::{DeferredSignals, catch_crashes, spawn_without_signals};
 pub use watch::{Watch, await_error, confirm, is_dumping, synchronise};
 
+use crate::api::array_scan;
 use crate::contexts::Context;
 use crate::driver::cuda;
-use crate::interface::census;
 use crate::process::Process;
 use culprit_cuda_abi::types::STREAM_LEGACY;
 use culprit_cuda_abi::{Call, Code, answer};
@@ -92,7 +92,7 @@ pub fn wait_until(process: &Process, done: impl Fn() -> bool) -> bool {
         let now = header.heartbeat.load(Ordering::Relaxed);
         silence = if now == heartbeat { silence + 1 } else { 0 };
         heartbeat = now;
-        if silence > PATIENCE || census::while_waiting(|| process.recorder.supervisor.closes_within(PAUSE)) {
+        if silence > PATIENCE || array_scan::while_waiting(|| process.recorder.supervisor.closes_within(PAUSE)) {
             return false;
         }
     }

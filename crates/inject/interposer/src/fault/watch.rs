@@ -7,9 +7,9 @@
 //!   and the dump begins some 70 ms later. Until it is written the context runs nothing more, so a fence shows this:
 //!   a four-byte fill that does not finish.
 
+use crate::api::array_scan;
 use crate::contexts::Context;
 use crate::driver::{self, cuda};
-use crate::interface::census;
 use crate::process::Process;
 use culprit_cuda_abi::types::STREAM_PER_THREAD;
 use culprit_cuda_abi::{Code, answer};
@@ -84,7 +84,7 @@ pub fn await_error(process: &Process) -> Result<(), Code> {
 
 #[cold]
 fn poll_for_error(process: &Process) -> Result<(), Code> {
-    let pause = || census::while_waiting(|| std::thread::sleep(Duration::from_millis(1)));
+    let pause = || array_scan::while_waiting(|| std::thread::sleep(Duration::from_millis(1)));
     while process.recorder.journal.header().dump() != DumpStage::Ended && !super::is_released(process) {
         pause();
     }

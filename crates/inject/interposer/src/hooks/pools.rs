@@ -1,8 +1,8 @@
 //! Stream-ordered allocations.
 //!
 //! Only a pool created as exportable can be read from another process, and such a pool cannot be used in a capture.
-//! So each of the program's pools gets an exportable twin with the same settings, which serves it outside captures.
-//! A twin gives memory back like any pool until it is exported, and that happens only after a fault.
+//! So each of the program's pools gets an exportable pool with the same settings, which serves it outside captures.
+//! An exportable pool gives memory back like any pool until it is exported, and that happens only after a fault.
 
 use super::memory;
 use crate::driver::{self, cuda};
@@ -22,8 +22,8 @@ struct Pool {
     device: Option<Ordinal>,
     /// Only a GPU writes its memory. The host writes that of a pool of host memory or of managed memory.
     is_on_device: bool,
-    twin: Option<Handle>,
-    /// The twin refused a setting that the pool took, so it serves no more allocations.
+    exportable_pool: Option<Handle>,
+    /// The exportable pool refused a setting that the pool took, so it serves no more allocations.
     diverged: bool,
 }
 
@@ -32,9 +32,11 @@ impl Pools {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For a pool of the program's, or a twin.
+    /// For a pool of the program's, or an exportable pool.
     pub fn is_on_device(&self, handle: Handle) -> bool {
-        self.lock().iter().any(|(own, pool)| pool.is_on_device && (*own == handle || pool.twin == Some(handle)))
+        self.lock()
+            .iter()
+            .any(|(own, pool)| pool.is_on_device && (*own == handle || pool.exportable_pool == Some(handle)))
     }
 
     /// Default pools are never created by the program, so they are met here first.
@@ -62,9 +64,13 @@ impl Pools {
         let wanted = is_on_device && device.is_some() && properties.handle_types == 0 && properties.max_bytes == 0;
         let exportable = PoolProperties { handle_types: HANDLE_TYPE_FILE_DESCRIPTOR, ..properties };
         // SAFETY: the pointers are to locals.
-        let create = || driver::relaxed(|| answer(|twin| unsafe { cuda().cuMemPoolCreate(twin, &exportable) }).ok());
-        let twin = wanted.then(create).flatten();
-        *self.lock().entry(handle).or_insert(Pool { device, is_on_device, twin, diverged: false })
+        let create = || {
+            driver::relaxed(|| {
+                answer(|exportable_pool| unsafe { cuda().cuMemPoolCreate(exportable_pool, &exportable) }).ok()
+            })
+        };
+        let exportable_pool = wanted.then(create).flatten();
+        *self.lock().entry(handle).or_insert(Pool { device, is_on_device, exportable_pool, diverged: false })
     }
 }
 
@@ -89,10 +95,10 @@ pub fn allocate(process: &'static Process, invocation: &Invocation) -> Code {
         current_pool(stream)
     };
     let pool = handle.map(|handle| process.pools.get(handle)).unwrap_or_default();
-    if let Some(twin) = pool.twin.filter(|_| !pool.diverged)
-        && from_pool(out, bytes, twin, stream).is_ok()
+    if let Some(exportable_pool) = pool.exportable_pool.filter(|_| !pool.diverged)
+        && from_pool(out, bytes, exportable_pool, stream).is_ok()
     {
-        record(Memory::Pool { pool: twin }, pool.device);
+        record(Memory::Pool { pool: exportable_pool }, pool.device);
         return Code::SUCCESS;
     }
     let code = invocation.forward();
@@ -150,9 +156,9 @@ pub fn destroy(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if !code.is_ok() {
         process.pools.lock().insert(handle, pool);
-    } else if let Some(twin) = pool.twin {
-        // SAFETY: the twin is a live pool. The driver keeps it until its last allocation is freed.
-        unsafe { invocation.forward_with(0, twin) };
+    } else if let Some(exportable_pool) = pool.exportable_pool {
+        // SAFETY: the exportable pool is a live pool. The driver keeps it until its last allocation is freed.
+        unsafe { invocation.forward_with(0, exportable_pool) };
     }
     code
 }
@@ -161,26 +167,28 @@ pub fn configure(process: &'static Process, invocation: &Invocation) -> Code {
     let handle = invocation.words[0];
     let code = invocation.forward();
     if code.is_ok()
-        && let Some(twin) = process.pools.get(handle).twin
-        // SAFETY: the twin is a live pool.
-        && !unsafe { invocation.forward_with(0, twin) }.is_ok()
+        && let Some(exportable_pool) = process.pools.get(handle).exportable_pool
+        // SAFETY: the exportable pool is a live pool.
+        && !unsafe { invocation.forward_with(0, exportable_pool) }.is_ok()
     {
         process.pools.lock().entry(handle).and_modify(|pool| pool.diverged = true);
     }
     code
 }
 
-/// A pool's statistics include its twin's. What it has in use leaves out what the checks add.
+/// A pool's statistics include its exportable pool's. What it has in use leaves out what the checks add.
 pub fn read(process: &'static Process, invocation: &Invocation) -> Code {
     let [handle, attribute, out, ..] = invocation.words;
     let code = invocation.forward();
-    let twin = process.pools.lock().get(&handle).and_then(|pool| pool.twin);
+    let exportable_pool = process.pools.lock().get(&handle).and_then(|pool| pool.exportable_pool);
     if code.is_ok() && pool_attribute::STATISTICS.contains(&(attribute as u32)) {
-        // SAFETY: the twin is a live pool.
-        let ask = |twin| answer(|value| unsafe { cuda().cuMemPoolGetAttribute(twin, attribute as u32, value) }).ok();
+        // SAFETY: the exportable pool is a live pool.
+        let ask = |exportable_pool| {
+            answer(|value| unsafe { cuda().cuMemPoolGetAttribute(exportable_pool, attribute as u32, value) }).ok()
+        };
         let checker = process.checker.as_ref().filter(|_| attribute as u32 == pool_attribute::USED_NOW);
-        let less = checker.map_or(0, |checker| checker.overhead_in(&[handle, twin.unwrap_or(handle)]));
-        let (more, out) = (twin.and_then(ask).unwrap_or_default(), out as *mut u64);
+        let less = checker.map_or(0, |checker| checker.overhead_in(&[handle, exportable_pool.unwrap_or(handle)]));
+        let (more, out) = (exportable_pool.and_then(ask).unwrap_or_default(), out as *mut u64);
         // SAFETY: the driver has just written a 64-bit count there.
         unsafe { out.write_unaligned(out.read_unaligned().saturating_add(more).saturating_sub(less)) };
     }

@@ -7,7 +7,7 @@ use culprit_check_abi::Gap;
 use culprit_cuda_abi::{Call, unknown};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::Event;
-use culprit_journal::host_checks::Observation;
+use culprit_journal::host_checks::HostEvent;
 use culprit_stream_order::Step;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +23,7 @@ pub fn leave_out(process: &Process, what: String, why: String) {
         // The supervisor reads the checks' notes only when there are checks.
         let event = match process.checker {
             Some(_) => Event::Checked(Note::LeftOut { what, why }),
-            None => Event::Observed(Observation::Unchecked { what, why }),
+            None => Event::HostEvent(HostEvent::Unchecked { what, why }),
         };
         process.recorder.note(None, event);
     }

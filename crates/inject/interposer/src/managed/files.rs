@@ -5,7 +5,7 @@ use crate::imports;
 use crate::process::Process;
 use culprit_cuda_abi::types::Address;
 use culprit_journal::event::Event;
-use culprit_journal::host_checks::Observation;
+use culprit_journal::host_checks::HostEvent;
 use libc::c_void;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -74,6 +74,6 @@ fn look(address: Address, writes: bool) {
         && state.excuse(address)
     {
         drop(state);
-        process.recorder.record(None, Event::Observed(Observation::Touched(touch)));
+        process.recorder.record(None, Event::HostEvent(HostEvent::Touched(touch)));
     }
 }

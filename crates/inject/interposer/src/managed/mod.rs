@@ -25,7 +25,7 @@ use culprit_cuda_abi::types::device_attribute::{
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::Event;
-use culprit_journal::host_checks::{Attachment, LaunchMark, Observation};
+use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark};
 use culprit_stream_order::Step;
 use pages::{Buffer, Buffers, Origin};
 use rules::{Activity, Association};
@@ -128,13 +128,13 @@ impl Managed {
             state.gaps.push((what, why, false));
         }
         let mut due = Vec::new();
-        for (what, why, told) in state.gaps.iter_mut().filter(|_| self.enforces() && self.used.load(Relaxed)) {
-            if !std::mem::replace(told, true) {
-                due.push(Observation::Unchecked { what: (*what).into(), why: why.clone() });
+        for (what, why, is_reported) in state.gaps.iter_mut().filter(|_| self.enforces() && self.used.load(Relaxed)) {
+            if !std::mem::replace(is_reported, true) {
+                due.push(HostEvent::Unchecked { what: (*what).into(), why: why.clone() });
             }
         }
         drop(state);
-        due.into_iter().for_each(|gap| process.recorder.note(None, Event::Observed(gap)));
+        due.into_iter().for_each(|gap| process.recorder.note(None, Event::HostEvent(gap)));
     }
 
     /// Runs `work` with every buffer open.
@@ -156,7 +156,7 @@ impl Managed {
     fn add(&self, process: &Process, address: Address, buffer: Buffer, gap: Option<(&'static str, String)>) {
         if !self.used.swap(true, Relaxed) {
             let is_strict = self.strict_device.load(Relaxed);
-            process.recorder.note(None, Event::Observed(Observation::UsesManaged { is_strict }));
+            process.recorder.note(None, Event::HostEvent(HostEvent::UsesManaged { is_strict }));
             if self.enforces() {
                 files::watch();
             }
@@ -253,7 +253,7 @@ pub fn intercept(process: &'static Process, invocation: &Invocation, proceed: Pr
             _ if name == "cuStreamAttachMemAsync" && managed.follows_work() => _ = attach(process, invocation),
             _ if name == "cuDeviceGetAttribute" && managed.enforces() => deny_concurrent_access(invocation),
             _ if name == "cuMemPrefetchAsync" && managed.enforces() => {
-                process.recorder.record(Some(invocation.call), Event::Observed(Observation::NeedsConcurrentAccess));
+                process.recorder.record(Some(invocation.call), Event::HostEvent(HostEvent::NeedsConcurrentAccess));
             }
             _ => {}
         }
@@ -286,14 +286,14 @@ fn add_variable(process: &Process, invocation: &Invocation) -> Option<()> {
 
 fn attach(process: &Process, invocation: &Invocation) -> Option<()> {
     let [stream, address, _, flags, ..] = invocation.words;
-    let lane = streams::lane(process, invocation, stream)?;
+    let work_queue = streams::work_queue(process, invocation, stream)?;
     let to = match flags as u32 {
         ATTACH_HOST => Attachment::Host,
-        ATTACH_SINGLE => Attachment::Stream(lane.stream),
+        ATTACH_SINGLE => Attachment::Stream(work_queue.stream),
         _ => Attachment::Global,
     };
     let State { activity, buffers, .. } = &mut *process.managed.lock();
-    activity.attach(&mut buffers.find(address)?.1.association, lane, to, process.recorder.position());
+    activity.attach(&mut buffers.find(address)?.1.association, work_queue, to, process.recorder.position());
     Some(())
 }
 
@@ -301,13 +301,13 @@ fn attach(process: &Process, invocation: &Invocation) -> Option<()> {
 fn check_arguments(process: &Process, invocation: &Invocation) -> Option<()> {
     process.managed.lock().buffers.all.values().find(|buffer| buffer.association.now != Attachment::Global)?;
     let (node, stream) = launches::decode(invocation)?;
-    let stream = streams::lane(process, invocation, stream)?.stream;
+    let stream = streams::work_queue(process, invocation, stream)?.stream;
     // SAFETY: the driver has just read the same pointers.
     let arguments = unsafe { launches::read(process, &node) }.arguments;
     for address in arguments.as_chunks().0.iter().map(|word| Address::from_ne_bytes(*word)) {
         let attachment = process.managed.lock().buffers.find(address).map(|(_, buffer)| buffer.association.now);
         if let Some(attachment) = attachment.filter(|attachment| !rules::is_visible(*attachment, stream)) {
-            process.recorder.note(None, Event::Observed(Observation::Misattached { address, attachment }));
+            process.recorder.note(None, Event::HostEvent(HostEvent::Misattached { address, attachment }));
         }
     }
     Some(())

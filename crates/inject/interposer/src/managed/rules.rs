@@ -7,7 +7,7 @@ use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::Handle;
 use culprit_journal::event::Position;
 use culprit_journal::host_checks::{Attachment, LaunchMark};
-use culprit_stream_order::{Clock, Lane, NodeWork, Stamp, Step, StreamOrder};
+use culprit_stream_order::{Clock, NodeWork, Stamp, Step, StreamOrder, WorkQueue};
 use std::collections::HashMap;
 
 #[derive(Default)]
@@ -66,9 +66,9 @@ impl Activity {
     pub fn take(&mut self, step: &Step, mark: LaunchMark) -> Option<(&'static str, String)> {
         let mut gap = None;
         match *step {
-            Step::Kernel(lane) => self.launch(lane, mark),
-            Step::Move { lane, waits: true, .. } => self.order.apply(&Step::StreamFinished(lane)),
-            Step::Move { lane, .. } | Step::Free { lane, .. } => self.order.apply(&Step::Pass(lane)),
+            Step::Kernel(work_queue) => self.launch(work_queue, mark),
+            Step::Move { work_queue, waits: true, .. } => self.order.apply(&Step::StreamFinished(work_queue)),
+            Step::Move { work_queue, .. } | Step::Free { work_queue, .. } => self.order.apply(&Step::Pass(work_queue)),
             Step::GraphCleared(graph) => _ = self.graphs.remove(&graph),
             Step::GraphNode { graph, ref node } => {
                 let known = self.graphs.entry(graph).or_default();
@@ -76,7 +76,7 @@ impl Activity {
                     known.push(node.work.clone());
                 }
             }
-            Step::Graph { lane, graph } => gap = self.launch_graph(lane, graph, mark),
+            Step::Graph { work_queue, graph } => gap = self.launch_graph(work_queue, graph, mark),
             Step::Unfollowable(call) if !self.lost => {
                 self.lost = true;
                 let why = format!("culprit cannot follow how `{}` orders work", call.name());
@@ -91,15 +91,15 @@ impl Activity {
         gap
     }
 
-    fn launch(&mut self, lane: Lane, launch: LaunchMark) {
-        let stamp = self.order.push(lane);
+    fn launch(&mut self, work_queue: WorkQueue, launch: LaunchMark) {
+        let stamp = self.order.push(work_queue);
         let previous = Stamp { tick: stamp.tick - 1, ..stamp };
         match self.runs.iter_mut().rfind(|run| run.last == previous) {
             Some(run) if !run.sealed && !self.order.has_callbacks() => (run.last, run.launch) = (stamp, launch),
             _ => {
-                let clock = self.order.clock(lane);
+                let clock = self.order.clock(work_queue);
                 self.runs.push(Run {
-                    stream: lane.stream,
+                    stream: work_queue.stream,
                     clock,
                     first: stamp,
                     last: stamp,
@@ -112,34 +112,39 @@ impl Activity {
     }
 
     /// A graph counts as one kernel, between all its waits and all its events.
-    fn launch_graph(&mut self, lane: Lane, graph: Handle, mark: LaunchMark) -> Option<(&'static str, String)> {
+    fn launch_graph(
+        &mut self,
+        work_queue: WorkQueue,
+        graph: Handle,
+        mark: LaunchMark,
+    ) -> Option<(&'static str, String)> {
         let nodes = self.graphs.get(&graph).cloned().unwrap_or_default();
-        self.order.apply(&Step::Pass(lane));
+        self.order.apply(&Step::Pass(work_queue));
         for node in &nodes {
             if let NodeWork::Await(event) = *node {
-                self.order.apply(&Step::Await { lane, event });
+                self.order.apply(&Step::Await { work_queue, event });
             }
         }
         if nodes.contains(&NodeWork::Kernel) {
-            self.launch(lane, mark);
+            self.launch(work_queue, mark);
         }
         let is_blind = nodes.contains(&NodeWork::Host);
         if is_blind {
-            let stamp = self.order.push(lane);
+            let stamp = self.order.push(work_queue);
             self.blind_until.retain(|earlier| earlier.track != stamp.track);
             self.blind_until.push(stamp);
         }
         for node in &nodes {
             if let NodeWork::Record(event) = *node {
-                self.order.apply(&Step::Record { lane, event });
+                self.order.apply(&Step::Record { work_queue, event });
             }
         }
         let why = "a host node may use managed memory, and culprit cannot see when it runs";
         is_blind.then(|| ("host accesses to managed memory while a graph with a host node runs", why.into()))
     }
 
-    pub fn attach(&mut self, association: &mut Association, lane: Lane, to: Attachment, now: Position) {
-        association.change = Some(Change { before: association.now, after: self.order.clock(lane), made: now });
+    pub fn attach(&mut self, association: &mut Association, work_queue: WorkQueue, to: Attachment, now: Position) {
+        association.change = Some(Change { before: association.now, after: self.order.clock(work_queue), made: now });
         association.now = to;
         self.runs.iter_mut().for_each(|run| run.sealed = true);
     }
@@ -147,7 +152,7 @@ impl Activity {
     /// Call this before taking the step that destroys `stream`.
     pub fn detach(&mut self, association: &mut Association, stream: Stream, now: Position) {
         if association.now == Attachment::Stream(stream) {
-            self.attach(association, Lane { stream, blocking: false }, association.default, now);
+            self.attach(association, WorkQueue { stream, blocking: false }, association.default, now);
         }
     }
 

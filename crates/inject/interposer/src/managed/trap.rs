@@ -6,7 +6,7 @@ use crate::stacks::{self, Stack};
 use crate::streams;
 use culprit_cuda_abi::types::Address;
 use culprit_journal::event::Event;
-use culprit_journal::host_checks::{Observation, Touch};
+use culprit_journal::host_checks::{HostEvent, Touch};
 use libc::{SIGSEGV, c_int, c_void, sigaction, siginfo_t, ucontext_t};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -152,5 +152,5 @@ fn record(process: &Process, touch: Touch, context: &ucontext_t) {
     // The program may have loaded or unloaded a library since its last call.
     recorder.unwinder.capture(|_| {});
     recorder.unwinder.capture_interrupted(stacks::interrupted_registers(context), &mut stack);
-    recorder.append(None, Some(&stack), Event::Observed(Observation::Touched(touch)));
+    recorder.append(None, Some(&stack), Event::HostEvent(HostEvent::Touched(touch)));
 }

@@ -58,7 +58,7 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    /// Calls `visit` with the calling thread's stack, less the stand-in's own frames.
+    /// Calls `visit` with the calling thread's stack, less the interposer's own frames.
     #[inline(never)]
     pub fn capture(&self, visit: impl FnOnce(&Stack)) {
         let registers = x86_64::registers();

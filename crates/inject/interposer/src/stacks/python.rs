@@ -5,8 +5,8 @@
 //! lines are read only for a frame that the supervisor has not heard of.
 
 use crate::interpreter::{self, Interpreter};
+use culprit_journal::annotation::{Annotation, PYTHON_FRAMES_KEPT, PythonFrame};
 use culprit_journal::event::StackId;
-use culprit_journal::told::{PYTHON_FRAMES_KEPT, PythonFrame, Told};
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
@@ -277,7 +277,7 @@ impl PythonStack {
     }
 
     /// The record that tells the supervisor of this stack. `sent` is the frames that it knows.
-    pub fn announce(self, id: StackId, sent: &mut HashSet<u64>) -> Told {
+    pub fn announce(self, id: StackId, sent: &mut HashSet<u64>) -> Annotation {
         if sent.len() >= PYTHON_FRAMES_KEPT {
             sent.clear();
         }
@@ -289,7 +289,7 @@ impl PythonStack {
                 new.push((key, self.describe(frame)));
             }
         }
-        Told::PythonStack { id, keys, new, afresh }
+        Annotation::PythonStack { id, keys, new, afresh }
     }
 }
 

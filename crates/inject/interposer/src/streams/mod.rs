@@ -14,8 +14,8 @@ use culprit_check_abi::Check;
 use culprit_cuda_abi::types::{Handle, LaunchConfig, STREAM_NON_BLOCKING, STREAM_PER_THREAD};
 use culprit_cuda_abi::{Call, Code, Role, answer};
 use culprit_journal::event::Event;
-use culprit_journal::host_checks::Observation;
-use culprit_stream_order::{Lane, Step};
+use culprit_journal::host_checks::HostEvent;
+use culprit_stream_order::{Step, WorkQueue};
 
 /// The rest of a call's way to the driver.
 pub type Proceed<'a> = &'a dyn Fn(&Invocation) -> Code;
@@ -38,8 +38,12 @@ fn observe(process: &'static Process, invocation: &Invocation, proceed: Proceed)
     // These come before the call: what they name is gone after it, and another thread may get the same handle.
     let early = match invocation.call.name() {
         "cuLaunchHostFunc" | "cuStreamAddCallback" => return callbacks::queue(process, invocation, proceed),
-        "cuMemFreeAsync" => lane(process, invocation, second).map(|lane| Step::Free { lane, address: first }),
-        "cuStreamDestroy" => lane(process, invocation, first).map(|lane| Step::StreamDestroyed(lane.stream)),
+        "cuMemFreeAsync" => {
+            work_queue(process, invocation, second).map(|work_queue| Step::Free { work_queue, address: first })
+        }
+        "cuStreamDestroy" => {
+            work_queue(process, invocation, first).map(|work_queue| Step::StreamDestroyed(work_queue.stream))
+        }
         "cuEventDestroy" => Some(Step::EventDestroyed(first)),
         "cuGraphExecDestroy" => Some(Step::GraphCleared(first)),
         _ => None,
@@ -56,19 +60,19 @@ pub fn take(process: &Process, call: Option<Call>, step: Step) {
     process.managed.take(process, &step);
     if process.selected.has(Check::Race) {
         let has_line = matches!(step, Step::Move { .. } | Step::Free { .. });
-        let event = Event::Observed(Observation::Step(step));
+        let event = Event::HostEvent(HostEvent::Step(step));
         if has_line { process.recorder.record(call, event) } else { process.recorder.note(call, event) }
     }
 }
 
 /// The stream that a call names, unless the driver refuses it or its work goes into a graph.
-pub fn lane(process: &Process, invocation: &Invocation, given: Handle) -> Option<Lane> {
+pub fn work_queue(process: &Process, invocation: &Invocation, given: Handle) -> Option<WorkQueue> {
     let handle = invocation.stream(given);
     if process.captures.includes(handle) {
         return None;
     }
     if handle <= STREAM_PER_THREAD {
-        return Some(Lane { stream: contexts::stream(driver::current_context(), handle), blocking: true });
+        return Some(WorkQueue { stream: contexts::stream(driver::current_context(), handle), blocking: true });
     }
     // SAFETY: the program passes the same handle to the driver, and the pointers are to locals.
     let (context, flags) = unsafe {
@@ -77,7 +81,7 @@ pub fn lane(process: &Process, invocation: &Invocation, given: Handle) -> Option
             answer(|out| cuda().cuStreamGetFlags(handle, out)).ok()?,
         )
     };
-    Some(Lane { stream: contexts::stream(context, handle), blocking: flags & STREAM_NON_BLOCKING == 0 })
+    Some(WorkQueue { stream: contexts::stream(context, handle), blocking: flags & STREAM_NON_BLOCKING == 0 })
 }
 
 /// The stream argument of a kernel launch.
@@ -92,37 +96,37 @@ pub fn launch_stream(invocation: &Invocation) -> Option<Handle> {
 /// What a call that has succeeded did.
 fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     let (call, [first, second, ..]) = (invocation.call, invocation.words);
-    let lane_at = |index: usize| lane(process, invocation, invocation.words[index]);
+    let work_queue_at = |index: usize| work_queue(process, invocation, invocation.words[index]);
     Some(match call.role() {
         Role::Launch | Role::LaunchCooperative | Role::LaunchEx => {
-            Step::Kernel(lane(process, invocation, launch_stream(invocation)?)?)
+            Step::Kernel(work_queue(process, invocation, launch_stream(invocation)?)?)
         }
-        Role::LaunchGraph => Step::Graph { lane: lane_at(1)?, graph: first },
+        Role::LaunchGraph => Step::Graph { work_queue: work_queue_at(1)?, graph: first },
         Role::Instantiate => return graphs::define(process, invocation.output(), second),
         Role::UpdateGraph => return graphs::define(process, first, second),
-        // The ledger follows this change, and the kernel stays one.
+        // The process state follows this change, and the kernel stays one.
         Role::UpdateKernelNode => return None,
         Role::WaitGivenContext if first != 0 => Step::ContextFinished(first),
         Role::WaitContext | Role::WaitGivenContext => Step::ContextFinished(driver::current_context()),
-        Role::WaitStream => Step::StreamFinished(lane_at(0)?),
+        Role::WaitStream => Step::StreamFinished(work_queue_at(0)?),
         Role::WaitEvent => Step::EventFinished(first),
-        Role::RecordEvent => Step::Record { lane: lane_at(1)?, event: first },
+        Role::RecordEvent => Step::Record { work_queue: work_queue_at(1)?, event: first },
         Role::Free | Role::FreeHost | Role::Unmap | Role::CloseImport if first != 0 => Step::Drained,
-        Role::AllocAsync => Step::Pass(lane_at(2)?),
-        Role::AllocFromPool => Step::Pass(lane_at(3)?),
+        Role::AllocAsync => Step::Pass(work_queue_at(2)?),
+        Role::AllocFromPool => Step::Pass(work_queue_at(3)?),
         Role::Query => return None,
         _ => match call.name() {
-            "cuStreamWaitEvent" => Step::Await { lane: lane_at(0)?, event: second },
+            "cuStreamWaitEvent" => Step::Await { work_queue: work_queue_at(0)?, event: second },
             "cuEventElapsedTime" => {
                 take(process, Some(call), Step::EventFinished(second));
                 Step::EventFinished(invocation.words[2])
             }
-            "cuStreamWriteValue32" | "cuStreamWriteValue64" => Step::Signal(lane_at(0)?),
-            "cuSignalExternalSemaphoresAsync" => Step::Signal(lane_at(3)?),
-            "cuStreamAttachMemAsync" => Step::Pass(lane_at(0)?),
-            "cuGraphUpload" => Step::Pass(lane_at(1)?),
-            "cuGraphicsMapResources" | "cuGraphicsUnmapResources" => Step::Pass(lane_at(2)?),
-            "cuMemPrefetchAsync" => Step::Pass(lane_at(if call.symbol().contains("_v2") { 4 } else { 3 })?),
+            "cuStreamWriteValue32" | "cuStreamWriteValue64" => Step::Signal(work_queue_at(0)?),
+            "cuSignalExternalSemaphoresAsync" => Step::Signal(work_queue_at(3)?),
+            "cuStreamAttachMemAsync" => Step::Pass(work_queue_at(0)?),
+            "cuGraphUpload" => Step::Pass(work_queue_at(1)?),
+            "cuGraphicsMapResources" | "cuGraphicsUnmapResources" => Step::Pass(work_queue_at(2)?),
+            "cuMemPrefetchAsync" => Step::Pass(work_queue_at(if call.symbol().contains("_v2") { 4 } else { 3 })?),
             "cuStreamWaitValue32" | "cuStreamWaitValue64" | "cuStreamBatchMemOp" | "cuWaitExternalSemaphoresAsync" => {
                 Step::Unfollowable(call)
             }

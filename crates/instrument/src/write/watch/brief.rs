@@ -1,8 +1,8 @@
 //! A thread's part in the race check, kept in registers. `Brief` in `device/order.h` says when and why.
 
 use super::super::function::Writer;
-use super::super::pen::Argument;
 use crate::Result;
+use crate::write::emitter::Argument;
 
 /// Where a `Thread` has each field of a `Brief`, and then its clock and its filter.
 const PLACES: [usize; 7] = [72, 0, 4, 8, 64, 16, 80];
@@ -18,9 +18,9 @@ pub struct Brief {
 
 impl Brief {
     pub fn new(writer: &mut Writer, traits: u32) -> Self {
-        let (serial, pen) = (writer.first_serial(), &mut writer.pen);
-        let (clock, written) = (pen.value(32, "mov.u32", "0"), pen.value(64, "mov.u64", "0"));
-        let brief = Self { fields: std::array::from_fn(|_| pen.narrow()), clock, written, traits };
+        let (serial, emitter) = (writer.first_serial(), &mut writer.emitter);
+        let (clock, written) = (emitter.value(32, "mov.u32", "0"), emitter.value(64, "mov.u64", "0"));
+        let brief = Self { fields: std::array::from_fn(|_| emitter.narrow()), clock, written, traits };
         writer.call_runtime("__culprit_brief", &[&[(64, &serial)]], &brief.fields());
         brief
     }
@@ -30,9 +30,9 @@ impl Brief {
     }
 
     pub fn next_phase(&self, writer: &mut Writer) -> Result<()> {
-        let next = writer.pen.offset(32, self.clock.clone(), 1);
-        emit!(writer.pen, "min.u32 {}, {next}, {LATEST};", self.clock);
-        emit!(writer.pen, "mov.u64 {}, 0;", self.written);
+        let next = writer.emitter.offset(32, self.clock.clone(), 1);
+        emit!(writer.emitter, "min.u32 {}, {next}, {LATEST};", self.clock);
+        emit!(writer.emitter, "mov.u64 {}, 0;", self.written);
         Ok(())
     }
 
@@ -49,11 +49,12 @@ impl Brief {
         writer.call_runtime("__culprit_unfold", &arguments.each_ref().map(|it| &it[..]), &[]);
     }
 
-    /// Reads all of it back, so that none lives across the slow call. The compiler would spill it on the quick path too.
+    /// Reads all of it back, so that none lives across the slow call. The compiler would spill it on the quick path
+    /// too.
     pub fn fold(&self, writer: &mut Writer, state: &str) {
         let all = self.fields().into_iter().chain([(32, self.clock.as_str()), (64, &self.written)]);
         for ((bits, register), at) in all.zip(PLACES) {
-            emit!(writer.pen, "ld.local.b{bits} {register}, [{state}+{at}];");
+            emit!(writer.emitter, "ld.local.b{bits} {register}, [{state}+{at}];");
         }
     }
 }

@@ -18,16 +18,17 @@ use super::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::Result;
 use crate::access::Access;
 use crate::code::{Body, Instruction};
-use culprit_check_abi::{Check, Checks, Plane, SharedNeed};
+use culprit_check_abi::{Check, Checks, ShadowMap, SharedNeed};
 use std::ops::Range;
 
 /// A new one is made for each function. What it keeps from one function to the next goes in the thread's frame.
 ///
-/// An instruction in a stretch may be printed twice, and each copy is watched.
+/// An instruction in a straight-line run may be printed twice, and each copy is watched.
 #[allow(unused_variables)]
-pub trait Watch {
-    /// Whether a stretch's next instruction may run only once every access so far has passed its test. `is_plain` says
-    /// that it only sets registers. Otherwise it may run on values that were never loaded, and then `settle` is not reached.
+pub trait CheckPass {
+    /// Whether a straight-line run's next instruction may run only once every access so far has passed its test.
+    /// `is_plain` says that it only sets registers. Otherwise it may run on values that were never loaded, and then
+    /// `settle` is not reached.
     fn waits_for_tests(&self, instruction: &Instruction, is_plain: bool) -> bool {
         !is_plain
     }
@@ -62,8 +63,8 @@ pub trait Watch {
     }
 }
 
-pub fn watches(checks: Checks, body: &Body) -> Vec<Box<dyn Watch>> {
-    let all: Vec<(Check, Box<dyn Watch>)> = vec![
+pub fn watches(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
+    let all: Vec<(Check, Box<dyn CheckPass>)> = vec![
         (Check::Sync, Box::new(sync::Sync)),
         (Check::Race, Box::new(race::Race::default())),
         (Check::Init, Box::new(init::Init::default())),
@@ -76,12 +77,13 @@ pub fn watches(checks: Checks, body: &Body) -> Vec<Box<dyn Watch>> {
 /// A predicate that says that a watch's state has yet to get its first value, and what prints that.
 pub type PutOff = (String, fn(&mut Writer));
 
-/// What the host says of a launch, beyond its ticket and epoch.
+/// What the host says of a launch, beyond its launch id and epoch.
 #[derive(Clone, Copy)]
 pub enum Setting {
     /// The dynamic shared memory that the program asked for.
     OwnShared,
-    /// A multiple of 128 above every shared address of the program's, or zero if the checks' own shared memory did not fit.
+    /// A multiple of 128 above every shared address of the program's, or zero if the checks' own shared memory did not
+    /// fit.
     SharedSpan,
 }
 
@@ -90,7 +92,7 @@ const SETTINGS: usize = 2;
 const THREAD_STATE_BYTES: usize = 288;
 
 impl Writer<'_, '_> {
-    pub fn each_watch(&mut self, mut visit: impl FnMut(&mut dyn Watch, &mut Self) -> Result<()>) -> Result<()> {
+    pub fn each_watch(&mut self, mut visit: impl FnMut(&mut dyn CheckPass, &mut Self) -> Result<()>) -> Result<()> {
         let mut watches = std::mem::take(&mut self.watches);
         let visited = watches.iter_mut().try_for_each(|watch| visit(watch.as_mut(), self));
         self.watches = watches;
@@ -112,7 +114,7 @@ impl Writer<'_, '_> {
             for index in 0..SETTINGS {
                 let (value, at) =
                     (self.context(32, KERNEL_HEADER - 4 * (SETTINGS - index)), self.thread_state("settings", 8));
-                emit!(self.pen, "st.local.b32 [{FRAME}+{}], {value};", at + 4 * index);
+                emit!(self.emitter, "st.local.b32 [{FRAME}+{}], {value};", at + 4 * index);
             }
         }
         self.each_watch(|watch, writer| watch.enter(writer))
@@ -125,10 +127,11 @@ impl Writer<'_, '_> {
             let mut when = when.map(str::to_owned);
             if let Some(unless) = &access.unless {
                 let unless = self.operand(unless)?;
-                let happens = self.pen.value(1, "not.pred", &unless);
-                when = Some(
-                    when.map_or(happens.clone(), |when| self.pen.value(1, "and.pred", &format!("{happens}, {when}"))),
-                );
+                let happens = self.emitter.value(1, "not.pred", &unless);
+                when =
+                    Some(when.map_or(happens.clone(), |when| {
+                        self.emitter.value(1, "and.pred", &format!("{happens}, {when}"))
+                    }));
             }
             self.each_watch(|watch, writer| watch.access(writer, index, &access, when.as_deref()))?;
         }
@@ -151,24 +154,24 @@ impl Writer<'_, '_> {
         FRAME_HEADER + all.iter().take_while(|(known, _)| *known != name).map(|(_, bytes)| bytes).sum::<usize>()
     }
 
-    /// Gives a watch's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so a
-    /// kernel that calls no function puts that off until [`Self::catch_up`].
+    /// Gives a watch's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so
+    /// a kernel that calls no function puts that off until [`Self::catch_up`].
     pub fn put_off(&mut self, name: &'static str, start: fn(&mut Writer)) {
         if self.whole.code.bodies.len() > 1 {
             return start(self);
         }
-        let is_due = self.pen.value(1, "setp.eq.u32", "0, 0");
+        let is_due = self.emitter.value(1, "setp.eq.u32", "0, 0");
         self.put_off.insert(name, (is_due, start));
     }
 
     /// Call this before each use of such a state.
     pub fn catch_up(&mut self, name: &'static str) {
         let Some((is_due, start)) = self.put_off.get(name).cloned() else { return };
-        let done = self.pen.label();
-        emit!(self.pen, "@!{is_due} bra {done};");
+        let done = self.emitter.label();
+        emit!(self.emitter, "@!{is_due} bra {done};");
         start(self);
-        emit!(self.pen, "setp.ne.u32 {is_due}, 0, 0;");
-        emit!(self.pen, "{done}:");
+        emit!(self.emitter, "setp.ne.u32 {is_due}, 0, 0;");
+        emit!(self.emitter, "{done}:");
     }
 
     /// A 32-bit register.
@@ -177,7 +180,7 @@ impl Writer<'_, '_> {
             return self.context(32, KERNEL_HEADER - 4 * (SETTINGS - setting as usize));
         }
         let (frame, at) = (self.frame(), self.thread_state("settings", 8));
-        self.pen.value(32, "ld.local.b32", &format!("[{frame}+{}]", at + 4 * setting as usize))
+        self.emitter.value(32, "ld.local.b32", &format!("[{frame}+{}]", at + 4 * setting as usize))
     }
 
     /// What the program takes `%dynamic_smem_size` to be.
@@ -185,12 +188,13 @@ impl Writer<'_, '_> {
         if self.whole.is_watched {
             self.setting(Setting::OwnShared)
         } else {
-            self.pen.value(32, "mov.u32", "%dynamic_smem_size")
+            self.emitter.value(32, "mov.u32", "%dynamic_smem_size")
         }
     }
 
     /// The shared address of a room of the watch's own, with `per_eight` bytes for every eight of
-    /// [`Setting::SharedSpan`] and `fixed` more. The room is there only if that is not zero, and starts with any contents.
+    /// [`Setting::SharedSpan`] and `fixed` more. The room is there only if that is not zero, and starts with any
+    /// contents.
     pub fn shared_room(&mut self, name: &'static str, per_eight: u32, fixed: u32) -> String {
         let all = &mut self.whole.shared_rooms;
         if all.iter().all(|(known, _)| *known != name) {
@@ -198,34 +202,34 @@ impl Writer<'_, '_> {
         }
         let before: SharedNeed = all.iter().take_while(|(known, _)| *known != name).map(|(_, need)| *need).sum();
         let (own, span) = (self.setting(Setting::OwnShared), self.setting(Setting::SharedSpan));
-        let start = self.pen.value(32, "mov.u32", DYNAMIC_SHARED);
-        let end = self.pen.value(32, "add.s32", &format!("{start}, {own}"));
-        let end = self.pen.offset(32, end, 15 + i64::from(before.fixed));
-        let first = self.pen.value(32, "and.b32", &format!("{end}, -16"));
-        let eighths = self.pen.value(32, "shr.u32", &format!("{span}, 3"));
-        self.pen.value(32, "mad.lo.s32", &format!("{eighths}, {}, {first}", before.per_eight))
+        let start = self.emitter.value(32, "mov.u32", DYNAMIC_SHARED);
+        let end = self.emitter.value(32, "add.s32", &format!("{start}, {own}"));
+        let end = self.emitter.offset(32, end, 15 + i64::from(before.fixed));
+        let first = self.emitter.value(32, "and.b32", &format!("{end}, -16"));
+        let eighths = self.emitter.value(32, "shr.u32", &format!("{span}, 3"));
+        self.emitter.value(32, "mad.lo.s32", &format!("{eighths}, {}, {first}", before.per_eight))
     }
 
-    /// A register with the address of a plane's shadow of the page that holds a global `address`, and a predicate that
-    /// says whether that page has one. `shadow_of` in `device/shadow.h` does the same.
-    pub fn shadow_page(&mut self, plane: Plane, address: &str) -> (String, String) {
-        self.whole.planes |= 1 << plane as u32;
-        let table = self.pen.value(
+    /// A register with the address of a shadow map's shadow of the page that holds a global `address`, and a predicate
+    /// that says whether that page has one. `shadow_of` in `device/shadow.h` does the same.
+    pub fn shadow_page(&mut self, shadow_map: ShadowMap, address: &str) -> (String, String) {
+        self.whole.shadow_maps |= 1 << shadow_map as u32;
+        let table = self.emitter.value(
             64,
             "ld.const.u64",
-            &format!("[{}+{}]", culprit_check_abi::CONSTANTS, 16 + 8 * plane as usize),
+            &format!("[{}+{}]", culprit_check_abi::CONSTANTS, 16 + 8 * shadow_map as usize),
         );
-        let page = self.pen.value(64, "shr.u64", &format!("{address}, {}", Plane::PAGE_SHIFT));
-        let page = self.pen.value(32, "cvt.u32.u64", &page);
-        let slot = self.pen.value(32, "and.b32", &format!("{page}, {}", Plane::SLOTS - 1));
-        let place = self.pen.value(64, "mad.wide.u32", &format!("{slot}, 8, {table}"));
-        let entry = self.pen.value(64, "ld.global.b64", &format!("[{place}]"));
+        let page = self.emitter.value(64, "shr.u64", &format!("{address}, {}", ShadowMap::PAGE_SHIFT));
+        let page = self.emitter.value(32, "cvt.u32.u64", &page);
+        let slot = self.emitter.value(32, "and.b32", &format!("{page}, {}", ShadowMap::SLOTS - 1));
+        let place = self.emitter.value(64, "mad.wide.u32", &format!("{slot}, 8, {table}"));
+        let entry = self.emitter.value(64, "ld.global.b64", &format!("[{place}]"));
         // The entry's low bits are the rest of the page's number, plus one.
-        let rest = self.pen.value(32, "shr.u32", &format!("{page}, {}", Plane::SLOTS.ilog2()));
-        let low = self.pen.value(32, "cvt.u32.u64", &entry);
-        let low = self.pen.value(32, "and.b32", &format!("{low}, {}", Plane::ALIGNMENT - 1));
-        let rest = self.pen.offset(32, rest, 1);
-        let exists = self.pen.value(1, "setp.eq.u32", &format!("{low}, {rest}"));
-        (self.pen.value(64, "and.b64", &format!("{entry}, -{}", Plane::ALIGNMENT)), exists)
+        let rest = self.emitter.value(32, "shr.u32", &format!("{page}, {}", ShadowMap::SLOTS.ilog2()));
+        let low = self.emitter.value(32, "cvt.u32.u64", &entry);
+        let low = self.emitter.value(32, "and.b32", &format!("{low}, {}", ShadowMap::ALIGNMENT - 1));
+        let rest = self.emitter.offset(32, rest, 1);
+        let exists = self.emitter.value(1, "setp.eq.u32", &format!("{low}, {rest}"));
+        (self.emitter.value(64, "and.b64", &format!("{entry}, -{}", ShadowMap::ALIGNMENT)), exists)
     }
 }

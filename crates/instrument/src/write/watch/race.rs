@@ -1,7 +1,7 @@
 //! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
 
 use super::super::function::Writer;
-use super::Watch;
+use super::CheckPass;
 use super::brief::Brief;
 use super::meeting::Scope;
 use super::phases::{self, Role};
@@ -11,7 +11,7 @@ use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand};
 use crate::trace::{Fixed, Flow};
-use culprit_check_abi::{Operation, Plane, RaceUsage};
+use culprit_check_abi::{Operation, RaceUsage, ShadowMap};
 use std::collections::{HashMap, HashSet};
 
 /// Of `Thread`.
@@ -34,8 +34,8 @@ const MOST_COMPARED: usize = 12;
 
 #[derive(Default)]
 pub struct Race {
-    /// The pointers whose accesses can race only if another of the kernel's leads to the same buffer, with the predicate
-    /// that says so. There is none if no other could.
+    /// The pointers whose accesses can race only if another of the kernel's leads to the same buffer, with the
+    /// predicate that says so. There is none if no other could.
     harmless: HashMap<Fixed, Option<String>>,
     /// The steps whose reads of shared memory no write can meet.
     quiet: HashSet<usize>,
@@ -97,19 +97,19 @@ fn stored_words(writer: &mut Writer, instruction: &Instruction) -> Result<Option
     for (index, (element, _)) in instruction.elements().into_iter().enumerate() {
         let (text, held) =
             (writer.operand(element)?, element.register().map_or(bytes.max(4), |it| writer.body.bytes(it)));
-        let pen = &mut writer.pen;
+        let emitter = &mut writer.emitter;
         let (low, high) = match held {
-            2 if bytes <= 2 => (pen.narrow(), None),
-            4 if bytes <= 4 && text != "_" => (pen.value(32, "mov.b32", &text), None),
-            8 if bytes <= 8 && text != "_" => (pen.narrow(), Some(pen.narrow())),
+            2 if bytes <= 2 => (emitter.narrow(), None),
+            4 if bytes <= 4 && text != "_" => (emitter.value(32, "mov.b32", &text), None),
+            8 if bytes <= 8 && text != "_" => (emitter.narrow(), Some(emitter.narrow())),
             _ => return Ok(None),
         };
         match &high {
             Some(high) => {
-                let whole = pen.value(64, "mov.b64", &text);
-                emit!(pen, "mov.b64 {{{low}, {high}}}, {whole};");
+                let whole = emitter.value(64, "mov.b64", &text);
+                emit!(emitter, "mov.b64 {{{low}, {high}}}, {whole};");
             }
-            None if held == 2 => emit!(pen, "mov.b32 {low}, {{{text}, {text}}};"),
+            None if held == 2 => emit!(emitter, "mov.b32 {low}, {{{text}, {text}}};"),
             None => {}
         }
         if bytes >= 4 {
@@ -118,7 +118,7 @@ fn stored_words(writer: &mut Writer, instruction: &Instruction) -> Result<Option
         }
         let at = index as u32 * bytes % 4 * 8;
         let so_far = if at == 0 { "0".into() } else { words.pop().unwrap_or_default() };
-        words.push(pen.value(32, "bfi.b32", &format!("{low}, {so_far}, {at}, {}", bytes * 8)));
+        words.push(emitter.value(32, "bfi.b32", &format!("{low}, {so_far}, {at}, {}", bytes * 8)));
     }
     Ok(Some(words))
 }
@@ -135,15 +135,15 @@ fn known_value(writer: &mut Writer, index: usize) -> Result<Option<Vec<String>>>
 /// A register with a digest of each word that an instruction stores. A copy's source stands for its value.
 fn digests(writer: &mut Writer, instruction: &Instruction) -> Result<String> {
     let words = match &writer.body.accesses(instruction)[..] {
-        [_, source] => Some(vec![writer.base(source, 32).map(|it| writer.pen.offset(32, it, source.offset))?; 4]),
+        [_, source] => Some(vec![writer.base(source, 32).map(|it| writer.emitter.offset(32, it, source.offset))?; 4]),
         _ => stored_words(writer, instruction)?,
     };
     let Some(words) = words else { return Ok("-1".into()) };
     let mut all = "0".to_owned();
     for (index, word) in words.iter().enumerate() {
-        let digest = writer.pen.value(32, "rem.u32", &format!("{word}, {ANY_DIGEST}"));
-        let digest = writer.pen.value(64, "cvt.u64.u32", &digest);
-        all = writer.pen.value(64, "mad.lo.u64", &format!("{digest}, {}, {all}", 1u64 << (index * DIGEST_BITS)));
+        let digest = writer.emitter.value(32, "rem.u32", &format!("{word}, {ANY_DIGEST}"));
+        let digest = writer.emitter.value(64, "cvt.u64.u32", &digest);
+        all = writer.emitter.value(64, "mad.lo.u64", &format!("{digest}, {}, {all}", 1u64 << (index * DIGEST_BITS)));
     }
     Ok(all)
 }
@@ -182,17 +182,19 @@ impl Race {
             }
         }
         for (fixed, uses) in known.iter().filter(|(_, uses)| matches!(*uses, READS | ATOMICS) && unknown & !uses == 0) {
-            let rivals: Vec<&Fixed> = known.iter().filter(|(_, other)| other != uses).map(|(it, _)| it).collect();
-            if rivals.len() > MOST_COMPARED {
+            let conflicting_accesses: Vec<&Fixed> =
+                known.iter().filter(|(_, other)| other != uses).map(|(it, _)| it).collect();
+            if conflicting_accesses.len() > MOST_COMPARED {
                 continue;
             }
             let (own, mut overlaps) = (writer.bounds(&Flow::Fixed(fixed.clone()), None)?, None);
-            for rival in rivals {
-                let (other, pen) = (writer.bounds(&Flow::Fixed(rival.clone()), None)?, &mut writer.pen);
-                let below = pen.value(1, "setp.lt.s64", &format!("{}, {}", own.low, other.high));
-                let both = pen.value(1, "setp.lt.and.s64", &format!("{}, {}, {below}", other.low, own.high));
+            for conflicting_access in conflicting_accesses {
+                let (other, emitter) =
+                    (writer.bounds(&Flow::Fixed(conflicting_access.clone()), None)?, &mut writer.emitter);
+                let below = emitter.value(1, "setp.lt.s64", &format!("{}, {}", own.low, other.high));
+                let both = emitter.value(1, "setp.lt.and.s64", &format!("{}, {}, {below}", other.low, own.high));
                 overlaps =
-                    Some(overlaps.map_or(both.clone(), |any| pen.value(1, "or.pred", &format!("{any}, {both}"))));
+                    Some(overlaps.map_or(both.clone(), |any| emitter.value(1, "or.pred", &format!("{any}, {both}"))));
             }
             self.harmless.insert(fixed.clone(), overlaps);
         }
@@ -221,21 +223,21 @@ impl Race {
         let place = writer.place(index, access.operation, root.clone(), 0);
         // A mark has room for one site, so it is the user's own line.
         let [_, _, (_, site), (_, caller)] = place.fields();
-        let has_caller = (caller != "0").then(|| writer.pen.value(1, "setp.ne.u32", &format!("{caller}, 0")));
-        let blamed =
-            has_caller.map_or(site.into(), |it| writer.pen.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
+        let has_caller = (caller != "0").then(|| writer.emitter.value(1, "setp.ne.u32", &format!("{caller}, 0")));
+        let blamed = has_caller
+            .map_or(site.into(), |it| writer.emitter.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
         let form = (bytes << 16 | i64::from(is_narrow) << 8 | usage as i64).to_string();
         let function = quick_function(usage, access.space, bytes);
         let here = writer.lanes_here();
         let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)], [(32, &here)]];
-        let (arguments, open) = (arguments.each_ref().map(|it| &it[..]), writer.pen.narrow());
+        let (arguments, open) = (arguments.each_ref().map(|it| &it[..]), writer.emitter.narrow());
         if let Some(brief) = &self.brief {
             brief.touch(writer, &function, &arguments, &open);
         } else {
             let own = state(writer);
             writer.call_runtime(&function, &[&[&[(64, &*own)][..]], &arguments[..]].concat(), &[(32, &open)]);
         }
-        let is_open = writer.pen.value(1, "setp.ne.u32", &format!("{open}, 0"));
+        let is_open = writer.emitter.value(1, "setp.ne.u32", &format!("{open}, 0"));
         writer.rarely(&is_open, |writer| {
             let (state, address) = (state(writer), writer.address(access)?);
             let (bounds, place) =
@@ -255,7 +257,7 @@ impl Race {
     }
 }
 
-impl Watch for Race {
+impl CheckPass for Race {
     fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> bool {
         self.may_race(writer, index, access).is_some()
     }
@@ -294,7 +296,7 @@ impl Watch for Race {
         // A `__syncwarp` always counts, since other lanes may come to it from accesses elsewhere.
         let is_repeat = |mask: &Operand| instruction.name() != "bar" && has_just_met(writer, index, mask);
         if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {
-            let must_compare = self.pending.insert(writer.pen.value(32, "mov.u32", "0"));
+            let must_compare = self.pending.insert(writer.emitter.value(32, "mov.u32", "0"));
             return writer.only_if(guard.as_deref(), |writer| {
                 let (state, mask, here) = (state(writer), writer.operand(mask)?, writer.lanes_here());
                 writer.call_runtime(
@@ -334,7 +336,7 @@ impl Watch for Race {
         else {
             return Ok(());
         };
-        writer.whole.planes |= u32::from(writer.space_of(access) != Space::Shared) << Plane::Race as u32;
+        writer.whole.shadow_maps |= u32::from(writer.space_of(access) != Space::Shared) << ShadowMap::Race as u32;
         writer.only_if(when, |writer| writer.only_if(may_race, |writer| self.touch(writer, index, access, bytes)))
     }
 
@@ -355,7 +357,7 @@ impl Watch for Race {
             Some(barrier) => (barrier.waits, Some(Scope::Block)),
             None if instruction.meeting_mask().is_some() => {
                 let Some(must_compare) = self.pending.take() else { return Ok(()) };
-                let must_compare = writer.pen.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));
+                let must_compare = writer.emitter.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));
                 return writer.rarely(&must_compare, |writer| call(writer, "__culprit_met"));
             }
             None => {

@@ -1,4 +1,4 @@
-//! What the race and sync checks must know of a whole twin before they print any of it.
+//! What the race and sync checks must know of a whole instrumented kernel before they print any of it.
 
 use super::super::function::Writer;
 use super::meeting::Barrier;
@@ -48,7 +48,7 @@ impl Survey {
         let usages: Vec<Usages> = code.bodies.iter().map(|body| Usages::of(body, releases)).collect();
         let own_usages = usages.iter().zip(&code.bodies).filter(|(_, body)| !body.is_trusted);
         let polls =
-            own_usages.flat_map(|(usages, _)| usages.observations()).any(|usage| usage != RaceUsage::VolatileRead);
+            own_usages.flat_map(|(usages, _)| usages.host_events()).any(|usage| usage != RaceUsage::VolatileRead);
         let has_warp_meetings = all().any(|instruction| instruction.meeting_mask().is_some());
         let mut survey = Self { usages, releases, polls, has_warp_meetings, counted, barriers: Vec::new() };
         for body in &code.bodies {
@@ -80,15 +80,15 @@ impl Writer<'_, '_> {
 
     /// A register with the lanes that are here together.
     pub(super) fn lanes_here(&mut self) -> String {
-        let here = self.pen.narrow();
-        emit!(self.pen, "activemask.b32 {here};");
+        let here = self.emitter.narrow();
+        emit!(self.emitter, "activemask.b32 {here};");
         here
     }
 
     /// A register with the local address of a watch's state.
     pub(super) fn state_address(&mut self, name: &'static str, bytes: usize) -> String {
         let (frame, at) = (self.frame(), self.thread_state(name, bytes));
-        let frame = self.pen.value(64, "mov.u64", &frame);
-        self.pen.offset(64, frame, at as i64)
+        let frame = self.emitter.value(64, "mov.u64", &frame);
+        self.emitter.offset(64, frame, at as i64)
     }
 }

@@ -1,7 +1,7 @@
 //! `--for sync`: counts who comes to each barrier and warp operation. `device/sync.h` looks into a wrong count.
 
 use super::super::function::Writer;
-use super::Watch;
+use super::CheckPass;
 use super::meeting::Barrier;
 use super::survey::BarrierPlace;
 use crate::Result;
@@ -23,14 +23,14 @@ fn state(writer: &mut Writer) -> String {
 
 fn start(writer: &mut Writer) {
     let (state, serial) = (writer.state_address("sync", STATE_BYTES), writer.first_serial());
-    emit!(writer.pen, "st.local.b64 [{state}], {serial};");
-    emit!(writer.pen, "st.local.b64 [{state}+8], 0;");
+    emit!(writer.emitter, "st.local.b64 [{state}], {serial};");
+    emit!(writer.emitter, "st.local.b64 [{state}+8], 0;");
 }
 
 fn block_threads(writer: &mut Writer) -> String {
-    let [x, y, z] = ["x", "y", "z"].map(|axis| writer.pen.value(32, "mov.u32", &format!("%ntid.{axis}")));
-    let plane = writer.pen.value(32, "mul.lo.u32", &format!("{x}, {y}"));
-    writer.pen.value(32, "mul.lo.u32", &format!("{plane}, {z}"))
+    let [x, y, z] = ["x", "y", "z"].map(|axis| writer.emitter.value(32, "mov.u32", &format!("%ntid.{axis}")));
+    let shadow_map = writer.emitter.value(32, "mul.lo.u32", &format!("{x}, {y}"));
+    writer.emitter.value(32, "mul.lo.u32", &format!("{shadow_map}, {z}"))
 }
 
 /// The threads vote with each bit of their barrier's code. If all are here, each count is none or all of them. Every
@@ -40,13 +40,13 @@ fn count_block(writer: &mut Writer, index: usize, barrier: &Barrier) -> Result<(
     let code = survey.barriers.iter().position(|it| *it == place).unwrap_or_default() % CODES + 1;
     let (threads, mut wrong) = (block_threads(writer), "0".to_owned());
     for bit in 0..=survey.barriers.len().clamp(1, CODES).ilog2() {
-        let pen = &mut writer.pen;
-        let vote = pen.value(1, "setp.ne.u32", &format!("{}, 0", code >> bit & 1));
-        let count = pen.value(32, "barrier.red.popc.u32", &format!("0, {vote}"));
-        let rest = pen.value(32, "sub.u32", &format!("{threads}, {count}"));
-        wrong = pen.value(32, "mad.lo.u32", &format!("{count}, {rest}, {wrong}"));
+        let emitter = &mut writer.emitter;
+        let vote = emitter.value(1, "setp.ne.u32", &format!("{}, 0", code >> bit & 1));
+        let count = emitter.value(32, "barrier.red.popc.u32", &format!("0, {vote}"));
+        let rest = emitter.value(32, "sub.u32", &format!("{threads}, {count}"));
+        wrong = emitter.value(32, "mad.lo.u32", &format!("{count}, {rest}, {wrong}"));
     }
-    let is_wrong = writer.pen.value(1, "setp.ne.u32", &format!("{wrong}, 0"));
+    let is_wrong = writer.emitter.value(1, "setp.ne.u32", &format!("{wrong}, 0"));
     writer.rarely(&is_wrong, |writer| {
         let (state, place) = (state(writer), writer.place(index, Operation::Call, Root::Various, 0));
         let (code, is_aligned) = (code.to_string(), u32::from(barrier.is_aligned).to_string());
@@ -59,8 +59,8 @@ fn count_block(writer: &mut Writer, index: usize, barrier: &Barrier) -> Result<(
 fn compare_count(writer: &mut Writer, index: usize, wanted: &Operand) -> Result<()> {
     let (wanted, threads) = (writer.operand(wanted)?, block_threads(writer));
     // A short warp counts in full.
-    let most = writer.pen.offset(32, threads, 31);
-    let is_wrong = writer.pen.value(1, "setp.gt.u32", &format!("{wanted}, {most}"));
+    let most = writer.emitter.offset(32, threads, 31);
+    let is_wrong = writer.emitter.value(1, "setp.gt.u32", &format!("{wanted}, {most}"));
     writer.rarely(&is_wrong, |writer| {
         let place = writer.place(index, Operation::Call, Root::Various, 0);
         writer.call_runtime("__culprit_overcount", &[&[(32, &wanted)], &place.fields()], &[]);
@@ -71,7 +71,7 @@ fn compare_count(writer: &mut Writer, index: usize, wanted: &Operand) -> Result<
 /// Runs what `write` prints unless all 32 lanes are here.
 fn if_warp_is_short(writer: &mut Writer, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
     let here = writer.lanes_here();
-    let is_short = writer.pen.value(1, "setp.ne.u32", &format!("{here}, -1"));
+    let is_short = writer.emitter.value(1, "setp.ne.u32", &format!("{here}, -1"));
     writer.rarely(&is_short, write)
 }
 
@@ -92,7 +92,7 @@ fn is_full(writer: &Writer, mask: &Operand) -> bool {
     matches!(writer.constant(mask), Some(mask) if mask as u32 == u32::MAX)
 }
 
-impl Watch for Sync {
+impl CheckPass for Sync {
     fn waits_for_tests(&self, _: &Instruction, _: bool) -> bool {
         false
     }

@@ -53,7 +53,8 @@ fn address<'a>(instruction: &'a Instruction, aliases: &Aliases<'a>) -> Option<(&
 }
 
 impl Usages {
-    /// `releases` says that the twin has fences, so that any atomic whose result is used may be a ticket.
+    /// `releases` says that the instrumented kernel has fences, so that any atomic whose result is used may be a launch
+    /// id.
     pub fn of(body: &Body, releases: bool) -> Self {
         let inputs = |is_wanted: &dyn Fn(&Instruction) -> bool| -> Vec<Register> {
             body.instructions().filter(|(_, it)| is_wanted(it)).flat_map(|(_, it)| it.inputs()).collect()
@@ -110,7 +111,7 @@ impl Usages {
         self.0.get(&index).is_some_and(|(_, is_used)| *is_used)
     }
 
-    pub fn observations(&self) -> impl Iterator<Item = RaceUsage> {
+    pub fn host_events(&self) -> impl Iterator<Item = RaceUsage> {
         self.0.values().filter(|(usage, is_used)| *is_used && *usage != Sum).map(|(usage, _)| *usage)
     }
 }

@@ -111,13 +111,13 @@ impl Graphs {
         if self.members(original)?.iter().any(|node| matches!(self.nodes[node].work, Work::Conditional(_))) {
             return Err(Code::NOT_SUPPORTED);
         }
-        let twins: Table<Handle, Handle> = self.members(original)?.iter().map(|&old| (old, new_handle())).collect();
+        let copies: Table<Handle, Handle> = self.members(original)?.iter().map(|&old| (old, new_handle())).collect();
         let graph = new_handle();
-        self.members.insert(graph, self.members[&original].iter().map(|old| twins[old]).collect());
+        self.members.insert(graph, self.members[&original].iter().map(|old| copies[old]).collect());
         self.objects.copy(original, graph);
-        for (old, &new) in &twins {
+        for (old, &new) in &copies {
             let mut node = Node { graph, original: *old, ..self.nodes[old].clone() };
-            node.dependencies.iter_mut().for_each(|dependency| *dependency = twins[dependency]);
+            node.dependencies.iter_mut().for_each(|dependency| *dependency = copies[dependency]);
             if let Work::Child(child) = &mut node.work {
                 *child = self.duplicate(*child)?;
             }
@@ -199,8 +199,8 @@ exports! {
 
     fn [cuGraphNodeFindInClone](sim, out: Out<Handle>, original: Handle, clone: Handle) {
         require(original != 0)?;
-        let twin = sim.graphs.members(clone)?.iter().find(|node| sim.graphs.nodes[node].original == original);
-        out.set(*twin.ok_or(Code::INVALID_VALUE)?)
+        let copy = sim.graphs.members(clone)?.iter().find(|node| sim.graphs.nodes[node].original == original);
+        out.set(*copy.ok_or(Code::INVALID_VALUE)?)
     }
 
     fn [cuGraphRemoveDependencies](sim, graph: Handle, from: In<Handle>, to: In<Handle>, count: usize) {

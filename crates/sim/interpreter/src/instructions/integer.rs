@@ -1,4 +1,4 @@
-//! Integer arithmetic. A 16-bit instruction is its 32-bit twin, on extended inputs where the upper bits matter.
+//! Integer arithmetic. A 16-bit instruction is its 32-bit copy, on extended inputs where the upper bits matter.
 
 use super::formula::{Formula, lane_handlers, lanes, scalar};
 use super::moves;

@@ -6,7 +6,7 @@ macro_rules! unsupported {
     ($($name:ident)+) => {
         exports! {
             fn [$($name)+]() {
-                // Even as the program's first call, this is a use of CUDA, which the stand-in should see.
+                // Even as the program's first call, this is a use of CUDA, which the interposer should see.
                 driver::start()?;
                 driver::unsupported(boundary::current_call())
             }

@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 /// The arguments point into the first part, the variables take the second, and the heap the third.
 const PART: u64 = 1 << 20;
 const DEVICE_BYTES: usize = 3 * PART as usize;
-const MOAT_BYTES: usize = 1 << 30;
+const GUARD_GAP_BYTES: usize = 1 << 30;
 /// The driver refuses a launch that needs more.
 const MOST_SHARED_BYTES: u32 = 228 << 10;
 const MOST_TURNS: u32 = 3;
 
 struct Device {
-    /// Of the moat before the memory.
+    /// Of the guard gap before the memory.
     start: usize,
     heap: Heap,
     turns: AtomicU32,
@@ -22,12 +22,12 @@ struct Device {
 
 impl Device {
     fn new() -> Self {
-        let (bytes, flags) = (DEVICE_BYTES + 2 * MOAT_BYTES, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (bytes, flags) = (DEVICE_BYTES + 2 * GUARD_GAP_BYTES, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: the mapping is new, and the part that is opened lies inside it.
         let start = unsafe {
             let start = libc::mmap(std::ptr::null_mut(), bytes, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(start, libc::MAP_FAILED);
-            assert_eq!(libc::mprotect(start.add(MOAT_BYTES), DEVICE_BYTES, libc::PROT_READ | libc::PROT_WRITE), 0);
+            assert_eq!(libc::mprotect(start.add(GUARD_GAP_BYTES), DEVICE_BYTES, libc::PROT_READ | libc::PROT_WRITE), 0);
             start as usize
         };
         Self { start, heap: Heap::new(BUFFER + 2 * PART, PART), turns: AtomicU32::new(0) }
@@ -37,14 +37,14 @@ impl Device {
 impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and no launch outlives the device.
-        unsafe { libc::munmap(self.start as _, DEVICE_BYTES + 2 * MOAT_BYTES) };
+        unsafe { libc::munmap(self.start as _, DEVICE_BYTES + 2 * GUARD_GAP_BYTES) };
     }
 }
 
 // SAFETY: the span stays mapped for as long as the device lives.
 unsafe impl Memory for Device {
     fn span(&self, address: u64) -> Option<Span> {
-        let (bytes, host) = (DEVICE_BYTES as u64, (self.start + MOAT_BYTES) as *mut u8);
+        let (bytes, host) = (DEVICE_BYTES as u64, (self.start + GUARD_GAP_BYTES) as *mut u8);
         (address.wrapping_sub(BUFFER) < bytes).then_some(Span { start: BUFFER, bytes, host, writable: true })
     }
 }

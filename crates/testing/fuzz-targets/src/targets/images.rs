@@ -1,7 +1,7 @@
 //! Core dumps, fatbins, cubins with their line tables, host objects and mangled names.
 
 use crate::inputs;
-use culprit_diagnose::Scene;
+use culprit_diagnose::Environment;
 use culprit_dump_synth::{Crash, Grid, Warp, exception, first_global_store, instruction_offsets};
 use culprit_images::cubin::Cubin;
 use culprit_images::dump::{Dump, MAX_ADDRESSES};
@@ -18,7 +18,7 @@ const CALL_OUT: u16 = 0x143;
 
 pub struct Nowhere;
 
-impl Scene for Nowhere {}
+impl Environment for Nowhere {}
 
 pub fn dump(bytes: &[u8]) {
     let Ok(dump) = Dump::parse(bytes) else { return };

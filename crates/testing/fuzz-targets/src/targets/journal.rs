@@ -4,11 +4,11 @@
 
 use super::images::Nowhere;
 use super::ptx::every_check;
-use culprit_check_abi::{Frame, Legend, Operation, Problem, Root, Sighting, Site, Variable};
-use culprit_diagnose::{Enquiry, HostCrash, Incident, Judgement, Ledger, Legends, Memo, Observer};
+use culprit_check_abi::{DeviceReport, Frame, Operation, Problem, Root, Site, SiteTable, Variable};
+use culprit_diagnose::{Diagnoser, HostChecker, HostCrash, Incident, Judgement, Memo, ProcessState, SiteTables};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::{Event, Position, Record};
-use culprit_journal::launch_id::ticket_at;
+use culprit_journal::launch_id::launch_id_at;
 use culprit_journal::{Journal, Reader, Writer};
 use culprit_report::Finding;
 use std::os::unix::fs::FileExt;
@@ -38,67 +38,71 @@ pub fn journal(mut bytes: &[u8]) {
     supervisor.conclude();
 }
 
-/// Asks of the ledger what the real one does.
+/// Asks of the process state what the real one does.
 struct Supervisor {
-    ledger: Ledger,
+    state: ProcessState,
     memo: Memo,
-    observer: Observer,
+    host_checker: HostChecker,
     findings: Vec<Finding>,
     /// Stand for what kernels write to the mailbox.
-    sightings: Vec<Sighting>,
+    device_reports: Vec<DeviceReport>,
 }
 
 impl Supervisor {
     fn new() -> Self {
-        let (ledger, memo, findings, sightings) = Default::default();
-        Self { ledger, memo, observer: Observer::new(every_check()), findings, sightings }
+        let (state, memo, findings, device_reports) = Default::default();
+        Self { state, memo, host_checker: HostChecker::new(every_check()), findings, device_reports }
     }
 
     fn take(&mut self, position: Position, record: Record) {
         if let Event::Stack(_, words) = &record.event {
-            self.sightings.extend(sighting(words, self.ledger.last_launch().unwrap_or_default()));
+            self.device_reports.extend(device_report(words, self.state.last_launch().unwrap_or_default()));
         }
-        let failed = self.ledger.apply(position, record);
-        let (remarks, observed) = (self.ledger.take_remarks(), self.ledger.observed.take());
-        for pause in self.ledger.take_pauses() {
-            let _ = (pause.names(), self.ledger.launch_after(&pause), self.ledger.reach(&pause));
+        let failed = self.state.apply(position, record);
+        let (program_findings, observed) = (self.state.take_program_findings(), self.state.observed.take());
+        for pause in self.state.take_pauses() {
+            let _ = (pause.names(), self.state.launch_after(&pause), self.state.reach(&pause));
         }
-        let enquiry = Enquiry { ledger: &self.ledger, scene: &Nowhere, memo: &self.memo };
-        self.findings.extend(failed.and_then(|failed| enquiry.failed_call(&failed)).map(|verdict| verdict.finding));
-        self.findings.extend(remarks.into_iter().map(|remark| enquiry.remark(remark)));
-        self.findings.extend(observed.into_iter().flat_map(|it| self.observer.judge(enquiry, it)).filter_map(new));
+        let diagnoser = Diagnoser { state: &self.state, environment: &Nowhere, memo: &self.memo };
+        self.findings.extend(failed.and_then(|failed| diagnoser.failed_call(&failed)).map(|verdict| verdict.finding));
+        self.findings
+            .extend(program_findings.into_iter().map(|program_finding| diagnoser.program_finding(program_finding)));
+        self.findings
+            .extend(observed.into_iter().flat_map(|it| self.host_checker.judge(diagnoser, it)).filter_map(new));
     }
 
     fn conclude(mut self) {
-        let (enquiry, findings) =
-            (Enquiry { ledger: &self.ledger, scene: &Nowhere, memo: &self.memo }, &mut self.findings);
-        let (incident, mut legends) = (Incident::default(), Legends::default());
+        let (diagnoser, findings) =
+            (Diagnoser { state: &self.state, environment: &Nowhere, memo: &self.memo }, &mut self.findings);
+        let (incident, mut site_tables) = (Incident::default(), SiteTables::default());
         let _ = (
-            enquiry.inventory(&incident),
-            enquiry.internals(&incident),
-            enquiry.recipe(&incident, &[]),
-            self.ledger.portions(),
+            diagnoser.inventory(&incident),
+            diagnoser.internals(&incident),
+            diagnoser.recipe(&incident, &[]),
+            self.state.portions(),
         );
-        findings.extend(enquiry.fault(&incident, &[]));
-        findings.push(enquiry.hang(None, |_| false).0);
-        findings.push(enquiry.host_crash(&HostCrash {
+        findings.extend(diagnoser.fault(&incident, &[]));
+        findings.push(diagnoser.hang(None, |_| false).0);
+        findings.push(diagnoser.host_crash(&HostCrash {
             signal: "SIGSEGV",
             thread: None,
             address: Some(8),
             frames: vec![0x1100],
         }));
-        findings.extend(self.observer.conclude(enquiry, true).into_iter().filter_map(new));
-        legends.add(legend());
-        for sighting in &self.sightings {
-            let incident = enquiry.incident_of(sighting, &legends, |_| false);
-            findings.extend(enquiry.sighted(sighting, &legends, &incident, &[]).map(|verdict| verdict.finding));
+        findings.extend(self.host_checker.conclude(diagnoser, true).into_iter().filter_map(new));
+        site_tables.add(site_table());
+        for device_report in &self.device_reports {
+            let incident = diagnoser.incident_of(device_report, &site_tables, |_| false);
+            findings
+                .extend(diagnoser.sighted(device_report, &site_tables, &incident, &[]).map(|verdict| verdict.finding));
         }
-        for (_, note) in &self.ledger.notes {
+        for (_, note) in &self.state.notes {
             if let Note::HeapLeft { holdings, heap_bytes } = note {
-                findings.extend(enquiry.heap_leaks(holdings, *heap_bytes, &legends).into_iter().map(|it| it.finding));
+                findings
+                    .extend(diagnoser.heap_leaks(holdings, *heap_bytes, &site_tables).into_iter().map(|it| it.finding));
             }
         }
-        enquiry.recording(findings).to_json();
+        diagnoser.recording(findings).to_json();
         findings.iter().for_each(|it| super::assert_harmless(&culprit_report::text::finding(it, false, false)));
     }
 }
@@ -108,15 +112,15 @@ fn new(judgement: Judgement) -> Option<Finding> {
 }
 
 /// A stack of twelve words is also taken as a problem, a site, a tag, a count and the values.
-fn sighting(words: &[u64], launch: Position) -> Option<Sighting> {
+fn device_report(words: &[u64], launch: Position) -> Option<DeviceReport> {
     use Problem::*;
     let problems = [BadAccess, Misaligned, BadCall, HeapExhausted, BadFree, Unwritten, NonFinite, Race, Divergence];
     let (&[problem, site, tag, count], values) = words.split_first_chunk()?;
-    Some(Sighting {
+    Some(DeviceReport {
         problem: problems[problem as usize % problems.len()],
         site: site as u32,
         caller: (site >> 32) as u32,
-        ticket: ticket_at(launch),
+        launch_id: launch_id_at(launch),
         tag: tag as u32,
         block: [(tag >> 32) as u32; 3],
         thread: [(count >> 32) as u32; 3],
@@ -125,7 +129,7 @@ fn sighting(words: &[u64], launch: Position) -> Option<Sighting> {
     })
 }
 
-fn legend() -> Legend {
+fn site_table() -> SiteTable {
     let frames = vec![Frame {
         file: Some("a.cu".into()),
         line: Some(7),
@@ -135,5 +139,5 @@ fn legend() -> Legend {
     let tile = Variable { name: "tile".into(), bytes: 64, alignment: 4, is_shared: true };
     let roots = [Root::Argument { parameter: 0, offset: 0 }, Root::Variable(tile.clone()), Root::Various];
     let sites = roots.map(|root| Site { frames: frames.clone(), operation: Operation::Write, root }).into();
-    Legend { kernel: super::records::KERNEL.into(), sites, variables: vec![tile], ..Legend::default() }
+    SiteTable { kernel: super::records::KERNEL.into(), sites, variables: vec![tile], ..SiteTable::default() }
 }

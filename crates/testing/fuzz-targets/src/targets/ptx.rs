@@ -43,11 +43,12 @@ pub fn instrument(bytes: &[u8]) {
     let _ = (program.with_function_table(), program.uses_heap(kernel));
     let variant = Variant { kernel: kernel.to_owned(), for_graph: bytes.len().is_multiple_of(3), ..Variant::default() };
     let checks = if bytes.len().is_multiple_of(2) { every_check() } else { [Check::Memory].into_iter().collect() };
-    let Ok((twin, _)) = program.twin(&Options { variant: &variant, checks, is_header: culprit_diagnose::is_header })
+    let Ok((instrumented, _)) =
+        program.instrumented(&Options { variant: &variant, checks, is_header: culprit_diagnose::is_header })
     else {
         return;
     };
-    let Ok(script) = program.script(kernel, &twin.parameters) else { return };
+    let Ok(script) = program.script(kernel, &instrumented.parameters) else { return };
     let shape = Shape { grid: [2, 1, 1], block: [2, 1, 1], shared_bytes: 0 };
     let launch = Launch { kernel: 1, shape, arguments: (BUFFER + 4).to_le_bytes().repeat(16) };
     for aim in [None, Some(Aim { buffer: BUFFER..BUFFER + 4096, address: BUFFER + 8 })] {

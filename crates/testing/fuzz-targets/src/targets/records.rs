@@ -1,14 +1,14 @@
 //! Sound journals: one start, and then the records of one part of culprit each.
 
 use super::ptx::BUFFER;
-use culprit_check_abi::{Float, Holding};
+use culprit_check_abi::{Float, HeapUsage};
 use culprit_cuda_abi::launch::{Parameter, Shape, Stream};
 use culprit_cuda_abi::{Call, Code};
+use culprit_journal::annotation::{Annotation, Label, PythonFrame};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::*;
-use culprit_journal::host_checks::{Attachment, LaunchMark, Observation, Touch};
-use culprit_journal::told::{Label, PythonFrame, Told};
-use culprit_stream_order::{Extent, GraphNode, Lane, Movement, NodeWork, Step};
+use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark, Touch};
+use culprit_stream_order::{Extent, GraphNode, Movement, NodeWork, Step, WorkQueue};
 use serde_json::json;
 
 pub const KERNEL: &str = "_Z7scatterPfPKii";
@@ -20,7 +20,7 @@ type Line = (Option<Call>, Event);
 
 pub fn journals() -> Vec<Vec<u8>> {
     let record = |(call, event)| Record { call, thread: 1, stack: STACK, event };
-    let parts = [work(), failures(), told(), observations(), sightings()];
+    let parts = [work(), failures(), annotations(), host_events(), device_reports()];
     let journals = parts.map(|part| start().into_iter().chain(part).map(record).collect::<Vec<_>>());
     let binary = |records: &[Record]| records.iter().flat_map(|it| postcard::to_stdvec(it).unwrap()).collect();
     journals.iter().flat_map(|records| [binary(records), serde_json::to_vec(records).unwrap()]).collect()
@@ -111,48 +111,52 @@ fn failures() -> Vec<Line> {
     failures.map(line).into()
 }
 
-fn told() -> Vec<Line> {
+fn annotations() -> Vec<Line> {
     let frame = PythonFrame { file: "a.py".into(), function: "f".into(), line: 3 };
     let lanes = [json!({ "address": OTHER + 64, "axes": [[2, -64], [4, 4]] })];
-    let array =
-        json!({ "array": { "name": "y", "dtype": "bfloat16", "shape": [2, 4], "lanes": lanes, "found": true } });
-    let told = [
-        Told::PythonStack { id: STACK, keys: vec![1], new: vec![(1, frame)], afresh: true },
-        Told::BlockAllocated { address: BUFFER, bytes: 512 },
-        Told::Array {
+    let array = json!({ "array": { "name": "y", "dtype": "bfloat16", "shape": [2, 4], "lanes": lanes, "found": true } });
+    let annotations = [
+        Annotation::PythonStack { id: STACK, keys: vec![1], new: vec![(1, frame)], afresh: true },
+        Annotation::BlockAllocated { address: BUFFER, bytes: 512 },
+        Annotation::Array {
             name: "x".into(),
             address: BUFFER,
             dtype: "int32".into(),
             shape: vec![8, 4],
             strides: Some(vec![4, 32]),
         },
-        Told::Json(array.to_string()),
-        Told::Json(json!({ "internal": { "name": "pool", "address": OTHER } }).to_string()),
-        Told::BlockFreed { address: BUFFER },
-        Told::Launches(Some(Label { kernel: "step".into(), file: "a.py".into(), line: 9, loops: Some("1,2".into()) })),
-        Told::Tasks(vec!["step_c4_0_kernel_0_range_for".into()]),
-        Told::Finding { kind: "leak".into(), is_error: true, message: "m".into(), help: "h".into() },
+        Annotation::Json(array.to_string()),
+        Annotation::Json(json!({ "internal": { "name": "pool", "address": OTHER } }).to_string()),
+        Annotation::BlockFreed { address: BUFFER },
+        Annotation::Launches(Some(Label {
+            kernel: "step".into(),
+            file: "a.py".into(),
+            line: 9,
+            loops: Some("1,2".into()),
+        })),
+        Annotation::Tasks(vec!["step_c4_0_kernel_0_range_for".into()]),
+        Annotation::Finding { kind: "leak".into(), is_error: true, message: "m".into(), help: "h".into() },
     ];
-    told.map(|told| (None, Event::Told(told))).into_iter().chain([launched(5)]).collect()
+    annotations.map(|it| (None, Event::Annotation(it))).into_iter().chain([launched(5)]).collect()
 }
 
-fn observations() -> Vec<Line> {
-    let (lane, launch) =
-        (|handle| Lane { stream: stream(handle), blocking: false }, LaunchMark { thread: 1, before: 900 });
+fn host_events() -> Vec<Line> {
+    let (work_queue, launch) =
+        (|handle| WorkQueue { stream: stream(handle), blocking: false }, LaunchMark { thread: 1, before: 900 });
     let movement =
         Movement { written: Some(Extent::linear(BUFFER, 64)), read: Some(Extent::linear(OTHER, 64)), pattern: None };
     let node = |handle, after, work| Step::GraphNode { graph: 3, node: GraphNode { handle, after, work } };
     let steps = [
-        Step::Kernel(lane(5)),
-        Step::Move { lane: lane(6), movement: movement.clone(), waits: false },
-        Step::Move { lane: lane(7), movement: movement.clone(), waits: true },
-        Step::Record { lane: lane(5), event: 9 },
-        Step::Await { lane: lane(6), event: 9 },
+        Step::Kernel(work_queue(5)),
+        Step::Move { work_queue: work_queue(6), movement: movement.clone(), waits: false },
+        Step::Move { work_queue: work_queue(7), movement: movement.clone(), waits: true },
+        Step::Record { work_queue: work_queue(5), event: 9 },
+        Step::Await { work_queue: work_queue(6), event: 9 },
         Step::GraphCleared(3),
         node(1, vec![], NodeWork::Move(movement)),
         node(2, vec![0], NodeWork::Record(9)),
-        Step::Graph { lane: lane(8), graph: 3 },
-        Step::Free { lane: lane(7), address: BUFFER },
+        Step::Graph { work_queue: work_queue(8), graph: 3 },
+        Step::Free { work_queue: work_queue(7), address: BUFFER },
     ];
     let attachment = Attachment::Global;
     let touch = Touch {
@@ -165,16 +169,16 @@ fn observations() -> Vec<Line> {
         signal: None,
     };
     let others = [
-        Observation::Touched(touch),
-        Observation::Trampled { address: OTHER + 4000, launch: Some(launch), is_after: true },
-        Observation::NonFinite { address: BUFFER + 8, float: Float::F32, bits: 0x7fc0_0000, launch },
+        HostEvent::Touched(touch),
+        HostEvent::CanaryChanged { address: OTHER + 4000, launch: Some(launch), is_after: true },
+        HostEvent::NonFinite { address: BUFFER + 8, float: Float::F32, bits: 0x7fc0_0000, launch },
     ];
-    steps.map(Observation::Step).into_iter().chain(others).map(|it| (None, Event::Observed(it))).collect()
+    steps.map(HostEvent::Step).into_iter().chain(others).map(|it| (None, Event::HostEvent(it))).collect()
 }
 
-fn sightings() -> Vec<Line> {
+fn device_reports() -> Vec<Line> {
     let words = |problem| vec![problem, 1 + problem % 3, 0, 2, BUFFER + 4000, 4, BUFFER, BUFFER + 4000, 1, 1, 1, 1];
-    let leak = Note::HeapLeft { holdings: vec![Holding { site: 1, blocks: 2, bytes: 64 }], heap_bytes: 1 << 23 };
+    let leak = Note::HeapLeft { holdings: vec![HeapUsage { site: 1, blocks: 2, bytes: 64 }], heap_bytes: 1 << 23 };
     (0..9)
         .map(|problem| Event::Stack(StackId(2), words(problem)))
         .chain([Event::Checked(leak)])

@@ -1,4 +1,4 @@
-//! Physical memory, mapped between two stretches of addresses that stay unmapped.
+//! Physical memory, mapped between two ranges of addresses that stay unmapped.
 
 use crate::driver::cuda;
 use culprit_check_abi::Guarded;
@@ -9,7 +9,7 @@ use std::ops::Range;
 /// What `cudaMalloc` gives in practice, and what textures need.
 pub const ALIGNMENT: u64 = 512;
 /// Addresses cost nothing, and an index can be far out.
-const MOAT_PAGES: u64 = 32;
+const GUARD_GAP_PAGES: u64 = 32;
 const CANARY_BYTE: u8 = 0xcb;
 
 #[derive(Clone, Copy)]
@@ -36,8 +36,8 @@ pub fn plan(device: Ordinal, bytes: u64) -> Result<Guarded, Code> {
         bytes,
         offset: mapped_bytes - aligned,
         mapped_bytes,
-        moat_bytes: MOAT_PAGES * page,
-        lender: 0,
+        guard_gap_bytes: GUARD_GAP_PAGES * page,
+        exporter: 0,
     })
 }
 
@@ -51,11 +51,11 @@ impl Mapping {
 
     /// Takes over `physical`, even if it fails.
     pub fn map(plan: Guarded, physical: Handle, context: Handle, device: Ordinal) -> Result<Self, Code> {
-        let bytes = (plan.mapped_bytes + 2 * plan.moat_bytes) as usize;
+        let bytes = (plan.mapped_bytes + 2 * plan.guard_gap_bytes) as usize;
         // SAFETY: the pointer is to a local, and the range is ours once reserved.
         unsafe {
             let reserved = answer(|out| cuda().cuMemAddressReserve(out, bytes, 0, 0, 0));
-            let start = reserved.inspect_err(|_| _ = cuda().cuMemRelease(physical))? + plan.moat_bytes;
+            let start = reserved.inspect_err(|_| _ = cuda().cuMemRelease(physical))? + plan.guard_gap_bytes;
             let mapping = Self { place: Guarded { address: start + plan.offset, ..plan }, physical, context, device };
             let mapped = cuda().cuMemMap(start, plan.mapped_bytes as usize, 0, physical, 0);
             mapped.and_then(|()| mapping.admit(device, true)).map(|()| mapping).inspect_err(|_| mapping.destroy())

@@ -6,7 +6,7 @@
 mod mapping;
 mod sharing;
 
-use super::{Checker, Passage, lock};
+use super::{CheckedCall, Checker, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::transfers;
 use crate::process::Process;
@@ -14,7 +14,7 @@ use culprit_check_abi::{Check, Guarded};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::Event;
-use culprit_journal::host_checks::Observation;
+use culprit_journal::host_checks::HostEvent;
 use mapping::{ALIGNMENT, Mapping};
 use sharing::Sharing;
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -52,7 +52,7 @@ impl State {
     }
 
     fn own(&self) -> impl Iterator<Item = &Mapping> {
-        self.live.values().filter(|mapping| mapping.place.lender == 0)
+        self.live.values().filter(|mapping| mapping.place.exporter == 0)
     }
 
     fn extra_bytes(&self, device: Ordinal) -> u64 {
@@ -67,7 +67,7 @@ impl Guards {
 
     /// Those of the buffer at `address`, if it has any.
     pub fn canaries(&self, address: Address) -> Vec<Range<Address>> {
-        let own = lock(&self.state).around(address).filter(|mapping| mapping.place.lender == 0);
+        let own = lock(&self.state).around(address).filter(|mapping| mapping.place.exporter == 0);
         own.iter().flat_map(Mapping::canaries).collect()
     }
 
@@ -102,7 +102,7 @@ fn within<T>(context: Handle, work: impl FnOnce() -> Result<T, Code>) -> Result<
 }
 
 fn hint(process: &Process, text: &str) {
-    process.recorder.note(None, Event::Observed(Observation::Hint(text.into())));
+    process.recorder.note(None, Event::HostEvent(HostEvent::Hint(text.into())));
 }
 
 fn own_stream(process: &Process) -> Result<Handle, Code> {
@@ -112,7 +112,9 @@ fn own_stream(process: &Process) -> Result<Handle, Code> {
 fn inspect(process: &Process, mapping: &Mapping) {
     let trampled = within(mapping.context, || Ok(Vec::from_iter(mapping.trampled(own_stream(process)?))));
     for address in trampled.unwrap_or_default() {
-        process.recorder.note(None, Event::Observed(Observation::Trampled { address, launch: None, is_after: false }));
+        process
+            .recorder
+            .note(None, Event::HostEvent(HostEvent::CanaryChanged { address, launch: None, is_after: false }));
     }
 }
 
@@ -137,7 +139,7 @@ impl Checker {
     }
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     /// Answers the call, if guarded memory makes a difference to it.
     pub(super) fn guard(self) -> Option<Code> {
         if !self.process.selected.has(Check::Guard) {
@@ -152,12 +154,12 @@ impl Passage<'_> {
             (Role::AllocAsync | Role::AllocFromPool, _) => return self.step_aside("they come from a memory pool"),
             (Role::AllocManaged, _) => return self.step_aside("they are managed memory"),
             (Role::Free | Role::FreeAsync, _) => match around(first)? {
-                mapping if mapping.place.address == first && mapping.place.lender == 0 => self.bury(mapping),
+                mapping if mapping.place.address == first && mapping.place.exporter == 0 => self.bury(mapping),
                 _ => Code::INVALID_VALUE,
             },
             (Role::CloseImport, _) => self.give_back_borrowed(around(first)?),
             (_, "cuIpcOpenMemHandle") => code(self.borrow(self.handle_to_borrow()?)),
-            (_, "cuIpcGetMemHandle") => code(self.lend(inside(second).filter(|it| it.place.lender == 0)?)),
+            (_, "cuIpcGetMemHandle") => code(self.lend(inside(second).filter(|it| it.place.exporter == 0)?)),
             (_, "cuCtxEnablePeerAccess") => self.set_peer(first, true),
             (_, "cuCtxDisablePeerAccess") => self.set_peer(first, false),
             // The one attribute that can be set matters only to other hardware that reads the memory.
@@ -189,7 +191,7 @@ impl Passage<'_> {
                 "unchecked kernels' overflows of some buffers".into(),
                 format!("--guard left them alone, because {why}"),
             );
-            self.process.recorder.note(None, Event::Observed(Observation::Unchecked { what, why }));
+            self.process.recorder.note(None, Event::HostEvent(HostEvent::Unchecked { what, why }));
         }
         None
     }
@@ -254,7 +256,7 @@ impl Passage<'_> {
         lock(&checker.guards.state).live.insert(mapping.place.address, mapping);
         // Nothing else lies near it, as if it were padded.
         lock(&checker.regions).padded.insert(mapping.place.address, 0);
-        process.recorder.note(None, Event::Observed(Observation::Guarded { extra_bytes: taken + wanted }));
+        process.recorder.note(None, Event::HostEvent(HostEvent::Guarded { extra_bytes: taken + wanted }));
         Some(self.answer(&[(out, mapping.place.address), (pitch_out, pitch)]))
     }
 
@@ -273,7 +275,7 @@ impl Passage<'_> {
         }
         let has_waited = waited.flatten().is_some();
         checker.probes.collect(process);
-        if has_waited && mapping.place.lender == 0 {
+        if has_waited && mapping.place.exporter == 0 {
             inspect(process, &mapping);
         }
         let mut state = lock(&checker.guards.state);

@@ -1,7 +1,7 @@
 //! IPC for guarded memory, which has no handle of the driver's. The handle that the program gets names a socket of its
-//! process, from which the stand-in of another process fetches the physical memory.
+//! process, from which the interposer of another process fetches the physical memory.
 
-use super::super::{Passage, lock};
+use super::super::{CheckedCall, lock};
 use super::mapping::Mapping;
 use crate::driver::{self, cuda};
 use crate::fault;
@@ -20,14 +20,14 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Sharing {
     /// Names this process's socket, if it could be opened.
-    lender: OnceLock<Option<u64>>,
+    exporter: OnceLock<Option<u64>>,
     lent: Arc<Mutex<HashMap<Address, OwnedFd>>>,
-    /// By the lender and its address: the address here, and how often it has been opened.
+    /// By the exporter and its address: the address here, and how often it has been opened.
     borrowed: Mutex<HashMap<(u64, Address), (Address, u32)>>,
 }
 
-fn socket_name(lender: u64) -> String {
-    format!("culprit-guarded-{lender:016x}")
+fn socket_name(exporter: u64) -> String {
+    format!("culprit-guarded-{exporter:016x}")
 }
 
 impl Sharing {
@@ -37,8 +37,8 @@ impl Sharing {
     }
 
     fn start_lending(&self) -> Option<u64> {
-        let (lender, lent) = (RandomState::new().hash_one(std::process::id()) | 1, self.lent.clone());
-        let listener = Listener::bind(&socket_name(lender)).ok()?;
+        let (exporter, lent) = (RandomState::new().hash_one(std::process::id()) | 1, self.lent.clone());
+        let listener = Listener::bind(&socket_name(exporter)).ok()?;
         let serve = move || {
             let mut waiting = libc::pollfd { fd: listener.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
             while let Ok(accepted) = listener.accept() {
@@ -52,25 +52,25 @@ impl Sharing {
                 }
             }
         };
-        fault::spawn_without_signals(serve).ok().map(|_| lender)
+        fault::spawn_without_signals(serve).ok().map(|_| exporter)
     }
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     /// `cuIpcGetMemHandle`.
     pub(super) fn lend(self, mapping: Mapping) -> Result<(), Code> {
         let (sharing, out) = (&self.checker.guards.sharing, self.words[0] as *mut [u64; 8]);
         if out.is_null() {
             return Err(Code::INVALID_VALUE);
         }
-        let lender = sharing.lender.get_or_init(|| sharing.start_lending()).ok_or(Code::NOT_SUPPORTED)?;
+        let exporter = sharing.exporter.get_or_init(|| sharing.start_lending()).ok_or(Code::NOT_SUPPORTED)?;
         // SAFETY: the memory is ours, an exported descriptor is ours to close, and the program has room for a handle.
         unsafe {
             let export =
                 |out| cuda().cuMemExportToShareableHandle(out, mapping.physical, HANDLE_TYPE_FILE_DESCRIPTOR, 0);
             let descriptor = OwnedFd::from_raw_fd(answer(export)?);
             lock(&sharing.lent).insert(mapping.place.address, descriptor);
-            out.write_unaligned(Guarded { lender, ..mapping.place }.token());
+            out.write_unaligned(Guarded { exporter, ..mapping.place }.token());
         }
         super::hint(
             self.process,
@@ -86,16 +86,17 @@ impl Passage<'_> {
     }
 
     pub(super) fn borrow(self, theirs: Guarded) -> Result<(), Code> {
-        let (guards, key, out) = (&self.checker.guards, (theirs.lender, theirs.address), self.words[0] as *mut Address);
-        let device = driver::current_device().filter(|_| guards.sharing.lender.get() != Some(&Some(theirs.lender)));
+        let (guards, key, out) =
+            (&self.checker.guards, (theirs.exporter, theirs.address), self.words[0] as *mut Address);
+        let device = driver::current_device().filter(|_| guards.sharing.exporter.get() != Some(&Some(theirs.exporter)));
         let device = device.ok_or(Code::INVALID_CONTEXT)?;
         if out.is_null() {
             return Err(Code::INVALID_VALUE);
         }
         let fetch = || {
-            let lender = link::connect(&socket_name(theirs.lender)).ok()?;
-            lender.send(&theirs.address, &[]).ok()?;
-            lender.receive::<Address>(Some(PATIENCE)).ok()?.1.pop()
+            let exporter = link::connect(&socket_name(theirs.exporter)).ok()?;
+            exporter.send(&theirs.address, &[]).ok()?;
+            exporter.receive::<Address>(Some(PATIENCE)).ok()?.1.pop()
         };
         let known = lock(&guards.sharing.borrowed).get(&key).map(|(address, _)| *address);
         let address = known.map_or_else(

@@ -4,7 +4,7 @@ use crate::driver::cuda;
 use culprit_check_abi::Float;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
-use culprit_journal::host_checks::{LaunchMark, Observation};
+use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -47,7 +47,7 @@ struct Board {
 struct Job {
     board: Address,
     position: u64,
-    ticket: u32,
+    launch_id: u32,
     thread: u32,
     is_after: u32,
     count: u32,
@@ -60,7 +60,7 @@ struct Job {
 pub struct Occasion {
     pub stream: Handle,
     pub launch: LaunchMark,
-    pub ticket: u32,
+    pub launch_id: u32,
     /// Whether a NaN, and whether an Inf, is among its arguments.
     pub given: [bool; 2],
 }
@@ -103,12 +103,12 @@ impl Prober {
     /// # Safety
     /// The context's kernels can read each range, and write each canary.
     pub unsafe fn queue(&self, occasion: Occasion, ranges: &[Range], is_after: bool) -> Result<(), Code> {
-        let Occasion { stream, launch, ticket, given } = occasion;
+        let Occasion { stream, launch, launch_id, given } = occasion;
         ranges.chunks(RANGES).try_for_each(|ranges| {
             let job = Job {
                 board: self.board_on_device,
                 position: launch.before,
-                ticket,
+                launch_id,
                 thread: launch.thread,
                 is_after: is_after.into(),
                 count: ranges.len() as u32,
@@ -138,22 +138,22 @@ impl Prober {
     }
 
     /// What has been reported since the last time, in the order of the launches.
-    pub fn collect(&self) -> Vec<Observation> {
+    pub fn collect(&self) -> Vec<HostEvent> {
         if self.board.bell.load(Relaxed) == 0 || self.board.bell.swap(0, AcqRel) == 0 {
             return Vec::new();
         }
         let read = |slot: &Slot| {
             let launch = LaunchMark { thread: slot.thread.load(Relaxed), before: slot.position.load(Relaxed) };
             let (address, is_after) = (slot.address.load(Relaxed), slot.is_after.load(Relaxed) != 0);
-            let observation = match Float::ALL.get((slot.holds.load(Relaxed) as usize).wrapping_sub(1)) {
-                Some(&float) => Observation::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
-                None => Observation::Trampled { address, launch: Some(launch), is_after },
+            let host_event = match Float::ALL.get((slot.holds.load(Relaxed) as usize).wrapping_sub(1)) {
+                Some(&float) => HostEvent::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
+                None => HostEvent::CanaryChanged { address, launch: Some(launch), is_after },
             };
             slot.full.store(0, Release);
-            ((launch.before, is_after, address), observation)
+            ((launch.before, is_after, address), host_event)
         };
         let mut all: Vec<_> = self.board.slots.iter().filter(|slot| slot.full.load(Acquire) != 0).map(read).collect();
         all.sort_by_key(|(order, _)| *order);
-        all.into_iter().map(|(_, observation)| observation).collect()
+        all.into_iter().map(|(_, host_event)| host_event).collect()
     }
 }

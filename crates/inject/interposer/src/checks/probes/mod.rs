@@ -2,7 +2,7 @@
 
 mod board;
 
-use super::{Checker, Passage, lock};
+use super::{CheckedCall, Checker, lock};
 use crate::driver;
 use crate::hooks::launches;
 use crate::process::Process;
@@ -13,8 +13,8 @@ use culprit_cuda_abi::Code;
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::{Address, Handle, KernelNode};
 use culprit_journal::event::{Event, Memory};
-use culprit_journal::host_checks::{LaunchMark, Observation};
-use culprit_journal::instrumenter::{Answer, Wish};
+use culprit_journal::host_checks::{HostEvent, LaunchMark};
+use culprit_journal::instrumenter::{Answer, RequestKind};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -28,7 +28,7 @@ type Loaded = Arc<OnceLock<Result<Prober, Code>>>;
 pub struct Probes {
     probers: Mutex<HashMap<Handle, Loaded>>,
     is_used: AtomicBool,
-    last_ticket: AtomicU32,
+    last_launch_id: AtomicU32,
     /// By mangled name.
     signatures: Mutex<HashMap<String, Arc<[Declared]>>>,
     /// What kernels have declared each buffer to hold, by its bounds. `None` unless they agree on one float type.
@@ -49,7 +49,7 @@ impl Probes {
             let probers = lock(&self.probers);
             let found: Vec<_> = probers.values().flat_map(|it| it.get()).flatten().flat_map(Prober::collect).collect();
             drop(probers);
-            found.into_iter().for_each(|observation| process.recorder.note(None, Event::Observed(observation)));
+            found.into_iter().for_each(|host_event| process.recorder.note(None, Event::HostEvent(host_event)));
         }
     }
 
@@ -70,16 +70,17 @@ impl Checker {
         if let Some(known) = lock(&self.probes.signatures).get(&name) {
             return known.clone();
         }
-        let declared: Arc<[Declared]> = match self.workshop.order(&Vec::new(), 0, Wish::Signature(name.clone())) {
-            Answer::Signature(declared) => declared.into(),
-            _ => Arc::default(),
-        };
+        let declared: Arc<[Declared]> =
+            match self.instrumenter.order(&Vec::new(), 0, RequestKind::Signature(name.clone())) {
+                Answer::Signature(declared) => declared.into(),
+                _ => Arc::default(),
+            };
         lock(&self.probes.signatures).insert(name, declared.clone());
         declared
     }
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     /// The launch's pointers, and its arguments that are not numbers of a known type other than a float's.
     fn read_arguments(&self, node: &KernelNode) -> (Vec<Pointer>, Vec<u8>) {
         let Self { process, checker, .. } = *self;
@@ -176,14 +177,14 @@ impl Passage<'_> {
                     "what unchecked kernels leave in their buffers".into(),
                     format!("culprit's probe did not load ({code})"),
                 );
-                is_first.then(|| process.recorder.note(None, Event::Observed(Observation::Unchecked { what, why })));
+                is_first.then(|| process.recorder.note(None, Event::HostEvent(HostEvent::Unchecked { what, why })));
                 return self.forward();
             }
         };
         probes.is_used.store(true, Relaxed);
         let launch = LaunchMark { thread: stacks::thread_id(), before: process.recorder.position() };
-        let ticket = probes.last_ticket.fetch_add(1, Relaxed).wrapping_add(1).max(1);
-        let occasion = Occasion { stream, launch, ticket, given: Float::special_values_in(&scalars) };
+        let launch_id = probes.last_launch_id.fetch_add(1, Relaxed).wrapping_add(1).max(1);
+        let occasion = Occasion { stream, launch, launch_id, given: Float::special_values_in(&scalars) };
         // SAFETY: the ranges lie in live buffers that this device reaches, or in their slack.
         unsafe {
             let is_prepared = prober.queue(occasion, &before, false).is_ok();

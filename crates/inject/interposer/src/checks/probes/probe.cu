@@ -27,7 +27,7 @@ struct Job {
   Board *board;
   u64 position;
   // The same before and after one launch, and never zero.
-  unsigned ticket;
+  unsigned launch_id;
   unsigned thread, is_after, count;
   // A bit for each flaw that the launch was given as an argument.
   unsigned given, unused;
@@ -35,7 +35,7 @@ struct Job {
 };
 
 struct Cell {
-  // The ticket of the launch whose buffers already had each flaw.
+  // The launch id of the launch whose buffers already had each flaw.
   unsigned had[FLAWS];
   unsigned blocks_done;
   // The complement of the lowest offset with each flaw, so that zero is none.
@@ -64,7 +64,7 @@ __device__ Flaw flaw_of(u64 bits, unsigned holds, bool is_after) {
 }
 
 __device__ void post(const Job &job, unsigned index, unsigned holds, u64 address) {
-  volatile Slot &slot = job.board->slots[((job.ticket * 2 + job.is_after) * RANGES * FLAWS + index) % (SLOTS - 1)];
+  volatile Slot &slot = job.board->slots[((job.launch_id * 2 + job.is_after) * RANGES * FLAWS + index) % (SLOTS - 1)];
   if (slot.full) return;
   slot.holds = holds, slot.thread = job.thread, slot.is_after = job.is_after, slot.position = job.position;
   slot.address = address, slot.bits = load(address, size_of(holds));
@@ -75,7 +75,7 @@ __device__ void post(const Job &job, unsigned index, unsigned holds, u64 address
 }
 
 extern "C" __global__ void culprit_probe(Job job) {
-  Cell &cell = cells[job.ticket % CELLS];
+  Cell &cell = cells[job.launch_id % CELLS];
   for (unsigned index = 0; index < job.count; index++) {
     Range range = job.ranges[index];
     u64 size = size_of(range.holds), stride = size * gridDim.x * blockDim.x;
@@ -84,7 +84,7 @@ extern "C" __global__ void culprit_probe(Job job) {
       Flaw flaw = flaw_of(load(range.start + at, size), range.holds, job.is_after);
       if (flaw == FLAWS || found >> flaw & 1) continue;
       found |= 1 << flaw;
-      if (range.holds != CANARY && !job.is_after) cell.had[flaw] = job.ticket;
+      if (range.holds != CANARY && !job.is_after) cell.had[flaw] = job.launch_id;
       else atomicMax(&cell.first[index][flaw], ~at);
     }
   }
@@ -99,7 +99,7 @@ extern "C" __global__ void culprit_probe(Job job) {
   if (!is_last || index >= job.count) return;
   u64 first = atomicExch(&cell.first[index][flaw], 0);
   Range range = job.ranges[index];
-  bool is_old = range.holds != CANARY && (cell.had[flaw] == job.ticket || job.given >> flaw & 1);
+  bool is_old = range.holds != CANARY && (cell.had[flaw] == job.launch_id || job.given >> flaw & 1);
   if (first == 0 || is_old) return;
   post(job, threadIdx.x, range.holds, range.start + ~first);
   // So that the next launch is not blamed for it.

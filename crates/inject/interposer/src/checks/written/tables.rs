@@ -1,11 +1,11 @@
 //! Which buffers an unchecked kernel can write through pointers that it loads, as a batched cuBLAS call does.
 //!
-//! It can load only an address that has gone into memory: by a copy, by a kernel that stores addresses, or by the host's
-//! own store into memory that the GPU reads. The last cannot be seen, so such memory may hold any address.
+//! It can load only an address that has gone into memory: by a copy, by a kernel that stores addresses, or by the
+//! host's own store into memory that the GPU reads. The last cannot be seen, so such memory may hold any address.
 
 use super::admit_all;
 use crate::checks::regions::Regions;
-use crate::checks::{Passage, lock};
+use crate::checks::{CheckedCall, lock};
 use crate::hooks::unknown;
 use crate::host_memory;
 use culprit_check_abi::tag;
@@ -47,15 +47,15 @@ pub fn meet(start: Address, bytes: u64) {
     stored.span = Some(stored.span.take().map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
 }
 
-fn is_written_by_host(passage: &Passage, regions: &Regions, address: Address) -> bool {
+fn is_written_by_host(checked_call: &CheckedCall, regions: &Regions, address: Address) -> bool {
     regions.around(address).is_some_and(|(_, region)| match region.memory {
         Memory::Pinned | Memory::Managed => true,
-        Memory::Pool { pool } => !passage.process.pools.is_on_device(pool),
+        Memory::Pool { pool } => !checked_call.process.pools.is_on_device(pool),
         _ => false,
     })
 }
 
-impl Passage<'_> {
+impl CheckedCall<'_> {
     /// These words are going into memory.
     pub(super) fn note_stored(&self, words: impl IntoIterator<Item = Address>) {
         let regions = lock(&self.checker.regions);

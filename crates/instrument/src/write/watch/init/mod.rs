@@ -1,7 +1,8 @@
 //! `--for init`: keeps a bit for each byte of global and shared memory, and tests it at each read.
 //!
-//! Reads are tested together, as late as can be: before the next write or branch. So their loads are all under way by then,
-//! and reads that share a base share the search for their bits. If any seems unwritten, the runtime looks at each.
+//! Reads are tested together, as late as can be: before the next write or branch. So their loads are all under way by
+//! then, and reads that share a base share the search for their bits. If any seems unwritten, the runtime looks at
+//! each.
 
 mod addresses;
 mod needs;
@@ -9,7 +10,7 @@ mod shadow;
 
 pub use addresses::stores_addresses;
 
-use super::{Setting, Watch};
+use super::{CheckPass, Setting};
 use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Action, Body, Code, Instruction, Name, Operand, Register};
@@ -71,7 +72,8 @@ pub fn writes_unseen(code: &Code) -> bool {
     has_any(code, &GLOBAL_WRITERS) || all.any(|(_, it)| copies_tensor(it) || stores_later(it))
 }
 
-/// Whether the values go into a scan over a warp. That passes them to higher lanes only, so its last lanes may be spare.
+/// Whether the values go into a scan over a warp. That passes them to higher lanes only, so its last lanes may be
+/// spare.
 fn is_scanned(body: &Body, values: &BTreeSet<Register>) -> bool {
     let mut upward = body.instructions().filter(|(_, it)| it.name() == "shfl" && it.has("up"));
     upward.any(|(_, shuffle)| shuffle.inputs().iter().any(|input| values.contains(input)))
@@ -100,8 +102,8 @@ fn unless_filled(writer: &mut Writer, argument: Option<&Fixed>, write: impl FnOn
     let mut may_be_unwritten = None;
     if let Some(argument) = argument {
         let own = writer.bounds(&Flow::Fixed(argument.clone()), None)?.tag;
-        let flag = writer.pen.value(32, "and.b32", &format!("{own}, {}", tag::FILLED));
-        may_be_unwritten = Some(writer.pen.value(1, "setp.eq.u32", &format!("{flag}, 0")));
+        let flag = writer.emitter.value(32, "and.b32", &format!("{own}, {}", tag::FILLED));
+        may_be_unwritten = Some(writer.emitter.value(1, "setp.eq.u32", &format!("{flag}, 0")));
     }
     writer.only_if(may_be_unwritten.as_deref(), |writer| {
         write(writer);
@@ -128,11 +130,11 @@ impl Run {
             let mut bits = Bits::at(writer, spot, first.offset, when.as_deref());
             if matches!(spot, Spot::Global(_)) && !is_one_word {
                 let leaves = bits.leaves_page(writer, 32 * last);
-                emit!(writer.pen, "@{leaves} mov.b32 {found}, 1;");
+                emit!(writer.emitter, "@{leaves} mov.b32 {found}, 1;");
                 bits = bits.unless(writer, &leaves);
             }
             let unwritten = bits.test(writer, &masks, first.alignment);
-            emit!(writer.pen, "or.b32 {found}, {found}, {unwritten};");
+            emit!(writer.emitter, "or.b32 {found}, {found}, {unwritten};");
         }
     }
 
@@ -144,7 +146,7 @@ impl Run {
             || !is_scanned(writer.body, &results) && writer.liveness.is_sure_to_use(index, results);
         let root = writer.root(access);
         let place = writer.place(index, access.operation, root, if is_used { 0 } else { DOUBTFUL });
-        let address = writer.pen.offset(64, self.base.clone(), access.offset);
+        let address = writer.emitter.offset(64, self.base.clone(), access.offset);
         let array = match writer.flow_of(access) {
             flow @ Flow::Fixed(Fixed::Variable(_)) => writer.bounds(&flow, None)?,
             _ => Held::ownerless("0"),
@@ -164,23 +166,24 @@ impl Init {
         let variable = if let Flow::Fixed(Fixed::Variable(name)) = &flow { writer.declared(name) } else { None };
         let space = variable.map(|(variable, _)| variable.space);
         let base = writer.address(&Access { offset: 0, ..access.clone() })?;
-        let (base, mut spots) = (writer.pen.value(64, "mov.b64", &base), Vec::new());
-        let guard = when.map(|when| writer.pen.value(1, "and.pred", &format!("{when}, {when}")));
+        let (base, mut spots) = (writer.emitter.value(64, "mov.b64", &base), Vec::new());
+        let guard = when.map(|when| writer.emitter.value(1, "and.pred", &format!("{when}, {when}")));
         if access.space != Space::Shared && space.is_none() {
             spots.push((Spot::Global(base.clone()), guard.clone()));
         }
         let may_be_shared = access.space != Space::Global && space.is_none_or(|space| space == StateSpace::Shared);
         if self.follows_shared && may_be_shared && access.space == Space::Shared {
             let own = writer.base(access, 32)?;
-            spots.push((Spot::Shared(writer.pen.value(32, "mov.b32", &own)), guard));
+            spots.push((Spot::Shared(writer.emitter.value(32, "mov.b32", &own)), guard));
         } else if self.follows_shared && may_be_shared {
-            let (pen, address) = (&mut writer.pen, base.clone());
-            let address = pen.offset(64, address, access.offset);
-            let own = pen.value(64, "cvta.to.shared.u64", &address);
-            let own = pen.value(32, "cvt.u32.u64", &own);
-            let is_shared = pen.value(1, "isspacep.shared", &address);
-            let when = guard.map_or(is_shared.clone(), |it| pen.value(1, "and.pred", &format!("{is_shared}, {it}")));
-            spots.push((Spot::Shared(pen.offset(32, own, access.offset.wrapping_neg())), Some(when)));
+            let (emitter, address) = (&mut writer.emitter, base.clone());
+            let address = emitter.offset(64, address, access.offset);
+            let own = emitter.value(64, "cvta.to.shared.u64", &address);
+            let own = emitter.value(32, "cvt.u32.u64", &own);
+            let is_shared = emitter.value(1, "isspacep.shared", &address);
+            let when =
+                guard.map_or(is_shared.clone(), |it| emitter.value(1, "and.pred", &format!("{is_shared}, {it}")));
+            spots.push((Spot::Shared(emitter.offset(32, own, access.offset.wrapping_neg())), Some(when)));
         }
         let key = Some((access.base.clone(), access.space, when.map(str::to_owned)));
         Ok(Run { key, base, spots, argument: argument_of(writer, access), reads: Vec::new() })
@@ -202,13 +205,13 @@ impl Init {
             }
             self.due.push(run);
         }
-        read.when = read.when.map(|when| writer.pen.value(1, "and.pred", &format!("{when}, {when}")));
+        read.when = read.when.map(|when| writer.emitter.value(1, "and.pred", &format!("{when}, {when}")));
         self.due[number].reads.push(read);
         Ok(())
     }
 }
 
-impl Watch for Init {
+impl CheckPass for Init {
     fn waits_for_tests(&self, _: &Instruction, is_plain: bool) -> bool {
         !is_plain || self.due.len() >= MOST_RUNS
     }
@@ -272,7 +275,7 @@ impl Watch for Init {
         if runs.is_empty() {
             return Ok(());
         }
-        let (found, mut arguments) = (writer.pen.value(32, "mov.b32", "0"), Vec::new());
+        let (found, mut arguments) = (writer.emitter.value(32, "mov.b32", "0"), Vec::new());
         for argument in runs.iter().map(|run| run.argument.as_ref()) {
             if !arguments.contains(&argument) {
                 arguments.push(argument);
@@ -280,7 +283,7 @@ impl Watch for Init {
                 unless_filled(writer, argument, |writer| own.for_each(|run| run.test(writer, &found)))?;
             }
         }
-        let is_suspect = writer.pen.value(1, "setp.ne.u32", &format!("{found}, 0"));
+        let is_suspect = writer.emitter.value(1, "setp.ne.u32", &format!("{found}, 0"));
         writer.rarely(&is_suspect, |writer| {
             for (run, read) in runs.iter().flat_map(|run| run.reads.iter().map(move |read| (run, read))) {
                 let [room, span] = match run.spots.iter().any(|(spot, _)| matches!(spot, Spot::Shared(_))) {

@@ -1,21 +1,21 @@
 //! `--for nan`: notes where a thread makes a NaN or an Inf, and reports that if it then stores one.
 
 mod absorbed;
-mod births;
 mod idioms;
+mod origins;
 mod slice;
 mod types;
 
-use self::births::{clear_births, note};
 use self::idioms::{Idiom, is_special};
 use self::slice::slice;
 use self::types::Typed;
-use super::Watch;
+use super::CheckPass;
 use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::write::function::Writer;
-use culprit_check_abi::{Arithmetic, Operation, Real, Root, birth};
+use culprit_check_abi::{Arithmetic, Operation, Real, Root, nan_origin};
+use origins::{clear_nan_origins, note};
 use std::collections::HashSet;
 
 /// How many instructions share one test. Their operands stay in registers until then.
@@ -61,21 +61,21 @@ fn setters<'a>(writer: &Writer<'_, 'a>, register: Register) -> impl Iterator<Ite
 
 /// A predicate that holds if `value` is a NaN, or with `or_infinite` is not finite.
 fn test(writer: &mut Writer, value: &str, real: Real, or_infinite: bool) -> String {
-    let (pen, (bits, exponent)) = (&mut writer.pen, real.layout());
+    let (emitter, (bits, exponent)) = (&mut writer.emitter, real.layout());
     if matches!(real, Real::F32 | Real::F64) {
-        let value = pen.value(bits, &format!("mov.b{bits}"), value);
+        let value = emitter.value(bits, &format!("mov.b{bits}"), value);
         let found =
-            pen.value(1, &format!("testp.{}.f{bits}", if or_infinite { "finite" } else { "notanumber" }), &value);
-        return if or_infinite { pen.value(1, "not.pred", &found) } else { found };
+            emitter.value(1, &format!("testp.{}.f{bits}", if or_infinite { "finite" } else { "notanumber" }), &value);
+        return if or_infinite { emitter.value(1, "not.pred", &found) } else { found };
     }
     // Integer instructions refuse a register that is declared as a float, and a move takes any.
     let word =
-        pen.value(32, "mov.b32", &if real.is_pair() { value.to_owned() } else { format!("{{{value}, {value}}}") });
+        emitter.value(32, "mov.b32", &if real.is_pair() { value.to_owned() } else { format!("{{{value}, {value}}}") });
     let comparison = if or_infinite { "ge" } else { "gt" };
-    let low = pen.value(32, "and.b32", &format!("{word}, 32767"));
-    let found = pen.value(1, &format!("setp.{comparison}.u32"), &format!("{low}, {exponent}"));
-    let high = pen.value(32, "bfe.u32", &format!("{word}, 16, 15"));
-    pen.value(1, &format!("setp.{comparison}.or.u32"), &format!("{high}, {exponent}, {found}"))
+    let low = emitter.value(32, "and.b32", &format!("{word}, 32767"));
+    let found = emitter.value(1, &format!("setp.{comparison}.u32"), &format!("{low}, {exponent}"));
+    let high = emitter.value(32, "bfe.u32", &format!("{word}, 16, 15"));
+    emitter.value(1, &format!("setp.{comparison}.or.u32"), &format!("{high}, {exponent}, {found}"))
 }
 
 /// The same of a result. The library's power may choose its NaN first, and only then look at the sign of the base.
@@ -86,11 +86,11 @@ fn test_result(writer: &mut Writer, made: &Made, or_infinite: bool) -> String {
         return found;
     }
     let (bits, base) = (real.layout().0, &made.operands[0]);
-    writer.pen.value(1, &format!("setp.lt.and.f{bits}"), &format!("{base}, 0.0, {found}"))
+    writer.emitter.value(1, &format!("setp.lt.and.f{bits}"), &format!("{base}, 0.0, {found}"))
 }
 
 fn either(writer: &mut Writer, tests: impl IntoIterator<Item = String>) -> Option<String> {
-    tests.into_iter().reduce(|all, next| writer.pen.value(1, "or.pred", &format!("{all}, {next}")))
+    tests.into_iter().reduce(|all, next| writer.emitter.value(1, "or.pred", &format!("{all}, {next}")))
 }
 
 /// Tests a value that is about to leave the thread, for `access` or else for another thread.
@@ -112,29 +112,30 @@ fn leave(
     let value = writer.register(value);
     let mut is_bad = test(writer, &value, real, true);
     if let Some(when) = when {
-        is_bad = writer.pen.value(1, "and.pred", &format!("{is_bad}, {when}"));
+        is_bad = writer.emitter.value(1, "and.pred", &format!("{is_bad}, {when}"));
     }
-    let (aside, back) = (writer.pen.label(), writer.pen.label());
-    emit!(writer.pen, "@{is_bad} bra {aside};");
-    emit!(writer.pen, "{back}:");
+    let (aside, back) = (writer.emitter.label(), writer.emitter.label());
+    emit!(writer.emitter, "@{is_bad} bra {aside};");
+    emit!(writer.emitter, "{back}:");
     writer.aside(|writer| {
-        emit!(writer.pen, "{aside}:");
+        emit!(writer.emitter, "{aside}:");
         writer.catch_up("nan");
         let address = match to {
             Some((access, offset)) => writer.address(&Access { offset, ..access.clone() })?,
             None => "0".into(),
         };
         let flags = [
-            (slice.is_open || slice.is_relayed, birth::MAY_BE_RELAYED),
-            (slice.is_open, birth::FROM_ANY_SITE),
-            (slice.is_deliberate, birth::MAY_BE_MEANT),
-            (is_guess, birth::MAY_BE_NO_FLOAT),
+            (slice.is_open || slice.is_relayed, nan_origin::MAY_BE_RELAYED),
+            (slice.is_open, nan_origin::FROM_ANY_SITE),
+            (slice.is_deliberate, nan_origin::MAY_BE_MEANT),
+            (is_guess, nan_origin::MAY_BE_NO_FLOAT),
         ];
         let form = flags.iter().filter(|(holds, _)| *holds).fold(real as u32, |form, (_, flag)| form | flag);
         let is_nan = test(writer, &value, real, false);
-        let form = writer.pen.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | birth::STORES_NAN));
+        let form =
+            writer.emitter.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | nan_origin::STORES_NAN));
         let [sites, sure] = [slice.sites, slice.sure_sites].map(|bits| (bits as i64).to_string());
-        let (frame, place) = (births::address(writer), writer.place(index, Operation::Write, Root::Various, 0));
+        let (frame, place) = (origins::address(writer), writer.place(index, Operation::Write, Root::Various, 0));
         writer.parked(index, |writer| {
             writer.call_runtime(
                 "__culprit_non_finite",
@@ -143,7 +144,7 @@ fn leave(
             );
             Ok(())
         })?;
-        emit!(writer.pen, "bra {back};");
+        emit!(writer.emitter, "bra {back};");
         Ok(())
     })
 }
@@ -159,7 +160,7 @@ impl Nan {
     }
 }
 
-impl Watch for Nan {
+impl CheckPass for Nan {
     fn waits_for_tests(&self, instruction: &Instruction, is_plain: bool) -> bool {
         !is_plain || self.is_due(instruction)
     }
@@ -167,7 +168,7 @@ impl Watch for Nan {
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
         self.absorbed = absorbed::absorbed(writer);
         if writer.is_kernel {
-            writer.put_off("nan", clear_births);
+            writer.put_off("nan", clear_nan_origins);
         }
         Ok(())
     }
@@ -182,7 +183,11 @@ impl Watch for Nan {
             let (spelt, bits) =
                 (writer.operand(operand)?, arithmetic(instruction).map_or(0, |it| it.operands.layout().0));
             let is_kept = operand.register().is_some_and(|register| !results.contains(&register));
-            self.operands.push(if is_kept { spelt } else { writer.pen.value(bits, &format!("mov.b{bits}"), &spelt) });
+            self.operands.push(if is_kept {
+                spelt
+            } else {
+                writer.emitter.value(bits, &format!("mov.b{bits}"), &spelt)
+            });
         }
         let handed_over = instruction.operands.get(1).filter(|_| matches!(instruction.name(), "shfl" | "stmatrix"));
         (handed_over.into_iter().flat_map(Operand::registers))
@@ -230,14 +235,14 @@ impl Watch for Nan {
         let test = |made: &Made| test_result(writer, made, !made.from_constant);
         let tests: Vec<String> = all.iter().filter(|made| !made.is_covered).map(test).collect();
         let Some(is_bad) = either(writer, tests) else { return Ok(()) };
-        let (aside, back) = (writer.pen.label(), writer.pen.label());
-        emit!(writer.pen, "@{is_bad} bra {aside};");
-        emit!(writer.pen, "{back}:");
+        let (aside, back) = (writer.emitter.label(), writer.emitter.label());
+        emit!(writer.emitter, "@{is_bad} bra {aside};");
+        emit!(writer.emitter, "{back}:");
         writer.aside(|writer| {
-            emit!(writer.pen, "{aside}:");
+            emit!(writer.emitter, "{aside}:");
             writer.catch_up("nan");
             note(writer, &all);
-            emit!(writer.pen, "bra {back};");
+            emit!(writer.emitter, "bra {back};");
             Ok(())
         })
     }

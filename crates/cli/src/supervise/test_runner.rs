@@ -1,0 +1,139 @@
+//! Answers a test runner that asks, after each test, what has been found in its process and in those that it started.
+//!
+//! A connection is the question. The answer waits until each of those processes' monitors has read all that the
+//! process had recorded by then.
+
+use super::Run;
+use culprit_journal::Channel;
+use culprit_journal::link::Listener;
+use culprit_report::{Severity, text};
+use serde::Serialize;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+const VARIABLE: &str = "CULPRIT_TEST_RUNNER_SOCKET";
+/// A monitor can be busy for this long only while it saves the arrays of another of the test's processes.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// An answer is one message, which must fit in the socket's buffer.
+const ANSWER_BYTES: usize = 48 << 10;
+
+pub struct TestRunnerSocket {
+    name: String,
+    pub listener: Listener,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    questions: u64,
+    processes: HashMap<u32, Watched>,
+    /// How often each finding had happened when it was last in an answer.
+    answered: HashMap<usize, u64>,
+}
+
+#[derive(Default)]
+struct Watched {
+    /// Read while the process lives, since a test's subprocess has ended by the time of the question.
+    ancestors: Vec<u32>,
+    /// The questions up to this one need not wait for it.
+    caught_up: u64,
+    sticky_errors: u32,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    /// The errors that are new or have happened again, as text.
+    findings: Vec<String>,
+    /// How many of the asker's own calls have met a dead GPU.
+    sticky_errors: u32,
+}
+
+/// A process that is being watched. Once this is dropped, no question waits for it.
+pub struct Registration<'a>(&'a TestRunnerSocket, u32);
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        self.0.update(self.1, |watched| watched.caught_up = u64::MAX);
+    }
+}
+
+impl TestRunnerSocket {
+    pub fn open(name: String) -> io::Result<Self> {
+        Ok(Self { listener: Listener::bind(&name)?, name, state: Mutex::default(), changed: Condvar::new() })
+    }
+
+    pub fn environment(&self) -> (&'static str, OsString) {
+        (VARIABLE, self.name.clone().into())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update(&self, pid: u32, change: impl FnOnce(&mut Watched)) {
+        change(self.state().processes.entry(pid).or_default());
+        self.changed.notify_all();
+    }
+
+    pub fn registration(&self, pid: u32) -> Registration<'_> {
+        let ours = std::process::id();
+        let ancestors = std::iter::successors(parent(pid), |pid| parent(*pid)).take_while(|pid| *pid != ours);
+        let ancestors = ancestors.take(64).collect();
+        self.update(pid, |watched| *watched = Watched { ancestors, ..Watched::default() });
+        Registration(self, pid)
+    }
+
+    pub fn questions(&self) -> u64 {
+        self.state().questions
+    }
+
+    /// The monitor of `pid` has been through a whole round since there were this many `questions`.
+    pub fn caught_up(&self, pid: u32, questions: u64, sticky_errors: u32) {
+        self.update(pid, |watched| (watched.caught_up, watched.sticky_errors) = (questions, sticky_errors));
+    }
+
+    pub(super) fn answer(&self, run: &Run, channel: Channel, asker: u32) {
+        let mut state = self.state();
+        state.questions += 1;
+        let question = state.questions;
+        let is_behind = |state: &mut State| {
+            state.processes.iter().any(|(pid, watched)| watched.caught_up < question && state.is_kin(*pid, asker))
+        };
+        let mut state =
+            self.changed.wait_timeout_while(state, PATIENCE, is_behind).unwrap_or_else(PoisonError::into_inner).0;
+
+        let sticky_errors = state.processes.get(&asker).map_or(0, |watched| watched.sticky_errors);
+        let (mut answer, mut room) = (Answer { findings: Vec::new(), sticky_errors }, ANSWER_BYTES);
+        for (number, finding) in run.outcome().verdicts.in_order().enumerate() {
+            let Some(pid) = finding.details.process.as_ref().map(|process| process.pid) else { continue };
+            let count = finding.details.count.unwrap_or(1);
+            let is_theirs = finding.severity == Severity::Error && state.is_kin(pid, asker);
+            if is_theirs && state.answered.insert(number, count) != Some(count) && room > 0 {
+                let mut text = text::finding(finding, pid != asker, false);
+                text.truncate(text.floor_char_boundary(room));
+                room = room.saturating_sub(text.len().max(256));
+                answer.findings.push(text);
+            }
+        }
+        drop(state);
+        let _ = File::from(channel.0).write(&serde_json::to_vec(&answer).unwrap_or_default());
+    }
+}
+
+impl State {
+    /// Whether `pid` is `asker` or descends from it.
+    fn is_kin(&self, pid: u32, asker: u32) -> bool {
+        pid == asker || self.processes.get(&pid).is_some_and(|watched| watched.ancestors.contains(&asker))
+    }
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The program's name comes before, in brackets, and may hold anything.
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+}

@@ -1,0 +1,62 @@
+//! What `gpu_culprit` says in JSON. Its `_messages.py` is the other end.
+
+use super::Lane;
+use culprit_cuda_abi::types::Address;
+use culprit_journal::annotation::PythonFrame;
+use culprit_report::{Finding, Unchecked, Unsaved};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    /// An array scan begins. What the last one found may be gone.
+    ArrayScan {},
+    Array {
+        name: String,
+        dtype: String,
+        shape: Vec<u64>,
+        lanes: Vec<Lane>,
+        found: bool,
+        #[serde(default)]
+        is_weights: bool,
+    },
+    /// A block that is in use now, and was handed out at some earlier time.
+    Block {
+        address: Address,
+        bytes: u64,
+        frames: Vec<PythonFrame>,
+    },
+    /// Names the buffer at this address, which is a framework's own. Only the arrays in it are worth saving.
+    Internal {
+        address: Address,
+        name: String,
+    },
+    /// Only the framework's own code touches these bytes, and its threads race on them by design.
+    Racy {
+        address: Address,
+        bytes: u64,
+    },
+    Unsaved(Unsaved),
+    /// The text of a file that is not on the disk, such as a notebook's cell, and what to call it.
+    Source {
+        path: String,
+        text: String,
+        title: Option<String>,
+    },
+    /// The names of a generated kernel's parameters, one for each that the driver sees.
+    Parameters {
+        kernel: String,
+        names: Vec<String>,
+    },
+    /// The allocator in the file of this name recovers from some refusals, and will report the others.
+    ReportsOutOfMemory {
+        library: String,
+    },
+    Unchecked(Unchecked),
+    Finding(Box<Finding>),
+    /// What a failed assert means, if its text holds `assertion`.
+    Meaning {
+        assertion: String,
+        finding: Box<Finding>,
+    },
+}

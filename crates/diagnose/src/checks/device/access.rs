@@ -1,0 +1,381 @@
+//! An access that a checked kernel refused to make.
+
+use super::Seen;
+use crate::Diagnoser;
+use crate::arguments::{Pointer, Sort};
+use crate::pointers::{NULL_PAGES, Target};
+use crate::process_state::Buffer;
+use culprit_check_abi as checks;
+use culprit_check_abi::{Bounds, Operation, Owner, Root};
+use culprit_images::signature::{self, Element};
+use culprit_report::words::{self, address as hex, grouped};
+use culprit_report::{Access, Finding, Kind};
+use std::ops::Range;
+
+/// What a pointer was made from.
+pub(super) struct Thing {
+    /// `` `x` ``, or `its local variables`.
+    pub words: String,
+    pub range: Range<u64>,
+    pub described: culprit_report::Buffer,
+    buffer: Option<Buffer>,
+    /// The size of an element, where a type tells it.
+    element: Option<u64>,
+    /// The element that was accessed, where the array's own layout tells it.
+    index: Option<String>,
+}
+
+impl Thing {
+    /// The one array that holds `address`, in a buffer into which a framework packs many.
+    pub(super) fn array_in(buffer: &Buffer, address: u64) -> Option<Self> {
+        let (view, element) = buffer.element_at(address).filter(|_| buffer.internal.is_some())?;
+        let (name, bytes) = (view.name.clone(), view.span.end - view.span.start);
+        let index = match view.shape[..] {
+            [length] => format!("element {element} of {length}"),
+            _ => format!("element {} of {:?}", words::index(element, &view.shape), view.shape),
+        };
+        Some(Self {
+            words: format!("`{name}`"),
+            range: view.span.clone(),
+            described: culprit_report::Buffer { name, bytes, address: hex(view.span.start), ..Default::default() },
+            buffer: None,
+            element: None,
+            index: Some(index),
+        })
+    }
+
+    pub(super) fn narrowed_to(self, address: u64) -> Self {
+        self.buffer.as_ref().and_then(|buffer| Self::array_in(buffer, address)).unwrap_or(self)
+    }
+}
+
+impl Seen<'_> {
+    pub(super) fn address(&self) -> u64 {
+        self.device_report.values[0]
+    }
+
+    fn bytes(&self) -> u64 {
+        self.device_report.values[1] & u64::from(u32::MAX)
+    }
+
+    pub(super) fn bounds(&self) -> Bounds {
+        let [_, _, low, high, ..] = self.device_report.values;
+        Bounds { low: low as i64, high: high as i64, tag: self.device_report.tag }
+    }
+
+    fn verb(&self) -> &'static str {
+        match self.site.operation {
+            Operation::Read => "read",
+            Operation::Write => "wrote",
+            _ => "made an atomic access",
+        }
+    }
+
+    /// The variable with these bounds.
+    fn variable(&self, bytes: u64, is_shared: bool) -> Option<&checks::Variable> {
+        if let Root::Variable(variable) = &self.site.root {
+            return Some(variable);
+        }
+        let dynamic = self.suspect.map(|suspect| u64::from(suspect.node.launch.shape.shared_bytes));
+        let fits = |it: &&checks::Variable| {
+            it.is_shared == is_shared && (it.bytes == bytes || (it.bytes == 0 && dynamic == Some(bytes)))
+        };
+        let mut fitting = self.site_table.variables.iter().filter(fits);
+        fitting.next().filter(|_| fitting.next().is_none())
+    }
+}
+
+/// A variable inside a function is mangled with that function.
+pub(super) fn variable_name(mangled: &str) -> String {
+    let demangled = signature::demangle(mangled);
+    let name = if mangled.starts_with("_ZZ") { demangled.rsplit("::").next().unwrap_or_default() } else { &demangled };
+    name.replace("(anonymous namespace)::", "")
+}
+
+impl Diagnoser<'_> {
+    pub(super) fn thing(&self, seen: &Seen) -> Option<Thing> {
+        let (owner, range) = (seen.bounds().owner(), seen.bounds().range()?);
+        let bytes = range.end.wrapping_sub(range.start);
+        let plain = |words: String, name: String, element| {
+            let described = culprit_report::Buffer { name, bytes, address: hex(range.start), ..Default::default() };
+            Thing { words, range: range.clone(), described, buffer: None, element, index: None }
+        };
+        let variable = |variable: &checks::Variable| {
+            let name = variable_name(&variable.name);
+            let element =
+                Some(seen.bytes()).filter(|bytes| *bytes == u64::from(variable.alignment) || variable.bytes == 0);
+            let sort = match (variable.is_shared, variable.bytes) {
+                (true, 0) => "dynamic shared array ",
+                (true, _) => "shared array ",
+                _ => "",
+            };
+            plain(format!("{sort}`{name}`"), name, element)
+        };
+        Some(match owner {
+            Owner::Local => plain("its local variables".into(), "local variables".into(), None),
+            Owner::Shared => seen
+                .variable(bytes, true)
+                .map_or_else(|| plain("a shared array".into(), "shared memory".into(), None), variable),
+            Owner::HeapBlock | Owner::FreedHeapBlock => {
+                let mut block = plain(format!("a heap block of {}", words::bytes(bytes)), "heap block".into(), None);
+                let sites = seen.device_report.values[4];
+                block.described.allocated = self.device_site(seen.site_tables, (sites >> 32) as u32);
+                block.described.freed = self.device_site(seen.site_tables, sites as u32);
+                block
+            }
+            _ if let Root::Variable(named) = &seen.site.root => variable(named),
+            _ => match self.buffer_with(&range, seen.time()) {
+                Some(buffer) => self.buffer_thing(seen, buffer),
+                None => seen
+                    .variable(bytes, false)
+                    .map_or_else(|| plain("a buffer".into(), "a buffer".into(), None), variable),
+            },
+        })
+    }
+
+    /// A pointer has the bounds of an allocator's block, or of the whole buffer that the block is in.
+    fn buffer_with(&self, range: &Range<u64>, time: u64) -> Option<Buffer> {
+        let block = self.state.buffers.find(range.start, time).filter(|block| (block.start()..block.end()) == *range);
+        Some(self.whole(block.or_else(|| self.state.buffers.find_segment(range.start, time))?))
+    }
+
+    fn buffer_thing(&self, seen: &Seen, buffer: Buffer) -> Thing {
+        let declared = self
+            .pointer(seen)
+            .and_then(|pointer| if let Sort::Declared(it) = pointer.sort { it.bytes() } else { None });
+        let annotated = || match &buffer.views[..] {
+            [only] => only.stored_bytes().checked_div(only.shape.iter().product()),
+            _ => None,
+        };
+        let element = declared.or(buffer.element.and_then(Element::bytes)).map(|bytes| bytes as u64).or_else(annotated);
+        let described = self.describe_buffer(&buffer);
+        Thing {
+            words: format!("`{}`", described.name),
+            range: buffer.start()..buffer.end(),
+            described,
+            element,
+            index: None,
+            buffer: Some(buffer),
+        }
+    }
+
+    /// The argument, or the row of one, that the access went through.
+    fn pointer(&self, seen: &Seen) -> Option<Pointer> {
+        let (suspect, bounds) = (seen.suspect?, seen.bounds());
+        if let Root::Argument { parameter, offset } = seen.site.root {
+            let offset = suspect.node.kernel.parameters.get(parameter as usize)?.offset + offset;
+            return suspect.pointers.iter().find(|pointer| pointer.offset == offset).cloned();
+        }
+        let fits = |pointer: &Pointer| match bounds.range() {
+            Some(range) => range.contains(&pointer.address),
+            None => pointer.address == bounds.low as u64 && (pointer.address != 0 || pointer.sort != Sort::Embedded),
+        };
+        let mut fitting =
+            suspect.pointers.iter().cloned().chain(self.loaded_pointers(suspect, seen.saved)).filter(fits);
+        fitting.next().filter(|_| fitting.next().is_none())
+    }
+
+    /// A finding about an access, with its numbers.
+    pub(super) fn about(&self, seen: &Seen, kind: Kind, what: &str, thing: Option<&Thing>) -> Finding {
+        let mut finding = Finding::new(kind.clone(), format!("{} {} {what}", seen.subject, seen.verb()));
+        let offset = thing.map(|thing| seen.address().wrapping_sub(thing.range.start) as i64);
+        let operation = match seen.site.operation {
+            Operation::Read => "read",
+            Operation::Write => "write",
+            _ => "atomic",
+        };
+        let (bytes, address) = (Some(seen.bytes()), Some(hex(seen.address())));
+        let argument_offset = self.pointer(seen).map(|pointer| pointer.offset).filter(|offset| *offset != u32::MAX);
+        finding.details.access =
+            Some(Access { offset, bytes, operation: operation.into(), address, argument_offset, ..Access::default() });
+        finding.details.buffer = thing.map(|thing| thing.described.clone());
+        finding.details.label = thing
+            .zip(offset)
+            .map_or(format!("address {}", hex(seen.address())), |(it, offset)| label(seen, it, offset));
+        let origins =
+            thing.iter().flat_map(|it| [("allocated", &it.described.allocated), ("freed", &it.described.freed)]);
+        let origins: Vec<String> =
+            origins.filter_map(|(what, site)| Some(format!("{what} {}", site.as_ref()?.at()))).collect();
+        if let (Some(thing), false) = (thing, origins.is_empty()) {
+            let name = if thing.buffer.is_some() { &thing.words } else { "the block" };
+            // A buffer may have been freed since, behind the launch.
+            let shown = if kind == Kind::UseAfterFree {
+                &origins[..]
+            } else {
+                &origins[..usize::from(thing.described.allocated.is_some())]
+            };
+            finding.details.notes.extend((!shown.is_empty()).then(|| format!("{name} was {}", shown.join(", and "))));
+        }
+        finding
+    }
+
+    pub(super) fn bad_access(&self, seen: &Seen) -> Finding {
+        let (bounds, pointer) = (seen.bounds(), self.pointer(seen));
+        let through = |what: &str| match &pointer {
+            Some(pointer) => format!("through {}, which {what}", pointer.label),
+            None => format!("through a pointer that {what}"),
+        };
+        let freed = |thing: &Thing| {
+            let help = match thing.buffer {
+                Some(_)
+                    if seen
+                        .suspect
+                        .and_then(|it| it.first)
+                        .is_some_and(|work| matches!(work.task, crate::process_state::Task::Graph(_))) =>
+                {
+                    "a graph keeps the addresses that it was made with: keep the buffer while the graph is in use, or update the graph"
+                }
+                Some(_) => "keep the buffer until the last launch that uses it",
+                None => "free the block only after its last use, by any thread",
+            };
+            self.about(seen, Kind::UseAfterFree, &format!("{} after it was freed", to(seen, &thing.words)), Some(thing))
+                .help(help)
+        };
+        match (bounds.owner(), self.thing(seen)) {
+            (Owner::FreedBuffer | Owner::FreedHeapBlock, Some(thing)) => freed(&thing),
+            (Owner::ForeignBuffer, Some(thing)) => {
+                let device = thing.buffer.as_ref().map_or(0, |buffer| buffer.allocation.device);
+                let what = through(&format!("points into {} on another GPU, device {device}", thing.words));
+                self.about(seen, Kind::WrongDevice, &what, Some(&thing))
+                    .help("call cudaSetDevice before allocating and before launching, or enable peer access")
+            }
+            (_, Some(thing)) => self.out_of_bounds(seen, &thing, pointer.as_ref()),
+            (Owner::FailedMalloc, _) => {
+                self.about(seen, Kind::NullPointer, "through the null that `malloc` or `new` returned", None)
+            }
+            // A small number is no address, so a larger one was not made from it.
+            _ if seen.address() < NULL_PAGES
+                || ((bounds.low as u64) < NULL_PAGES && (pointer.is_some() || seen.address() < 1 << 32)) =>
+            {
+                let what = pointer.as_ref().map_or("through a null pointer".into(), |_| through("is null"));
+                let mut finding = self.about(seen, Kind::NullPointer, &what, None);
+                finding.details.notes.extend(self.failed_allocation(seen.time()));
+                finding.help("allocate it before the launch, and check that the allocation succeeded")
+            }
+            _ => match [bounds.low as u64, seen.address()].map(|address| self.target(address, seen.time())) {
+                [Target::Freed(buffer), _] => freed(&self.buffer_thing(seen, buffer)),
+                [Target::Host, _] | [_, Target::Host] => {
+                    let finding = self
+                        .about(seen, Kind::HostPointer, &through("points to host memory"), None)
+                        .help("allocate it with cudaMalloc and copy the data over, or use cudaMallocManaged");
+                    self.name_host_memory(finding, seen.address())
+                }
+                _ => self
+                    .about(
+                        seen,
+                        Kind::IllegalAccess,
+                        &through(&format!("is {}, in no buffer", hex(bounds.low as u64))),
+                        None,
+                    )
+                    .help("see where the pointer comes from: it may never have been set, or have been overwritten"),
+            },
+        }
+    }
+
+    fn out_of_bounds(&self, seen: &Seen, thing: &Thing, pointer: Option<&Pointer>) -> Finding {
+        let offset = seen.address().wrapping_sub(thing.range.start) as i64;
+        let side = if offset < 0 { "before the start" } else { "past the end" };
+        let mut finding = self.about(seen, Kind::OutOfBounds, &format!("{side} of {}", thing.words), Some(thing));
+        if let (Owner::Buffer, Target::Live(other)) = (seen.bounds().owner(), self.target(seen.address(), seen.time()))
+            && !thing.range.contains(&seen.address())
+            && !self.state.buffers.has_blocks(&other)
+        {
+            let (name, into) = (self.name(&other), grouped(seen.address() - other.start()));
+            finding = finding
+                .note(format!("that address is byte {into} of `{name}`, so the GPU itself would not have objected"));
+        }
+        let wrapped = wrapped(seen, thing, offset);
+        let is_dynamic = seen.variable(thing.described.bytes, true).is_some_and(|it| it.is_shared && it.bytes == 0);
+        let help = match seen.bounds().owner() {
+            _ if wrapped.is_some() && offset > 0 => {
+                "an unsigned index cannot go below zero: test it before subtracting".into()
+            }
+            _ if wrapped.is_some() => {
+                "compute the index in 64 bits, with a cast before the multiplication: (size_t)row * width".into()
+            }
+            Owner::Shared if is_dynamic => {
+                finding = finding.note(format!(
+                    "the launch gave it {} of dynamic shared memory",
+                    words::bytes(thing.described.bytes)
+                ));
+                "the launch's third parameter is in bytes, not elements: check it, and the index on this line".into()
+            }
+            Owner::Local => "check the index into the local array on this line".into(),
+            _ => format!(
+                "check the index into {} on this line against its length",
+                pointer.map_or(&thing.words, |it| &it.label)
+            ),
+        };
+        finding.details.notes.extend(wrapped);
+        finding.help(help)
+    }
+
+    pub(super) fn misaligned_access(&self, seen: &Seen) -> Finding {
+        let (thing, alignment) = (self.thing(seen), seen.device_report.values[1] >> 32);
+        let place = thing.as_ref().map(|thing| format!("{} ", to(seen, &thing.words))).unwrap_or_default();
+        let what = format!("{place}at an address that is not a multiple of the access's {}", words::bytes(alignment));
+        let mut finding = self.about(seen, Kind::Misaligned, &what, thing.as_ref());
+        if let Some(pointer) = self.pointer(seen).filter(|pointer| !pointer.address.is_multiple_of(alignment.max(1))) {
+            finding = finding.note(format!(
+                "{} is itself not a multiple of {alignment}: {}",
+                pointer.label,
+                hex(pointer.address)
+            ));
+        }
+        finding.help(
+            "look for a pointer cast to a wider type, such as char* to float* or float* to float4*, at an odd offset",
+        )
+    }
+}
+
+/// What follows the verb, for an access within something.
+pub(super) fn to(seen: &Seen, words: &str) -> String {
+    format!("{} {words}", if seen.site.operation == Operation::Read { "from" } else { "to" })
+}
+
+fn signed(number: i64) -> String {
+    format!("{}{}", if number < 0 { "-" } else { "" }, number.unsigned_abs())
+}
+
+fn label(seen: &Seen, thing: &Thing, offset: i64) -> String {
+    if let Some(index) = &thing.index {
+        return index.clone();
+    }
+    let (length, width) = (thing.described.bytes, seen.bytes().max(1));
+    let elements = |size: u64| format!("element {} of {}", signed(offset.div_euclid(size as i64)), length / size);
+    match thing.element.filter(|size| *size > 0 && length.is_multiple_of(*size)) {
+        Some(size) if offset % width.min(size) as i64 != 0 => format!("byte {} of {length}", signed(offset)),
+        Some(size) if width > size => format!("{} elements from {}", width / size, elements(size)),
+        Some(size) => elements(size),
+        None if width > 1 && offset % width as i64 == 0 && length.is_multiple_of(width) => {
+            format!("byte {} of {length}, or {width}-byte {}", signed(offset), elements(width))
+        }
+        None => format!("{} at byte {} of {length}", words::bytes(width), signed(offset)),
+    }
+}
+
+/// A note, if the offset looks like an index that did not fit in 32 bits.
+fn wrapped(seen: &Seen, thing: &Thing, offset: i64) -> Option<String> {
+    /// An index nearer to zero than this is more likely a plain mistake.
+    const FAR: i64 = 1 << 20;
+    let length = thing.described.bytes;
+    let sizes = || [thing.element.unwrap_or(seen.bytes()), 1].into_iter().map(|size| size.max(1) as i64);
+    let indices = || sizes().map(|size| (offset.div_euclid(size), (length / size as u64) as i64));
+    if let Some((index, _)) =
+        indices().find(|&(index, elements)| (i32::MIN.into()..-FAR).contains(&index) && index + (1 << 32) < elements)
+    {
+        let meant = index + (1 << 32);
+        return Some(format!(
+            "the index looks like a 32-bit product that wrapped: {index} is {meant} cut to 32 bits, and {meant} is in bounds"
+        ));
+    }
+    let (index, _) = indices().next()?;
+    match index {
+        _ if seen.bounds().owner() != Owner::Buffer => None,
+        0xfff0_0000..=0xffff_ffff => Some(format!("the index looks like {} in an unsigned 32-bit type", index as i32)),
+        -0x8000_0000..=-0x4000_0000 => {
+            Some(format!("the index {index} looks like a 32-bit product or sum that wrapped"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,120 @@
+//! In-kernel `malloc` and `free`.
+
+use super::{Seen, SiteTables};
+use crate::{Diagnoser, Verdict};
+use culprit_check_abi::{HeapUsage, Owner};
+use culprit_report::words::{self, address as hex, bytes, counted};
+use culprit_report::{Finding, Kind, Site};
+
+const SITE_BITS: u32 = 24;
+
+impl Diagnoser<'_> {
+    /// `stack` becomes that of the line that holds the most, which is the one that ran the heap dry.
+    pub(super) fn heap_exhausted(&self, seen: &Seen, stack: &mut Vec<Site>) -> Finding {
+        let [asked, limit, live, most_bytes, most, ..] = seen.device_report.values;
+        let (blocks, holder) = (most >> SITE_BITS, most as u32 % (1 << SITE_BITS));
+        let failed = [seen.device_report.caller, seen.device_report.site]
+            .into_iter()
+            .find_map(|site| self.device_site(seen.site_tables, site));
+        let mut finding = Finding::new(Kind::HeapExhausted, format!("the device heap ran dry in {}", seen.subject))
+            .note(format!(
+                "a `malloc` or `new` of {} returned null, with {} live in a heap of {}",
+                bytes(asked),
+                bytes(live),
+                bytes(limit)
+            ));
+        match self.device_site(seen.site_tables, holder).filter(|_| most_bytes >= asked) {
+            Some(site) => {
+                finding.details.label =
+                    format!("this line holds {} in {}", bytes(most_bytes), counted(blocks, "block"));
+                if let Some(failed) = failed.filter(|failed| *failed != site) {
+                    finding = finding.note(format!("the one that failed is {}", failed.at()));
+                    *stack = self.device_frames(seen.site_tables, holder);
+                }
+                finding = finding
+                    .help("if these blocks are no longer needed, `free` or `delete` them: they outlive their kernel");
+            }
+            None => finding.details.label = format!("asked for {}", bytes(asked)),
+        }
+        if live.saturating_add(asked) <= limit {
+            finding = finding.note(
+                "each block also takes some of the heap for bookkeeping, and the gaps between them may be too small",
+            );
+        }
+        let larger = (live.saturating_add(asked).max(limit).saturating_mul(2) >> 20).max(1).next_power_of_two();
+        finding.help(format!("to raise the limit, call cudaDeviceSetLimit(cudaLimitMallocHeapSize, {larger}ull << 20) or more before the first launch"))
+    }
+
+    pub(super) fn bad_free(&self, seen: &Seen) -> Finding {
+        let (subject, thing) = (&seen.subject, self.thing(seen));
+        let only = "free only what `malloc` or `new` returned in a kernel, and only once";
+        let (what, help) = match (seen.bounds().owner(), &thing) {
+            (Owner::FreedHeapBlock, Some(block)) => {
+                (format!("{} twice", block.words), "free each block once, in one thread")
+            }
+            (Owner::HeapBlock, Some(block)) => {
+                let into = bytes(seen.address().wrapping_sub(block.range.start));
+                (format!("a pointer {into} into {}", block.words), "free the pointer that `malloc` or `new` returned")
+            }
+            (Owner::Shared, _) => ("a pointer to shared memory".into(), only),
+            (Owner::Local, _) => ("a pointer to a local variable".into(), only),
+            (_, Some(buffer)) => (
+                format!("{}, which is not from the device heap", buffer.words),
+                "what the host allocated, the host must free",
+            ),
+            _ => (format!("{}, which no `malloc` or `new` returned", hex(seen.address())), only),
+        };
+        let mut finding = Finding::new(Kind::InvalidFree, format!("{subject} freed {what}")).help(help);
+        let is_window = matches!(seen.bounds().owner(), Owner::Shared | Owner::Local);
+        if let Some(described) = thing.map(|thing| thing.described).filter(|_| !is_window) {
+            let origins = [("it was allocated", &described.allocated), ("it was first freed", &described.freed)];
+            finding
+                .details
+                .notes
+                .extend(origins.into_iter().filter_map(|(what, site)| Some(format!("{what} {}", site.as_ref()?.at()))));
+            finding.details.buffer = Some(described);
+        }
+        finding
+    }
+
+    /// One warning for each line, the largest first.
+    pub fn heap_leaks(&self, holdings: &[HeapUsage], heap_bytes: u64, site_tables: &SiteTables) -> Vec<Verdict> {
+        // A line can be in several instrumented kernels.
+        let mut lines: Vec<(Site, u32, u64, u64)> = Vec::new();
+        for holding in holdings {
+            let Some(site) = self.device_site(site_tables, holding.site as u32) else { continue };
+            let (blocks, held) = (holding.blocks.max(0) as u64, holding.bytes.max(0) as u64);
+            match lines.iter_mut().find(|(known, ..)| *known == site) {
+                Some(line) => (line.2, line.3) = (line.2 + blocks, line.3 + held),
+                None => lines.push((site, holding.site as u32, blocks, held)),
+            }
+        }
+        lines.sort_by_key(|(.., held)| std::cmp::Reverse(*held));
+        let describe = |(site, number, blocks, held): (Site, u32, u64, u64)| {
+            let kernel =
+                site_tables.site(number).and_then(|(site_table, _)| self.describe_kernel(&site_table.kernel, None));
+            let name = kernel.as_ref().map_or("", |kernel| &kernel.name);
+            let message =
+                format!("`{name}` never freed {} that it took from the device heap", counted(blocks, "block"));
+            let mut finding = Finding::new(Kind::HeapLeak, message)
+                .warning()
+                .help("`free` or `delete` them: blocks outlive their kernel");
+            if let Some(factor) = heap_bytes.checked_div(held).filter(|factor| *factor > 1) {
+                let (limit, factor) = (bytes(heap_bytes), words::grouped(factor));
+                finding = finding
+                    .note(format!("the heap has {limit}, and would run dry at {factor} times this much, or sooner"));
+            }
+            if site.line.is_none() {
+                finding = finding.help(
+                    "the kernel has no line tables: build it with -lineinfo to get its line, at no cost in speed",
+                );
+            }
+            let details = &mut finding.details;
+            (details.kernel, details.label) = (kernel, format!("{} still live at the end", bytes(held)));
+            (details.location, details.stack) =
+                (site.line.is_some().then_some(site), self.device_frames(site_tables, number));
+            Verdict::settled(finding)
+        };
+        lines.into_iter().map(describe).collect()
+    }
+}

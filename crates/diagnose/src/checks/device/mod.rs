@@ -1,0 +1,227 @@
+//! What a checked kernel saw go wrong.
+
+mod access;
+mod echoes;
+mod heap;
+mod race;
+mod sync;
+mod values;
+
+use crate::fault::{Incident, Saved, Suspect};
+use crate::process_state::{Node, Queued, Task};
+use crate::{Diagnoser, Verdict};
+use culprit_check_abi as checks;
+use culprit_check_abi::{DeviceReport, Problem, SiteTable};
+use culprit_images::dump::Fault;
+use culprit_images::signature;
+use culprit_journal::launch_id::launch_id_at;
+use culprit_report::words::triple;
+use culprit_report::{Finding, Kind, Site};
+
+/// The site tables of a process's instrumented kernels.
+#[derive(Default)]
+pub struct SiteTables {
+    /// Each with the number before its first site.
+    instrumented_kernels: Vec<(u32, SiteTable)>,
+    sites: u32,
+}
+
+impl SiteTables {
+    /// Gives the instrumented kernel's first site.
+    pub fn add(&mut self, site_table: SiteTable) -> u32 {
+        let first = self.sites;
+        self.sites += site_table.sites.len() as u32;
+        self.instrumented_kernels.push((first, site_table));
+        first
+    }
+
+    fn site(&self, number: u32) -> Option<(&SiteTable, &checks::Site)> {
+        let (first, site_table) = self.instrumented_kernels
+            [..self.instrumented_kernels.partition_point(|(first, _)| *first < number)]
+            .last()?;
+        Some((site_table, site_table.sites.get((number - first - 1) as usize)?))
+    }
+
+    /// The number before the first site of the instrumented kernel that has this one.
+    fn first_site(&self, number: u32) -> Option<u32> {
+        self.instrumented_kernels.iter().map(|(first, _)| *first).rfind(|first| *first < number)
+    }
+
+    pub fn is_read(&self, site: u32) -> bool {
+        self.site(site).is_some_and(|(_, site)| site.operation == checks::Operation::Read)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &SiteTable> {
+        self.instrumented_kernels.iter().map(|(_, site_table)| site_table)
+    }
+}
+
+/// A device report, with what it refers to.
+struct Seen<'a> {
+    device_report: &'a DeviceReport,
+    site_tables: &'a SiteTables,
+    site_table: &'a SiteTable,
+    site: &'a checks::Site,
+    /// The kernel's name, in backticks.
+    subject: String,
+    /// Absent if the launch has left the process state.
+    suspect: Option<&'a Suspect<'a>>,
+    saved: &'a [Saved],
+}
+
+impl Seen<'_> {
+    fn time(&self) -> u64 {
+        self.suspect.map_or(u64::MAX, |suspect| suspect.times().1)
+    }
+}
+
+fn is_node(node: &Node, in_graph: bool, site_table: &SiteTable, device_report: &DeviceReport) -> bool {
+    node.kernel.name == site_table.kernel && (!in_graph || node.launch.launch_id() == device_report.launch_id)
+}
+
+impl Diagnoser<'_> {
+    /// The launch of a device report. A graph's launch id names only its node, and the launch is the first that is
+    /// unfinished.
+    pub fn incident_of(
+        &self,
+        device_report: &DeviceReport,
+        site_tables: &SiteTables,
+        reached: impl Fn(u32) -> bool,
+    ) -> Incident {
+        let Some((site_table, _)) = site_tables.site(device_report.site) else { return Incident::about(Vec::new()) };
+        let fits = |work: &&Queued| match &work.task {
+            Task::Kernel(_) => launch_id_at(work.origin.position) == device_report.launch_id,
+            Task::Graph(nodes) => nodes.iter().any(|node| is_node(node, true, site_table, device_report)),
+        };
+        let all: Vec<&Queued> = self.state.work.queued().filter(fits).collect();
+        let is_over = |work: &&Queued| {
+            self.state.work.is_finished(work) || (work.queue.marker != 0 && reached(work.queue.marker))
+        };
+        let launch = all.get(all.iter().rposition(is_over).map_or(0, |last| last + 1)).or(all.last());
+        Incident::about(Vec::from_iter(launch.map(|work| work.origin.position)))
+    }
+
+    /// `saved` is what the rescue has found so far. There is no verdict on a record that has been overwritten.
+    pub fn sighted(
+        &self,
+        device_report: &DeviceReport,
+        site_tables: &SiteTables,
+        incident: &Incident,
+        saved: &[Saved],
+    ) -> Option<Verdict> {
+        let (site_table, site) = site_tables.site(device_report.site)?;
+        let mut stack = self.device_frames(site_tables, device_report.site);
+        stack.extend(self.device_frames(site_tables, device_report.caller));
+        let mut suspects = self.suspects(
+            incident,
+            None,
+            stack.last().filter(|_| is_in_kernel(site_tables, device_report, site_table)),
+        );
+        let in_graph = |suspect: &Suspect| suspect.first.is_some_and(|work| matches!(work.task, Task::Graph(_)));
+        suspects.retain(|suspect| is_node(&suspect.node, in_graph(suspect), site_table, device_report));
+        suspects.truncate(1);
+
+        let kernel = self.describe_kernel(&site_table.kernel, suspects.first().map(|suspect| &suspect.node.origin));
+        let subject = format!("`{}`", kernel.as_ref().map_or("", |kernel| &kernel.name));
+        let seen = Seen { device_report, site_tables, site_table, site, subject, suspect: suspects.first(), saved };
+        let mut verdict = match device_report.problem {
+            Problem::BadAccess => Verdict::settled(self.bad_access(&seen)),
+            Problem::Misaligned => Verdict::settled(self.misaligned_access(&seen)),
+            Problem::BadCall => Verdict::settled(bad_call(&seen)),
+            Problem::BadFree => Verdict::settled(self.bad_free(&seen)),
+            Problem::Unwritten => Verdict::settled(self.unwritten(&seen, &stack)?),
+            Problem::NonFinite => Verdict::settled(self.made_non_finite(&seen)),
+            Problem::NonFiniteShared | Problem::NonFiniteRelayed => return None,
+            Problem::Race | Problem::DoubtfulRace if self.state.annotations.racy.contains(&seen.address()) => {
+                return None;
+            }
+            Problem::Race | Problem::DoubtfulRace => Verdict::settled(self.data_race(&seen, &mut stack)?),
+            Problem::Divergence | Problem::DoubtfulDivergence => Verdict::settled(self.divergence(&seen)?),
+            Problem::Trap => Verdict::settled(crate::fault::cause::trap(&seen.subject)),
+            Problem::StackOverflow => Verdict::settled(deep_recursion(&seen)),
+            Problem::DeadTexture => Verdict::settled(self.used_dead_texture(&seen)),
+            Problem::HeapExhausted => Verdict::doubtful(self.heap_exhausted(&seen, &mut stack)),
+        };
+        let finding = &mut verdict.finding;
+        let details = &mut finding.details;
+        // A race may be shown at the other thread's access.
+        let is_named = details.thread.is_some() || finding.kind == Kind::BarrierDivergence;
+        details.kernel = kernel;
+        details.block.get_or_insert(device_report.block);
+        details.thread.get_or_insert(device_report.thread);
+        if device_report.problem != Problem::HeapExhausted && !is_named {
+            let comma = if details.label.is_empty() { "" } else { ", " };
+            details.label +=
+                &format!("{comma}by thread {} of block {}", triple(device_report.thread), triple(device_report.block));
+        }
+        details.count = (device_report.count > 1).then_some(device_report.count);
+        if site.frames.first().is_some_and(|frame| frame.is_nearby) {
+            details
+                .notes
+                .push("the compiler gave this instruction no line, so this is the nearest one before it".into());
+        }
+        self.mention_contents(finding, &suspects, saved);
+        self.list_launches(finding, &suspects);
+        self.locate(finding, stack, Some(&Fault { pc_is_exact: true, ..Fault::default() }), &suspects);
+        self.translate(finding, &Vec::from_iter(suspects.iter().map(|suspect| &suspect.node)), saved);
+        finding.help.retain(|help| !help.contains("again with `culprit check`"));
+        Some(verdict)
+    }
+
+    fn used_dead_texture(&self, seen: &Seen) -> Finding {
+        let action = format!(
+            "{} {}",
+            seen.subject,
+            if seen.site.operation == checks::Operation::Read { "read" } else { "wrote to" }
+        );
+        let forgotten = || Finding::new(Kind::UseAfterFree, format!("{action} a texture after it was destroyed"));
+        self.dead_texture(&action, seen.device_report.values[0], seen.time()).unwrap_or_else(forgotten)
+    }
+
+    /// Innermost first.
+    fn device_frames(&self, site_tables: &SiteTables, site: u32) -> Vec<Site> {
+        let frames = site_tables.site(site).map_or(&[][..], |(_, site)| &site.frames);
+        let describe = |(index, frame): (usize, &checks::Frame)| {
+            self.site(
+                frame.file.as_deref(),
+                frame.line,
+                &signature::short_name(&frame.function),
+                index + 1 < frames.len(),
+            )
+        };
+        frames.iter().enumerate().map(describe).collect()
+    }
+
+    /// The user's own line of a site, or else what is known of it.
+    fn device_site(&self, site_tables: &SiteTables, site: u32) -> Option<Site> {
+        let frames = self.device_frames(site_tables, site);
+        let is_users = |frame: &&Site| frame.file.as_deref().is_some_and(|file| !crate::library::is_header(file));
+        frames.iter().find(is_users).or(frames.last()).cloned()
+    }
+}
+
+/// Whether the outermost frame that is known is the kernel's own.
+fn is_in_kernel(site_tables: &SiteTables, device_report: &DeviceReport, site_table: &SiteTable) -> bool {
+    let outermost = site_tables.site(device_report.caller).or(site_tables.site(device_report.site));
+    outermost.and_then(|(_, site)| site.frames.last()).is_some_and(|frame| frame.function == site_table.kernel)
+}
+
+fn deep_recursion(seen: &Seen) -> Finding {
+    let [used, limit] = [0, 1].map(|index| culprit_report::words::bytes(seen.device_report.values[index]));
+    crate::fault::cause::stack_overflow(&seen.subject)
+        .note(format!("its recursion had taken {used}, and the limit is {limit}"))
+}
+
+fn bad_call(seen: &Seen) -> Finding {
+    let (subject, target) = (&seen.subject, seen.device_report.values[0]);
+    let (kind, what) = match target {
+        0 => (Kind::NullPointer, "a null function pointer".to_owned()),
+        _ => (
+            Kind::KernelFault,
+            format!("{}, which is none of its module's functions", culprit_report::words::address(target)),
+        ),
+    };
+    Finding::new(kind, format!("{subject} called {what}")).help(
+        "a function pointer, or an object with virtual functions, must be made on the device: one from the host has the host's addresses",
+    )
+}

@@ -1,0 +1,86 @@
+//! Threads that did not all come to a barrier or a warp operation.
+
+use super::Seen;
+use crate::Diagnoser;
+use culprit_check_abi::{Divergence, Problem};
+use culprit_report::{Finding, Kind};
+
+const MASK_FIRST: &str = "work the mask out before the branch, with __ballot_sync and the branch's own condition";
+
+/// Such as `lanes 0-3, 8`.
+fn lanes(mask: u32) -> String {
+    let all: Vec<u32> = (0..32).filter(|lane| mask >> lane & 1 != 0).collect();
+    let spell = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
+    let runs: Vec<String> = all.chunk_by(|a, b| a + 1 == *b).map(spell).collect();
+    format!("lane{} {}", if all.len() == 1 { "" } else { "s" }, runs.join(", "))
+}
+
+impl Diagnoser<'_> {
+    pub(super) fn divergence(&self, seen: &Seen) -> Option<Finding> {
+        let (divergence, subject) = (Divergence::of(seen.device_report)?, &seen.subject);
+        let at = |site| {
+            let site = self.device_site(seen.site_tables, site).filter(|site| site.line.is_some());
+            site.map(|site| format!(" {}", site.at())).unwrap_or_default()
+        };
+        let mismatch = format!("a warp mask in {subject} does not match the lanes that arrive");
+        let (message, label, note, help) = match divergence {
+            Divergence::OtherBarrier { came, threads, site } => (
+                format!("only part of a block reaches a barrier in {subject}"),
+                format!("{came} of {threads} threads came here"),
+                format!("others went to another barrier{}, and each took the other for its own", at(site)),
+                "move the barrier out of the branch or loop, or make its condition the same for the whole block",
+            ),
+            Divergence::ExitedBlock { came, threads } => (
+                format!("part of a block has exited before a barrier in {subject}"),
+                format!("{came} of {threads} threads came here"),
+                "this is only a warning: a barrier does not wait for threads that have exited".into(),
+                "if the others have work to do before it, guard their accesses and let them reach the barrier too",
+            ),
+            Divergence::CountTooLarge { wanted, threads } => (
+                format!("a barrier in {subject} waits for more threads than its block has"),
+                format!("it waits for {wanted} threads"),
+                format!("the block has {threads}"),
+                "launch larger blocks, or give the barrier the number of threads that use it",
+            ),
+            Divergence::OutsideMask { mask, lane } => (
+                mismatch,
+                format!("the mask {mask:#010x} leaves out lane {lane}, which came here"),
+                "each lane that makes the call must be in the mask".into(),
+                MASK_FIRST,
+            ),
+            Divergence::OtherMask { mask, other } => (
+                mismatch,
+                format!("the mask is {mask:#010x}"),
+                format!("one of its lanes came with the mask {other:#010x}"),
+                "give all the lanes of a mask that same mask",
+            ),
+            Divergence::OtherOperation { mask, lanes: others, site } => (
+                mismatch,
+                format!("the mask is {mask:#010x}"),
+                format!("{} went to another kind of warp operation{}", lanes(others), at(site)),
+                MASK_FIRST,
+            ),
+            Divergence::Absent { mask, lanes: absent } => (
+                mismatch,
+                format!("the mask is {mask:#010x}"),
+                format!("{} did not come, and had not exited: a GPU may wait for ever", lanes(absent)),
+                MASK_FIRST,
+            ),
+            Divergence::ExitedWarp { mask, lanes: exited } => (
+                format!("a warp mask in {subject} names lanes that have exited"),
+                format!("the mask is {mask:#010x}, and {} exited", lanes(exited)),
+                "this is only a warning: nothing waits for them, but a shuffle from one gets an undefined value".into(),
+                MASK_FIRST,
+            ),
+        };
+        let mut finding = Finding::new(Kind::BarrierDivergence, message).note(note).help(help);
+        finding.details.label = label;
+        match divergence {
+            _ if seen.device_report.problem == Problem::Divergence => Some(finding),
+            Divergence::OtherBarrier { .. } => Some(
+                finding.warning().note("this is only a warning: PTX lets `barrier.sync` be met from several places"),
+            ),
+            _ => Some(finding.warning()),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! The checks that rewrite no kernel: one file for each.
+
+mod conflict;
+mod leaks;
+mod managed;
+mod probed;
+mod races;
+mod timeline;
+
+use crate::Diagnoser;
+use crate::process_state::{Node, Origin, Queued, Task};
+use culprit_check_abi::{Check, Checks, Declared};
+use culprit_journal::event::{Position, StackId};
+use culprit_journal::host_checks::{HostEvent, LaunchMark};
+use culprit_report::{Finding, Kind, Site, words};
+use std::collections::HashMap;
+
+pub enum Judgement {
+    New(Box<Finding>),
+    /// The finding that was new this many findings from the start has happened again.
+    Again(usize),
+    Unchecked {
+        what: String,
+        why: String,
+    },
+    /// For the end of the run.
+    Hint(String),
+}
+
+/// A host event, to be judged before the process state moves on.
+pub struct HostFinding(pub(crate) Origin, pub(crate) HostEvent);
+
+/// Judges one process's host events.
+pub struct HostChecker {
+    checks: Checks,
+    timeline: timeline::Timeline,
+    program_findings: ProgramFindings,
+    /// How many allocations have had a guard, and the most memory that guards have taken on a device.
+    guards: (u64, u64),
+    /// The process is dying of a signal that a finding has explained.
+    pub explained_crash: bool,
+    /// It has managed memory on a device that kills it for touching that at the wrong time.
+    may_break_rules: bool,
+}
+
+/// Folds what happens again at one place into one finding.
+#[derive(Default)]
+struct ProgramFindings {
+    due: Vec<Judgement>,
+    /// By a cheap identity of the occasion, so that a repeat is not diagnosed again.
+    occasions: HashMap<Occasion, Option<usize>>,
+    /// By what the findings say, since one line can be reached by many stacks.
+    places: HashMap<(Kind, String), usize>,
+}
+
+type Occasion = (&'static str, [StackId; 2]);
+
+impl ProgramFindings {
+    /// `diagnose` gives the finding, and whatever tells it from others at its location.
+    fn raise(&mut self, occasion: Occasion, diagnose: impl FnOnce() -> Option<(Finding, String)>) {
+        if let Some(known) = self.occasions.get(&occasion) {
+            return self.due.extend(known.map(Judgement::Again));
+        }
+        let number = diagnose().map(|(finding, distinction)| self.add(finding, &distinction));
+        self.occasions.insert(occasion, number);
+    }
+
+    fn add(&mut self, finding: Finding, distinction: &str) -> usize {
+        let place = finding.details.location.as_ref().map_or(finding.message.clone(), |site| {
+            format!("{:?} {:?} {}", site.file, site.line, finding.severity.as_str())
+        });
+        let next = self.places.len();
+        let number = *self.places.entry((finding.kind.clone(), place + distinction)).or_insert(next);
+        self.due.push(if number == next { Judgement::New(finding.into()) } else { Judgement::Again(number) });
+        number
+    }
+
+    fn unchecked(&mut self, what: impl Into<String>, why: impl Into<String>) {
+        self.due.push(Judgement::Unchecked { what: what.into(), why: why.into() });
+    }
+}
+
+impl HostChecker {
+    pub fn new(checks: Checks) -> Self {
+        Self {
+            checks,
+            timeline: Default::default(),
+            program_findings: ProgramFindings::default(),
+            may_break_rules: false,
+            guards: (0, 0),
+            explained_crash: false,
+        }
+    }
+
+    /// What the kernel of this mangled name declares of each parameter. Empty when the name does not say.
+    pub fn declared(kernel: &str) -> Vec<Declared> {
+        probed::declared(kernel)
+    }
+
+    pub fn judge(&mut self, diagnoser: Diagnoser, HostFinding(origin, host_event): HostFinding) -> Vec<Judgement> {
+        let program_findings = &mut self.program_findings;
+        match host_event {
+            HostEvent::Step(step) => self.timeline.take(diagnoser, &origin, step, program_findings),
+            HostEvent::UsesManaged { .. } if self.checks.has(Check::Managed) => {}
+            HostEvent::UsesManaged { is_strict } => {
+                self.may_break_rules = is_strict;
+                program_findings
+                    .due
+                    .extend(self.checks.has(Check::Memory).then(|| Judgement::Hint(managed::HINT.into())));
+            }
+            HostEvent::Touched(touch) => {
+                self.explained_crash |= touch.signal.is_some();
+                let launch = diagnoser.marked(touch.launch).map(|work| work.origin.stack_id()).unwrap_or_default();
+                let sort = if touch.signal.is_some() { "fatal touch" } else { "touch" };
+                program_findings.raise((sort, [origin.stack_id(), launch]), || {
+                    Some((diagnoser.managed_access(&origin, &touch)?, touch.signal.map_or("", |_| sort).into()))
+                });
+            }
+            HostEvent::Misattached { address, attachment } => {
+                if let Some(work) = diagnoser.last_launch(&origin)
+                    && let Some(buffer) = diagnoser.state.buffers.live_at(address)
+                {
+                    program_findings
+                        .raise(("misattached", [work.origin.stack_id(), buffer.allocated.stack_id()]), || {
+                            Some((diagnoser.misattached(work, buffer, attachment)?, String::new()))
+                        });
+                }
+            }
+            HostEvent::NeedsConcurrentAccess => {
+                let diagnose = || Some((diagnoser.needs_concurrent_access(&origin)?, String::new()));
+                program_findings.raise(("prefetch", [origin.stack_id(); 2]), diagnose);
+            }
+            HostEvent::Guarded { extra_bytes } => self.guards = (self.guards.0 + 1, self.guards.1.max(extra_bytes)),
+            HostEvent::CanaryChanged { address, launch, is_after } => {
+                let work = launch.and_then(|launch| diagnoser.marked(launch));
+                if let Some(buffer) = diagnoser.guarded_by(address, launch.map_or(origin.position, |it| it.before)) {
+                    let writer = work.filter(|_| is_after).map(|work| work.origin.stack_id()).unwrap_or_default();
+                    let side = if address < buffer.start() { "before" } else { "past" };
+                    program_findings.raise((side, [writer, buffer.allocated.stack_id()]), || {
+                        Some((diagnoser.trampled(buffer, address, work.map(|work| (work, is_after))), side.into()))
+                    });
+                }
+            }
+            HostEvent::NonFinite { address, float, bits, launch } => {
+                if let Some(work) = diagnoser.marked(launch) {
+                    let sort = if bits == float.computed_nan() { "computed" } else { "constant" };
+                    program_findings.raise((sort, [work.origin.stack_id(); 2]), || {
+                        Some((diagnoser.non_finite(work, address, float, bits)?, String::new()))
+                    });
+                }
+            }
+            HostEvent::Hint(hint) => program_findings.due.push(Judgement::Hint(hint)),
+            HostEvent::Unchecked { what, why } => program_findings.unchecked(what, why),
+        }
+        std::mem::take(&mut self.program_findings.due)
+    }
+
+    /// For a memory signal that the program handled itself, so that its address is unknown.
+    pub fn suspect_signal(&mut self) {
+        self.program_findings.due.extend(self.may_break_rules.then(|| Judgement::Hint(managed::CRASH_HINT.into())));
+    }
+
+    /// `ended_by_itself` says that no fault or signal kept the process from tidying up.
+    pub fn conclude(&mut self, diagnoser: Diagnoser, ended_by_itself: bool) -> Vec<Judgement> {
+        if self.checks.has(Check::Guard) {
+            let (count, cost) = (words::counted(self.guards.0, "allocation"), words::bytes(self.guards.1));
+            let hint = format!("--guard covered {count}, for at most {cost} of GPU memory");
+            self.program_findings.due.push(Judgement::Hint(hint));
+            if diagnoser.guards_an_allocators_buffer() {
+                let why = "--guard sees only the ends of the large buffers that it cuts them from; for PyTorch, set \
+                    PYTORCH_NO_CUDA_MEMORY_CACHING=1";
+                self.program_findings
+                    .unchecked("unchecked kernels' overflows of what a caching allocator hands out", why);
+            }
+        }
+        match self.checks.has(Check::Leak) {
+            true if ended_by_itself => diagnoser.leaks(&mut self.program_findings),
+            true => self.program_findings.unchecked("leaks", "the program did not get to its end"),
+            false => {}
+        }
+        std::mem::take(&mut self.program_findings.due)
+    }
+}
+
+impl<'a> Diagnoser<'a> {
+    fn marked(&self, LaunchMark { thread, before }: LaunchMark) -> Option<&'a Queued> {
+        self.state.work.queued().rfind(|work| work.origin.thread == thread && work.origin.position < before)
+    }
+
+    /// The launch that the thread of `origin` made last.
+    fn last_launch(&self, origin: &Origin) -> Option<&'a Queued> {
+        self.marked(LaunchMark { thread: origin.thread, before: origin.position })
+    }
+
+    /// `` `scale`, launched at main.cu:12 in `main` ``.
+    fn launched(&self, work: &Queued) -> String {
+        let place = self.site_of(&work.origin).map(|site| format!(", launched {}", site.at())).unwrap_or_default();
+        match &work.task {
+            Task::Kernel(node) => format!("`{}`{place}", node.kernel.short_name()),
+            Task::Graph(_) => format!("a graph{place}"),
+        }
+    }
+
+    /// Lets a buffer that has no variable's name take that of the parameter that it is given as.
+    fn name_arguments<'n>(&self, nodes: impl IntoIterator<Item = &'n Node>) {
+        for node in nodes {
+            self.pointers(node, self.parameter_names(node, None).as_deref(), node.origin.position);
+        }
+    }
+
+    /// Makes the finding about this launch.
+    fn concerning(&self, finding: &mut Finding, work: &'a Queued, node: &Node) {
+        finding.details.kernel = self.describe_kernel(&node.kernel.name, Some(&node.origin));
+        finding.details.launch = Some(self.describe_queued(work, node));
+    }
+
+    /// Points the finding at the user's line among `sites`, or says how to get one.
+    fn place(&self, finding: &mut Finding, sites: &[Site]) {
+        finding.details.location = sites.first().filter(|site| site.line.is_some()).cloned();
+        finding.details.stack = sites.to_vec();
+        if let Some(site) = sites.first().filter(|site| site.line.is_none()) {
+            finding.details.notes.insert(0, format!("this was {}", site.at()));
+            finding.help.push("build with -g to get the line".into());
+        }
+    }
+}
+
+fn offset(address: u64, start: u64) -> Option<i64> {
+    Some(address.wrapping_sub(start) as i64)
+}
+
+/// For looking a buffer up as it is now.
+const NOW: Position = Position::MAX;

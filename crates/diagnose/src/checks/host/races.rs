@@ -1,0 +1,329 @@
+//! Whether two operations that nothing orders really race, and what to say if they do.
+
+use super::conflict::{self, Conflict, Grade};
+use super::{ProgramFindings, offset};
+use crate::process_state::{Buffer, Node, Origin};
+use crate::{Diagnoser, library};
+use culprit_cuda_abi::launch::Stream;
+use culprit_cuda_abi::types::{Address, Handle, STREAM_LEGACY, STREAM_PER_THREAD};
+use culprit_images::signature::{Class, Element, Number};
+use culprit_journal::event::StackId;
+use culprit_report::{Access, Finding, Kind, words};
+use culprit_stream_order::{Aim, Extent, Footprint, Movement, Span, Usage};
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+
+/// How many different pairs of operations from one pair of lines are looked into. Each can take milliseconds.
+const MOST_PAIRS: u32 = 2048;
+const MOST_REHEARSALS: u32 = 256;
+const FOOTPRINTS_KEPT: usize = 256;
+
+/// One operation in a stream or a graph.
+pub struct Actor {
+    /// The call that queued it, or that launched its graph.
+    origin: Origin,
+    stream: Stream,
+    graph: Option<Handle>,
+    deed: Deed,
+    /// Equal for operations that do the same.
+    pub identity: u64,
+}
+
+pub enum Deed {
+    Kernel(Node),
+    Move(Movement),
+    Free(Address),
+}
+
+impl Actor {
+    pub fn new(origin: Origin, stream: Stream, graph: Option<Handle>, deed: Deed) -> Self {
+        let mut hasher = DefaultHasher::new();
+        match &deed {
+            Deed::Kernel(node) => (&node.kernel.name, node.launch.shape, &node.launch.arguments).hash(&mut hasher),
+            Deed::Move(movement) => (movement.written, movement.read, movement.pattern).hash(&mut hasher),
+            Deed::Free(address) => address.hash(&mut hasher),
+        }
+        Self { origin, stream, graph, deed, identity: hasher.finish() }
+    }
+
+    pub fn node(&self) -> Option<&Node> {
+        if let Deed::Kernel(node) = &self.deed { Some(node) } else { None }
+    }
+
+    /// The call that the user would look for: for a graph's kernel, the one that put it there.
+    fn source(&self) -> &Origin {
+        self.node().map(|node| &node.origin).filter(|origin| origin.stack.is_some()).unwrap_or(&self.origin)
+    }
+
+    /// Whatever it was given that could be an address.
+    pub fn addresses(&self) -> Vec<Address> {
+        match &self.deed {
+            Deed::Kernel(node) => node.launch.words().collect(),
+            Deed::Move(movement) => {
+                [movement.written, movement.read].into_iter().flatten().map(|it| it.start).collect()
+            }
+            Deed::Free(address) => vec![*address],
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Judge {
+    /// By identity. Absent for a kernel that has no PTX.
+    footprints: HashMap<u64, Option<Rc<Footprint>>>,
+    lines: HashMap<[StackId; 2], Pairs>,
+}
+
+/// What is known of the operations from one pair of lines.
+#[derive(Default)]
+struct Pairs {
+    /// By the buffer's number and their identities.
+    clashes: HashMap<[u64; 3], Option<Conflict>>,
+    footprints: u32,
+}
+
+impl Judge {
+    /// `signalled` says that the host may have seen the earlier one end before it queued the later.
+    pub fn compare(
+        &mut self,
+        diagnoser: Diagnoser,
+        buffer: &Buffer,
+        pair: [&Actor; 2],
+        signalled: bool,
+        program_findings: &mut ProgramFindings,
+    ) {
+        let (stacks, key) =
+            (pair.map(|actor| actor.source().stack_id()), [buffer.number, pair[0].identity, pair[1].identity]);
+        let mut pairs = self.lines.remove(&stacks).unwrap_or_default();
+        if !pairs.clashes.contains_key(&key) {
+            let is_new = |actor: &&Actor| actor.node().is_some() && !self.footprints.contains_key(&actor.identity);
+            let needs_rehearsal = pair.iter().any(is_new);
+            if pairs.clashes.len() as u32 == MOST_PAIRS {
+                pairs.clashes.clear();
+            }
+            if needs_rehearsal && pairs.footprints >= MOST_REHEARSALS {
+                let why = "a pair of lines is examined with only its first 256 sets of arguments";
+                program_findings.unchecked("races between streams in some later launches", why);
+            } else if !pair.iter().all(|actor| only_reads(actor, buffer)) {
+                pairs.clashes.insert(key, self.examine(diagnoser, buffer, pair));
+                let was_rehearsed = |actor: &&Actor| matches!(self.footprints.get(&actor.identity), Some(Some(_)));
+                pairs.footprints += u32::from(needs_rehearsal && pair.iter().any(was_rehearsed));
+            }
+        }
+        if let Some(Some(conflict)) = pairs.clashes.get(&key) {
+            let take_turns = pair
+                .iter()
+                .any(|actor| matches!(self.footprints.get(&actor.identity), Some(Some(footprint)) if footprint.polls));
+            let doubt = match conflict.grade {
+                Grade::Somewhere => Some("culprit cannot tell which bytes each of them touches"),
+                Grade::Conditional => Some("whether they touch these bytes depends on the data"),
+                Grade::SameValue => Some("both write the same values, so the result is the same in either order"),
+                _ if take_turns => {
+                    Some("a kernel loops on an atomic or volatile read, and may be waiting its turn by that")
+                }
+                _ if signalled => {
+                    Some("the host may have waited for the first by watching mapped memory or a host node")
+                }
+                Grade::Sure => None,
+            };
+            // Either order of the two lines is the same race.
+            let mut both = stacks;
+            both.sort_by_key(|stack| stack.0);
+            program_findings
+                .raise((doubt.unwrap_or("race"), both), || Some(diagnoser.stream_race(buffer, pair, conflict, doubt)));
+        }
+        self.lines.insert(stacks, pairs);
+    }
+
+    fn examine(&mut self, diagnoser: Diagnoser, buffer: &Buffer, pair: [&Actor; 2]) -> Option<Conflict> {
+        let rehearsed = pair.map(|actor| self.rehearse(diagnoser, actor));
+        let [first, second] =
+            [0, 1].map(|side| rehearsed[side].clone().unwrap_or_else(|| stated(pair[side], buffer).into()));
+        let are_alike = pair[0].identity == pair[1].identity;
+        let found = conflict::find(buffer, [&first, &second], are_alike);
+        // Of a large launch only some blocks are rehearsed. Try the one that is where the other operation begins.
+        let aimed = || {
+            let hulls = [conflict::hull(&first, buffer)?, conflict::hull(&second, buffer)?];
+            let (side, footprints) = (usize::from(hulls[1].start < hulls[0].start), [&*first, &*second]);
+            let address =
+                Some(hulls[1 - side].start).filter(|it| footprints[side].is_sample && hulls[side].contains(it))?;
+            let (node, aim) = (pair[side].node()?, Aim { buffer: buffer.start()..buffer.end(), address });
+            let aimed =
+                diagnoser.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, Some(aim))?;
+            conflict::find(buffer, if side == 0 { [&aimed, &second] } else { [&first, &aimed] }, are_alike)
+        };
+        found
+            .clone()
+            .filter(|conflict| conflict.shared.is_some())
+            .or_else(aimed)
+            .or(found.filter(|_| !differ_by_an_index(pair)))
+    }
+
+    fn rehearse(&mut self, diagnoser: Diagnoser, actor: &Actor) -> Option<Rc<Footprint>> {
+        let node = actor.node()?;
+        if self.footprints.len() >= FOOTPRINTS_KEPT && !self.footprints.contains_key(&actor.identity) {
+            self.footprints.clear();
+        }
+        let rehearse = || {
+            diagnoser.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, None).map(Rc::new)
+        };
+        self.footprints.entry(actor.identity).or_insert_with(rehearse).clone()
+    }
+}
+
+/// What an operation's arguments alone say that it does to `buffer`.
+fn stated(actor: &Actor, buffer: &Buffer) -> Footprint {
+    let span = |extent, usage, value| Span { extent, usage, is_sure: true, value, lines: Rc::default() };
+    let mut footprint = Footprint::default();
+    match &actor.deed {
+        Deed::Move(Movement { written, read, pattern }) => {
+            let value = pattern.map(|pattern| u64::from(pattern) * 0x1_0000_0001);
+            footprint.spans.extend(written.map(|extent| span(extent, Usage::Write, value)));
+            footprint.spans.extend(read.map(|extent| span(extent, Usage::Read, None)));
+        }
+        Deed::Free(_) => {
+            footprint.spans.push(span(Extent::linear(buffer.start(), buffer.allocation.bytes), Usage::Write, None));
+        }
+        Deed::Kernel(node) => footprint.loose.extend((0..node.kernel.parameters.len()).filter_map(|index| {
+            let usage = match node.kernel.signature.get(index).map(|parameter| parameter.class) {
+                Some(Class::Pointer { is_const: false, .. }) => Usage::Write,
+                Some(Class::Pointer { is_const: true, .. }) | None => Usage::Read,
+                _ => return None,
+            };
+            Some(Span { is_sure: false, ..span(Extent::linear(node.pointer(index)?, 1), usage, None) })
+        })),
+    }
+    footprint
+}
+
+/// Whether it is known to do no more than read `buffer`.
+fn only_reads(actor: &Actor, buffer: &Buffer) -> bool {
+    let stated = stated(actor, buffer);
+    let inside = stated.spans.iter().chain(&stated.loose).filter(|span| buffer.contains(span.extent.start));
+    let reads = inside.filter(|span| span.usage == Usage::Read).count();
+    actor.node().is_none_or(|node| !node.kernel.signature.is_empty())
+        && reads == actor.addresses().into_iter().filter(|address| buffer.contains(*address)).count()
+}
+
+/// Two launches of one kernel that are told apart by an integer are probably told which part to work on.
+fn differ_by_an_index(pair: [&Actor; 2]) -> bool {
+    let [Some(first), Some(second)] = pair.map(Actor::node) else { return false };
+    let is_integer = |class| match class {
+        Class::Scalar(Element::Number(number)) => {
+            !matches!(number, Number::F16 | Number::Bf16 | Number::F32 | Number::F64)
+        }
+        class => !matches!(class, Class::Pointer { .. }),
+    };
+    let mut parameters = first.kernel.signature.iter().enumerate();
+    first.kernel.name == second.kernel.name
+        && parameters.any(|(index, it)| is_integer(it.class) && first.argument(index) != second.argument(index))
+}
+
+impl Diagnoser<'_> {
+    /// Also gives what tells it from other races at the later operation's line.
+    fn stream_race(
+        &self,
+        buffer: &Buffer,
+        pair: [&Actor; 2],
+        conflict: &Conflict,
+        doubt: Option<&str>,
+    ) -> (Finding, String) {
+        self.name_arguments(pair.iter().filter_map(|actor| actor.node()));
+        let name = self.name(buffer);
+        let verb = |side: usize| match (&pair[side].deed, conflict.sides[side].usage, conflict.sides[side].is_sure) {
+            (Deed::Free(_), ..) => "frees",
+            (_, Usage::Read, true) => "reads",
+            (_, Usage::Read, false) => "may read",
+            (_, Usage::Write, true) => "writes",
+            (_, Usage::Write, false) => "may write",
+            (_, Usage::Atomic, true) => "atomically accesses",
+            (_, Usage::Atomic, false) => "may atomically access",
+        };
+        let in_one_graph = pair[0].graph.is_some() && pair[0].origin.position == pair[1].origin.position;
+        let message = format!(
+            "{} {} `{name}` while {} {} it in another {}, with nothing ordering them",
+            self.actor_name(pair[1]),
+            verb(1),
+            self.actor_name(pair[0]),
+            verb(0),
+            if in_one_graph { "branch of the graph" } else { "stream" },
+        );
+        let mut finding = Finding::new(Kind::DataRace, message).inferred();
+        for (side, which) in ["first", "then"].into_iter().enumerate() {
+            let inside = conflict.sides[side].lines.iter().find(|(file, _)| !library::is_header(file));
+            let inside =
+                inside.map(|(file, line)| format!(", at {}:{line}", words::file_name(file))).unwrap_or_default();
+            finding = finding.note(format!(
+                "{which}, {}: it {} the buffer{inside}",
+                self.actor_place(pair[side]),
+                verb(side)
+            ));
+        }
+        let access =
+            &mut Access { operation: format!("{:?}", conflict.sides[1].usage).to_lowercase(), ..Access::default() };
+        if let Some(shared) = &conflict.shared {
+            let (first, bytes) = (shared.start - buffer.start(), shared.end - shared.start);
+            (access.offset, access.bytes) = (offset(shared.start, buffer.start()), Some(bytes));
+            let (unit, size) =
+                buffer.element.and_then(Element::bytes).map_or(("byte", 1), |size| ("element", size as u64));
+            finding.details.label = match (first / size, (first + bytes - 1) / size) {
+                (first, last) if first == last => format!("both touch {unit} {first} of `{name}`"),
+                (first, last) => format!("both touch {unit}s {first} to {last} of `{name}`"),
+            };
+        }
+        if let Some(doubt) = doubt {
+            finding = finding.warning().note(format!("this is only a warning: {doubt}"));
+        }
+        finding.help = fixes(pair, in_one_graph);
+        (finding.details.access, finding.details.buffer) = (Some(access.clone()), Some(self.describe_buffer(buffer)));
+        if let Some((actor, node)) = pair.iter().rev().find_map(|actor| Some((actor, actor.node()?)))
+            && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == actor.origin.position)
+        {
+            self.concerning(&mut finding, work, node);
+        }
+        self.place(&mut finding, &self.trace(pair[1].source()).sites);
+        // A graph's copy has no line but that of each launch.
+        let is_placed = pair[0].graph.is_none() || pair[0].node().is_some();
+        (finding, self.site_of(pair[0].source()).filter(|_| is_placed).map(|site| site.describe()).unwrap_or_default())
+    }
+
+    fn actor_name(&self, actor: &Actor) -> String {
+        match (&actor.deed, actor.graph) {
+            (Deed::Kernel(node), _) => format!("`{}`", node.kernel.short_name()),
+            (Deed::Move(Movement { pattern: Some(_), .. }), Some(_)) => "a graph's memset".into(),
+            (_, Some(_)) => "a graph's copy".into(),
+            _ => format!("`{}`", self.call_name(&actor.origin)),
+        }
+    }
+
+    /// `` `scale` at main.cu:12 in `main`, in the default stream ``.
+    fn actor_place(&self, actor: &Actor) -> String {
+        let at = |origin| self.site_of(origin).map(|site| format!(" {}", site.at())).unwrap_or_default();
+        let stream = match actor.stream.handle {
+            STREAM_LEGACY => "the default stream".into(),
+            STREAM_PER_THREAD => format!("the default stream of thread {}", actor.stream.thread),
+            handle => format!("stream {}", words::address(handle)),
+        };
+        match (actor.graph, actor.node()) {
+            (None, _) => format!("{}{}, in {stream}", self.actor_name(actor), at(&actor.origin)),
+            (_, node) => {
+                let added = node.map(|node| at(&node.origin)).unwrap_or_default();
+                format!("{}{added}, launched with its graph{} into {stream}", self.actor_name(actor), at(&actor.origin))
+            }
+        }
+    }
+}
+
+fn fixes(pair: [&Actor; 2], in_one_graph: bool) -> Vec<String> {
+    let events = "cudaEventRecord after the first, and cudaStreamWaitEvent before the second";
+    if in_one_graph {
+        return vec![format!("make one node depend on the other; in a capture, that is {events}")];
+    }
+    let mut fixes = vec![format!("put both in one stream, or order them: {events}")];
+    if pair.iter().any(|actor| actor.stream.handle == STREAM_LEGACY) && pair[0].stream.context == pair[1].stream.context
+    {
+        fixes.push("the default stream is not ordered with a stream made with cudaStreamNonBlocking".into());
+    }
+    fixes
+}

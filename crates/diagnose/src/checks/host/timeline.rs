@@ -1,0 +1,246 @@
+//! Follows every stream, and finds the pairs of operations on one buffer that nothing orders.
+
+use super::races::{Actor, Deed, Judge};
+use super::{NOW, ProgramFindings};
+use crate::Diagnoser;
+use crate::process_state::{Buffer, Origin};
+use culprit_cuda_abi::launch::Stream;
+use culprit_cuda_abi::types::{Address, Handle};
+use culprit_journal::event::Memory;
+use culprit_stream_order::{Clock, GraphNode, NodeWork, Stamp, Step, StreamOrder, WorkQueue};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// Of a buffer's unfinished uses, only this many of the latest are compared with a new one.
+const USES_KEPT: usize = 256;
+const SUBJECT: &str = "races between streams";
+
+#[derive(Default)]
+pub struct Timeline {
+    order: StreamOrder,
+    /// By the buffer's number.
+    uses: HashMap<u64, Vec<(Stamp, Rc<Actor>)>>,
+    graphs: HashMap<Handle, Graph>,
+    /// The work whose end the host could have learnt of without a CUDA call, by watching its own memory.
+    signalled: Clock,
+    judge: Judge,
+    is_lost: bool,
+}
+
+#[derive(Default)]
+struct Graph {
+    /// Each with its chain: a run of nodes that follow each other, as the work of a stream does.
+    nodes: Vec<(GraphNode, u32)>,
+    /// The last node of each chain.
+    tails: Vec<u32>,
+    /// The end of its last launch, which the next waits for.
+    last: Clock,
+}
+
+impl Timeline {
+    pub fn take(&mut self, diagnoser: Diagnoser, origin: &Origin, step: Step, program_findings: &mut ProgramFindings) {
+        if diagnoser.state.incomplete {
+            self.give_up(program_findings, "the records of some calls were lost".into());
+        }
+        if self.is_lost {
+            return;
+        }
+        let mut act = |this: &mut Self, work_queue: WorkQueue, origin: &Origin, deed| {
+            this.act(
+                diagnoser,
+                work_queue,
+                Actor::new(origin.clone(), work_queue.stream, None, deed),
+                program_findings,
+            );
+        };
+        match step {
+            Step::Kernel(work_queue) => {
+                if let Some(work) = diagnoser.last_launch(origin)
+                    && let [node] = work.nodes()
+                {
+                    act(self, work_queue, &work.origin, Deed::Kernel(node.clone()));
+                }
+            }
+            Step::Move { work_queue, movement, waits } => {
+                act(self, work_queue, origin, Deed::Move(movement));
+                if waits {
+                    self.apply(&Step::StreamFinished(work_queue));
+                }
+            }
+            Step::Free { work_queue, address } => act(self, work_queue, origin, Deed::Free(address)),
+            // No correct program is blamed for relying on these, and the host may well be watching for a signal.
+            Step::Signal(work_queue) => self.apply(&Step::StreamFinished(work_queue)),
+            Step::Drained => {
+                self.order.finish(&self.order.joined(|_| true));
+                self.tidy();
+            }
+
+            Step::GraphCleared(graph) => self.graphs.entry(graph).or_default().clear(),
+            Step::GraphNode { graph, node } => self.graphs.entry(graph).or_default().add(node),
+            Step::NodeChanged { graph, node } => {
+                self.graphs.entry(graph).or_default().blank(node);
+                program_findings
+                    .unchecked(format!("{SUBJECT} in some graph nodes"), "they were changed after instantiation");
+            }
+            Step::Graph { work_queue, graph } => {
+                self.launch_graph(diagnoser, origin, work_queue, graph, program_findings)
+            }
+            Step::Unfollowable(call) => {
+                self.give_up(program_findings, format!("culprit cannot follow how `{}` orders work", call.name()));
+            }
+            step => self.apply(&step),
+        }
+    }
+
+    fn give_up(&mut self, program_findings: &mut ProgramFindings, why: String) {
+        if !self.is_lost {
+            *self = Self { is_lost: true, ..Self::default() };
+            program_findings.unchecked(format!("later {SUBJECT}"), why);
+        }
+    }
+
+    fn apply(&mut self, step: &Step) {
+        self.order.apply(step);
+        if matches!(step, Step::ContextFinished(_) | Step::StreamFinished(_) | Step::EventFinished(_)) {
+            self.tidy();
+        }
+    }
+
+    fn tidy(&mut self) {
+        let order = &self.order;
+        self.uses.retain(|_, uses| uses.iter().any(|(stamp, _)| !order.is_finished(*stamp)));
+        if order.has_finished(&self.signalled) {
+            self.signalled = Clock::default();
+        }
+        self.graphs.retain(|_, graph| !graph.nodes.is_empty() || !order.has_finished(&graph.last));
+    }
+
+    fn act(
+        &mut self,
+        diagnoser: Diagnoser,
+        work_queue: WorkQueue,
+        actor: Actor,
+        program_findings: &mut ProgramFindings,
+    ) {
+        let (stamp, clock, actor) = (self.order.push(work_queue), self.order.clock(work_queue), Rc::new(actor));
+        let all = &diagnoser.state.buffers;
+        // A block of the program's own allocator counts as a buffer.
+        let live = |address: Address| {
+            all.live_at(address).and_then(|_| all.find(address, NOW)).filter(|it| it.freed.is_none())
+        };
+        let mut buffers: Vec<&Buffer> = actor.addresses().into_iter().filter_map(live).collect();
+        buffers.sort_by_key(|buffer| buffer.number);
+        buffers.dedup_by_key(|buffer| buffer.number);
+        for buffer in &buffers {
+            let uses = self.uses.entry(buffer.number).or_default();
+            // Whatever would race with an earlier, identical use in this stream races with this one too.
+            uses.retain(|(earlier, other)| {
+                !self.order.is_finished(*earlier) && (earlier.track, other.identity) != (stamp.track, actor.identity)
+            });
+            for (earlier, other) in uses.iter().rev().filter(|(earlier, _)| !clock.covers(*earlier)) {
+                self.judge.compare(
+                    diagnoser,
+                    buffer,
+                    [other, &actor],
+                    self.signalled.covers(*earlier),
+                    program_findings,
+                );
+            }
+            if uses.len() == USES_KEPT {
+                uses.remove(0);
+            }
+            uses.push((stamp, actor.clone()));
+        }
+        if actor.node().is_some() && buffers.iter().any(|buffer| buffer.allocation.memory == Memory::Pinned) {
+            self.signalled.join(&clock);
+        }
+    }
+
+    fn launch_graph(
+        &mut self,
+        diagnoser: Diagnoser,
+        origin: &Origin,
+        work_queue: WorkQueue,
+        handle: Handle,
+        program_findings: &mut ProgramFindings,
+    ) {
+        let (Some(mut graph), Some(work)) = (self.graphs.remove(&handle), diagnoser.last_launch(origin)) else {
+            return;
+        };
+        let kernels = graph.nodes.iter().filter(|(node, _)| node.work == NodeWork::Kernel).count();
+        // After an update, the program still names nodes by their first handles, and the process state has both.
+        let is_current = work.nodes().len() <= kernels;
+        let mut start = self.order.clock(work_queue);
+        start.join(&graph.last);
+        let mut ends: Vec<Clock> = Vec::new();
+        for (node, chain) in &graph.nodes {
+            let branch =
+                WorkQueue { stream: Stream { handle, thread: chain + 1, ..work_queue.stream }, blocking: false };
+            self.order.follow(branch, &start);
+            node.after.iter().for_each(|earlier| self.order.follow(branch, &ends[*earlier as usize]));
+            let deed = match &node.work {
+                NodeWork::Kernel => diagnoser
+                    .state
+                    .work
+                    .graph_node(handle, node.handle)
+                    .filter(|_| is_current)
+                    .cloned()
+                    .map(Deed::Kernel),
+                NodeWork::Move(movement) => Some(Deed::Move(movement.clone())),
+                _ => None,
+            };
+            if let Some(deed) = deed {
+                self.act(
+                    diagnoser,
+                    branch,
+                    Actor::new(work.origin.clone(), work_queue.stream, Some(handle), deed),
+                    program_findings,
+                );
+            }
+            match node.work {
+                NodeWork::Record(event) => self.order.apply(&Step::Record { work_queue: branch, event }),
+                NodeWork::Await(event) => self.order.apply(&Step::Await { work_queue: branch, event }),
+                NodeWork::Host => self.signalled.join(&self.order.clock(branch)),
+                NodeWork::Opaque => {
+                    return self.give_up(program_findings, "a graph waits for a value or a semaphore".into());
+                }
+                _ => {}
+            }
+            ends.push(self.order.clock(branch));
+        }
+        graph.tails.iter().for_each(|tail| self.order.follow(work_queue, &ends[*tail as usize]));
+        graph.last = self.order.clock(work_queue);
+        self.graphs.insert(handle, graph);
+    }
+}
+
+impl Graph {
+    fn clear(&mut self) {
+        self.nodes.clear();
+        self.tails.clear();
+    }
+
+    fn add(&mut self, mut node: GraphNode) {
+        let place = self.nodes.len() as u32;
+        node.after.retain(|earlier| *earlier < place);
+        let chain_ended_by = |earlier: &u32| {
+            Some(self.nodes[*earlier as usize].1).filter(|chain| self.tails[*chain as usize] == *earlier)
+        };
+        let chain = node.after.iter().find_map(chain_ended_by).unwrap_or(self.tails.len() as u32);
+        match self.tails.get_mut(chain as usize) {
+            Some(tail) => *tail = place,
+            None => self.tails.push(place),
+        }
+        self.nodes.push((node, chain));
+    }
+
+    /// Forgets what a node touches, or what they all do if it is none that touches anything itself.
+    fn blank(&mut self, handle: Handle) {
+        let touches = |node: &GraphNode| matches!(node.work, NodeWork::Kernel | NodeWork::Move(_));
+        let is_known = self.nodes.iter().any(|(node, _)| node.handle == handle && touches(node));
+        for (node, _) in self.nodes.iter_mut().filter(|(node, _)| touches(node) && (!is_known || node.handle == handle))
+        {
+            node.work = NodeWork::Move(Default::default());
+        }
+    }
+}

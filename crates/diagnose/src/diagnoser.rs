@@ -1,0 +1,23 @@
+//! One look at a process's evidence. Its methods are spread over the modules that they belong to.
+
+use crate::names::Names;
+use crate::stacks::Trace;
+use crate::{Environment, ProcessState};
+use culprit_journal::event::StackId;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+#[derive(Clone, Copy)]
+pub struct Diagnoser<'a> {
+    pub state: &'a ProcessState,
+    pub environment: &'a dyn Environment,
+    pub memo: &'a Memo,
+}
+
+/// What lasts from one diagnoser into a process to the next: a buffer keeps its name, and a stack is read once.
+#[derive(Default)]
+pub struct Memo {
+    pub(crate) traces: RefCell<HashMap<StackId, Rc<Trace>>>,
+    pub(crate) names: RefCell<Names>,
+}

@@ -1,0 +1,4 @@
+//! TODO
+
+pub mod indices;
+pub mod probabilities;

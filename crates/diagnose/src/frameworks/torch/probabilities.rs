@@ -1,0 +1,52 @@
+//! A failed assert in PyTorch's `binary_cross_entropy`, which takes probabilities and is often given logits.
+
+use crate::Diagnoser;
+use crate::fault::{Saved, Suspect};
+use culprit_report::{Finding, words};
+
+impl Diagnoser<'_> {
+    pub(crate) fn explain_probabilities(&self, finding: &mut Finding, suspects: &[Suspect], saved: &[Saved]) {
+        // The kernel takes its output, its input and its target, in that order.
+        let (place, role, help) = match finding.details.assertion.as_deref() {
+            Some("input_val >= zero && input_val <= one") => (
+                1,
+                "input",
+                "give the raw scores to binary_cross_entropy_with_logits or BCEWithLogitsLoss, which apply the sigmoid themselves",
+            ),
+            Some("target_val >= zero && target_val <= one") => {
+                (2, "target", "targets must be 0, 1 or between them: look at how the labels are encoded")
+            }
+            _ => return,
+        };
+        let tensor = || {
+            let [only] = suspects else { return None };
+            let tensors: Vec<_> = only.pointers.iter().filter(|pointer| pointer.target.buffer().is_some()).collect();
+            let address = words::address(tensors.get(place).filter(|_| tensors.len() == 3)?.address);
+            saved
+                .iter()
+                .map(|saved| &saved.array)
+                .find(|array| array.address == address && array.dtype.starts_with("float"))
+        };
+        let subject = tensor().map_or(format!("the {role}"), |array| format!("`{}`", array.name));
+        let assertion = std::mem::replace(
+            &mut finding.message,
+            format!("{subject} is outside [0, 1], which binary_cross_entropy needs of its {role}"),
+        );
+        let range =
+            tensor().and_then(|array| array.summary.as_ref()).and_then(|it| it.min.as_ref().zip(it.max.as_ref()));
+        let is_within = |value: &serde_json::Number| value.as_f64().is_some_and(|value| (0.0..=1.0).contains(&value));
+        finding.details.notes.push(assertion);
+        finding.help[..1].fill(help.into());
+        match (tensor().and_then(|array| array.non_finite()), range) {
+            (Some(bad), _) if range.is_none_or(|(min, max)| is_within(&min.value) && is_within(&max.value)) => {
+                finding.details.label = format!("{subject} holds {bad}");
+                finding.help[0] =
+                    "a NaN fails this test too: to find where it starts, use `culprit check --for nan`".into();
+            }
+            (_, Some((min, max))) => {
+                finding.details.label = format!("{subject} ranges from {} to {}", min.value, max.value)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,327 @@
+//! What one process has allocated, launched and finished. Every part is bounded, however long the process runs.
+
+mod blocks;
+mod copies;
+mod log;
+mod memory;
+mod resources;
+mod work;
+
+pub use log::Deed;
+pub use memory::{Buffer, Buffers};
+pub use work::{Kernel, Node, Queued, Task, Work};
+
+use crate::annotations::Annotations;
+use culprit_cuda_abi::types::{Ordinal, STREAM_LEGACY};
+use culprit_cuda_abi::{Call, Code, Role};
+use culprit_journal::STACK_SLOTS;
+use culprit_journal::annotation::{Annotation, PythonFrame};
+use culprit_journal::coverage::Note;
+use culprit_journal::event::*;
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::rc::Rc;
+
+/// How many calls other than launches are kept, for a host crash's "recent activity".
+const RECENT_CALLS: usize = 32;
+
+/// A host stack, with the objects that were loaded when it was taken.
+#[derive(Debug)]
+pub struct Stack {
+    pub id: StackId,
+    pub frames: Vec<u64>,
+    pub objects: Rc<[Object]>,
+    /// Innermost first.
+    pub python: Vec<Rc<PythonFrame>>,
+}
+
+impl Stack {
+    /// One that was not recorded with a call.
+    pub(crate) fn new(id: StackId, frames: Vec<u64>, python: &[PythonFrame], objects: Rc<[Object]>) -> Self {
+        Self { id, frames, objects, python: python.iter().cloned().map(Rc::new).collect() }
+    }
+}
+
+/// Who made a call, and when.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub position: Position,
+    pub call: Option<Call>,
+    pub thread: u32,
+    pub stack: Option<Rc<Stack>>,
+}
+
+impl Origin {
+    pub(crate) fn stack_id(&self) -> StackId {
+        self.stack.as_ref().map(|stack| stack.id).unwrap_or_default()
+    }
+}
+
+/// A failure, to be diagnosed before the process state moves on.
+pub struct FailedCall {
+    pub(crate) origin: Origin,
+    pub(crate) failure: Failure,
+}
+
+impl FailedCall {
+    /// Equal for repeats of one failure.
+    pub fn identity(&self) -> (StackId, Option<Call>, Option<Code>) {
+        (self.origin.stack_id(), self.origin.call, self.failure.code)
+    }
+}
+
+/// What the process has used at any time, of the things that limit the checks.
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    /// A custom allocator's.
+    pub blocks: bool,
+    pub graphs: bool,
+    /// Managed or pinned.
+    pub host_memory: bool,
+    pub device_copies: bool,
+    pub most_threads: u64,
+    pub largest_block: u64,
+    /// Any but the legacy default stream.
+    pub streams: bool,
+}
+
+impl Seen {
+    fn note(&mut self, event: &Event) {
+        match event {
+            Event::Annotation(Annotation::BlockAllocated { .. }) => self.blocks = true,
+            Event::GraphLaunched { .. } => self.graphs = true,
+            Event::Allocated(it) => self.host_memory |= matches!(it.memory, Memory::Managed | Memory::Pinned),
+            Event::Copied(it) => {
+                self.device_copies |= [it.source, it.destination]
+                    .iter()
+                    .all(|end| end.is_some_and(|end| end.declared != Some(Side::Host)))
+            }
+            Event::Launched { launch, queue } => {
+                let [blocks, threads] = [launch.shape.grid, launch.shape.block]
+                    .map(|it| it.map(u64::from).into_iter().fold(1, u64::saturating_mul));
+                self.most_threads = self.most_threads.max(blocks.saturating_mul(threads));
+                self.largest_block = self.largest_block.max(threads);
+                self.streams |= queue.stream.handle != STREAM_LEGACY;
+            }
+            _ => {}
+        }
+    }
+}
+
+pub struct ProcessState {
+    /// Absent until `cuInit` has succeeded.
+    pub session: Option<Session>,
+    /// Records were lost, so an absence proves nothing.
+    pub incomplete: bool,
+    /// The program exited with work still running on the GPU.
+    pub abandoned: bool,
+    /// What the last record observed, until it is taken to be judged.
+    pub observed: Option<crate::HostFinding>,
+    /// What the checks have noted, until it is taken.
+    pub notes: Vec<(Origin, Note)>,
+    pub seen: Seen,
+    pub(crate) resources: resources::Resources,
+    /// The kernel whose instrumented kernel each thread is having compiled.
+    pub compiling: BTreeMap<u32, String>,
+    pub(crate) buffers: Buffers,
+    pub(crate) work: Work,
+    pub(crate) log: log::Log,
+    pub(crate) objects: Rc<[Object]>,
+    pub(crate) stacks: Vec<Option<Rc<Stack>>>,
+    pub(crate) annotations: Annotations,
+    /// Devices that can reach another device's memory.
+    pub(crate) peers: HashSet<Ordinal>,
+    /// With the bytes that each moved, if any.
+    pub(crate) recent_calls: VecDeque<(Origin, Option<u64>)>,
+    pub(crate) failed_allocation: Option<Origin>,
+    /// The first line that the driver printed for a failed assert.
+    pub(crate) assertion: Option<String>,
+    /// The first call that met a sticky error.
+    pub(crate) surfaced: Option<(Origin, Code)>,
+    /// A sticky error that was found before any call met it.
+    noticed: Option<Code>,
+    pub(crate) copies: copies::Copies,
+    /// The parent that forked this process, as it was when it started CUDA.
+    pub(crate) forked: Option<HostThread>,
+    /// A call has been refused during a capture. The capture's later calls only echo that.
+    has_spoilt_capture: bool,
+    pub(crate) threads: Vec<HostThread>,
+    pub(crate) pauses: Vec<crate::Pause>,
+}
+
+impl Default for ProcessState {
+    fn default() -> Self {
+        Self {
+            session: None,
+            incomplete: false,
+            abandoned: false,
+            observed: None,
+            notes: Vec::new(),
+            seen: Seen::default(),
+            resources: Default::default(),
+            compiling: BTreeMap::new(),
+            buffers: Buffers::default(),
+            work: Work::default(),
+            log: log::Log::default(),
+            objects: Rc::default(),
+            stacks: vec![None; STACK_SLOTS],
+            annotations: Annotations::default(),
+            peers: HashSet::new(),
+            recent_calls: VecDeque::new(),
+            failed_allocation: None,
+            assertion: None,
+            surfaced: None,
+            noticed: None,
+            copies: Default::default(),
+            forked: None,
+            has_spoilt_capture: false,
+            threads: Vec::new(),
+            pauses: Vec::new(),
+        }
+    }
+}
+
+impl ProcessState {
+    pub fn apply(&mut self, position: Position, record: Record) -> Option<FailedCall> {
+        let stack = self.stacks[record.stack.slot()].clone().filter(|stack| stack.id == record.stack);
+        let stack = stack.map(|stack| self.annotations.delegation.complete(stack));
+        let origin = Origin { position, call: record.call, thread: record.thread, stack };
+        self.log.note(&origin, &record.event);
+        self.seen.note(&record.event);
+        match record.event {
+            Event::Objects(objects) => self.objects = objects.into(),
+            Event::Stack(id, frames) => {
+                self.stacks[id.slot()] =
+                    Some(Rc::new(Stack { id, frames, objects: self.objects.clone(), python: Vec::new() }));
+            }
+            Event::Started(session) => self.session = Some(session),
+            Event::PeerEnabled { device } => _ = self.peers.insert(device),
+            Event::ModuleLoaded { .. } => self.remember(origin, None),
+            Event::Copied(transfer) => {
+                transfer.destination.into_iter().for_each(|to| self.copies.add(to, origin.clone(), &self.buffers));
+                self.remember(origin, Some(transfer.bytes));
+            }
+            Event::Uploaded { address, bytes } => self.copies.add_upload(position, address, bytes),
+            Event::Forked(parent) => self.forked = Some(parent),
+            Event::Threads(threads) => self.threads = threads,
+            Event::Paused { launch, number, after } => self.pause(launch, number, after, origin),
+            Event::Asserted(line) => self.assertion = Some(line),
+            Event::HostEvent(host_event) => self.observed = Some(crate::HostFinding(origin, host_event)),
+            Event::Checked(Note::Compiling(Some(kernel))) => _ = self.compiling.insert(origin.thread, kernel),
+            Event::Checked(Note::Compiling(None)) => _ = self.compiling.remove(&origin.thread),
+            Event::Checked(note) => self.notes.push((origin, note)),
+            Event::Abandoned => self.abandoned = true,
+            Event::Annotation(annotation) => self.hear(annotation, origin),
+
+            Event::Allocated(allocation) => {
+                self.remember(origin.clone(), Some(allocation.bytes));
+                let scratch = self.annotations.labels.scratch(origin.thread, &allocation);
+                self.buffers.allocate(allocation, origin);
+                scratch
+                    .into_iter()
+                    .for_each(|address| self.buffers.mark_internal(address, "a call's arguments".into()));
+            }
+            Event::LimitSet { limit, value } => self.resources.set_limit(limit, value),
+            Event::TextureCreated { handle, memory } => self.resources.create_texture(handle, memory, origin),
+            Event::TextureDestroyed { handle } => self.resources.destroy_texture(handle, origin),
+            Event::Mirrored(mirror) => self.resources.note_mirror(mirror, position),
+            Event::Freed { address, bytes, since, stream } => {
+                self.buffers.free(address, bytes, since, &origin, stream);
+                self.remember(origin, None);
+            }
+            Event::ContextEnded { context, since } => {
+                self.buffers.end_context(context, since, &origin);
+                self.work.finish(Scope::Context(context), since);
+                self.remember(origin, None);
+            }
+
+            Event::Kernel(kernel) => self.work.define_kernel(kernel),
+            Event::Launched { launch, queue } => {
+                let mut node = self.work.node(launch, origin.clone());
+                self.annotations.labels.apply(&mut node, origin.thread);
+                self.buffers.learn_types(&node);
+                self.work.launch(node, origin, queue);
+            }
+            Event::MarkerLost(marker) => self.work.forget_marker(marker),
+            Event::Captured(launch) => self.work.capture(&launch, origin),
+            Event::GraphDefined { graph } | Event::GraphDestroyed { graph } => self.work.forget_graph(graph),
+            Event::GraphKernel { graph, node: handle, launch } => {
+                let node = self.work.node(launch, origin);
+                self.buffers.learn_types(&node);
+                self.work.set_graph_node(graph, handle, node);
+            }
+            Event::GraphLaunched { graph, queue } => self.work.launch_graph(graph, origin, queue),
+            Event::EventRecorded { event, stream, since } => self.work.record_event(event, stream, since),
+            Event::Waited { scope, since } => {
+                self.work.finish(scope, since);
+                self.remember(origin, None);
+            }
+
+            Event::Faulted { code, refused } => {
+                if refused {
+                    self.work.withdraw(&origin);
+                }
+                self.surfaced.get_or_insert((origin, code));
+            }
+            Event::Noticed(code) => self.noticed = Some(code),
+            Event::Failed(failure) => return self.fail(origin, *failure),
+        }
+        None
+    }
+
+    fn fail(&mut self, origin: Origin, failure: Failure) -> Option<FailedCall> {
+        if origin.call.is_some_and(|call| call.role().launches()) {
+            self.work.withdraw(&origin);
+        }
+        if matches!(failure.detail, Detail::Allocation { .. }) {
+            self.failed_allocation = Some(origin.clone());
+        }
+        // Whatever fails after a fault is its echo.
+        self.has_spoilt_capture |= failure.code == Some(Code::CAPTURE_UNSUPPORTED);
+        let is_echo = self.has_spoilt_capture && failure.code == Some(Code::CAPTURE_INVALIDATED);
+        (self.surfaced.is_none() && !is_echo).then_some(FailedCall { origin, failure })
+    }
+
+    fn remember(&mut self, origin: Origin, bytes: Option<u64>) {
+        if origin.call.is_some_and(|call| call.role() != Role::GetVariable) {
+            if self.recent_calls.len() == RECENT_CALLS {
+                self.recent_calls.pop_front();
+            }
+            self.recent_calls.push_back((origin, bytes));
+        }
+    }
+
+    /// The sticky error that the program met, if it has met one.
+    pub fn sticky_error(&self) -> Option<Code> {
+        self.surfaced.as_ref().map(|(_, code)| *code).or(self.noticed)
+    }
+
+    /// Whether the driver should write a core dump for the sticky error. Only a kernel's own fault makes one.
+    pub(crate) fn expects_dump(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.no_dump.is_none())
+            && self.sticky_error().is_none_or(|code| !code.is_hardware() && code != Code::LAUNCH_TIMEOUT)
+    }
+
+    /// The text of a file that the program has given, such as a kernel's source string.
+    pub fn annotated_source(&self, path: &str) -> Option<Rc<str>> {
+        self.annotations.source(path)
+    }
+
+    /// The markers that follow the launches still remembered.
+    pub fn markers(&self) -> impl Iterator<Item = u32> {
+        self.work.queued().map(|work| work.queue.marker).filter(|marker| *marker != 0)
+    }
+
+    /// Where the program's own buffers are.
+    pub fn live_ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+        self.buffers.live().map(|buffer| buffer.start()..buffer.end())
+    }
+
+    pub fn device(&self, ordinal: Ordinal) -> Option<&Device> {
+        self.session.as_ref()?.devices.get(usize::try_from(ordinal).ok()?)
+    }
+
+    /// The device that the process last used, or else its first.
+    pub fn main_device(&self) -> Option<&Device> {
+        self.device(self.work.queued().next_back().map_or(0, |work| work.queue.device))
+    }
+}

@@ -1,0 +1,146 @@
+//! A launch that fits without checks must fit with them, and one that does not must fail as it would have.
+
+use super::{Loaded, Original, attribute, refusal};
+use crate::checks::check_state::CheckState;
+use crate::checks::lock;
+use crate::driver::{self, cuda};
+use crate::process::Process;
+use culprit_check_abi::{Refusal, SharedNeed, SharedPlan};
+use culprit_cuda_abi::answer;
+use culprit_cuda_abi::launch::Shape;
+use culprit_cuda_abi::types::{Handle, function_attribute};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A multiprocessor's registers are in four equal parts, and a warp takes its own from one of them, eight a thread at a
+/// time.
+const REGISTERS_PER_PART: u64 = 16_384;
+const MOST_REGISTERS: u64 = 255;
+
+fn product(sizes: [u32; 3]) -> u64 {
+    sizes.into_iter().fold(1, |all, size| all.saturating_mul(size.into()))
+}
+
+/// How many blocks fit on one multiprocessor.
+fn resident(function: Handle, threads: u32, shared_bytes: u32) -> u64 {
+    if attribute(function, function_attribute::MAX_THREADS_PER_BLOCK).is_none_or(|most| (most as u32) < threads) {
+        return 0;
+    }
+    // SAFETY: the function is live, and the pointer is to a local.
+    let blocks = answer(|out| unsafe {
+        cuda().cuOccupancyMaxActiveBlocksPerMultiprocessor(out, function, threads as i32, shared_bytes as usize)
+    });
+    blocks.map_or(1, |blocks| blocks as u64)
+}
+
+impl Original {
+    /// `instrumented` gives the one with this cap on its registers. There is none for a block that the driver will
+    /// refuse.
+    pub(super) fn choose(
+        &self,
+        instrumented: impl Fn(Option<u32>) -> Result<Arc<Loaded>, Refusal>,
+        check_state: &CheckState,
+        shape: Shape,
+    ) -> Result<Option<(Arc<Loaded>, SharedPlan)>, Refusal> {
+        let (threads, blocks) = (product(shape.block), product(shape.grid));
+        if threads == 0 || threads > self.max_threads.into() {
+            return Ok(None);
+        }
+        let mut chosen = instrumented(None)?;
+        let refuse = |why: &str| Refusal { uses_heap: chosen.instrumented.uses_heap, ..refusal(why) };
+        let (no_fit, no_stack) = (
+            refuse("with checks, a launch of it does not fit"),
+            refuse("it recurses, and its stack could not be enlarged"),
+        );
+        let allowed = self.allow_shared(&chosen, shape.shared_bytes);
+        // Blocks that wait for each other must all run at once, if they would have. More than 32 never do.
+        let together =
+            if chosen.instrumented.may_wait { blocks.div_ceil(check_state.multiprocessors).clamp(1, 33) } else { 1 };
+        let key = (threads as u32, allowed, together);
+        let fits = |instrumented: &Loaded| {
+            let wanted = if together <= resident(self.function, key.0, key.1) { together } else { 1 };
+            (resident(instrumented.function, key.0, key.1) >= wanted).then_some(()).ok_or(wanted)
+        };
+        let known = lock(&self.caps).get(&key).copied();
+        let cap = known.unwrap_or_else(|| {
+            let warps = driver::relaxed(|| fits(&chosen)).err()? * threads.div_ceil(32);
+            Some((REGISTERS_PER_PART / 32 / warps.div_ceil(4) / 8 * 8).min(MOST_REGISTERS) as u32)
+        });
+        if cap.is_some() {
+            chosen = instrumented(cap)?;
+            if self.allow_shared(&chosen, shape.shared_bytes) < allowed
+                || (known.is_none() && driver::relaxed(|| fits(&chosen)).is_err())
+            {
+                return Err(no_fit);
+            }
+        }
+        if known.is_none() {
+            lock(&self.caps).insert(key, cap);
+        }
+        if chosen.instrumented.recurses {
+            driver::relaxed(|| check_state.deepen_stack(chosen.instrumented.smallest_frame)).map_err(|_| no_stack)?;
+        }
+        let plan = match allowed == shape.shared_bytes {
+            true => self.plan_shared(&chosen, key),
+            // An attribute of the launch may allow more. The instrumented kernel gets the same request, for the driver
+            // to judge.
+            false => SharedNeed::default().plan(0, shape.shared_bytes),
+        };
+        Ok(Some((chosen, plan)))
+    }
+
+    /// Gives the checks their shared memory, if the launch fits with it.
+    fn plan_shared(&self, instrumented: &Loaded, (threads, own, together): (u32, u32, u64)) -> SharedPlan {
+        use function_attribute::{MAX_DYNAMIC_SHARED_BYTES as LIMIT, STATIC_SHARED_BYTES};
+        let plain = SharedNeed::default().plan(0, own);
+        if instrumented.instrumented.shared == SharedNeed::default() {
+            return plain;
+        }
+        driver::relaxed(|| {
+            let plan = instrumented
+                .instrumented
+                .shared
+                .plan(attribute(instrumented.function, STATIC_SHARED_BYTES).unwrap_or_default() as u32, own);
+            // SAFETY: the function is live.
+            let raise =
+                || unsafe { cuda().cuFuncSetAttribute(instrumented.function, LIMIT, plan.total as i32) }.is_ok();
+            let is_allowed =
+                attribute(instrumented.function, LIMIT).is_some_and(|limit| limit as u32 >= plan.total) || raise();
+            let wanted = if together <= resident(self.function, threads, own) { together } else { 1 };
+            if is_allowed && resident(instrumented.function, threads, plan.total) >= wanted { plan } else { plain }
+        })
+    }
+
+    /// Gives the instrumented kernel the original's limits on dynamic shared memory, and says how many of these bytes
+    /// they allow.
+    fn allow_shared(&self, instrumented: &Loaded, bytes: u32) -> u32 {
+        use function_attribute::{MAX_DYNAMIC_SHARED_BYTES as LIMIT, SHARED_MEMORY_MODE as MODE};
+        if bytes > instrumented.shared_bytes.load(Relaxed) {
+            driver::relaxed(|| {
+                // SAFETY: the function is live.
+                let set =
+                    |which, value| unsafe { cuda().cuFuncSetAttribute(instrumented.function, which, value) }.is_ok();
+                let (limit, own) =
+                    (attribute(self.function, LIMIT).unwrap_or_default(), attribute(instrumented.function, LIMIT));
+                // The instrumented kernel may have a higher limit, for its checks. That must not let a launch through.
+                let is_enough = own == Some(limit) || (own > Some(limit) && bytes <= limit as u32);
+                if is_enough || set(LIMIT, limit) {
+                    instrumented.shared_bytes.store(limit as u32, Relaxed);
+                }
+                if bytes > limit as u32
+                    && let Some(mode) = self.shared_mode()
+                    && set(MODE, mode)
+                    && resident(self.function, 1, bytes) > 0
+                {
+                    instrumented.shared_bytes.store(bytes, Relaxed);
+                }
+            });
+        }
+        bytes.min(instrumented.shared_bytes.load(Relaxed))
+    }
+
+    fn shared_mode(&self) -> Option<i32> {
+        let remembered = || Process::existing()?.kernels.shared_mode(self.function);
+        attribute(self.function, function_attribute::SHARED_MEMORY_MODE).filter(|mode| *mode != 0).or_else(remembered)
+    }
+}

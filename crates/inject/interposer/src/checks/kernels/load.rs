@@ -1,0 +1,169 @@
+//! Has an instrumented kernel made, and loads it beside the original.
+
+use super::{Original, architecture, attribute, refusal};
+use crate::checks::check_state::CheckState;
+use crate::checks::{Checker, lock};
+use crate::driver::cuda;
+use crate::hooks::memory;
+use crate::process::Process;
+use culprit_check_abi::{CONSTANTS, Gap, InstrumentedKernel, Refusal, ShadowMap, Variant};
+use culprit_cuda_abi::types::{Address, Handle};
+use culprit_cuda_abi::{Call, Code, answer, ptx};
+use culprit_journal::coverage::Note;
+use culprit_journal::event::{Allocation, Event, Memory};
+use culprit_journal::instrumenter::{Answer, RequestKind};
+use std::ffi::{CStr, CString};
+use std::sync::atomic::AtomicU32;
+
+/// Values of `CUjit_option`.
+const ERROR_LOG: u32 = 5;
+const ERROR_LOG_BYTES: u32 = 6;
+const OPTIMISATION: u32 = 7;
+const LINE_TABLES: u32 = 13;
+/// The attributes that a program can set on a function, but for its shared memory: the carve-out, and the cluster's
+/// size, portability and scheduling.
+const SETTINGS: [i32; 6] = [9, 11, 12, 13, 14, 15];
+
+pub struct Loaded {
+    pub function: Handle,
+    module: Handle,
+    /// Less its PTX.
+    pub instrumented: InstrumentedKernel,
+    /// The most dynamic shared memory that it has been allowed.
+    pub(super) shared_bytes: AtomicU32,
+}
+
+impl Loaded {
+    pub(super) fn unload(&self, context: Handle) {
+        // SAFETY: the module is ours, and the pop undoes the push.
+        unsafe {
+            if cuda().cuCtxPushCurrent_v2(context).is_ok() {
+                let _ = (cuda().cuModuleUnload(self.module), cuda().cuCtxPopCurrent_v2(&mut 0));
+            }
+        }
+    }
+}
+
+fn variable(module: Handle, name: &str) -> Result<(Address, usize), Code> {
+    let (name, mut bytes) = (CString::new(name).map_err(|_| Code::NOT_FOUND)?, 0);
+    // SAFETY: the module is live, and the pointers are to locals.
+    answer(|address| unsafe { cuda().cuModuleGetGlobal_v2(address, &mut bytes, module, name.as_ptr()) })
+        .map(|it| (it, bytes))
+}
+
+/// The error has the first line of the compiler's complaint.
+///
+/// The optimiser has faults of its own, and a slow instrumented kernel is better than none.
+pub fn compile(mut ptx: String) -> Result<Handle, (Code, String)> {
+    ptx.push('\0');
+    let attempt = |ptx: &str, is_optimised: bool| {
+        let mut log = [0u8; 1024];
+        let mut values = [log.as_mut_ptr() as usize, log.len() - 1, 1, 0];
+        let options = [ERROR_LOG, ERROR_LOG_BYTES, LINE_TABLES, OPTIMISATION];
+        let count = options.len() as u32 - u32::from(is_optimised);
+        // SAFETY: the text ends in a null, and the log has the room that it is said to have.
+        let loaded = answer(|out| unsafe {
+            cuda().cuModuleLoadDataEx(out, ptx.as_ptr(), count, options.as_ptr(), values.as_mut_ptr())
+        });
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        loaded.map_err(|code| (code, log.lines().next().map_or(code.to_string(), str::to_owned)))
+    };
+    ptx::load_for_driver(&ptx, |ptx| match attempt(ptx, true) {
+        Err((Code::INVALID_PTX, _)) => attempt(ptx, false),
+        loaded => loaded,
+    })
+}
+
+impl Original {
+    pub(super) fn load(
+        &self,
+        checker: &Checker,
+        process: &Process,
+        check_state: &CheckState,
+        mut variant: Variant,
+    ) -> Result<Loaded, Refusal> {
+        let (mut instrumented, places) = loop {
+            let instrumented = match checker.instrumenter.order(
+                &self.source,
+                architecture(),
+                RequestKind::InstrumentedKernel(variant.clone()),
+            ) {
+                Answer::InstrumentedKernel(instrumented) => *instrumented,
+                Answer::Refused(refusal) => return Err(refusal),
+                _ => return Err(refusal("culprit gave the wrong answer")),
+            };
+            let places: Vec<_> = instrumented.variables.iter().map(|name| variable(self.module, name)).collect();
+            let absent =
+                instrumented.variables.iter().zip(&places).filter(|(_, place)| **place == Err(Code::NOT_FOUND));
+            let known = variant.absent.len();
+            variant.absent.extend(absent.map(|(name, _)| name.clone()));
+            if variant.absent.len() == known {
+                break (instrumented, places);
+            }
+        };
+        let uses_heap = instrumented.uses_heap;
+        let failed = |why: String| Refusal { why: format!("its checked form could not be loaded: {why}"), uses_heap };
+        let places = places.into_iter().collect::<Result<Vec<_>, _>>().map_err(|code| failed(code.to_string()))?;
+        let ptx = std::mem::take(&mut instrumented.ptx);
+        let compiling = |kernel| process.recorder.note(None, Event::Checked(Note::Compiling(kernel)));
+        compiling(Some(self.name.clone()));
+        let module = match compile(ptx.clone()) {
+            Err((Code::OUT_OF_MEMORY, _)) if checker.empty_quarantine() => compile(ptx),
+            module => module,
+        };
+        compiling(None);
+        let module = module.map_err(|(_, log)| failed(log))?;
+
+        for (name, &(address, bytes)) in
+            instrumented.variables.iter().zip(&places).filter(|(name, _)| !name.starts_with("__culprit"))
+        {
+            let allocation =
+                Allocation { name: Some(name.clone()), ..memory::here(address, bytes as u64, Memory::Variable) };
+            process.recorder.note(Some(Call::cuModuleGetGlobal_v2), Event::Allocated(allocation));
+        }
+        if instrumented.uses_heap {
+            // The driver is about to make its heap, perhaps where a buffer was.
+            lock(&checker.regions).forget_gone();
+            if check_state.track_heap().is_err() || instrumented.hides_blocks {
+                process.recorder.journal.mailbox().note_gap(Gap::HeapUntracked);
+            }
+        }
+        let table = |shadow_map: ShadowMap| {
+            if instrumented.shadow_maps & 1 << shadow_map as u32 != 0 {
+                checker.shadow_table(check_state, shadow_map)
+            } else {
+                Ok(0)
+            }
+        };
+        let tables = ShadowMap::ALL
+            .into_iter()
+            .map(table)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|code| failed(code.to_string()))?;
+        let constants = [check_state.state, instrumented.first_site.into()]
+            .into_iter()
+            .chain(tables)
+            .chain(places.iter().map(|(address, _)| *address));
+        let function = self.prepare(module, check_state, &constants.collect::<Vec<u64>>());
+        let mut loaded = Loaded { function: 0, module, instrumented, shared_bytes: AtomicU32::new(0) };
+        loaded.function = function
+            .inspect_err(|_| loaded.unload(check_state.context.handle))
+            .map_err(|code| failed(code.to_string()))?;
+        Ok(loaded)
+    }
+
+    fn prepare(&self, module: Handle, check_state: &CheckState, constants: &[u64]) -> Result<Handle, Code> {
+        let name = CString::new(self.name.as_str()).map_err(|_| Code::NOT_FOUND)?;
+        // SAFETY: the module is live, and the pointers are to locals.
+        let function = answer(|function| unsafe { cuda().cuModuleGetFunction(function, module, name.as_ptr()) })?;
+        for which in SETTINGS {
+            if let Some(value) =
+                attribute(self.function, which).filter(|value| Some(*value) != attribute(function, which))
+            {
+                // SAFETY: the function is live.
+                unsafe { cuda().cuFuncSetAttribute(function, which, value)? };
+            }
+        }
+        check_state.write([(variable(module, CONSTANTS)?.0, constants)]).map(|()| function)
+    }
+}

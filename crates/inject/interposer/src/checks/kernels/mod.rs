@@ -1,0 +1,269 @@
+//! Which instrumented kernel stands in for each kernel.
+
+mod fit;
+mod frames;
+mod load;
+mod self_checked;
+
+pub use load::{Loaded, compile};
+
+use super::check_state::CheckState;
+use super::{CheckedCall, Checker, lock};
+use crate::driver::{self, cuda};
+use crate::images::{Image, Source};
+use crate::libraries;
+use crate::process::Process;
+use culprit_check_abi::{Gap, Refusal, ShadowMap, SharedPlan, Variant};
+use culprit_cuda_abi::launch::Shape;
+use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
+use culprit_cuda_abi::{Call, Code, answer, ptx};
+use culprit_journal::coverage::{Note, Obstacle};
+use culprit_journal::event::{Event, Memory};
+use culprit_journal::instrumenter::{Answer, RequestKind};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// Larger modules are not read as they load, since most of those are libraries' and are never used.
+const LARGEST_REPLACED: usize = 4 << 20;
+const VIRTUAL_ARCHITECTURE: i32 = 5;
+
+/// A block size, an amount of shared memory and a number of blocks per multiprocessor.
+type Occupancy = (u32, u32, u64);
+/// Whether an instrumented kernel is for a graph, and its cap on registers.
+type Form = (bool, Option<u32>);
+type Slot<T> = Arc<OnceLock<Result<Arc<T>, Refusal>>>;
+
+#[derive(Default)]
+pub struct InstrumentedKernels {
+    /// By context, and by the handle that the program launches.
+    originals: Mutex<HashMap<(Handle, Handle), Slot<Original>>>,
+    admitted: Mutex<HashSet<(String, String)>>,
+}
+
+/// One of the program's kernels, in one context.
+pub struct Original {
+    name: String,
+    function: Handle,
+    /// Its module in this context, and the module or library that the program loaded.
+    module: Handle,
+    owner: Handle,
+    source: Source,
+    max_threads: u32,
+    instrumented_kernels: Mutex<HashMap<Form, Slot<Loaded>>>,
+    caps: Mutex<HashMap<Occupancy, Option<u32>>>,
+}
+
+pub fn refusal(why: impl Into<String>) -> Refusal {
+    Refusal { why: why.into(), uses_heap: false }
+}
+
+fn attribute(function: Handle, which: i32) -> Option<i32> {
+    // SAFETY: the function is live, and the pointer is to a local.
+    answer(|out| unsafe { cuda().cuFuncGetAttribute(out, which, function) }).ok()
+}
+
+pub fn architecture() -> u32 {
+    let device = driver::current_device().unwrap_or_default();
+    // SAFETY: the pointer is to a local.
+    let get =
+        |which| answer(|out| unsafe { cuda().cuDeviceGetAttribute(out, which, device) }).unwrap_or_default() as u32;
+    get(device_attribute::CAPABILITY_MAJOR) * 10 + get(device_attribute::CAPABILITY_MINOR)
+}
+
+impl InstrumentedKernels {
+    pub fn end_context(&self, context: Handle) {
+        lock(&self.originals).retain(|(own, _), _| *own != context);
+    }
+}
+
+impl Original {
+    fn meet(process: &Process, handle: Handle) -> Result<Arc<Self>, Refusal> {
+        let (owner, source) = process.images.of_kernel(handle).ok_or(refusal("culprit found no PTX for it"))?;
+        if process.libraries.of(owner).is_some() {
+            return Err(refusal("it is NVIDIA's"));
+        } else if source.is_empty() {
+            return Err(refusal("there is only machine code, and no PTX"));
+        } else if self_checked::covers(&source) {
+            return Err(refusal(self_checked::SELF_CHECKED));
+        }
+        // SAFETY: the program is about to launch this handle, and the pointers are to locals.
+        let (function, module) = unsafe {
+            let function = answer(|out| cuda().cuKernelGetFunction(out, handle)).unwrap_or(handle);
+            (function, answer(|out| cuda().cuFuncGetModule(out, function)))
+        };
+        let (Ok(module), Some(max_threads)) = (module, attribute(function, function_attribute::MAX_THREADS_PER_BLOCK))
+        else {
+            return Err(refusal("the driver does not describe it"));
+        };
+        let (name, max_threads, (instrumented_kernels, caps)) =
+            (process.kernels.name(handle), max_threads as u32, Default::default());
+        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, instrumented_kernels, caps }))
+    }
+
+    fn instrumented(
+        &self,
+        checker: &Checker,
+        process: &Process,
+        check_state: &CheckState,
+        key: Form,
+    ) -> Result<Arc<Loaded>, Refusal> {
+        let slot = Arc::clone(lock(&self.instrumented_kernels).entry(key).or_default());
+        let make = || {
+            let variant = Variant {
+                kernel: self.name.clone(),
+                compiled_for: attribute(self.function, VIRTUAL_ARCHITECTURE).filter(|sm| *sm > 0).map(|sm| sm as u32),
+                for_graph: key.0,
+                original_registers: attribute(self.function, function_attribute::REGISTERS).unwrap_or_default() as u32,
+                registers: key.1,
+                absent: Vec::new(),
+                frames: Vec::new(),
+            };
+            let load = || {
+                let loaded = self.load(checker, process, check_state, variant.clone())?;
+                let frames =
+                    if loaded.instrumented.recurses { frames::of(checker, &self.source, &variant) } else { Vec::new() };
+                if frames.is_empty() {
+                    return Ok(loaded);
+                }
+                loaded.unload(check_state.context.handle);
+                self.load(checker, process, check_state, Variant { frames, ..variant })
+            };
+            driver::relaxed(load).map(Arc::new)
+        };
+        slot.get_or_init(make).clone()
+    }
+}
+
+impl Checker {
+    /// The instrumented kernel to launch in a kernel's place. There is none if the launch is bound to fail, or if the
+    /// kernel must go unchecked, which has then been recorded.
+    pub(super) fn instrumented(
+        &self,
+        process: &Process,
+        handle: Handle,
+        shape: Shape,
+        for_graph: bool,
+    ) -> Option<(Arc<CheckState>, Arc<Loaded>, SharedPlan)> {
+        let slot = Arc::clone(
+            lock(&self.instrumented_kernels.originals).entry((driver::current_context(), handle)).or_default(),
+        );
+        let is_first = slot.get().is_none();
+        let original = match slot.get_or_init(|| driver::relaxed(|| Original::meet(process, handle))) {
+            Ok(original) => original,
+            Err(refusal) if refusal.why == self_checked::SELF_CHECKED => {
+                process.recorder.journal.mailbox().count_launches(0, u64::from(!for_graph));
+                return None;
+            }
+            Err(refusal) => {
+                // Most of a framework's launches come this way.
+                if is_first {
+                    let obstacle = match driver::relaxed(|| process.images.of_kernel(handle)) {
+                        Some((owner, _)) if process.libraries.of(owner).is_some() => Obstacle::NvidiasLibrary,
+                        Some((_, source)) if !source.is_empty() => Obstacle::Other,
+                        _ => Obstacle::NoPtx,
+                    };
+                    self.admit_for(obstacle, process, &process.kernels.name(handle), refusal);
+                }
+                return None;
+            }
+        };
+        let no_room = |code: Code| refusal(format!("culprit could not set itself up on the GPU ({code})"));
+        let chosen = self.check_state(process).map_err(no_room).and_then(|check_state| {
+            let instrumented = original.choose(
+                |cap| original.instrumented(self, process, &check_state, (for_graph, cap)),
+                &check_state,
+                shape,
+            )?;
+            let Some((instrumented, plan)) = instrumented else { return Ok(None) };
+            if instrumented.instrumented.shared != Default::default() && plan.span == 0 {
+                self.leave_out_shared(process, &original.name);
+            }
+            if instrumented.instrumented.shadow_maps & 1 << ShadowMap::Race as u32 != 0 {
+                self.shadow_all(process, &check_state, ShadowMap::Race);
+            }
+            Ok(Some((check_state, instrumented, plan)))
+        });
+        chosen.inspect_err(|refusal| self.admit(process, &original.name, refusal)).ok()?
+    }
+
+    fn leave_out_shared(&self, process: &Process, kernel: &str) {
+        let why = "its shared memory leaves no room for the shadow that --for needs";
+        if lock(&self.instrumented_kernels.admitted).insert((kernel.to_owned(), why.into())) {
+            let note = Note::Unchecked { kernel: kernel.to_owned(), why: why.into(), obstacle: Obstacle::Other };
+            process.recorder.note(None, Event::Checked(note));
+        }
+    }
+
+    /// Records that a kernel runs unchecked.
+    pub(super) fn admit(&self, process: &Process, kernel: &str, refusal: &Refusal) {
+        self.admit_for(Obstacle::Other, process, kernel, refusal);
+    }
+
+    fn admit_for(&self, obstacle: Obstacle, process: &Process, kernel: &str, refusal: &Refusal) {
+        let mailbox = process.recorder.journal.mailbox();
+        mailbox.note_gap(if refusal.uses_heap { Gap::HeapUntracked } else { Gap::UncheckedRan });
+        if lock(&self.instrumented_kernels.admitted).insert((kernel.to_owned(), refusal.why.clone())) {
+            // With the stack, which shows a library that is linked statically.
+            let note = Note::Unchecked { kernel: kernel.to_owned(), why: refusal.why.clone(), obstacle };
+            process.recorder.record(None, Event::Checked(note));
+        }
+    }
+}
+
+impl CheckedCall<'_> {
+    /// A module with function pointers is loaded with a table of them.
+    pub(super) fn load(self) -> Code {
+        let [_, image, ..] = self.words;
+        if image == 0
+            || self.invocation.call == Call::cuModuleLoadFatBinary
+            || libraries::loader_of(self.process, image).is_some()
+        {
+            return self.forward();
+        }
+        // SAFETY: the driver is about to read the same image.
+        let source = unsafe { self.process.images.read(image as _) };
+        if let [only] = &source[..]
+            && only.ptx_bytes() <= LARGEST_REPLACED
+            && let Answer::Replacement { ptx: mut text, has_machine_code } =
+                self.checker.instrumenter.order(&source, architecture(), RequestKind::Replacement)
+        {
+            let kept = Image::Copied(text.as_bytes().into());
+            text.push('\0');
+            // A library's own options speak of the fatbin, and one of them lets the driver keep the pointer.
+            let count = if self.invocation.call == Call::cuLibraryLoadData { 2 } else { 1 };
+            let load = |text: &str| {
+                // SAFETY: the text outlasts the call.
+                let code = unsafe { self.forward_with(&[(1, text.as_ptr() as u64), (7, 0)][..count]) };
+                if code.is_ok() { Ok(()) } else { Err((code, String::new())) }
+            };
+            // A program that has only PTX which is too new for the driver must fail as it would.
+            let loaded = if has_machine_code { ptx::load_for_driver(&text, load) } else { load(&text) };
+            if loaded.is_ok() {
+                self.process.images.remember(self.invocation.output(), vec![kept]);
+                return Code::SUCCESS;
+            }
+        }
+        self.forward()
+    }
+
+    pub(super) fn unload(self) -> Code {
+        let is_over = |_: &_, slot: &mut Slot<Original>| match slot.get() {
+            Some(Ok(original)) => original.owner == self.words[0],
+            // Its handle may be about to mean another kernel.
+            _ => true,
+        };
+        let over: Vec<_> = lock(&self.checker.instrumented_kernels.originals).extract_if(is_over).collect();
+        let code = self.forward();
+        for ((context, _), original) in over.iter().filter_map(|(key, slot)| Some((key, slot.get()?.as_ref().ok()?))) {
+            let instrumented_kernels: Vec<_> =
+                lock(&original.instrumented_kernels).values().filter_map(|slot| slot.get()?.clone().ok()).collect();
+            // A graph's instrumented kernel may be in use still, if the unloading failed.
+            instrumented_kernels.iter().filter(|_| code.is_ok()).for_each(|instrumented| instrumented.unload(*context));
+        }
+        // Nothing says which variables were this module's. The rest keep their bounds where instrumented kernels name
+        // them.
+        let mailbox = self.process.recorder.journal.mailbox();
+        lock(&self.checker.regions).remove_where(|region| region.memory == Memory::Variable, mailbox);
+        code
+    }
+}

@@ -1,0 +1,289 @@
+//! One thread's way through a script.
+
+use super::kernel_slice::{self, ARGUMENTS, Act, Cue, KernelSlice, PRIVATE, Source};
+use super::value::Value::{self, *};
+use culprit_journal::event::Launch;
+use culprit_stream_order::Usage;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::rc::Rc;
+
+#[derive(Default)]
+pub struct Notes {
+    pub accesses: Vec<Access>,
+    /// By cue, the one from the lowest address.
+    pub loose: BTreeMap<usize, Access>,
+    pub polls: bool,
+    pub steps: u64,
+}
+
+pub struct Access {
+    pub start: u64,
+    pub end: u64,
+    pub usage: Usage,
+    pub is_sure: bool,
+    pub value: Option<u64>,
+    pub line: usize,
+}
+
+/// What lies between a branch and the first cue that every way on from it passes through.
+pub struct Region {
+    cues: HashSet<usize>,
+    join: usize,
+}
+
+pub struct Thread<'a> {
+    script: &'a KernelSlice,
+    arguments: &'a [u8],
+    registers: Vec<Value>,
+    /// What it has stored in its own variables: the bytes and the value at each address.
+    private: BTreeMap<u64, (u64, Value)>,
+    /// The count of steps past which it skips loops.
+    limit: u64,
+    notes: &'a mut Notes,
+}
+
+impl<'a> Thread<'a> {
+    pub fn new(
+        script: &'a KernelSlice,
+        launch: &'a Launch,
+        block: u64,
+        thread: u64,
+        allowance: u64,
+        notes: &'a mut Notes,
+    ) -> Self {
+        let (grid, size) = (launch.shape.grid.map(u64::from), launch.shape.block.map(u64::from));
+        let place = |index: u64, [x, y, _]: [u64; 3]| [index % x, index / x % y, index / x / y];
+        let specials =
+            [place(thread, size), size, place(block, grid), grid].into_iter().flatten().chain([thread % 32, 32]);
+        let mut registers: Vec<Value> = specials.map(Known).collect();
+        registers.resize(script.registers, Unknown);
+        notes.steps += 1 + script.registers as u64 / 32;
+        let limit = notes.steps + allowance;
+        Self { script, arguments: &launch.arguments, registers, private: BTreeMap::new(), limit, notes }
+    }
+
+    pub fn run(mut self) {
+        let (script, mut at) = (self.script, 0);
+        // Only a loop that nothing leaves gets this far.
+        let end = self.limit + 16 * script.cues.len() as u64;
+        while let Some(cue) = script.cues.get(at).filter(|_| self.notes.steps < end) {
+            let ways = self.step(at, cue, true);
+            let is_fork = matches!(cue.act, Act::Jump(_)) && cue.guard.is_some();
+            at = match ways {
+                Ways::None => return,
+                Ways::One(_) if is_fork && self.notes.steps > self.limit && script.region(at).cues.contains(&at) => {
+                    self.leap(&script.region(at))
+                }
+                Ways::One(next) => next,
+                Ways::Several => {
+                    let region = script.region(at);
+                    self.explore(at, &region);
+                    self.leap(&region)
+                }
+            };
+        }
+    }
+
+    /// Goes once along each way that may be taken, noting what may be touched.
+    fn explore(&mut self, fork: usize, region: &Region) {
+        let (mut pending, mut seen) = (self.script.successors(fork), HashSet::from([fork]));
+        while let Some(at) = pending.pop() {
+            if let Some(cue) = self.script.cues.get(at).filter(|_| region.cues.contains(&at) && seen.insert(at)) {
+                match self.step(at, cue, false) {
+                    Ways::None => {}
+                    Ways::One(next) => pending.push(next),
+                    Ways::Several => pending.extend(self.script.successors(at)),
+                }
+            }
+        }
+        let is_fresh = |at: &usize| matches!(&self.script.cues[*at].act, Act::Access(access) if access.is_fresh);
+        self.notes.polls |= region.cues.contains(&fork) && region.cues.iter().any(is_fresh);
+    }
+
+    /// Forgets whatever the region may change, and gives its end.
+    fn leap(&mut self, region: &Region) -> usize {
+        self.notes.steps += region.cues.len() as u64 / 4;
+        let mut stores = false;
+        for cue in region.cues.iter().map(|at| &self.script.cues[*at]) {
+            cue.results.iter().flatten().for_each(|result| self.registers[*result] = self.registers[*result].blurred());
+            stores |= match &cue.act {
+                Act::Access(access) => access.usage != Usage::Read && !access.is_global,
+                act => matches!(act, Act::Escape(_)),
+            };
+        }
+        if stores {
+            self.blur_private();
+        }
+        region.join
+    }
+
+    fn blur_private(&mut self) {
+        self.private.values_mut().for_each(|(_, value)| *value = value.blurred());
+    }
+
+    fn get(&self, source: Source) -> Value {
+        match source {
+            Source::Register(register) => self.registers[register],
+            Source::Constant(value) => Known(value),
+            Source::Unknown => Unknown,
+        }
+    }
+
+    fn step(&mut self, at: usize, cue: &Cue, is_sure: bool) -> Ways {
+        self.notes.steps += 1;
+        let is_guessed = match cue.guard.map(|(predicate, wanted)| (self.registers[predicate], wanted)) {
+            Some((Known(bit), wanted)) if (bit & 1 != 0) != wanted => return Ways::One(at + 1),
+            Some((Known(_), _)) | None => false,
+            Some(_) => true,
+        };
+        let mut values = [Unknown; 4];
+        match &cue.act {
+            Act::Jump(_) if is_guessed => return Ways::Several,
+            Act::Jump(target) => return Ways::One(*target),
+            Act::Switch(_) => return Ways::Several,
+            Act::Trap if !is_guessed => return Ways::None,
+            Act::Compute(operator, of, sources) => values[0] = operator.apply(*of, sources.map(|it| self.get(it))),
+            Act::Access(access) => {
+                values = self.access(at, access, is_sure && !is_guessed && !access.may_overshoot, is_guessed)
+            }
+            Act::Escape(sources) => {
+                sources.iter().for_each(|source| self.note_loose(at, self.get(*source), Usage::Write));
+                self.blur_private();
+            }
+            Act::Trap | Act::Other => {}
+        }
+        for (index, result) in cue.results.iter().enumerate() {
+            let (Some(result), value) = (*result, values.get(index).copied().unwrap_or(Unknown)) else { continue };
+            self.registers[result] = if is_guessed { value.either(self.registers[result]) } else { value };
+        }
+        Ways::One(at + 1)
+    }
+
+    /// Gives what it loads.
+    fn access(&mut self, at: usize, access: &kernel_slice::Access, is_sure: bool, is_guessed: bool) -> [Value; 4] {
+        let (size, base) = (u64::from(access.element.bits / 8).max(1), self.get(access.base));
+        let Known(start) = base else {
+            self.note_loose(at, base, access.usage);
+            if access.usage != Usage::Read && !access.is_global && !matches!(base, Near(..ARGUMENTS)) {
+                self.blur_private();
+            }
+            return [Unknown; 4];
+        };
+        let start = start.wrapping_add_signed(access.offset);
+        let end = start.saturating_add(access.bytes);
+        if start < ARGUMENTS {
+            let repeated = |source: &Source| match self.get(*source) {
+                Known(bits) => Some((0..8 / size).fold(0, |all: u64, _| {
+                    all.unbounded_shl(8 * size as u32) | bits << (64 - 8 * size) >> (64 - 8 * size)
+                })),
+                _ => None,
+            };
+            let value = access.stored.iter().map(repeated).reduce(|a, b| a.filter(|_| a == b)).flatten();
+            let line = self.script.cues[at].line;
+            self.notes.accesses.push(Access { start, end, usage: access.usage, is_sure, value, line });
+        } else if access.usage == Usage::Read {
+            let load = |index: usize| match self.load(start.saturating_add(index as u64 * size), size) {
+                Known(bits) => Known(access.element.read(bits) as u64),
+                value => value,
+            };
+            return std::array::from_fn(load);
+        } else {
+            let overlapping =
+                self.private.range(start.saturating_sub(7)..end).filter(|(at, (bytes, _))| *at + bytes > start);
+            overlapping.map(|(at, _)| *at).collect::<Vec<_>>().iter().for_each(|at| _ = self.private.remove(at));
+            for (index, source) in access.stored.iter().enumerate() {
+                let value = if is_guessed { self.get(*source).blurred() } else { self.get(*source) };
+                self.private.insert(start.saturating_add(index as u64 * size), (size, value));
+            }
+        }
+        [Unknown; 4]
+    }
+
+    fn load(&self, address: u64, size: u64) -> Value {
+        if address < PRIVATE {
+            let bytes = self.arguments.get((address - ARGUMENTS) as usize..).and_then(|rest| rest.get(..size as usize));
+            return bytes
+                .map_or(Unknown, |bytes| Known(bytes.iter().rev().fold(0, |all, byte| all << 8 | u64::from(*byte))));
+        }
+        match self.private.range(..=address).next_back() {
+            Some((&start, &(bytes, value))) if start == address && bytes == size => value,
+            Some((&start, &(bytes, Known(bits)))) if (address - start).saturating_add(size) <= bytes => {
+                Known(bits >> (8 * (address - start)))
+            }
+            _ => Unknown,
+        }
+    }
+
+    fn note_loose(&mut self, at: usize, base: Value, usage: Usage) {
+        if let Near(start @ ..ARGUMENTS) = base.blurred()
+            && self.notes.loose.get(&at).is_none_or(|known| start < known.start)
+        {
+            let line = self.script.cues[at].line;
+            self.notes.loose.insert(at, Access { start, end: start + 1, usage, is_sure: false, value: None, line });
+        }
+    }
+}
+
+enum Ways {
+    None,
+    One(usize),
+    Several,
+}
+
+impl KernelSlice {
+    /// The end of the script counts as a cue.
+    fn successors(&self, at: usize) -> Vec<usize> {
+        let Some(cue) = self.cues.get(at) else { return Vec::new() };
+        let mut all = match &cue.act {
+            Act::Jump(target) => vec![(*target).min(self.cues.len())],
+            Act::Switch(targets) => targets.clone(),
+            Act::Trap => Vec::new(),
+            _ => return vec![at + 1],
+        };
+        all.extend(cue.guard.map(|_| at + 1));
+        all
+    }
+
+    fn region(&self, fork: usize) -> Rc<Region> {
+        let find = || {
+            // The join is on every path to the end, so it is the first cue of any one path that no other gets round.
+            let path = self.path_to_end(fork);
+            let places: HashMap<usize, usize> = path.iter().enumerate().map(|(place, at)| (*at, place)).collect();
+            let (mut cues, mut farthest, mut pending) = (HashSet::new(), 0, self.successors(fork));
+            let mut place = 1;
+            loop {
+                while let Some(at) = pending.pop() {
+                    match places.get(&at) {
+                        Some(&ahead) if ahead >= place => farthest = farthest.max(ahead),
+                        _ if cues.insert(at) => pending.extend(self.successors(at)),
+                        _ => {}
+                    }
+                }
+                if place >= farthest {
+                    return Region { cues, join: path.get(place).copied().unwrap_or(self.cues.len()) };
+                }
+                cues.insert(path[place]);
+                pending.extend(self.successors(path[place]));
+                place += 1;
+            }
+        };
+        self.regions.borrow_mut().entry(fork).or_insert_with(|| find().into()).clone()
+    }
+
+    /// Empty if there is none.
+    fn path_to_end(&self, start: usize) -> Vec<usize> {
+        let (mut before, mut pending) = (HashMap::from([(start, None)]), VecDeque::from([start]));
+        while let Some(at) = pending.pop_front() {
+            for next in self.successors(at) {
+                before.entry(next).or_insert_with(|| {
+                    pending.push_back(next);
+                    Some(at)
+                });
+            }
+        }
+        let end = Some(self.cues.len()).filter(|end| before.contains_key(end));
+        let mut path: Vec<usize> = std::iter::successors(end, |at| before[at]).collect();
+        path.reverse();
+        path
+    }
+}
