@@ -6,8 +6,8 @@ import signal
 import pytest
 from harness import Culprit
 
-pytest.register_assert_rewrite("turmoil")
-from turmoil import Site  # noqa: E402
+pytest.register_assert_rewrite("stress")
+from stress import Site  # noqa: E402
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,6 @@
-"""The case in `cases/format-1`: `moments writer` under `run --save-at spoil`. It must never be made again."""
+"""The case in `cases/format-1`: `inspection.cu`, named `moments.cu` there, in the mode `writer` under
+`run --save-at spoil`. It must never be made again.
+"""
 
 import contextlib
 import json

@@ -7,7 +7,7 @@ import xml.etree.ElementTree as ET
 import pytest
 from harness import read_until
 from processes import until
-from turmoil import VERBS, is_the_wild_store, needs_namespaces, needs_unnamed_files, program
+from stress import VERBS, is_the_wild_store, needs_namespaces, needs_unnamed_files, program
 
 
 def mounted(*mounts, then=""):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from harness import DEBUG, PROGRAMS, build, marked, place, read_until
 
-SOURCE = "moments.cu"
+SOURCE = "inspection.cu"
 
 
 def program():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import DEBUG, ROOT, build, marked, place
 
-SOURCE = "told.cu"
+SOURCE = "annotations.cu"
 
 
 @pytest.fixture

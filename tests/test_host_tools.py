@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from harness import DEBUG, build
-from turmoil import VERBS
+from stress import VERBS
 
 SOURCE = "host_tools/threads.cu"
 VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full"]

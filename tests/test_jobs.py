@@ -146,13 +146,13 @@ def test_workers_forked_after_cuda_started(culprit):
 
 
 def test_a_forked_child_is_told_where_its_parent_started_cuda(culprit):
-    result = culprit.run(build("moments.cu", *DEBUG), "fork")
-    assert (result.status, place(result.finding["location"])) == (1, marked("moments.cu", "in_child"))
+    result = culprit.run(build("inspection.cu", *DEBUG), "fork")
+    assert (result.status, place(result.finding["location"])) == (1, marked("inspection.cu", "in_child"))
     assert "forked" in result.finding["message"] and "had started CUDA" in result.words
 
 
 def test_a_forked_child_that_only_tidies_up_is_no_finding(culprit):
-    result = culprit.run(build("moments.cu", *DEBUG), "fork-quietly")
+    result = culprit.run(build("inspection.cu", *DEBUG), "fork-quietly")
     assert (result.status, result.findings) == (0, [])
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 from harness import read_until
 from processes import until
-from turmoil import VERBS, needs_unnamed_files, program
+from stress import VERBS, needs_unnamed_files, program
 
 STEPS = 60
 OUTPUT = ["working", str(STEPS), "347"]

@@ -62,7 +62,7 @@ def open_to_others(folder):
 
 def leave_everything(shared):
     flags = ["--device", shared.device, "--out", "case", "--save-at", "spoil"]
-    return shared("check", *flags, "--", build("moments.cu", *DEBUG), "writer", env=places(shared))
+    return shared("check", *flags, "--", build("inspection.cu", *DEBUG), "writer", env=places(shared))
 
 
 def test_all_that_a_run_leaves_is_private(shared):
@@ -103,7 +103,7 @@ def test_a_replay_makes_no_file(site):
 def running(shared):
     """Gives the supervisor's and the program's process ids, and the names of the two sockets."""
     script = 'echo $$ $CULPRIT_SOCKET $CULPRIT_DESK; exec "$0" stuck'
-    with shared.start_run("sh", "-c", script, build("moments.cu", *DEBUG)) as process:
+    with shared.start_run("sh", "-c", script, build("inspection.cu", *DEBUG)) as process:
         try:
             program, *sockets = process.stdout.readline().split()
             read_until(process.stdout, "waiting")
@@ -141,7 +141,7 @@ def impostor(user=NOBODY):
 @as_root
 def test_a_program_gives_its_journal_to_no_other_users_socket(shared):
     with impostor() as (name, process):
-        assert shared.run("env", f"CULPRIT_SOCKET={name}", build("moments.cu", *DEBUG), "steps").status == 0
+        assert shared.run("env", f"CULPRIT_SOCKET={name}", build("inspection.cu", *DEBUG), "steps").status == 0
         assert process.communicate(timeout=TIMEOUT)[0] == ""
 
 
@@ -195,6 +195,6 @@ def test_a_cache_that_was_planted_is_passed_over(shared, how):
 @pytest.mark.parametrize("rank", [{}, {"RANK": "0", "WORLD_SIZE": "2"}], ids=["alone", "job"])
 def test_a_case_folder_that_was_planted_is_passed_over(shared, rank):
     planted = plant(shared.folder / "case")
-    result = shared.run(build("moments.cu", *DEBUG), "writer", flags=["--no-replay"], env=rank)
+    result = shared.run(build("inspection.cu", *DEBUG), "writer", flags=["--no-replay"], env=rank)
     assert "case belongs to another user" in result.stderr and os.listdir(planted) == []
     assert list(shared.folder.glob("case-2/**/arrays/x.npy"))

@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ET
 import pytest
 from frameworks import check
 from harness import Result
-from turmoil import is_the_wild_store, program
+from stress import is_the_wild_store, program
 
 THEIRS = '{"accuracy": 0.9}\n'
 WAIT = "until [ -e case/report.json ]; do sleep 0.01; done"

@@ -8,7 +8,7 @@ import sys
 import pytest
 from harness import read_until
 from processes import until, until_idle
-from turmoil import VERBS, is_the_wild_store, needs_namespaces, program
+from stress import VERBS, is_the_wild_store, needs_namespaces, program
 
 # The status when part of a run was lost.
 LOST = {"run": 0, "check": 125}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from harness import TIMEOUT, read_until
 from processes import status, until_idle
-from turmoil import VERBS, is_the_wild_store, program
+from stress import VERBS, is_the_wild_store, program
 
 LAUNCHES = int(os.environ.get("CULPRIT_TEST_LAUNCHES", 320_000))
 FAILED = {"run": (3, "failed"), "check": (1, "done")}

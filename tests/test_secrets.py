@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 from harness import DEBUG, build
-from turmoil import VERBS
+from stress import VERBS
 
 SECRETS = ["swordfish", "t0ken-of-the-test", "p4ss/word", "zq9"]
 GIVEN = ["--password=swordfish", "--hf-token", SECRETS[1], "https://me:p4ss/word@host/a", "API_KEY=zq9"]

@@ -9,7 +9,7 @@ from harness import DEBUG, PROGRAMS, ROOT, build, marked, place
 sys.path.insert(0, str(ROOT / "python"))
 import gpu_culprit  # noqa: E402
 
-SOURCE = "moments.cu"
+SOURCE = "inspection.cu"
 
 
 def run(culprit, mode, *flags):

@@ -1,4 +1,4 @@
-// Programs to look at while they run, one for each mode: `moments MODE`. `@name` marks a line that the tests look for.
+// Programs to look at while they run, one for each mode: `inspection MODE`. `@name` marks a line for the tests.
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-"""Runs `turmoil.cu`, and looks at what a run has left behind."""
+"""Runs `stress.cu`, and looks at what a run has left behind."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ import pytest
 from harness import BINARY, DEBUG, build, marked, place
 from processes import until
 
-SOURCE = "turmoil.cu"
+SOURCE = "stress.cu"
 VERBS = ["run", "check"]
 MARK = "CULPRIT_TEST_MARK"
 

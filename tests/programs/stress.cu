@@ -1,4 +1,4 @@
-// Programs that are hard on the machine or on culprit, one for each mode: `turmoil MODE [COUNT] [fault|endless]`.
+// Programs that are hard on the machine or on culprit, one for each mode: `stress MODE [COUNT] [fault|endless]`.
 // With `fault`, a wild store comes last. With `endless`, it is one whose replay never ends.
 #include <cuda.h>
 #include <dirent.h>
