@@ -53,6 +53,7 @@ int main(int argc, char** argv) {
   if (is("device")) cudaSetDevice(9);  // @device
   if (is("launch")) fill<<<4, 256>>>(x, N);  // @launch
   if (is("shutdown")) global.memory = x;
+  if (is("abort")) abort();
   if (is("twice")) {
     cudaFree(x);  // @first_free
     cudaFree(x);  // @twice

@@ -57,6 +57,7 @@ int main(int, char** argv) {
 
   if (is("consume")) consume<<<1, N>>>(index, x);
   if (is("heap")) grow<<<1, 32>>>(64 << 20);
+  if (is("heap-filled")) grow<<<1, 32>>>(200 << 10), cudaDeviceSynchronize(), grow<<<1, 32>>>(200 << 10);
   if (is("two")) two_bugs<<<1, N>>>(x, y, index);
   if (is("long")) laborious<<<1, N>>>(index, x, 50'000'000);
   if (is("once")) once<<<1, 1>>>(index, x);
