@@ -23,7 +23,7 @@ pub use kernel::{
 pub use mailbox::{DeviceReport, Gap, Mailbox, PARTITIONS, Problem, RecordId};
 pub use precomputed_range::{Index, PrecomputedRange};
 pub use race::{CommonScope, Conflict, ConflictingAccess, Divergence, MissingSync, Race, RaceUsage};
-pub use selection::{Check, Checks};
+pub use selection::{CHECKS, Check, Checks};
 pub use serial::{MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, SERIAL_WORD, scratch_bytes, serials_of};
 pub use shadow_map::ShadowMap;
 pub use sites::{Frame, LoadDependencies, Operation, Root, Site, SiteTable, Variable};

@@ -79,7 +79,9 @@ impl ConflictingAccess {
 
 impl Race {
     pub fn of(device_report: &DeviceReport) -> Option<Self> {
-        use {Conflict::*, MissingSync::*, RaceUsage::*};
+        use Conflict::*;
+        use MissingSync::*;
+        use RaceUsage::*;
         let [.., how, thread, block] = device_report.values;
         let field = |at: u32| (how >> at & 7) as usize;
         let usage = |at| [Read, Write, VolatileRead, VolatileWrite, Poll, Signal, Update, Sum][field(at)];

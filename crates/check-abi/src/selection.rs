@@ -20,6 +20,35 @@ pub enum Check {
     LivePrintf,
 }
 
+/// A check that `--for` can name.
+pub struct Row {
+    pub check: Check,
+    pub name: &'static str,
+    pub about: &'static str,
+    pub is_in_all: bool,
+}
+
+const fn row(check: Check, name: &'static str, is_in_all: bool, about: &'static str) -> Row {
+    Row { check, name, about, is_in_all }
+}
+
+/// Each has a module of its name in the crates that have a part in it.
+pub const CHECKS: [Row; 6] = [
+    row(Check::Race, "race", true, "Data races between threads, and between streams"),
+    row(Check::Init, "init", true, "Reads of memory that nothing wrote"),
+    row(Check::Sync, "sync", true, "Barriers and warp masks that only some threads reach"),
+    row(Check::Nan, "nan", true, "The instruction that first made a NaN or an Inf"),
+    row(Check::Leak, "leak", true, "Allocations that are never freed"),
+    row(Check::Managed, "managed", false, "Host accesses to managed memory that would crash on a Jetson or under WSL"),
+];
+
+impl Check {
+    /// As `--for` has it.
+    pub fn name(self) -> &'static str {
+        CHECKS.iter().find(|row| row.check == self).map_or("memory", |row| row.name)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Checks(u32);
 

@@ -69,7 +69,7 @@ pub struct SiteTable {
     pub loads_pointers: bool,
     pub uses_heap: bool,
     /// For each site, how it is tied to the kernel's loads.
-    pub ties: Vec<LoadDependencies>,
+    pub dependencies: Vec<LoadDependencies>,
     /// Which axes of its thread's index the kernel reads, and then which of its block's.
     pub reads_index: [[bool; 3]; 2],
 }

@@ -1,121 +1,80 @@
 //! The few driver calls that the simulation makes.
 
-use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Address, Handle};
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::fmt;
+use culprit_cuda_abi::{Code, Driver};
+use culprit_os::library::Library;
+use std::ffi::CString;
+use std::ptr::null;
 
 const THREADS_PER_BLOCK: u32 = 128;
 
-pub enum Failure {
-    NoDriver(String),
-    Call(&'static str, Code),
-}
-
 /// The driver, with a context on the first device.
-pub struct Cuda {
-    library: *mut c_void,
-}
+pub struct Cuda(Driver);
 
-/// Calls the driver's function of that name, whose parameters must have the types given.
+/// Says which call failed, as a program's own check would.
 macro_rules! call {
-    ($cuda:expr, $name:ident($($argument:expr => $type:ty),*)) => {
-        $cuda.symbol(stringify!($name)).and_then(|address| {
-            let function = std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> Code>(address);
-            function($($argument),*).ok().map_err(|code| Failure::Call(stringify!($name), code))
-        })
+    ($cuda:expr, $name:ident($($argument:expr),*)) => {
+        $cuda.0.$name($($argument),*).map_err(|code| failure(stringify!($name), code))
     };
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoDriver(why) => write!(f, "cannot load the CUDA driver: {why}"),
-            Self::Call(name, code) => {
-                write!(f, "{name} failed: {} ({})", code.text().unwrap_or("unknown error"), code.0)
-            }
-        }
-    }
-}
-
-fn c_string(text: &str) -> CString {
-    CString::new(text).unwrap_or_default()
+fn failure(call: &str, code: Code) -> String {
+    format!("{call} failed: {} ({})", code.text().unwrap_or("unknown error"), code.0)
 }
 
 impl Cuda {
-    pub fn open() -> Result<Self, Failure> {
-        // SAFETY: the name is a C string, and `dlerror` gives one after a failure.
-        let cuda = unsafe {
-            let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
-            if library.is_null() {
-                return Err(Failure::NoDriver(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned()));
-            }
-            Self { library }
-        };
-        let mut context = 0;
-        // SAFETY: the pointer is to a local.
+    pub fn open() -> Result<Self, String> {
+        let library =
+            Library::open(culprit_os::names::DRIVER).map_err(|why| format!("cannot load the CUDA driver: {why}"))?;
+        // SAFETY: the library is the driver, and the pointer is to a local.
         unsafe {
-            call!(cuda, cuInit(0 => u32))?;
-            call!(cuda, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, 0 => i32))?;
-            call!(cuda, cuCtxSetCurrent(context => Handle))?;
+            let (cuda, mut context) = (Self(Driver::new(|name| library.symbol(name))), 0);
+            call!(cuda, cuInit(0))?;
+            call!(cuda, cuDevicePrimaryCtxRetain(&mut context, 0))?;
+            call!(cuda, cuCtxSetCurrent(context)).map(|()| cuda)
         }
-        Ok(cuda)
     }
 
-    fn symbol(&self, name: &'static str) -> Result<*mut c_void, Failure> {
-        // SAFETY: the library is never closed, and the name is a C string.
-        let address = unsafe { libc::dlsym(self.library, c_string(name).as_ptr()) };
-        if address.is_null() { Err(Failure::NoDriver(format!("it has no {name}"))) } else { Ok(address) }
-    }
-
-    pub fn load(&self, ptx: &str) -> Result<Handle, Failure> {
-        let (mut module, ptx) = (0, c_string(ptx));
+    pub fn load(&self, ptx: &str) -> Result<Handle, String> {
+        let (mut module, ptx) = (0, CString::new(ptx).unwrap_or_default());
         // SAFETY: the pointers are to locals.
-        unsafe { call!(self, cuModuleLoadData(&mut module => *mut Handle, ptx.as_ptr() => *const c_char)) }?;
-        Ok(module)
+        unsafe { call!(self, cuModuleLoadData(&mut module, ptx.as_ptr().cast())) }.map(|()| module)
     }
 
-    pub fn function(&self, module: Handle, name: &str) -> Result<Handle, Failure> {
-        let (mut function, name) = (0, c_string(name));
+    pub fn function(&self, module: Handle, name: &str) -> Result<Handle, String> {
+        let (mut function, name) = (0, CString::new(name).unwrap_or_default());
         // SAFETY: the pointers are to locals.
-        unsafe {
-            call!(self, cuModuleGetFunction(
-                &mut function => *mut Handle, module => Handle, name.as_ptr() => *const c_char
-            ))
-        }?;
-        Ok(function)
+        unsafe { call!(self, cuModuleGetFunction(&mut function, module, name.as_ptr())) }.map(|()| function)
     }
 
-    pub fn upload<T: Copy>(&self, values: &[T]) -> Result<Address, Failure> {
+    pub fn upload<T: Copy>(&self, values: &[T]) -> Result<Address, String> {
         let (mut address, bytes) = (0, size_of_val(values));
         // SAFETY: the pointers are to a local, and to that many bytes.
         unsafe {
-            call!(self, cuMemAlloc_v2(&mut address => *mut Address, bytes => usize))?;
-            call!(self, cuMemcpyHtoD_v2(address => Address, values.as_ptr() => *const T, bytes => usize))?;
+            call!(self, cuMemAlloc_v2(&mut address, bytes))?;
+            call!(self, cuMemcpyHtoD_v2(address, values.as_ptr().cast(), bytes)).map(|()| address)
         }
-        Ok(address)
     }
 
-    pub fn download(&self, values: &mut [[f64; 2]], address: Address) -> Result<(), Failure> {
-        let (start, bytes) = (values.as_mut_ptr(), size_of_val(values));
+    pub fn download(&self, values: &mut [[f64; 2]], address: Address) -> Result<(), String> {
         // SAFETY: there is room for that many bytes, and any bytes are a valid `f64`.
-        unsafe { call!(self, cuMemcpyDtoH_v2(start => *mut [f64; 2], address => Address, bytes => usize)) }
+        unsafe { call!(self, cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), address, size_of_val(values))) }
     }
 
-    pub fn clear(&self, address: Address, words: usize) -> Result<(), Failure> {
+    pub fn clear(&self, address: Address, words: usize) -> Result<(), String> {
         // SAFETY: the driver checks the range.
-        unsafe { call!(self, cuMemsetD32_v2(address => Address, 0 => u32, words => usize)) }
+        unsafe { call!(self, cuMemsetD32_v2(address, 0, words)) }
     }
 
     /// Takes one word for each of the kernel's parameters. A narrower one is the word's low bytes.
-    pub fn launch<const N: usize>(&self, function: Handle, threads: usize, arguments: [u64; N]) -> Result<(), Failure> {
+    pub fn launch<const N: usize>(&self, function: Handle, threads: usize, arguments: [u64; N]) -> Result<(), String> {
         let (blocks, pointers) = ((threads as u32).div_ceil(THREADS_PER_BLOCK), arguments.each_ref());
         // SAFETY: every caller passes as many arguments as its kernel has, none of which is wider than a word.
         unsafe {
-            call!(self, cuLaunchKernel(
-                function => Handle, blocks => u32, 1 => u32, 1 => u32, THREADS_PER_BLOCK => u32, 1 => u32, 1 => u32,
-                0 => u32, 0 => Handle, pointers.as_ptr() => *const &u64, std::ptr::null() => *const c_void
-            ))
+            call!(
+                self,
+                cuLaunchKernel(function, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0, 0, pointers.as_ptr().cast(), null())
+            )
         }
     }
 }

@@ -7,7 +7,7 @@
 mod cuda;
 mod ptx;
 
-use cuda::{Cuda, Failure};
+use cuda::Cuda;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -25,7 +25,7 @@ const STEPS: u32 = 400;
 const STEPS_PER_REPORT: u32 = 20;
 const TIME_STEP: f64 = 0.02;
 
-/// Runs the simulation on whichever `libcuda.so.1` the loader finds, until it fails. Line numbers in a report will
+/// Runs the simulation on whichever driver the loader finds, until it fails. Line numbers in a report will
 /// refer to `source_path`.
 pub fn run(source_path: &Path) -> ExitCode {
     match simulate(source_path) {
@@ -46,7 +46,7 @@ fn starting_positions() -> Vec<[f64; 2]> {
     (0..PARTICLES).map(place).collect()
 }
 
-fn simulate(source_path: &Path) -> Result<(), Failure> {
+fn simulate(source_path: &Path) -> Result<(), String> {
     let cuda = Cuda::open()?;
     let module = cuda.load(&ptx::with_source_at(source_path))?;
     let kernel = |name| cuda.function(module, ptx::mangled(name));

@@ -7,11 +7,11 @@
 mod annotations;
 mod arguments;
 mod calls;
-pub mod checks;
+mod checks;
 mod diagnoser;
 mod environment;
 mod fault;
-pub mod frameworks;
+mod frameworks;
 mod history;
 mod host_crash;
 mod library;
@@ -25,6 +25,8 @@ mod stacks;
 mod verdicts;
 
 pub use annotations::{Lane, Layout, Message, ProgramFinding};
+pub use checks::coverage::Coverage;
+pub use checks::device::echoes::{self, Disposition, NullFromHeap, Taken};
 pub use checks::host::{HostChecker, HostFinding, Judgement};
 pub use diagnoser::{Diagnoser, Memo};
 pub use environment::{Code, CodeSource, Environment, GpuUser};
@@ -35,4 +37,4 @@ pub use host_crash::HostCrash;
 pub use library::{is_header, is_nvidias, is_object as is_installed};
 pub use process_state::{FailedCall, ProcessState};
 pub use snapshots::{Pause, Portion, Table, mention_changes};
-pub use verdicts::{Certainty, Verdict, Verdicts};
+pub use verdicts::{Certainty, Merge, Verdict, Verdicts};

@@ -3,10 +3,9 @@
 //! This decides where a finding points and how sure it is. It never hides one.
 
 use culprit_journal::nvidia;
+use culprit_os::names::{C_LIBRARIES, INSTALLED};
 use culprit_report::words::file_name;
 
-const INSTALLED: [&str; 6] =
-    ["/usr/lib", "/lib/", "/lib64/", "/usr/local/cuda", "/usr/local/nvidia", "/usr/local/lib/"];
 const PACKAGED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/lib/python", "/.triton/", "/torchinductor_"];
 const HEADERS: [&str; 9] = [
     "/usr/include/",
@@ -35,7 +34,7 @@ pub fn is_object(path: &str) -> bool {
     let name = file_name(path);
     INSTALLED.iter().any(|prefix| path.starts_with(prefix))
         || PACKAGED.iter().any(|part| path.contains(part))
-        || ["python", "libpython", "libffi", "libcuda", "libstdc++", "libc.so"]
+        || ["python", "libpython", "libffi", "libcuda", "libstdc++", C_LIBRARIES[0]]
             .iter()
             .any(|prefix| name.starts_with(prefix))
         || name.contains("__triton_launcher")

@@ -29,6 +29,13 @@ impl Verdict {
     }
 }
 
+/// What a finding has done to an earlier one of the same line, which has this number.
+#[derive(Debug, PartialEq)]
+pub enum Merge {
+    Counted(usize),
+    NowAnError(usize),
+}
+
 /// In the order in which they were found.
 #[derive(Default)]
 pub struct Verdicts {
@@ -83,8 +90,30 @@ impl Verdicts {
         self.all.len() - 1
     }
 
+    /// The copies of a line, and its read and its write, are one finding. Absent if this one is new.
+    pub fn merge(&mut self, finding: &Finding) -> Option<Merge> {
+        let number = self.of_same_site(finding)?;
+        let old = self.finding(number);
+        if (&old.severity, &finding.severity) == (&Severity::Warning, &Severity::Error) {
+            old.clone_from(finding);
+            return Some(Merge::NowAnError(number));
+        }
+        let is =
+            |it: &Finding, operation| it.details.access.as_ref().is_some_and(|access| access.operation == operation);
+        let note = "it wrote there too".into();
+        if is(old, "read") && is(finding, "write") && !old.details.notes.contains(&note) {
+            old.details.notes.insert(0, note);
+        }
+        Some(Merge::Counted(number))
+    }
+
+    /// A line that has run the heap dry needs no warning about its leak.
+    pub fn has_heap_run_dry_at(&self, leak: &Finding) -> bool {
+        self.in_order().any(|it| it.kind == Kind::HeapExhausted && it.details.location == leak.details.location)
+    }
+
     /// The number of a finding of the same kind, kernel, place and buffer.
-    pub fn of_same_site(&self, finding: &Finding) -> Option<usize> {
+    fn of_same_site(&self, finding: &Finding) -> Option<usize> {
         fn key(it: &Finding) -> impl PartialEq {
             let details = &it.details;
             let place = details
@@ -182,6 +211,21 @@ mod tests {
         verdicts.into_iter().for_each(|verdict| _ = all.add(verdict));
         all.program_failed();
         all.findings().into_iter().map(|finding| (finding.message, finding.severity)).collect()
+    }
+
+    #[test]
+    fn a_line_is_one_finding_and_an_error_replaces_its_warning() {
+        let access = |operation: &str| {
+            let mut finding = Finding::new(Kind::OutOfBounds, operation);
+            finding.details.access = Some(culprit_report::Access { operation: operation.into(), ..Default::default() });
+            finding
+        };
+        let mut all = Verdicts::default();
+        assert_eq!(all.merge(&access("read")), None);
+        all.insert(Verdict::doubtful(access("read")));
+        let merges = ["read", "write", "write"].map(|operation| all.merge(&access(operation)).unwrap());
+        assert_eq!(merges, [Merge::NowAnError(0), Merge::Counted(0), Merge::Counted(0)]);
+        assert_eq!(all.findings(), [access("read").note("it wrote there too")]);
     }
 
     #[test]

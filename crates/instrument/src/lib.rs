@@ -26,11 +26,10 @@ mod taichi;
 mod trace;
 mod write;
 
+use culprit_check_abi::{Checks, InstrumentedKernel, MARK, SiteTable, Variant};
 pub use footprint::KernelSlice;
 pub use program::Program;
 pub use taichi::mend_taichi;
-
-use culprit_check_abi::{Checks, InstrumentedKernel, MARK, SiteTable, Variant};
 
 /// Why a kernel cannot be rewritten, in words that follow its name in a report.
 #[derive(Debug)]

@@ -8,26 +8,26 @@ pub struct Sites {
     numbers: HashMap<Site, u32>,
     pub all: Vec<Site>,
     /// Beside each of those.
-    pub ties: Vec<LoadDependencies>,
+    pub dependencies: Vec<LoadDependencies>,
 }
 
 impl Sites {
     pub fn new(is_header: fn(&str) -> bool) -> Self {
-        Self { is_header, numbers: HashMap::new(), all: Vec::new(), ties: Vec::new() }
+        Self { is_header, numbers: HashMap::new(), all: Vec::new(), dependencies: Vec::new() }
     }
 
     /// From one. The copies that unrolling makes of an instruction get the same number.
-    pub fn number(&mut self, site: Site, ties: LoadDependencies) -> u32 {
+    pub fn number(&mut self, site: Site, dependencies: LoadDependencies) -> u32 {
         let number = *self.numbers.entry(site).or_insert_with_key(|site| {
             self.all.push(site.clone());
-            self.ties.push(LoadDependencies::default());
+            self.dependencies.push(LoadDependencies::default());
             self.all.len() as u32
         });
-        let all = &mut self.ties[number as usize - 1];
+        let all = &mut self.dependencies[number as usize - 1];
         *all = LoadDependencies {
-            own: all.own | ties.own,
-            inputs: all.inputs | ties.inputs,
-            steers: all.steers || ties.steers,
+            own: all.own | dependencies.own,
+            inputs: all.inputs | dependencies.inputs,
+            steers: all.steers || dependencies.steers,
         };
         number
     }

@@ -72,7 +72,7 @@ impl Sources {
         registers.into_iter().fold(0, |all, Register(register)| all | self.of[register])
     }
 
-    pub fn ties(&self, body: &Body, index: usize) -> LoadDependencies {
+    pub fn dependencies(&self, body: &Body, index: usize) -> LoadDependencies {
         let is_place = |operand: &&Operand| matches!(operand, Operand::Address(..) | Operand::Coordinates(_));
         let inputs = match &body.steps[index].action {
             Action::Instruction(it) if it.operands.iter().any(|operand| is_place(&operand)) => {

@@ -2,14 +2,15 @@
 
 use crate::event::NoDump;
 use crate::link::NO_DUMP_VARIABLE;
+use culprit_os::library::Library;
+use culprit_os::{machine, names, shared_memory};
 use std::ffi::CStr;
 
 /// A limit on file size below this could cut a dump short, which raises SIGXFSZ in the program.
 const LARGEST_DUMP: u64 = 1 << 30;
-/// NVIDIA's driver has this library write its dumps.
-pub const BACK_END: &CStr = c"libcudadebugger.so.1";
-/// The drivers that export this are the ones that need [`BACK_END`].
-pub const DEBUGGER_ENTRY: &CStr = c"cudbgGetAPI";
+
+/// The drivers that export this are the ones that need [`names::DEBUGGER`].
+const DEBUGGER_ENTRY: &CStr = c"cudbgGetAPI";
 
 /// Why there would be no dump for culprit, although the driver accepts the settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,21 +28,23 @@ pub enum Obstacle {
     FileSizeLimit,
 }
 
+pub fn lacks_back_end(driver: Library) -> bool {
+    !driver.symbol(DEBUGGER_ENTRY).is_null() && Library::open(names::DEBUGGER).is_err()
+}
+
 /// `lacks_back_end` is asked last, since it loads a library.
 pub fn obstacle(lacks_back_end: impl FnOnce() -> bool) -> Option<Obstacle> {
     let is_set = |name: &&str| std::env::var_os(name).is_some();
     let is_on = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
     let overrides = ["CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "CUDA_COREDUMP_FILE", "CUDA_COREDUMP_GENERATION_FLAGS"];
     let tools = ["CUDA_DEVICE_WAITS_ON_EXCEPTION", "CUDA_INJECTION64_PATH", "CUDBG_INJECTION_PATH"];
-    let file_limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
-    // gVisor is known by its fixed build date.
-    let sandboxed = rustix::system::uname().version().to_bytes().ends_with(b"Sun Jan 10 15:06:54 PST 2016");
+
     (is_on(&overrides[0]).then_some(Obstacle::UsersOwn))
         .or(overrides.into_iter().find(is_set).map(Obstacle::Overridden))
         .or(tools.into_iter().find(is_on).map(Obstacle::OtherTool))
-        .or(sandboxed.then_some(Obstacle::Sandbox))
-        .or(std::path::Path::new("/etc/nv_tegra_release").exists().then_some(Obstacle::Jetson))
-        .or(file_limit.is_some_and(|limit| limit < LARGEST_DUMP).then_some(Obstacle::FileSizeLimit))
+        .or(machine::is_gvisor().then_some(Obstacle::Sandbox))
+        .or(machine::is_jetson().then_some(Obstacle::Jetson))
+        .or((shared_memory::largest_file() < LARGEST_DUMP).then_some(Obstacle::FileSizeLimit))
         .or_else(|| lacks_back_end().then_some(Obstacle::NoBackEnd))
 }
 

@@ -4,7 +4,7 @@
 //! that outlives the process. The process appends [`event`]s to the journal's ring, and the supervisor drains it.
 
 pub mod annotation;
-mod channel;
+
 pub mod host_checks;
 
 pub mod coverage;
@@ -19,7 +19,6 @@ pub mod nvidia;
 mod ring;
 pub mod snapshot;
 
-pub use channel::Channel;
 pub use memory::{Crash, DumpStage, Header, Journal, MARKERS, QUIT_ANSWERED, QUIT_ASKED, RescueStage};
 pub use ring::{Full, Reader, Writer};
 

@@ -1,15 +1,8 @@
 //! How a process finds the supervisor, and what the supervisor may ask of it.
-//!
-//! The socket is abstract, so a killed supervisor leaves no file behind. Anyone can reach an abstract socket, so each
-//! side checks who the other is.
 
-use crate::Channel;
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Address, Handle};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
-use std::io;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 /// Holds the name of the supervisor's socket.
@@ -18,8 +11,7 @@ pub const SOCKET_VARIABLE: &str = "CULPRIT_SOCKET";
 pub const NO_DUMP_VARIABLE: &str = "CULPRIT_NO_CORE_DUMP";
 /// Holds the path of a file through which a process can reach the supervisor when it has no journal.
 pub const INBOX_VARIABLE: &str = "CULPRIT_INBOX";
-/// The name under which the interposer needs the real driver.
-pub const DRIVER_ALIAS: &str = "libculprit-driver.so";
+
 /// How long a process works on a [`Request::ArrayScan`] at most.
 pub const LONGEST_ARRAY_SCAN: Duration = Duration::from_secs(30);
 
@@ -59,49 +51,3 @@ pub enum Request {
 }
 
 pub type Reply = Result<[u64; 8], Code>;
-
-pub struct Listener(OwnedFd);
-
-impl Listener {
-    pub fn bind(name: &str) -> io::Result<Self> {
-        let socket = socket(SocketFlags::NONBLOCK)?;
-        net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-        net::listen(&socket, 4096)?;
-        Ok(Self(socket))
-    }
-
-    /// The next waiting process of ours, with its id, if there is one.
-    pub fn accept(&self) -> io::Result<Option<(Channel, u32)>> {
-        loop {
-            let socket = match net::accept_with(&self.0, SocketFlags::CLOEXEC) {
-                Ok(socket) => socket,
-                Err(rustix::io::Errno::AGAIN) => return Ok(None),
-                Err(error) => return Err(error.into()),
-            };
-            let peer = net::sockopt::socket_peercred(&socket)?;
-            if peer.uid == rustix::process::geteuid() {
-                return Ok(Some((Channel(socket), peer.pid.as_raw_nonzero().get() as u32)));
-            }
-        }
-    }
-}
-
-impl std::os::fd::AsFd for Listener {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// Connects without ever blocking: the supervisor may be stopped or busy.
-pub fn connect(name: &str) -> io::Result<Channel> {
-    let socket = socket(SocketFlags::NONBLOCK)?;
-    net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-    if net::sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() {
-        return Err(io::Error::other("the supervisor belongs to another user"));
-    }
-    Ok(Channel(socket))
-}
-
-fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)?)
-}

@@ -4,7 +4,6 @@ use crate::event::Position;
 use crate::{MAX_FRAMES, VERSION};
 use culprit_check_abi::Mailbox;
 use memmap2::MmapRaw;
-use rustix::fs::{MemfdFlags, SealFlags};
 use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -121,17 +120,12 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// Shows among the mappings of a process that has one.
+    pub const NAME: &str = "culprit-journal";
+
     /// Makes a journal, and the file through which the supervisor opens it.
     pub fn create() -> io::Result<(Self, File)> {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = File::from(rustix::fs::memfd_create("culprit-journal", flags)?);
-        // Growing a file past this limit raises SIGXFSZ, which would kill the program.
-        if rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_some_and(|n| n < TOTAL_BYTES as u64)
-        {
-            return Err(io::Error::other("the file size limit (ulimit -f) is smaller than the journal"));
-        }
-        file.set_len(TOTAL_BYTES as u64)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
+        let file = culprit_os::shared_memory::sized(Self::NAME, TOTAL_BYTES as u64)?;
         let journal = Self { map: MmapRaw::map_raw(&file)? };
         journal.header().version.store(VERSION, Ordering::Release);
         Ok((journal, file))

@@ -69,7 +69,7 @@ const PARTS: [&str; 32] = [
 
 /// The library that the shared object at this path is. Wheels add a hash to the name: `libcublas-a1b2c3d4.so.12`.
 pub fn of_file(path: &str) -> Option<&'static str> {
-    let (stem, _) = path.rsplit('/').next()?.strip_prefix("lib")?.split_once(".so")?;
+    let stem = culprit_os::names::library_stem(path)?;
     let is_hash = |(_, hash): &(&str, &str)| hash.len() >= 8 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
     let stem = stem.rsplit_once('-').filter(is_hash).map_or(stem, |(stem, _)| stem).replace("_train", "_infer");
     LIBRARIES

@@ -105,7 +105,8 @@ macro_rules! sparse {
     };
 }
 
-pub(crate) use {open_enum, sparse};
+pub(crate) use open_enum;
+pub(crate) use sparse;
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -146,6 +147,12 @@ impl Finding {
     pub fn help(mut self, text: impl Into<String>) -> Self {
         self.help.push(text.into());
         self
+    }
+
+    pub fn note_once(&mut self, note: String) {
+        if !self.details.notes.contains(&note) {
+            self.details.notes.push(note);
+        }
     }
 
     pub fn note(mut self, text: impl Into<String>) -> Self {

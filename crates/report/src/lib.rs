@@ -27,7 +27,9 @@ pub use finding::*;
 pub use junit::junit;
 pub use recording::{Blame, CallKind, Excerpt, MappedBuffer, RecordedCall, Recording};
 pub use render::{View, display_folder, harmless_json, render, render_calls};
-pub use report::{Coverage, Device, Exit, FORMAT, REPORT_FILE, ReadError, Report, Unchecked};
+pub use report::{
+    ARRAYS_FOLDER, Coverage, Device, Exit, FORMAT, REPORT_FILE, ReadError, Report, SNAPSHOTS_FOLDER, Unchecked,
+};
 pub use snapshot::Snapshot;
 pub use stored::Stored;
 pub use summary::{Extreme, Summary};

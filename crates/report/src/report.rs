@@ -6,6 +6,8 @@ use std::fmt;
 
 /// The version of the case folder's format. Fields and kinds are added without changing it.
 pub const FORMAT: u32 = 1;
+pub const ARRAYS_FOLDER: &str = "arrays";
+pub const SNAPSHOTS_FOLDER: &str = "snapshots";
 pub const REPORT_FILE: &str = "report.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

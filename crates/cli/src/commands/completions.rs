@@ -1,9 +1,9 @@
 //! `culprit completions`.
 
 use crate::arguments::Arguments;
-use crate::console;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
+use culprit_console as console;
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "\

@@ -1,9 +1,9 @@
 //! `culprit doctor`.
 
-use crate::arguments::{Device, PlainFormat};
-use crate::console;
-use crate::doctor::Checkup;
+use crate::values::{Device, PlainFormat};
 use clap::Args;
+use culprit_console as console;
+use culprit_doctor::Checkup;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -27,7 +27,7 @@ pub struct Doctor {
     /// The exit status when there is an error finding
     #[arg(long, value_name = "N", default_value_t = 0)]
     error_exitcode: u8,
-    /// Where /proc, /sys, /dev and /etc are. Tests lay out other machines there.
+    /// Where the system's own folders are. Tests lay out other machines there.
     #[arg(long, hide = true, default_value = "/")]
     root: PathBuf,
 }

@@ -1,9 +1,9 @@
 //! `culprit explain`.
 
-use crate::arguments::PlainFormat;
-use crate::console;
+use crate::values::PlainFormat;
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use culprit_console as console;
 use culprit_explain::{Explanation, explain_log, explain_words};
 use std::ffi::OsString;
 use std::fs::File;
@@ -76,7 +76,7 @@ fn looks_like_path(word: &Path) -> bool {
 fn checked<R: Read>(mut log: R) -> Result<impl Read + use<R>> {
     let mut start = Vec::new();
     log.by_ref().take(LONGEST_MAGIC).read_to_end(&mut start)?;
-    super::show::refuse_archive(&start)?;
+    culprit_case::open::refuse_archive(&start)?;
     if start.starts_with(b"\x7fELF") {
         bail!("it is not a log: `culprit show` reads a GPU core dump, and `culprit doctor` a program");
     } else if [&b"\x89PNG"[..], b"\xff\xd8\xff", b"%PDF"].iter().any(|magic| start.starts_with(magic)) {

@@ -1,7 +1,7 @@
 //! Prints a report on stdout, in the format that the user chose.
 
-use crate::console;
 use clap::ValueEnum;
+use culprit_console as console;
 use culprit_report::{Report, View};
 use std::io::IsTerminal;
 use std::path::Path;

@@ -8,24 +8,23 @@ mod message;
 mod python;
 mod view;
 
-pub(crate) use cuts::cut_view;
-pub use findings::ProgramFinding;
-pub use labels::Labelled;
-pub use message::Message;
-pub use python::is_interpreter;
-pub use view::{Lane, Layout, View};
-
 use crate::process_state::{Origin, Stack};
 use crate::{Incident, ProcessState};
 use culprit_journal::annotation::{Annotation, PythonFrame};
 use culprit_journal::event::StackId;
 use culprit_report::{Finding, Kind, Stored, Unchecked, Unsaved};
+pub(crate) use cuts::cut_view;
+pub use findings::ProgramFinding;
+pub use labels::Labelled;
 use labels::Labels;
+pub use message::Message;
 use python::Delegation;
+pub use python::is_interpreter;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::rc::Rc;
+pub use view::{Lane, Layout, View};
 
 const MOST_SOURCE_BYTES: usize = 64 << 20;
 const MOST_GAPS: usize = 100;

@@ -5,6 +5,7 @@ use crate::Diagnoser;
 use crate::process_state::{Origin, ProcessState, Queued, Stack};
 use culprit_cuda_abi::launch::Stream;
 use culprit_journal::event::{HostThread, Position, StackId};
+use culprit_os::names;
 use culprit_report::{Finding, Kind, Thread, words};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -126,9 +127,7 @@ impl Diagnoser<'_> {
             object.map(|object| words::file_name(&String::from_utf8_lossy(&object.path)).to_owned()).unwrap_or_default()
         };
         let is_below_caller = |frame: &u64| {
-            ["libculprit-driver", "libcuda.so", "libc.so", "libpthread", "linux-vdso"]
-                .iter()
-                .any(|n| file(frame).starts_with(n))
+            names::is_driver(&file(frame)) || names::C_LIBRARIES.iter().any(|name| file(frame).starts_with(name))
         };
         // A stack in a call reads like the recorded ones once the driver's part is gone.
         let frames = thread.frames.iter().copied().skip_while(|frame| thread.call.is_some() && is_below_caller(frame));

@@ -15,16 +15,15 @@ mod writers;
 
 pub use crate::checks::device::SiteTables;
 pub use crate::frameworks::torch::indices::{Invalid, Valid};
-pub use bare_dump::{Piece, dump_findings, dump_pieces};
-pub use inventory::{Saved, Spare, Wanted};
-
 use crate::process_state::Origin;
 use crate::{Diagnoser, library};
+pub use bare_dump::{Piece, dump_findings, dump_pieces};
 use culprit_cuda_abi::Code;
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::event::{NoDump, Position};
 use culprit_report::{Call, Finding, Kernel, Kind, Site};
+pub use inventory::{Saved, Spare, Wanted};
 use std::collections::HashSet;
 pub(crate) use suspects::Suspect;
 

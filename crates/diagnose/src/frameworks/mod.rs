@@ -1,3 +1,3 @@
-//! TODO
+//! What culprit knows of the frameworks' own kernels.
 
 pub mod torch;

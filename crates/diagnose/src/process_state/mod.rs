@@ -7,10 +7,6 @@ mod memory;
 mod resources;
 mod work;
 
-pub use log::Deed;
-pub use memory::{Buffer, Buffers};
-pub use work::{Kernel, Node, Queued, Task, Work};
-
 use crate::annotations::Annotations;
 use culprit_cuda_abi::types::{Ordinal, STREAM_LEGACY};
 use culprit_cuda_abi::{Call, Code, Role};
@@ -18,8 +14,11 @@ use culprit_journal::STACK_SLOTS;
 use culprit_journal::annotation::{Annotation, PythonFrame};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::*;
+pub use log::Deed;
+pub use memory::{Buffer, Buffers};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::rc::Rc;
+pub use work::{Kernel, Node, Queued, Task, Work};
 
 /// How many calls other than launches are kept, for a host crash's "recent activity".
 const RECENT_CALLS: usize = 32;

@@ -5,7 +5,6 @@ mod page;
 
 pub use clean::squeeze;
 pub use page::Page;
-
 use std::io::{self, Read};
 
 const PAGE_BYTES: usize = 256 << 10;

@@ -57,6 +57,7 @@ driver! {
     cuDeviceGetName(name: *mut c_char, capacity: i32, device: Ordinal);
     cuDeviceGetUuid_v2(uuid: *mut [u8; 16], device: Ordinal);
     cuDeviceGetAttribute(value: *mut i32, attribute: i32, device: Ordinal);
+    cuDeviceTotalMem_v2(bytes: *mut u64, device: Ordinal);
     cuDeviceGetMemPool(pool: *mut Handle, device: Ordinal);
     cuDeviceGetDefaultMemPool(pool: *mut Handle, device: Ordinal);
     cuDevicePrimaryCtxRetain(context: *mut Handle, device: Ordinal);
@@ -102,6 +103,16 @@ driver! {
         function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared_bytes: u32,
         stream: Handle, arguments: *const *const c_void, extra: *const usize
     );
+    cuLaunchCooperativeKernel(
+        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared_bytes: u32,
+        stream: Handle, arguments: *const *const c_void
+    );
+    cuLinkCreate_v2(count: u32, options: *const u32, values: *mut usize, linker: *mut Handle);
+    cuLinkAddData_v2(
+        linker: Handle, kind: u32, input: *const u8, bytes: usize, name: *const c_char, count: u32,
+        options: *const u32, values: *mut usize
+    );
+    cuLinkComplete(linker: Handle, image: *mut usize, bytes: *mut usize);
     cuFuncGetName(name: *mut *const c_char, function: Handle);
     cuFuncGetParamInfo(function: Handle, index: usize, offset: *mut usize, bytes: *mut usize);
     cuFuncGetAttribute(value: *mut i32, attribute: i32, function: Handle);
@@ -129,6 +140,10 @@ driver! {
     cuMemAlloc_v2(address: *mut Address, bytes: usize);
     cuMemFree_v2(address: Address);
     cuMemcpyHtoDAsync_v2(destination: Address, source: *const u8, bytes: usize, stream: Handle);
+    cuMemcpyHtoD_v2(destination: Address, source: *const u8, bytes: usize);
+    cuMemcpyDtoD_v2(destination: Address, source: Address, bytes: usize);
+    cuMemsetD8_v2(address: Address, value: u8, count: usize);
+    cuMemsetD32_v2(address: Address, value: u32, count: usize);
     cuMemcpyDtoH_v2(destination: *mut u8, source: Address, bytes: usize);
     cuMemcpyDtoHAsync_v2(destination: *mut u8, source: Address, bytes: usize, stream: Handle);
     cuMemHostUnregister(start: *mut c_void);

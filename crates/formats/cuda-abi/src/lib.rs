@@ -3,6 +3,7 @@
 mod call;
 mod code;
 mod driver;
+pub mod image;
 pub mod launch;
 pub mod ptx;
 mod table;

@@ -5,7 +5,8 @@
 
 use crate::Code;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Major and minor.
 type Version = (u16, u16);

@@ -7,13 +7,15 @@ use crate::{driver_log, fault};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::link::{Reply, Request};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use culprit_os::signals::crashes::Deferred;
+use culprit_os::{descriptors, pages, shared_memory};
+use std::fs::File;
 use std::time::Duration;
 
 const RELEASE_POLL: Duration = Duration::from_millis(10);
 
 pub fn start(process: &'static Process) {
-    let _ = fault::spawn_without_signals(move || {
+    let _ = culprit_os::threads::spawn_without_signals(move || {
         serve(process);
         process.recorder.journal.mailbox().abandon();
     });
@@ -21,7 +23,7 @@ pub fn start(process: &'static Process) {
 
 /// Returns when the supervisor is out of reach.
 fn serve(process: &'static Process) -> Option<()> {
-    let mut deferred: Option<fault::DeferredSignals> = None;
+    let mut deferred: Option<Deferred> = None;
     loop {
         if fault::is_released(process) {
             deferred = None;
@@ -32,7 +34,7 @@ fn serve(process: &'static Process) -> Option<()> {
         // Got again, since the program may have taken the descriptor over while we slept.
         let ((number, request), _) = process.requests.get()?.receive::<(u64, Request)>(Some(Duration::ZERO)).ok()?;
         if matches!(request, Request::Hold) && deferred.is_none() {
-            deferred = Some(fault::DeferredSignals::new());
+            deferred = Some(Deferred::until(|| Process::existing().into_iter().for_each(fault::hold)));
         }
         process.spare.lend(|| {
             let (reply, descriptor): (Reply, _) =
@@ -40,12 +42,12 @@ fn serve(process: &'static Process) -> Option<()> {
                     Ok((token, descriptor)) => (Ok(token.0), descriptor),
                     Err(code) => (Err(code), None),
                 };
-            process.requests.get()?.send(&(number, reply), descriptor.as_ref().map(AsFd::as_fd).as_slice()).ok()
+            process.requests.get()?.send(&(number, reply), descriptor.as_ref().as_slice()).ok()
         })?;
     }
 }
 
-fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken, Option<OwnedFd>), Code> {
+fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken, Option<File>), Code> {
     let nothing = ShareToken::default();
     // SAFETY: the handles come from this process's own journal, the other pointers are to locals, and an exported
     // descriptor is ours to close.
@@ -75,7 +77,7 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
             Request::Images { kernel } => return Ok((nothing, process.images.export(kernel))),
             Request::Threads => {
                 crate::threads::record(process);
-                return Ok((ShareToken([crate::threads::quit_is_fatal().into(); 8]), None));
+                return Ok((ShareToken([culprit_os::signals::interrupts::quit_is_fatal().into(); 8]), None));
             }
             Request::Snapshot(step) => {
                 let (word, file) = process.snapshots.as_ref().ok_or(Code::NOT_SUPPORTED)?.carry_out(process, step)?;
@@ -104,22 +106,11 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
                 exported?
             }
         };
-        Ok((nothing, Some(OwnedFd::from_raw_fd(descriptor))))
+        Ok((nothing, Some(descriptors::from_number(descriptor))))
     }
 }
 
-/// Lets the kernel do the reading, so that an address that is not mapped ends the copy instead of the process.
-fn copy_to_file(address: Address, bytes: u64) -> Option<OwnedFd> {
-    let file = rustix::fs::memfd_create("culprit-host-memory", rustix::fs::MemfdFlags::CLOEXEC).ok()?;
-    let mut copied = 0;
-    while copied < bytes {
-        // SAFETY: `write` checks the range itself.
-        let written =
-            unsafe { libc::write(file.as_raw_fd(), address.wrapping_add(copied) as _, (bytes - copied) as _) };
-        if written <= 0 {
-            break;
-        }
-        copied += written as u64;
-    }
-    Some(file)
+/// An address that is not mapped ends the copy.
+fn copy_to_file(address: Address, bytes: u64) -> Option<File> {
+    shared_memory::new("culprit-host-memory").ok().inspect(|file| _ = pages::copy_to_file(address, bytes, file, 0))
 }

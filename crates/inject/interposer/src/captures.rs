@@ -4,8 +4,10 @@ use crate::driver::cuda;
 use crate::invocation::Invocation;
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Code, answer};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use culprit_os::sync::Mutex;
+use std::sync::MutexGuard;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 #[derive(Default)]
@@ -54,7 +56,7 @@ impl Captures {
     }
 
     fn graphics_streams(&self) -> MutexGuard<'_, Vec<Handle>> {
-        self.for_graphics.lock().unwrap_or_else(PoisonError::into_inner)
+        self.for_graphics.lock()
     }
 
     pub fn begin_for_graphics(&self, invocation: &Invocation) -> Code {

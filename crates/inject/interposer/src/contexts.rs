@@ -2,12 +2,12 @@
 
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use crate::stacks;
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::*;
+use culprit_os::sync::RwLock;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
 
 #[derive(Default)]
 pub struct Contexts {
@@ -60,7 +60,7 @@ impl Contexts {
     }
 
     pub fn find(&self, handle: Handle) -> Option<Arc<Context>> {
-        self.all.read().unwrap_or_else(PoisonError::into_inner).iter().find(|context| context.handle == handle).cloned()
+        self.all.read().iter().find(|context| context.handle == handle).cloned()
     }
 
     /// The calling thread's context, which is about to run a kernel.
@@ -69,7 +69,7 @@ impl Contexts {
         self.find(handle).or_else(|| {
             let device = driver::current_device()?;
             crate::fault::wait_at_exit();
-            let mut contexts = self.all.write().unwrap_or_else(PoisonError::into_inner);
+            let mut contexts = self.all.write();
             if !contexts.iter().any(|context| context.handle == handle) {
                 contexts.push(Arc::new(Context { handle, device, ..Context::default() }));
             }
@@ -80,15 +80,15 @@ impl Contexts {
 
     /// Whether no other context has run a kernel.
     pub fn is_only(&self, handle: Handle) -> bool {
-        self.all.read().unwrap_or_else(PoisonError::into_inner).iter().all(|context| context.handle == handle)
+        self.all.read().iter().all(|context| context.handle == handle)
     }
 
     pub fn all(&self) -> Vec<Arc<Context>> {
-        self.all.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.all.read().clone()
     }
 
     pub fn remove(&self, handle: Handle) {
-        let mut contexts = self.all.write().unwrap_or_else(PoisonError::into_inner);
+        let mut contexts = self.all.write();
         contexts.retain(|context| context.handle != handle);
         // The markers may have been registered through that context, and gone with it.
         contexts.iter().for_each(|context| context.markers.reset());
@@ -128,7 +128,7 @@ impl Context {
 
 /// A stream's identity, for a handle that [`crate::invocation::Invocation::stream`] has spelt out.
 pub fn stream(context: Handle, handle: Handle) -> Stream {
-    Stream { context, handle, thread: if handle == STREAM_PER_THREAD { stacks::thread_id() } else { 0 } }
+    Stream { context, handle, thread: if handle == STREAM_PER_THREAD { culprit_os::threads::id() } else { 0 } }
 }
 
 /// A handle made on first use, without a lock. Two threads may both make one; the spare goes with the context.

@@ -4,48 +4,37 @@ use crate::hooks::spares;
 use crate::invocation::Function;
 use culprit_cuda_abi::types::{CAPTURE_MODE_RELAXED, Handle, Ordinal};
 use culprit_cuda_abi::{Call, Driver, answer};
-use culprit_journal::link::DRIVER_ALIAS;
+use culprit_os::library::Library;
+use culprit_os::names::DRIVER_ALIAS;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::LazyLock;
 
 struct Real {
-    library: usize,
+    library: Option<Library>,
     driver: Driver,
     functions: Vec<Option<Function>>,
 }
 
 static REAL: LazyLock<Real> = LazyLock::new(|| {
-    let alias = CString::new(DRIVER_ALIAS).unwrap_or_default();
+    let library = Library::loaded(DRIVER_ALIAS);
+    let find = |name: &CStr| library.map_or(std::ptr::null_mut(), |library| library.symbol(name));
     // SAFETY: the alias is already loaded, as our dependency, and stays so. Its symbols are the driver's functions.
     unsafe {
-        let library = libc::dlopen(alias.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let find = |name: &CStr| if library.is_null() { library } else { libc::dlsym(library, name.as_ptr()) };
         let functions = Call::all()
             .map(|call| find(&CString::new(call.symbol()).unwrap_or_default()))
             .map(|address| std::mem::transmute::<*mut c_void, Option<Function>>(address))
             .collect();
         spares::bind_named(|name| find(name) as usize);
-        let real = Real { library: library as usize, driver: Driver::new(find), functions };
-        // Names that this driver lacks must not show up in the program's next `dlerror`.
-        libc::dlerror();
-        real
+        Real { library, driver: Driver::new(find), functions }
     }
 });
 
-/// Resolves the driver while the loader's lock is ours. Later, a thread waiting for that lock inside `REAL` could
-/// deadlock with another library's constructor that calls CUDA.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static RESOLVE_AT_LOAD: extern "C" fn() = {
-    extern "C" fn resolve() {
-        LazyLock::force(&REAL);
-    }
-    resolve
-};
+// Resolves the driver while the loader's lock is ours. Later, a thread waiting for that lock inside `REAL` could
+// deadlock with another library's constructor that calls CUDA.
+culprit_os::at_load!(LazyLock::force(&REAL));
 
-/// The driver's `dlopen` handle.
-pub fn library() -> *mut c_void {
-    REAL.library as _
+pub fn library() -> Option<Library> {
+    REAL.library
 }
 
 pub fn cuda() -> &'static Driver {

@@ -4,17 +4,15 @@
 
 use crate::driver::cuda;
 use crate::invocation::Invocation;
+use culprit_cuda_abi::image::{self, ELF_MAGIC, FATBIN_MAGIC, WRAPPER_MAGIC};
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Call, Role, answer};
+use culprit_os::sync::Mutex;
 use std::collections::{HashMap, HashSet};
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::CStr;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
-const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
-const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
-const ELF_HEADER_BYTES: usize = 64;
 /// A wrapper of this version also lists the objects that were linked into its fatbin.
 const WRAPPER_LINKED: u32 = 2;
 /// Kinds of a fatbin's entry. A group is what `nvcc --concat` packs from several.
@@ -75,7 +73,7 @@ impl Image {
     }
 
     fn keep(bytes: &[u8]) -> Option<Self> {
-        (ptx_bytes(bytes) > 0).then(|| match is_in_file(bytes.as_ptr() as usize) {
+        (ptx_bytes(bytes) > 0).then(|| match is_in_file(bytes.as_ptr() as u64) {
             // SAFETY: a library unloads its modules before it is unmapped.
             true => Self::Mapped(unsafe { std::slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }),
             false => Self::Copied(bytes.into()),
@@ -88,15 +86,11 @@ impl Images {
         Self { state: Mutex::default(), is_bounded }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Learns from a call that has succeeded.
     pub fn observe(&self, invocation: &Invocation) {
         let [first, second, third, fourth, ..] = invocation.words;
         if matches!(invocation.call, Call::cuLibraryLoadData | Call::cuLibraryLoadFromFile) {
-            self.lock().libraries.insert(invocation.output());
+            self.state.lock().libraries.insert(invocation.output());
         }
         // SAFETY: the driver has just accepted each image.
         unsafe {
@@ -114,23 +108,23 @@ impl Images {
                         0 | INPUT_FATBIN => self.read(third as _),
                         _ => return,
                     };
-                    self.lock().linkers.entry(first).or_default().extend(input);
+                    self.state.lock().linkers.entry(first).or_default().extend(input);
                 }
                 (_, Call::cuLinkAddFile | Call::cuLinkAddFile_v2)
                     if matches!(second as u32, INPUT_PTX | INPUT_FATBIN) =>
                 {
                     let input = read_file(invocation.string(2));
-                    self.lock().linkers.entry(first).or_default().extend(input);
+                    self.state.lock().linkers.entry(first).or_default().extend(input);
                 }
                 (_, Call::cuLinkComplete) => {
-                    let inputs = self.lock().linkers.get(&first).cloned();
+                    let inputs = self.state.lock().linkers.get(&first).cloned();
                     invocation
                         .pointee(1)
                         .zip(inputs)
                         .into_iter()
                         .for_each(|(output, inputs)| self.attach(output, inputs));
                 }
-                (_, Call::cuLinkDestroy) => _ = self.lock().linkers.remove(&first),
+                (_, Call::cuLinkDestroy) => _ = self.state.lock().linkers.remove(&first),
                 _ => {}
             }
         }
@@ -138,13 +132,13 @@ impl Images {
 
     pub fn relate(&self, child: Handle, parent: Handle) {
         if child != parent {
-            self.lock().parents.insert(child, parent);
+            self.state.lock().parents.insert(child, parent);
         }
     }
 
     /// The first word on a module stands, since checks may have loaded something else in the program's image's place.
     pub fn remember(&self, module: Handle, source: Source) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.sources.contains_key(&module) {
             return;
         }
@@ -163,7 +157,7 @@ impl Images {
     }
 
     fn forget(&self, module: Handle) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let dropped = state.sources.remove(&module).as_ref().map_or(0, copied_bytes);
         if dropped > 0 {
             state.copied_bytes -= dropped;
@@ -181,7 +175,7 @@ impl Images {
     /// # Safety
     /// `image` is one that the driver could load.
     pub unsafe fn attach(&self, image: *const u8, source: Source) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.attached_bytes += source.iter().map(|image| image.bytes().len()).sum::<usize>();
         if state.attached_bytes > MOST_ATTACHED_BYTES {
             (state.attached, state.attached_bytes) = Default::default();
@@ -196,8 +190,8 @@ impl Images {
     pub unsafe fn read(&self, image: *const u8) -> Source {
         // SAFETY: the caller's promise, which covers what a wrapper points to.
         unsafe {
-            if !starts_with(image, WRAPPER_MAGIC) {
-                let (bytes, state) = (whole(image), self.lock());
+            if !image::starts_with(|at| Some(image.add(at).read()), WRAPPER_MAGIC) {
+                let (bytes, state) = (whole(image), self.state.lock());
                 let may_be_attached = !state.attached.is_empty() && !bytes.starts_with(&FATBIN_MAGIC);
                 let attached = may_be_attached.then(|| state.attached.get(&state.hasher.hash_one(bytes)).cloned());
                 drop(state);
@@ -213,27 +207,25 @@ impl Images {
     }
 
     /// A file with the kernel's images, each after its size.
-    pub fn export(&self, kernel: Handle) -> Option<std::os::fd::OwnedFd> {
+    pub fn export(&self, kernel: Handle) -> Option<std::fs::File> {
         use std::io::Write;
-        let mut file =
-            std::fs::File::from(rustix::fs::memfd_create("culprit-images", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+        let mut file = culprit_os::shared_memory::new("culprit-images").ok()?;
         for bytes in self.of_kernel(kernel)?.1.iter().map(Image::bytes) {
             file.write_all(&bytes.len().to_le_bytes()).and_then(|()| file.write_all(bytes)).ok()?;
         }
-        Some(file.into())
+        Some(file)
     }
 
     /// For a file that the driver has just loaded.
     fn read_module(&self, path: Option<String>) -> Source {
         let Some(bytes) = path.and_then(|path| std::fs::read(path).ok()) else { return Source::new() };
-        match bytes.starts_with(&ELF_MAGIC) && bytes.len() >= ELF_HEADER_BYTES {
-            true => {
-                // SAFETY: the header is there, and no more of the image is read than the file has.
-                let (length, state) = (unsafe { length(bytes.as_ptr()) }, self.lock());
+        match image::length(|at| bytes.get(at).copied()).filter(|_| bytes.starts_with(&ELF_MAGIC)) {
+            Some(length) => {
+                let state = self.state.lock();
                 let attached = bytes.get(..length).and_then(|image| state.attached.get(&state.hasher.hash_one(image)));
                 attached.cloned().unwrap_or_default()
             }
-            false => Vec::from_iter((ptx_bytes(&bytes) > 0).then(|| Image::Copied(bytes.into()))),
+            None => Vec::from_iter((ptx_bytes(&bytes) > 0).then(|| Image::Copied(bytes.into()))),
         }
     }
 
@@ -252,7 +244,7 @@ impl Images {
     /// The module or library that a kernel or function is from, and its source.
     pub fn of_kernel(&self, kernel: Handle) -> Option<(Handle, Source)> {
         let climb = |handle: Handle| {
-            let state = self.lock();
+            let state = self.state.lock();
             let mut line = std::iter::successors(Some(handle), |child| state.parents.get(child).copied()).take(4);
             line.find_map(|ancestor| Some((ancestor, state.sources.get(&ancestor)?.clone())))
         };
@@ -267,7 +259,7 @@ impl Images {
 
     /// No call leads from a library's function back to it, so each one that has PTX is asked for that name.
     fn library_of(&self, function: Handle) -> Option<Handle> {
-        let state = self.lock();
+        let state = self.state.lock();
         let has_ptx = |library: &Handle| state.sources.get(library).is_some_and(|source| !source.is_empty());
         let (mut libraries, used): (Vec<Handle>, HashSet<&Handle>) =
             (state.libraries.iter().copied().filter(has_ptx).collect(), state.parents.values().collect());
@@ -296,31 +288,12 @@ fn read_file(path: Option<String>) -> Source {
     Vec::from_iter(bytes.map(|bytes| Image::Copied(bytes.into())))
 }
 
-/// One byte at a time, because a text may be shorter than a magic number.
-unsafe fn starts_with(image: *const u8, magic: [u8; 4]) -> bool {
-    // SAFETY: no byte of a magic number is the null that ends a text.
-    (0..magic.len()).all(|index| unsafe { image.add(index).read() } == magic[index])
-}
-
 /// An image comes with no length.
 unsafe fn whole<'a>(image: *const u8) -> &'a [u8] {
     // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts(image, length(image)) }
-}
-
-unsafe fn length(image: *const u8) -> usize {
-    // SAFETY: each format's header says how long it is.
     unsafe {
-        let short = |at| usize::from(image.add(at).cast::<u16>().read_unaligned());
-        let long = |at| image.add(at).cast::<usize>().read_unaligned();
-        if starts_with(image, FATBIN_MAGIC) {
-            short(6) + long(8)
-        } else if starts_with(image, ELF_MAGIC) {
-            // The segment and section tables come last, in either order.
-            (long(32) + short(54) * short(56)).max(long(40) + short(58) * short(60))
-        } else {
-            CStr::from_ptr(image.cast()).count_bytes()
-        }
+        let length = image::length(|at| Some(image.add(at).read()));
+        std::slice::from_raw_parts(image, length.unwrap_or_else(|| CStr::from_ptr(image.cast()).count_bytes()))
     }
 }
 
@@ -341,18 +314,6 @@ fn ptx_bytes(image: &[u8]) -> usize {
 }
 
 /// Whether an address is in a part of the program or a library that nothing can write to.
-fn is_in_file(mut address: usize) -> bool {
-    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, wanted: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and `wanted` is our address.
-        let (object, wanted) = unsafe { (&*object, wanted.cast::<usize>().read() as u64) };
-        // SAFETY: as above.
-        let segments = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
-        let holds = |segment: &libc::Elf64_Phdr| {
-            let is_fixed = segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_W == 0;
-            is_fixed && wanted.wrapping_sub(object.dlpi_addr.wrapping_add(segment.p_vaddr)) < segment.p_memsz
-        };
-        segments.iter().any(holds).into()
-    }
-    // SAFETY: the address outlives the walk.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut address).cast()) != 0 }
+fn is_in_file(address: u64) -> bool {
+    culprit_os::objects::find_map(|object| object.holds_constant(address).then_some(())).is_some()
 }

@@ -1,5 +1,6 @@
 //! The CPython in this process, if there is one. Nothing here needs the GIL unless it says so.
 
+use culprit_os::library::Library;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
@@ -23,18 +24,14 @@ pub struct Interpreter {
 
 static FOUND: OnceLock<Interpreter> = OnceLock::new();
 
-/// Looks while the loader's lock is ours, for the reason that the driver is resolved then.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static FIND_AT_LOAD: extern "C" fn() = look;
+// Looks while the loader's lock is ours, for the reason that the driver is resolved then.
+culprit_os::at_load!(look());
 
 /// Also for when an interpreter makes itself known, since it may have been loaded after us.
-pub extern "C" fn look() {
+pub fn look() {
     if let Some(interpreter) = Interpreter::find() {
         let _ = FOUND.set(interpreter);
     }
-    // SAFETY: no preconditions. What we did not find must not show up in the program's next `dlerror`.
-    unsafe { libc::dlerror() };
 }
 
 pub fn get() -> Option<&'static Interpreter> {
@@ -42,22 +39,14 @@ pub fn get() -> Option<&'static Interpreter> {
 }
 
 fn address(name: &CStr) -> Option<usize> {
-    // SAFETY: the name ends in a null.
-    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize).filter(|address| *address != 0)
-}
-
-/// # Safety
-/// `F` is the type of a pointer to that function.
-unsafe fn function<F>(name: &CStr) -> Option<F> {
-    // SAFETY: the caller's promise.
-    address(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
+    Some(Library::GLOBAL.symbol(name) as usize).filter(|address| *address != 0)
 }
 
 impl Interpreter {
     fn find() -> Option<Self> {
         // SAFETY: the types are those of CPython's headers, and the version is a static string.
         unsafe {
-            let about = function::<unsafe extern "C" fn() -> *const c_char>(c"Py_GetVersion")?();
+            let about = Library::GLOBAL.function::<unsafe extern "C" fn() -> *const c_char>(c"Py_GetVersion")?();
             let about = CStr::from_ptr(about).to_string_lossy();
             let version = about.split(' ').next()?;
             let minor = version.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
@@ -69,13 +58,14 @@ impl Interpreter {
                 is_plain_build: !traces && address(c"_Py_MergeZeroLocalRefcount").is_none(),
                 code_type: address(c"PyCode_Type")?,
                 string_type: address(c"PyUnicode_Type")?,
-                line_at: function(c"PyCode_Addr2Line")?,
-                is_initialised: function(c"Py_IsInitialized")?,
-                own_state: function(c"PyGILState_GetThisThreadState")?,
-                running_state: function(c"PyThreadState_GetUnchecked")
-                    .or_else(|| function(c"_PyThreadState_UncheckedGet"))?,
-                fetch_error: function(c"PyErr_Fetch")?,
-                restore_error: function(c"PyErr_Restore")?,
+                line_at: Library::GLOBAL.function(c"PyCode_Addr2Line")?,
+                is_initialised: Library::GLOBAL.function(c"Py_IsInitialized")?,
+                own_state: Library::GLOBAL.function(c"PyGILState_GetThisThreadState")?,
+                running_state: Library::GLOBAL
+                    .function(c"PyThreadState_GetUnchecked")
+                    .or_else(|| Library::GLOBAL.function(c"_PyThreadState_UncheckedGet"))?,
+                fetch_error: Library::GLOBAL.function(c"PyErr_Fetch")?,
+                restore_error: Library::GLOBAL.function(c"PyErr_Restore")?,
             })
         }
     }

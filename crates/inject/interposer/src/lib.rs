@@ -9,7 +9,7 @@ mod captures;
 mod checks;
 mod console;
 mod contexts;
-mod descriptors;
+
 mod dispatch;
 mod driver;
 mod driver_log;
@@ -18,9 +18,9 @@ mod failure;
 mod fault;
 mod fork;
 mod hooks;
-mod host_memory;
+
 mod images;
-mod imports;
+
 mod interpreter;
 mod invocation;
 mod libraries;

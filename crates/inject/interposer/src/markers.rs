@@ -6,7 +6,8 @@ use crate::process::Process;
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::MARKERS;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 pub struct Markers {
     last: AtomicU32,

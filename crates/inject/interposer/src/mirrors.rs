@@ -11,10 +11,11 @@ use culprit_cuda_abi::answer;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::event::{Event, Launch, Memory, Mirror};
 use culprit_journal::instrumenter::{Answer, RequestKind};
+use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CString;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 /// A variable up to this size is copied whenever it may have changed. Host memory is taken in pieces of this size too.
@@ -111,32 +112,30 @@ impl State {
 }
 
 impl Mirrors {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Learns from what the hooks record.
     pub fn observe(&self, process: &Process, event: &Event) {
         match event {
             Event::Allocated(it) if it.memory == Memory::Variable => {
-                self.lock().add(it.address, it.name.as_deref().unwrap_or_default(), it.bytes);
+                self.state.lock().add(it.address, it.name.as_deref().unwrap_or_default(), it.bytes);
             }
             Event::Copied(transfer) if let Some(to) = transfer.destination => {
-                let mut state = self.lock();
+                let mut state = self.state.lock();
                 let below = state.variables.range_mut(..to.address.saturating_add(to.span)).rev();
                 below
                     .take_while(|(start, it)| **start + it.bytes > to.address)
                     .for_each(|(_, it)| it.is_current = false);
             }
-            Event::GraphDefined { graph } | Event::GraphDestroyed { graph } => _ = self.lock().graphs.remove(graph),
+            Event::GraphDefined { graph } | Event::GraphDestroyed { graph } => {
+                _ = self.state.lock().graphs.remove(graph)
+            }
             Event::GraphKernel { graph, node, launch } => {
                 let uses = self.uses_of(process, driver::current_context(), launch);
                 if !uses.is_empty() {
-                    self.lock().graphs.entry(*graph).or_default().insert(*node, uses);
+                    self.state.lock().graphs.entry(*graph).or_default().insert(*node, uses);
                 }
             }
             Event::ContextEnded { context, .. } => {
-                let mut state = self.lock();
+                let mut state = self.state.lock();
                 state.uses.retain(|(own, _), _| own != context);
                 state.variables.retain(|_, variable| variable.context != *context);
                 state.arenas.remove(context);
@@ -148,12 +147,12 @@ impl Mirrors {
 
     /// For a copy that the hooks cannot follow.
     pub fn doubt_all(&self) {
-        self.lock().variables.values_mut().for_each(|variable| variable.is_current = false);
+        self.state.lock().variables.values_mut().for_each(|variable| variable.is_current = false);
     }
 
     /// The module's handle, and those of its kernels, may be about to mean others.
     pub fn unload(&self, owner: Handle) {
-        let State { uses, modules, variables, arenas, surveyed, .. } = &mut *self.lock();
+        let State { uses, modules, variables, arenas, surveyed, .. } = &mut *self.state.lock();
         uses.clear();
         surveyed.clear();
         modules.remove(&owner);
@@ -172,7 +171,7 @@ impl Mirrors {
     }
 
     pub fn before_graph(&self, process: &Process, graph: Handle, stream: Handle) {
-        let nodes = self.lock().graphs.get(&graph).map(|nodes| Vec::from_iter(nodes.values().flatten().copied()));
+        let nodes = self.state.lock().graphs.get(&graph).map(|nodes| Vec::from_iter(nodes.values().flatten().copied()));
         if let Some(uses) = nodes {
             // One copy cannot show what a node reads after another has written it.
             let of = |address| uses.iter().filter(move |it| it.address == address);
@@ -187,11 +186,11 @@ impl Mirrors {
     /// The variables that the kernel names, and those that its arguments point to.
     fn uses_of(&self, process: &Process, context: Handle, launch: &Launch) -> Vec<Use> {
         let key = (context, launch.kernel);
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if !state.uses.contains_key(&key) {
             drop(state);
             let named = driver::relaxed(|| self.look_up(process, launch.kernel)).unwrap_or_default();
-            state = self.lock();
+            state = self.state.lock();
             state.uses.insert(key, named.into());
         }
         if state.variables.is_empty() {
@@ -208,13 +207,13 @@ impl Mirrors {
     fn look_up(&self, process: &Process, kernel: Handle) -> Option<Vec<Use>> {
         let (owner, source) = process.images.of_kernel(kernel).filter(|(_, source)| !source.is_empty())?;
         process.libraries.of(owner).is_none().then_some(())?;
-        let known = self.lock().modules.get(&owner).cloned();
+        let known = self.state.lock().modules.get(&owner).cloned();
         let kernels = known.unwrap_or_else(|| {
             let kernels = match process.instrumenter.order(&source, architecture(), RequestKind::Variables) {
                 Answer::Variables(kernels) => Arc::new(Kernels::from_iter(kernels)),
                 _ => Arc::default(),
             };
-            self.lock().modules.entry(owner).or_insert(kernels).clone()
+            self.state.lock().modules.entry(owner).or_insert(kernels).clone()
         });
         let all = kernels.get("")?;
         // SAFETY: the program is about to launch this handle, and the pointers are to locals.
@@ -227,14 +226,14 @@ impl Mirrors {
             // SAFETY: the module is live, and the pointers are to locals.
             let address =
                 answer(|out| unsafe { cuda().cuModuleGetGlobal_v2(out, &mut bytes, module, name.as_ptr()) }).ok()?;
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             let variable = state.add(address, symbol, bytes as u64);
             (variable.owner, variable.escapes) = (Some(owner), variable.escapes || *escapes);
             Some(Use { address, reads: *reads, writes: *writes })
         };
         // NVIDIA's runtime gives the program a variable's address with no call that culprit sees, so an argument may
         // lead to any.
-        if self.lock().surveyed.insert(module) {
+        if self.state.lock().surveyed.insert(module) {
             all.iter().take(MOST_SURVEYED).for_each(|variable| _ = find(variable));
         }
         Some(kernels.get(&process.kernels.name(kernel))?.iter().filter_map(find).collect())
@@ -244,7 +243,9 @@ impl Mirrors {
     fn refresh(&self, process: &Process, uses: &[Use], stream: Handle, can_tell: impl Fn(Address) -> bool) {
         for address in uses.iter().filter(|it| it.reads).map(|it| it.address) {
             let look = |it: &Variable| (it.bytes, it.copy, it.is_current && !it.escapes);
-            let Some((bytes, mut copy, was_current)) = self.lock().variables.get(&address).map(look) else { continue };
+            let Some((bytes, mut copy, was_current)) = self.state.lock().variables.get(&address).map(look) else {
+                continue;
+            };
             let mut copy_now = || {
                 copy = copy.or_else(|| self.take_room(bytes));
                 copy.is_some_and(|to| {
@@ -254,7 +255,7 @@ impl Mirrors {
             };
             let is_kept =
                 can_tell(address) && (was_current || (self.can_afford(bytes) && driver::relaxed(&mut copy_now)));
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             let Some(variable) = state.variables.get_mut(&address) else { continue };
             (variable.copy, variable.is_current) = (copy, is_kept);
             if variable.announced.replace(is_kept) != Some(is_kept) {
@@ -263,14 +264,14 @@ impl Mirrors {
                 process.recorder.note(None, Event::Mirrored(mirror));
             }
         }
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         for written in uses.iter().filter(|it| it.writes) {
             state.variables.entry(written.address).and_modify(|variable| variable.is_current = false);
         }
     }
 
     fn can_afford(&self, bytes: u64) -> bool {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let allowance = ALLOWANCE + (self.started.elapsed().as_secs_f64() * ALLOWANCE_A_SECOND) as u64;
         let is_within = bytes > SMALL && state.large_bytes_copied + bytes <= allowance;
         state.large_bytes_copied += if is_within { bytes } else { 0 };
@@ -279,7 +280,7 @@ impl Mirrors {
 
     fn take_room(&self, bytes: u64) -> Option<Address> {
         let (context, aligned) = (driver::current_context(), bytes.next_multiple_of(16));
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let arena = state.arenas.entry(context).or_default();
         if let Some(spare) = arena.spare.get_mut(&bytes).and_then(Vec::pop) {
             return Some(spare);
@@ -293,7 +294,7 @@ impl Mirrors {
         // SAFETY: the pointer is to a local.
         let start = answer(|out| unsafe { cuda().cuMemHostAlloc(out, piece as usize, PORTABLE) }).ok()?;
         if aligned < piece {
-            self.lock().arenas.entry(context).or_default().room = start + aligned..start + piece;
+            self.state.lock().arenas.entry(context).or_default().room = start + aligned..start + piece;
         }
         Some(start)
     }

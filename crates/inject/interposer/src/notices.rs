@@ -1,4 +1,4 @@
-//! What a process with no journal has to tell the supervisor. It goes to the mailbox, as a line of JSON.
+//! What a process with no journal has to tell the supervisor. It goes to the inbox, as a line of JSON.
 
 use culprit_journal::link::INBOX_VARIABLE;
 use std::io::Write;
@@ -6,9 +6,8 @@ use std::io::Write;
 /// Whether it could be delivered.
 fn post(notice: &str) -> bool {
     let line = format!("[{},{notice}]\n", std::process::id());
-    let mailbox =
-        std::env::var_os(INBOX_VARIABLE).and_then(|path| std::fs::File::options().append(true).open(path).ok());
-    mailbox.is_some_and(|mut mailbox| mailbox.write_all(line.as_bytes()).is_ok())
+    let inbox = std::env::var_os(INBOX_VARIABLE).and_then(|path| std::fs::File::options().append(true).open(path).ok());
+    inbox.is_some_and(|mut inbox| inbox.write_all(line.as_bytes()).is_ok())
 }
 
 pub fn report_unrecorded(why: &str) -> bool {

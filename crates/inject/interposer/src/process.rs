@@ -4,7 +4,6 @@
 use crate::captures::Captures;
 use crate::checks::{Checker, Instrumenter};
 use crate::contexts::Contexts;
-use crate::descriptors::{Kept, Spare};
 use crate::fault::{Dumps, Watch};
 use crate::hooks::{Kernels, Pools};
 use crate::images::Images;
@@ -15,14 +14,14 @@ use crate::mirrors::Mirrors;
 use crate::recorder::Recorder;
 use crate::resources::Textures;
 use crate::snapshots::Snapshots;
-use crate::stacks;
 use culprit_check_abi::{Check, Checks};
+use culprit_journal::Journal;
 use culprit_journal::launcher::Place;
 use culprit_journal::link::{self, Hello};
-use culprit_journal::{Channel, Journal};
-use rustix::fs::MemfdFlags;
+use culprit_os::channel::Channel;
+use culprit_os::descriptors::{Kept, Spare};
+use culprit_os::{shared_memory, threads};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Arc, Once};
 
@@ -93,14 +92,14 @@ impl Process {
             Ok(process) => {
                 static ON_FORK: Once = Once::new();
                 // SAFETY: the handler makes only async-signal-safe calls.
-                ON_FORK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) });
+                ON_FORK.call_once(|| unsafe { culprit_os::process::in_forked_child(forget_in_child) });
                 CURRENT.store(Box::into_raw(Box::new(process)), Ordering::Release);
             }
             Err(error) => {
                 if UNSUPERVISED.swap(true, Ordering::Relaxed) {
                     return;
                 }
-                // If culprit has exited and left this process running, its mailbox has gone too.
+                // If culprit has exited and left this process running, its inbox has gone too.
                 let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
                 let why = if is_refused { "it is in another network namespace".into() } else { error.to_string() };
                 if !crate::notices::report_unrecorded(&why) && !is_refused {
@@ -112,15 +111,14 @@ impl Process {
 
     fn connect(socket: &str) -> io::Result<Process> {
         // First, so that the supervisor hears of a process that gets no further.
-        let supervisor = link::connect(socket)?;
+        let supervisor = Channel::connect(socket)?;
         let (journal, journal_file) = Journal::create()?;
-        let dump = rustix::fs::memfd_create("culprit-core-dump", MemfdFlags::CLOEXEC)?;
+        let dump = shared_memory::new("culprit-core-dump")?;
         let (requests, their_end) = Channel::pair()?;
         let (orders, instrumenter) = Channel::pair()?;
         let selected = Checks::from_environment();
         let rank = Place::of_this_process().map(|place| place.rank);
-        supervisor
-            .send(&Hello { rank }, &[journal_file.as_fd(), dump.as_fd(), their_end.as_fd(), instrumenter.as_fd()])?;
+        supervisor.send(&Hello { rank }, &[&journal_file, &dump, &their_end.0, &instrumenter.0])?;
         drop((journal_file, their_end, instrumenter));
         let (recorder, orders) = (Recorder::new(journal, Kept::new(supervisor.0)?), Kept::new(orders.0)?);
         recorder.await_welcome();
@@ -129,7 +127,7 @@ impl Process {
             id: std::process::id(),
             recorder,
             requests: Kept::new(requests.0)?,
-            spare: Spare::new(),
+            spare: Spare::take(),
             started: Once::new(),
             dumps: Dumps::new(Kept::new(dump)?),
             watch: Watch::default(),
@@ -153,7 +151,7 @@ impl Process {
 }
 
 extern "C" fn forget_in_child() {
-    stacks::forget_thread();
+    threads::forget_id();
     // SAFETY: a published process is never freed.
     if let Some(parent) = unsafe { CURRENT.swap(std::ptr::null_mut(), Ordering::AcqRel).as_ref() } {
         // The supervisor learns that the parent is gone when the last copy of its socket closes.

@@ -1,17 +1,18 @@
 //! Appends to the journal from any thread.
 
-use crate::descriptors::Kept;
 use crate::process::Process;
 use crate::stacks::python::{self, PythonStack};
-use crate::stacks::{self, Stack, Unwinder};
+use crate::stacks::{Stack, Unwinder};
 use culprit_cuda_abi::Call;
 use culprit_journal::annotation::Annotation;
 use culprit_journal::event::{Event, Position, Record, StackId};
-use culprit_journal::{Channel, Journal, STACK_SLOTS, Writer};
+use culprit_journal::{Journal, STACK_SLOTS, Writer};
+use culprit_os::channel::Channel;
+use culprit_os::descriptors::Kept;
+use culprit_os::sync::Mutex;
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 const PAUSE: Duration = Duration::from_micros(200);
@@ -29,11 +30,11 @@ pub struct Recorder {
     pub unwinder: Unwinder,
     /// The supervisor has been waited for in vain, and nothing has been read since.
     stalled: AtomicBool,
-    pen: Mutex<Pen>,
+    output: Mutex<Output>,
 }
 
 #[derive(Default)]
-struct Pen {
+struct Output {
     writer: Writer,
     stacks_sent: Vec<StackId>,
     objects_sent: u64,
@@ -43,13 +44,13 @@ struct Pen {
 
 impl Recorder {
     pub fn new(journal: Journal, supervisor: Kept<Channel>) -> Self {
-        let pen = Pen { stacks_sent: vec![StackId(0); STACK_SLOTS], ..Pen::default() };
+        let output = Output { stacks_sent: vec![StackId(0); STACK_SLOTS], ..Output::default() };
         Self {
             journal,
             supervisor,
             unwinder: Unwinder::default(),
             stalled: AtomicBool::new(false),
-            pen: Mutex::new(pen),
+            output: Mutex::new(output),
         }
     }
 
@@ -77,48 +78,48 @@ impl Recorder {
             process.checker.iter().for_each(|checker| checker.observe(process, &event));
             process.mirrors.observe(process, &event);
         }
-        let thread = stacks::thread_id();
+        let thread = culprit_os::threads::id();
         let announcement = |event| Record { call: None, thread, stack: StackId(0), event };
         let python = stack.and_then(|_| PythonStack::current());
         let native = stack.map(|stack| stack.id).unwrap_or_default();
         let id = python.map_or(native, |python| python.id(native));
-        let mut pen = self.pen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut output = self.output.lock();
         if let Some(stack) = stack
-            && pen.stacks_sent[id.slot()] != id
+            && output.stacks_sent[id.slot()] != id
         {
-            if pen.objects_sent < stack.generation {
+            if output.objects_sent < stack.generation {
                 let (generation, objects) = self.unwinder.objects();
-                if self.write(&mut pen, &announcement(Event::Objects(objects))) {
-                    pen.objects_sent = generation;
+                if self.write(&mut output, &announcement(Event::Objects(objects))) {
+                    output.objects_sent = generation;
                 }
             }
-            if self.write(&mut pen, &announcement(Event::Stack(id, stack.frames().to_vec()))) {
-                pen.stacks_sent[id.slot()] = id;
+            if self.write(&mut output, &announcement(Event::Stack(id, stack.frames().to_vec()))) {
+                output.stacks_sent[id.slot()] = id;
             }
-            if let Some(annotation) = Self::python_half(&mut pen, python, id)
-                && !self.write(&mut pen, &announcement(Event::Annotation(annotation)))
+            if let Some(annotation) = Self::python_half(&mut output, python, id)
+                && !self.write(&mut output, &announcement(Event::Annotation(annotation)))
             {
-                pen.python_frames_sent.clear();
+                output.python_frames_sent.clear();
             }
         }
         if matches!(event, Event::Launched { .. }) {
             LAST_LAUNCH.set(self.position());
         }
-        self.write(&mut pen, &Record { call, thread, stack: id, event });
+        self.write(&mut output, &Record { call, thread, stack: id, event });
     }
 
     /// What there is to say of a new stack's Python frames.
-    fn python_half(pen: &mut Pen, python: Option<PythonStack>, id: StackId) -> Option<Annotation> {
+    fn python_half(output: &mut Output, python: Option<PythonStack>, id: StackId) -> Option<Annotation> {
         if let Some(python) = python {
-            return Some(python.announce(id, &mut pen.python_frames_sent));
+            return Some(python.announce(id, &mut output.python_frames_sent));
         }
-        let version = python::unreadable().filter(|_| !std::mem::replace(&mut pen.python_excused, true))?;
+        let version = python::unreadable().filter(|_| !std::mem::replace(&mut output.python_excused, true))?;
         let why = format!("culprit reads the usual builds of CPython 3.9 to 3.14, and not this one of {version}");
         Some(Annotation::NotChecked { what: "Python lines".into(), why })
     }
 
-    fn write(&self, pen: &mut Pen, record: &Record) -> bool {
-        let mut write = || pen.writer.write(&self.journal, record).is_ok();
+    fn write(&self, output: &mut Output, record: &Record) -> bool {
+        let mut write = || output.writer.write(&self.journal, record).is_ok();
         let written = write() || self.wait_for_supervisor(write);
         if !written {
             self.journal.header().lost.fetch_add(1, Ordering::Relaxed);
@@ -126,7 +127,7 @@ impl Recorder {
         written
     }
 
-    /// Waits until the supervisor has taken the process on. What it reads from `/proc` is gone once the process is.
+    /// Waits until the supervisor has taken the process on. What it can see of the process is gone once the process is.
     pub fn await_welcome(&self) {
         self.wait_for_supervisor(|| self.journal.header().heartbeat.load(Ordering::Acquire) != 0);
     }

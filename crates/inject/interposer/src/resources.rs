@@ -5,8 +5,9 @@ use crate::process::Process;
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Call, Role};
 use culprit_journal::event::Event;
+use culprit_os::sync::Mutex;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 /// Values of `CUresourcetype`.
 const LINEAR: u32 = 2;
@@ -25,7 +26,7 @@ struct Resource {
 pub struct Textures(Mutex<HashMap<u64, Handle>>);
 
 fn arrays(process: &Process) -> MutexGuard<'_, HashMap<u64, Handle>> {
-    process.textures.0.lock().unwrap_or_else(PoisonError::into_inner)
+    process.textures.0.lock()
 }
 
 /// Call this after any call that has succeeded.

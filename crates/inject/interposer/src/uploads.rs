@@ -3,7 +3,6 @@
 //! Taichi allocates a few bytes on a stream, copies the arguments there, launches, and frees them at once. They are gone
 //! before a fault is noticed, so the copy is recorded.
 
-use crate::host_memory;
 use crate::invocation::Invocation;
 use crate::process::Process;
 use culprit_cuda_abi::Role;
@@ -26,7 +25,7 @@ pub fn observe(process: &Process, invocation: &Invocation) {
         Role::AllocAsync => FRESH.set(if second <= LARGEST_BYTES { invocation.output() } else { 0 }),
         Role::CopyToDeviceAsync if FRESH.take() == first && third <= LARGEST_BYTES => {
             let mut bytes = vec![0; third as usize];
-            if host_memory::read(second, &mut bytes) {
+            if culprit_os::pages::read(second, &mut bytes) {
                 process.recorder.note(None, Event::Uploaded { address: first, bytes });
             }
         }

@@ -5,10 +5,11 @@
 
 #![allow(non_snake_case)]
 
+use culprit_os::library::Library;
+use culprit_os::names::NVRTC_ALIAS;
+use culprit_os::sync::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStringExt;
-use std::sync::{Mutex, PoisonError};
 
 type Program = *mut c_void;
 type Text = *const c_char;
@@ -23,27 +24,17 @@ const LINE_OPTIONS: [&CStr; 4] = [c"-lineinfo", c"--generate-line-info", c"-G", 
 /// Calls a function of a library by name, giving `None` if it has none. The arguments must follow its C signature.
 macro_rules! call {
     ($library:expr, $name:literal($($argument:expr => $type:ty),*) -> $result:ty) => {
-        symbol($library, $name).map(|function| {
-            std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> $result>(function)($($argument),*)
-        })
+        $library.and_then(|library| library.function::<unsafe extern "C" fn($($type),*) -> $result>($name)).map(|function| function($($argument),*))
     };
 }
 
-fn symbol(library: Option<CString>, name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: both names end in a null, and the handle is checked.
-    unsafe {
-        let handle = libc::dlopen(library?.as_ptr(), libc::RTLD_LAZY);
-        (!handle.is_null()).then(|| libc::dlsym(handle, name.as_ptr())).filter(|function| !function.is_null())
-    }
+/// The launcher links this name to the real library.
+fn nvrtc() -> Option<Library> {
+    Library::open(NVRTC_ALIAS).ok()
 }
 
-/// The supervisor links this name to the real library.
-fn nvrtc() -> Option<CString> {
-    Some(c"libculprit-nvrtc.so".into())
-}
-
-fn interposer() -> Option<CString> {
-    CString::new(std::env::var_os("CULPRIT_LIBRARY")?.into_vec()).ok()
+fn interposer() -> Option<Library> {
+    Library::open(std::env::var_os("CULPRIT_LIBRARY")?).ok()
 }
 
 /// Line tables know a text only by its name, and many programs give all their texts the same one, or none.
@@ -51,7 +42,7 @@ fn name_for(wanted: &str, text: &str) -> String {
     static TEXTS: Mutex<BTreeMap<String, Vec<u64>>> = Mutex::new(BTreeMap::new());
     let hash =
         std::hash::BuildHasher::hash_one(&std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(), text);
-    let mut all = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut all = TEXTS.lock();
     let texts = all.entry(wanted.into()).or_default();
     if !texts.contains(&hash) {
         texts.push(hash);

@@ -18,7 +18,8 @@ mod text;
 mod users;
 
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
 #[cfg(panic = "abort")]
 #[panic_handler]

@@ -104,7 +104,7 @@ struct Scope<'a> {
 }
 
 impl Program {
-    pub fn script(&self, kernel: &str, parameters: &[Parameter]) -> Result<KernelSlice> {
+    pub fn slice(&self, kernel: &str, parameters: &[Parameter]) -> Result<KernelSlice> {
         let code = gather::gather(self, kernel)?;
         let script = KernelSlice { registers: SPECIALS.len(), ..KernelSlice::default() };
         let mut writer = Writer { code: &code, script, next_variable: PRIVATE, lines: HashMap::new() };

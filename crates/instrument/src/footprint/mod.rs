@@ -7,10 +7,9 @@ mod kernel_slice;
 mod thread;
 mod value;
 
-pub use kernel_slice::KernelSlice;
-
 use culprit_journal::event::Launch;
 use culprit_stream_order::{Aim, Extent, Footprint, Span};
+pub use kernel_slice::KernelSlice;
 use thread::{Notes, Thread};
 
 /// How many instructions one rehearsal runs, over all its threads.

@@ -32,7 +32,7 @@ impl Writer<'_, '_> {
 
     pub fn site(&mut self, index: usize, operation: Operation, root: Root) -> u32 {
         let site = Site { frames: self.body.steps[index].frames.to_vec(), operation, root };
-        self.whole.sites.number(site, self.sources.ties(self.body, index))
+        self.whole.sites.number(site, self.sources.dependencies(self.body, index))
     }
 
     fn is_users(&self, index: usize) -> bool {
@@ -41,7 +41,7 @@ impl Writer<'_, '_> {
 
     /// `marks` are the trace's.
     pub fn place(&mut self, index: usize, operation: Operation, root: Root, marks: u8) -> Place {
-        let steers = if self.sources.ties(self.body, index).steers { STEERS } else { 0 };
+        let steers = if self.sources.dependencies(self.body, index).steers { STEERS } else { 0 };
         let site = self.site(index, operation, root) | u32::from(marks) << 24 | steers;
         let caller = if self.is_users(index) { "0".into() } else { self.context(32, 8) };
         Place([self.context(32, 0), self.context(32, 4), site.to_string(), caller])

@@ -174,7 +174,7 @@ pub fn instrumented(
     let site_table = SiteTable {
         kernel: options.variant.kernel.clone(),
         sites: whole.sites.all,
-        ties: whole.sites.ties,
+        dependencies: whole.sites.dependencies,
         limits: whole.limits.into_iter().map(str::to_owned).collect(),
         loads_pointers: whole.runtime.contains("__culprit_bounds"),
         uses_heap: code.uses_heap(),

@@ -4,11 +4,10 @@ mod fold;
 mod merge;
 mod read;
 
+use crate::{Exit, Process, words};
 pub use fold::fold;
 pub use merge::{Member, merge};
 pub use read::read;
-
-use crate::{Exit, Process, words};
 use serde::{Deserialize, Serialize};
 
 /// A rank's subfolder is this and its number.

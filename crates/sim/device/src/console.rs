@@ -1,12 +1,8 @@
 //! What kernels print. As on a GPU, it appears when the host next waits, through the program's own C streams.
 
+use culprit_os::sync::Mutex;
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-unsafe extern "C" {
-    static stdout: *mut libc::FILE;
-    static stderr: *mut libc::FILE;
-}
+use std::sync::MutexGuard;
 
 static PENDING: Mutex<Pending> = Mutex::new(Pending { printed: VecDeque::new(), bytes: 0, errors: Vec::new() });
 
@@ -18,7 +14,7 @@ struct Pending {
 }
 
 fn pending() -> MutexGuard<'static, Pending> {
-    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
+    PENDING.lock()
 }
 
 /// Takes one `printf`. The buffer is circular, so beyond `capacity` bytes the oldest are lost.
@@ -46,17 +42,8 @@ pub(crate) fn pending_bytes() -> usize {
 pub(crate) fn flush() {
     // A wait must not return while another thread is still writing the output that it covers.
     static WRITING: Mutex<()> = Mutex::new(());
-    let _writing = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _writing = WRITING.lock();
     let Pending { mut printed, errors, .. } = std::mem::take(&mut *pending());
-    // SAFETY: libc's streams are valid for the whole process.
-    let streams = unsafe { [stdout, stderr] };
-    for (stream, text) in streams.into_iter().zip([printed.make_contiguous().concat(), errors]) {
-        if !text.is_empty() {
-            // SAFETY: the pointer and the length are those of `text`.
-            unsafe {
-                libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream);
-                libc::fflush(stream);
-            }
-        }
-    }
+    culprit_os::stdio::print(&printed.make_contiguous().concat());
+    culprit_os::stdio::print_error(&errors);
 }

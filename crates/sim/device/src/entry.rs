@@ -6,10 +6,10 @@ use crate::state::{close_on_exit_and_fork, new_handle};
 use crate::{Result, code, context, device, memory, require, settings, work};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Handle, core_dump};
+use culprit_os::sync::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Mutex, PoisonError};
 
 pub const VERSION: i32 = 13000;
 const PER_THREAD_STREAM: u64 = 2;
@@ -97,7 +97,7 @@ fn describe(out: Out<*const c_char>, text: Option<&'static str>) -> Result {
     static TEXTS: Mutex<BTreeMap<&str, CString>> = Mutex::new(BTreeMap::new());
     out.set(std::ptr::null())?;
     let text = text.ok_or(Code::INVALID_VALUE)?;
-    let mut texts = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut texts = TEXTS.lock();
     out.set(texts.entry(text).or_insert_with(|| CString::new(text).unwrap_or_default()).as_ptr())
 }
 

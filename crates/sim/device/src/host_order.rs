@@ -1,7 +1,7 @@
 //! The order that CUDA puts on the program's host code, for ThreadSanitizer. It learns that from the locks of NVIDIA's
 //! driver, and cannot see ours. Other calls order nothing, so that they hide no race between the program's threads.
 
-use culprit_sanitizer::Order;
+use culprit_os::sanitizer::Order;
 
 static CALLS: Order = Order::new();
 static HOST_FUNCTIONS: Order = Order::new();
@@ -35,7 +35,7 @@ pub fn after_call(name: &str) {
 pub fn call_program(function: impl FnOnce()) {
     CALLS.acquire();
     HOST_FUNCTIONS.acquire();
-    let shown = culprit_sanitizer::show();
+    let shown = culprit_os::sanitizer::show();
     function();
     drop(shown);
     HOST_FUNCTIONS.release();

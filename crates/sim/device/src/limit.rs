@@ -1,7 +1,7 @@
 //! Ending the program when it needs something that the simulator lacks, so that this never passes for its own bug.
 
+use culprit_os::sync::Mutex;
 use std::io::Write;
-use std::sync::Mutex;
 
 const EXIT_STATUS: i32 = 125;
 
@@ -19,11 +19,10 @@ pub fn unsupported(what: &str, advice: &str) -> ! {
         let _ = file.and_then(|mut file| file.write_all(line.as_bytes()));
     }
     crate::console::flush();
-    // SAFETY: null asks for every stream.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
+    culprit_os::stdio::flush_all();
     let _ = std::io::stderr().write_all(format!("culprit: {line}").as_bytes());
-    // SAFETY: it takes no pointer. Exit handlers are skipped, since they would call the driver again.
-    unsafe { libc::_exit(EXIT_STATUS) }
+    // Exit handlers are skipped, since they would call the driver again.
+    culprit_os::process::exit_now(EXIT_STATUS)
 }
 
 /// One line, with its control characters spelt out: it quotes the program's names, paths and PTX.

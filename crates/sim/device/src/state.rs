@@ -1,17 +1,23 @@
 //! The simulator's one lock, what it guards, and the way in and out of every call.
 
-use crate::code::{link::Linker, module::Modules};
+use crate::code::link::Linker;
+use crate::code::module::Modules;
 use crate::context::Context;
 use crate::device::Device;
 use crate::entry::Logger;
 use crate::memory::Memory;
-use crate::work::{capture::Capture, event::Event, graph::Graphs, queue::Queue, stream::Stream};
+use crate::work::capture::Capture;
+use crate::work::event::Event;
+use crate::work::graph::Graphs;
+use crate::work::queue::Queue;
+use crate::work::stream::Stream;
 use crate::{Result, Table, console, entry, host_order};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Handle;
+use culprit_os::sync::{Mutex, unpoisoned};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, MutexGuard};
 use std::time::Duration;
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
@@ -86,7 +92,7 @@ pub struct Sim {
 
 impl Sim {
     pub fn lock() -> Self {
-        let guard = Some(STATE.lock().unwrap_or_else(PoisonError::into_inner));
+        let guard = Some(STATE.lock());
         Self { guard, per_thread: false, flush_console: false }
     }
 
@@ -106,7 +112,7 @@ impl Sim {
         self.waiters.insert(id, Waiter { done: Box::new(done), signal: signal.clone() });
         let wait =
             |guard| signal.wait_timeout_while(guard, patience, |state: &mut State| state.waiters.contains_key(&id));
-        self.guard = self.guard.take().map(|guard| wait(guard).unwrap_or_else(PoisonError::into_inner).0);
+        self.guard = self.guard.take().map(|guard| unpoisoned(wait(guard)).0);
         self.waiters.remove(&id);
     }
 
@@ -138,7 +144,7 @@ pub fn enter(name: &'static str, needs_init: bool, body: &dyn Fn(&mut Sim) -> Re
     if !closed.is_ok() {
         return closed;
     }
-    let _hidden = culprit_sanitizer::hide();
+    let _hidden = culprit_os::sanitizer::hide();
     host_order::before_call(name);
     let mut sim = Sim::lock();
     sim.per_thread = name.ends_with("_ptsz") || name.ends_with("_ptds");
@@ -172,9 +178,7 @@ pub fn close_on_exit_and_fork() {
     extern "C" fn forked() {
         CLOSED.store(Code::NOT_INITIALIZED.0, Ordering::Relaxed);
     }
-    // SAFETY: both handlers only store to an atomic, and libc forgets them if this library is unloaded.
-    unsafe {
-        libc::atexit(exited);
-        libc::pthread_atfork(None, None, Some(forked));
-    }
+    culprit_os::process::at_exit(exited);
+    // SAFETY: the handler only stores to an atomic.
+    unsafe { culprit_os::process::in_forked_child(forked) };
 }

@@ -84,14 +84,13 @@ fn read(path: &str) -> (String, HashMap<String, Vec<u64>>) {
     (device, answers)
 }
 
-/// Calls a function of `libcuda.so.1`, and gives its error code if it fails.
+/// Calls a function of the driver, and gives its error code if it fails.
 macro_rules! driver {
     ($name:ident($($argument:expr => $type:ty),*)) => {
         // SAFETY: each use gives the function's documented signature, and pointers that outlive the call.
         match unsafe {
-            let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
-            assert!(!library.is_null(), "there is no NVIDIA driver");
-            let function = libc::dlsym(library, concat!(stringify!($name), "\0").as_ptr().cast());
+            let library = culprit_os::library::Library::open(culprit_os::names::DRIVER).expect("there is an NVIDIA driver");
+let function = library.symbol(&CString::new(stringify!($name)).unwrap());
             std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($type),*) -> i32>>(function).unwrap()($($argument),*)
         } {
             0 => Ok(()),

@@ -1,6 +1,6 @@
 //! Times the kernels of `bench/six_kernels.cu` on the engine alone, for profiling it without a driver around it.
 //!
-//!     CULPRIT_TEST_NVCC=... cargo run --release -p culprit-sim-interpreter --example six_kernels [portable|avx2] [KERNEL...]
+//!     CULPRIT_TEST_NVCC=... cargo run --release -p culprit-sim-interpreter --example six_kernels [portable|256] [KERNEL...]
 
 #[path = "../tests/common/mod.rs"]
 mod common;
@@ -14,7 +14,7 @@ fn main() {
     let mut wanted: Vec<_> = std::env::args().skip(1).collect();
     let device = Device::default();
     let mut module = device.load(&[&ptx]);
-    for (name, vectors) in [("portable", Vectors::Portable), ("avx2", Vectors::Avx2)] {
+    for (name, vectors) in [("portable", Vectors::Portable), ("256", Vectors::Bits256)] {
         if wanted.extract_if(.., |word| word == name).count() > 0 {
             module.limit_vectors(vectors);
         }

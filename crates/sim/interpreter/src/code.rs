@@ -2,11 +2,7 @@
 
 use crate::machine::{Context, Warp};
 use crate::program::FunctionId;
-
-pub const LANES: usize = 32;
-
-/// One value for each lane of a warp.
-pub type Lanes<T> = [T; LANES];
+pub use culprit_os::vectors::{LANES, Lanes, each_lane, first_lane};
 
 /// The storage of a 32-bit register. A 64-bit register takes two in a row.
 #[derive(Clone, Copy, Default)]
@@ -141,18 +137,4 @@ pub struct Routine {
     /// What each unsupported op stands for.
     pub limits: Vec<String>,
     pub arguments: Vec<Argument>,
-}
-
-/// The set bits of a lane mask, lowest first.
-pub fn each_lane(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| first_lane(mask))?;
-        mask &= mask - 1;
-        Some(lane)
-    })
-}
-
-#[inline(always)]
-pub fn first_lane(mask: u32) -> usize {
-    mask.trailing_zeros() as usize % LANES
 }

@@ -1,7 +1,8 @@
 //! The allocator behind in-kernel `malloc` and `free`.
 
+use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 const GRANULE: u64 = 16;
 
@@ -29,7 +30,7 @@ impl Heap {
     }
 
     fn pieces(&self) -> MutexGuard<'_, Pieces> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// `alignment` is a power of two.

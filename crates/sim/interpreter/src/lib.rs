@@ -25,10 +25,10 @@ mod stop;
 mod texture;
 mod vectors;
 
+pub use culprit_os::vectors::Vectors;
 pub use heap::Heap;
 pub use host::{Host, Memory, Span};
 pub use module::{Child, Launch, Module};
 pub use program::{Kernel, KernelId, LoadError, Parameter, Program, Resources, Variable};
 pub use stop::{Access, AccessKind, Assertion, Fault, FaultKind, Frame, SourceLine, Space, Stop, Unsupported};
 pub use texture::{Channel, Edge, Level, Sampler, Texture};
-pub use vectors::Vectors;

@@ -3,11 +3,12 @@
 use crate::dump;
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::core_dump::SKIP_ABORT;
+use culprit_os::sync::Mutex;
 use culprit_sim_device::limit::kernel_phrase;
 use culprit_sim_device::{Control, DumpSetting, Launch, console};
 use culprit_sim_interpreter::{Fault, FaultKind};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 /// For this long only a wait reveals the fault, so that the calls right after a launch do not race with the kernel.
@@ -32,7 +33,7 @@ pub struct Crash<'a> {
 }
 
 fn settings() -> MutexGuard<'static, Settings> {
-    SETTINGS.lock().unwrap_or_else(PoisonError::into_inner)
+    SETTINGS.lock()
 }
 
 pub fn configure(setting: DumpSetting) {

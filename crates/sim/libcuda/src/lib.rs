@@ -56,11 +56,4 @@ impl Engine for Ptx {
     }
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn install() {
-        culprit_sim_device::install(Ptx);
-    }
-    install
-};
+culprit_os::at_load!(culprit_sim_device::install(Ptx));

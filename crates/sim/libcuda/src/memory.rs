@@ -1,10 +1,10 @@
 //! Device memory, as the engine sees it.
 
 use culprit_cuda_abi::types::Address;
+use culprit_os::sync::Mutex;
 use culprit_sim_device::{DeviceMemory, Mapping, Span};
 use culprit_sim_interpreter as engine;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 
 /// The memory that one launch has touched. Holding it keeps it in this process even if the program frees it meanwhile.
 pub struct Touched {
@@ -33,7 +33,7 @@ impl Touched {
 
     /// The span stays valid for as long as `self` lives.
     pub fn span(&self, address: Address) -> Option<engine::Span> {
-        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.held.lock();
         find(&held, address).or_else(|| {
             let mapping = self.memory.mapping(address)?;
             // A larger mapping at the same start lies in the same window, so replacing the old one keeps that too.

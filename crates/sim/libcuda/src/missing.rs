@@ -21,18 +21,8 @@ unsafe extern "C" fn culprit_sim_unsupported(what: *const c_char) -> ! {
 const COMPILERS: [&str; 3] = ["nvrtc", "nvJitLink", "nvvm"];
 
 fn is_called_by_compiler() -> bool {
-    let mut frames = [std::ptr::null_mut(); 4];
-    // SAFETY: there is room for that many frames. Zeroes are a valid `Dl_info`, and on success it names the file.
-    unsafe {
-        let count = libc::backtrace(frames.as_mut_ptr(), frames.len() as i32);
-        frames[..count as usize].iter().any(|frame| {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(*frame, &mut info) != 0 && !info.dli_fname.is_null() && {
-                let path = CStr::from_ptr(info.dli_fname).to_string_lossy();
-                COMPILERS.iter().any(|name| path.rsplit('/').next().is_some_and(|file| file.contains(name)))
-            }
-        })
-    }
+    let mut names = culprit_os::library::callers().filter_map(|file| file.file_name()?.to_str());
+    names.any(|file| COMPILERS.iter().any(|name| file.contains(name)))
 }
 
 #[unsafe(no_mangle)]

@@ -2,12 +2,13 @@
 
 use crate::memory::Touched;
 use crate::{fault, texture};
+use culprit_os::sync::Mutex;
 use culprit_sim_device::limit::{USE_A_GPU, kernel_phrase, unsupported};
 use culprit_sim_device::{Control, DeviceMemory, Launch, MULTIPROCESSORS, console};
 use culprit_sim_interpreter::{self as engine, Heap, Host, KernelId, Memory, Module, Stop, Texture, Unsupported};
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 struct Device<'a> {
     launch: &'a Launch,
@@ -68,7 +69,7 @@ impl Host for Device<'_> {
 
     fn texture(&self, handle: u64) -> Option<Arc<Texture>> {
         let find = || texture::for_engine(&self.context.texture(handle)?).map(Arc::new);
-        self.textures.lock().unwrap_or_else(PoisonError::into_inner).entry(handle).or_insert_with(find).clone()
+        self.textures.lock().entry(handle).or_insert_with(find).clone()
     }
 
     fn stack_limit(&self) -> u32 {

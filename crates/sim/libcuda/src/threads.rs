@@ -35,7 +35,7 @@ unsafe extern "C" fn __wrap_pthread_create(
 }
 
 unsafe extern "C" fn run_hidden(start: *mut c_void) -> *mut c_void {
-    let _hidden = culprit_sanitizer::hide();
+    let _hidden = culprit_os::sanitizer::hide();
     // SAFETY: this is the box from above.
     unsafe {
         let (routine, argument) = *Box::from_raw(start.cast::<(Routine, *mut c_void)>());

@@ -47,7 +47,7 @@ thread_local! {
 
 #[inline(always)]
 pub fn run(name: &'static str, body: impl FnOnce() -> Result) -> Code {
-    let _hidden = culprit_sanitizer::hide();
+    let _hidden = culprit_os::sanitizer::hide();
     CALL.set(name);
     finish(body())
 }

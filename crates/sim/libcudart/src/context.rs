@@ -1,11 +1,11 @@
 //! The primary context of each device, which the runtime makes current when a thread has none.
 
-use crate::{Result, driver, lock};
+use crate::{Result, driver};
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::types::{Handle, Ordinal};
+use culprit_os::sync::Mutex;
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 #[derive(Clone, Copy)]
 struct Primary {
@@ -24,11 +24,11 @@ thread_local! {
 /// The device's primary context, started if need be. The driver refuses a bad ordinal, so the mistake is recorded.
 pub fn primary(device: Ordinal) -> Result<Handle> {
     driver::start()?;
-    if let Some(known) = lock(&PRIMARIES).get(&device).filter(|known| known.active) {
+    if let Some(known) = PRIMARIES.lock().get(&device).filter(|known| known.active) {
         return Ok(known.context);
     }
     let context = answer(|out| cu!(cuDevicePrimaryCtxRetain(out, device)))?;
-    lock(&PRIMARIES).insert(device, Primary { context, active: true });
+    PRIMARIES.lock().insert(device, Primary { context, active: true });
     Ok(context)
 }
 
@@ -51,7 +51,7 @@ fn current() -> Result<Current> {
     if context == 0 {
         return Ok(Current::Pending(PREFERRED.get()));
     }
-    let primaries = lock(&PRIMARIES);
+    let primaries = PRIMARIES.lock();
     let reset = primaries.iter().find(|(_, primary)| primary.context == context && !primary.active);
     Ok(reset.map_or(Current::Context(context), |(device, _)| Current::Pending(*device)))
 }
@@ -75,7 +75,7 @@ pub fn device() -> Result<Ordinal> {
 pub fn reset() -> Result {
     let device = device()?;
     let result = cu!(cuDevicePrimaryCtxReset_v2(device));
-    if let Some(primary) = lock(&PRIMARIES).get_mut(&device) {
+    if let Some(primary) = PRIMARIES.lock().get_mut(&device) {
         primary.active = false;
     }
     result

@@ -1,9 +1,11 @@
-//! Calls into `libcuda.so.1`.
+//! Calls into the driver.
 
 use crate::boundary::{self, In, Out, Word};
 use crate::{Result, release};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::ShareToken;
+use culprit_os::library::Library;
+use culprit_os::names;
 use std::ffi::{CString, c_char, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -38,31 +40,17 @@ impl Entry {
         if cache.load(Ordering::Acquire).is_null() {
             let library = library()?;
             let suffixes: &[&str] = if per_thread { &["_ptsz", "_ptds", ""] } else { &[""] };
-            let found = suffixes.iter().find_map(|suffix| symbol(library, &format!("{}{suffix}", self.name)));
+            let found = suffixes.iter().flat_map(|suffix| CString::new(format!("{}{suffix}", self.name)));
+            let found = found.map(|name| library.symbol(&name)).find(|address| !address.is_null());
             cache.store(found.unwrap_or_else(|| unsupported(boundary::current_call())), Ordering::Release);
         }
         Ok(cache.load(Ordering::Acquire))
     }
 }
 
-/// Not a `OnceLock`: a thread that waited for the loader inside one would deadlock with a constructor that calls CUDA.
-fn library() -> Result<*mut c_void> {
-    static LIBRARY: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    if LIBRARY.load(Ordering::Acquire).is_null() {
-        // SAFETY: the name is terminated, and the library is never closed.
-        LIBRARY.store(unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW) }, Ordering::Release);
-    }
-    Some(LIBRARY.load(Ordering::Acquire)).filter(|library| !library.is_null()).ok_or(INSUFFICIENT_DRIVER)
-}
-
-fn symbol(library: *mut c_void, name: &str) -> Option<*mut c_void> {
-    let name = CString::new(name).ok()?;
-    // SAFETY: the library is open and the name is terminated. A miss must not show in the program's next `dlerror`.
-    unsafe {
-        let address = libc::dlsym(library, name.as_ptr());
-        libc::dlerror();
-        (!address.is_null()).then_some(address)
-    }
+/// Not kept in a `OnceLock`: a thread that waited for the loader inside one would deadlock with a constructor that calls CUDA.
+fn library() -> Result<Library> {
+    Library::open(names::DRIVER).or(Err(INSUFFICIENT_DRIVER))
 }
 
 /// Starts the driver. A failure is final, as with NVIDIA's runtime.
@@ -79,11 +67,10 @@ pub fn start() -> Result {
 
 /// Ends the process, naming `what` as a limit of the simulator.
 pub fn unsupported(what: &str) -> ! {
-    if let Some(report) = library().ok().and_then(|library| symbol(library, "culprit_sim_unsupported")) {
-        let what = CString::new(what).unwrap_or_default();
-        // SAFETY: the simulator exports the function with this signature.
-        unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn(*const c_char)>(report)(what.as_ptr()) };
-    }
+    // SAFETY: the simulator exports the function with this signature.
+    let find =
+        |library: Library| unsafe { library.function::<extern "C" fn(*const c_char)>(c"culprit_sim_unsupported") };
+    library().ok().and_then(find).inspect(|report| report(CString::new(what).unwrap_or_default().as_ptr()));
     eprintln!("culprit: the simulated GPU does not support {what}");
     std::process::exit(CANNOT_SIMULATE)
 }

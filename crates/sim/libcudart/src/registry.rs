@@ -4,12 +4,13 @@
 //! handlers unregister.
 
 use crate::boundary::Out;
-use crate::{Result, context, lock};
+use crate::{Result, context};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Code, answer};
+use culprit_os::sync::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 const INVALID_SYMBOL: Code = Code(13);
 const JIT_INPUT_FATBINARY: u32 = 2;
@@ -85,7 +86,7 @@ impl Image {
     }
 
     fn library(&self) -> Result<Handle> {
-        let mut library = lock(&self.library);
+        let mut library = self.library.lock();
         let handle = match (*library, &self.source) {
             (Some(handle), _) => handle,
             (None, Source::Whole(fatbin)) => load(*fatbin)?,
@@ -119,13 +120,13 @@ impl Registry {
 pub fn add_image(source: Source) -> Handle {
     let image = Arc::new(Image { source, library: Mutex::new(None) });
     let handle = image.handle();
-    lock(&REGISTRY).images.insert(handle, image);
+    REGISTRY.lock().images.insert(handle, image);
     handle
 }
 
 /// The image's library stays loaded, because work in flight may still be using it.
 pub fn remove_image(image: Handle) {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     registry.images.remove(&image);
     registry.kernels.retain(|_, kernel| kernel.symbol.image.handle() != image);
     registry.variables.retain(|_, variable| variable.symbol.image.handle() != image);
@@ -134,21 +135,21 @@ pub fn remove_image(image: Handle) {
 
 /// Several images may register one instance of a template. The first keeps it, so that it outlives later libraries.
 pub fn add_kernel(image: Handle, host: Address, name: CString) -> Result {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     let symbol = registry.symbol(image, name)?;
     registry.kernels.entry(host).or_insert(Kernel { symbol, handle: None });
     Ok(())
 }
 
 pub fn add_variable(image: Handle, host: Address, name: CString) -> Result {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     let symbol = registry.symbol(image, name)?;
     registry.variables.entry(host).or_insert(Variable { symbol, places: BTreeMap::new() });
     Ok(())
 }
 
 pub fn add_managed(image: Handle, pointer: Out<Address>, name: CString) -> Result {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     let symbol = registry.symbol(image, name)?;
     registry.managed.entry(pointer.address()).or_insert(Managed { symbol, pointer, place: None });
     Ok(())
@@ -158,12 +159,12 @@ pub fn add_managed(image: Handle, pointer: Out<Address>, name: CString) -> Resul
 pub fn place_managed(image: Handle) -> Result {
     context::bind()?;
     let is_due = |managed: &&Managed| managed.symbol.image.handle() == image && managed.place.is_none();
-    let due: Vec<Managed> = lock(&REGISTRY).managed.values().filter(is_due).cloned().collect();
+    let due: Vec<Managed> = REGISTRY.lock().managed.values().filter(is_due).cloned().collect();
     for managed in due {
         let (Symbol { image, name }, mut place) = (&managed.symbol, Place::default());
         cu!(cuLibraryGetManaged(&mut place.address, &mut place.bytes, image.library()?, name.as_ptr()))?;
         managed.pointer.set(place.address)?;
-        lock(&REGISTRY).managed.insert(managed.pointer.address(), Managed { place: Some(place), ..managed });
+        REGISTRY.lock().managed.insert(managed.pointer.address(), Managed { place: Some(place), ..managed });
     }
     Ok(())
 }
@@ -171,13 +172,13 @@ pub fn place_managed(image: Handle) -> Result {
 /// The `CUkernel` of a host function. Anything else may be a driver handle already, and is left to the driver to judge.
 pub fn kernel(host: Address) -> Result<Handle> {
     context::bind()?;
-    let Symbol { image, name } = match lock(&REGISTRY).kernels.get(&host) {
+    let Symbol { image, name } = match REGISTRY.lock().kernels.get(&host) {
         None => return Ok(host),
         Some(Kernel { handle: Some(handle), .. }) => return Ok(*handle),
         Some(Kernel { symbol, .. }) => symbol.clone(),
     };
     let handle = answer(|out| cu!(cuLibraryGetKernel(out, image.library()?, name.as_ptr())))?;
-    lock(&REGISTRY).kernels.entry(host).and_modify(|kernel| kernel.handle = Some(handle));
+    REGISTRY.lock().kernels.entry(host).and_modify(|kernel| kernel.handle = Some(handle));
     Ok(handle)
 }
 
@@ -185,13 +186,13 @@ pub fn kernel(host: Address) -> Result<Handle> {
 pub fn function(host: Address) -> Result<Handle> {
     let kernel = kernel(host)?;
     let function = answer(|out| cu!(cuKernelGetFunction(out, kernel)))?;
-    lock(&REGISTRY).origins.extend([(function, host), (kernel, host)]);
+    REGISTRY.lock().origins.extend([(function, host), (kernel, host)]);
     Ok(function)
 }
 
 /// The host function behind a `CUfunction` or a `CUkernel`.
 pub fn host_function(handle: Handle) -> Option<Address> {
-    let registry = lock(&REGISTRY);
+    let registry = REGISTRY.lock();
     if let Some(host) = registry.origins.get(&handle) {
         return Some(*host);
     }
@@ -206,7 +207,7 @@ pub fn variable(host: Address) -> Result<Place> {
     let context = context::bind()?;
     let id: u64 = answer(|out| cu!(cuCtxGetId(context, out)))?;
     let Symbol { image, name } = {
-        let registry = lock(&REGISTRY);
+        let registry = REGISTRY.lock();
         let Some(variable) = registry.variables.get(&host) else {
             let mut managed = registry.managed.values().filter_map(|managed| managed.place);
             return managed.find(|place| place.address == host).ok_or(INVALID_SYMBOL);
@@ -218,6 +219,6 @@ pub fn variable(host: Address) -> Result<Place> {
     };
     let mut place = Place::default();
     cu!(cuLibraryGetGlobal(&mut place.address, &mut place.bytes, image.library()?, name.as_ptr()))?;
-    lock(&REGISTRY).variables.entry(host).and_modify(|variable| variable.places.extend([(id, place)]));
+    REGISTRY.lock().variables.entry(host).and_modify(|variable| variable.places.extend([(id, place)]));
     Ok(place)
 }

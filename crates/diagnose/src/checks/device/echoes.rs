@@ -1,101 +1,170 @@
-//! Whether a finding may come of the zero that a refused load gave.
+//! Under `check`, what comes of an earlier finding is no finding of its own. A refused load gives zero, which can lead
+//! to a null pointer, a bad index, a NaN or a failed assert. A full heap gives null.
 
 use super::SiteTables;
-use crate::{Diagnoser, Incident};
-use culprit_check_abi::{Arithmetic, DeviceReport, LoadDependencies, Problem};
-use culprit_report::{Finding, Kind};
-use std::collections::HashSet;
+use crate::Incident;
+use culprit_check_abi::{DeviceReport, Owner, Problem, RecordId};
+use culprit_report::{Finding, Kind, Unchecked};
 
-impl SiteTables {
-    fn ties(&self, site: u32) -> LoadDependencies {
-        let ties = self
-            .site(site)
-            .zip(self.first_site(site))
-            .and_then(|((site_table, _), first)| site_table.ties.get((site - first - 1) as usize));
-        ties.copied().unwrap_or_default()
-    }
+/// A device report that has been read.
+pub struct Taken {
+    pub record: RecordId,
+    pub report: DeviceReport,
+    pub incident: Incident,
+    pub disposition: Disposition,
+}
 
-    pub fn is_refused_load(&self, device_report: &DeviceReport) -> bool {
-        matches!(device_report.problem, Problem::BadAccess | Problem::Misaligned | Problem::DeadTexture)
-            && self.ties(device_report.site).own != 0
-    }
+/// What became of a device report. The numbers are those of findings.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Disposition {
+    Ignored,
+    Suppressed,
+    Counted(usize),
+    Echo(usize),
+}
 
-    /// Whether it is a refused load on whose value the kernel may branch.
-    pub fn steers(&self, device_report: &DeviceReport) -> bool {
-        self.is_refused_load(device_report) && self.ties(device_report.site).steers
-    }
-
-    /// Within one launch. `finding` is what `later` would be reported as.
-    pub fn may_come_of(&self, later: &DeviceReport, finding: &Finding, earlier: &DeviceReport) -> bool {
-        if later.launch_id != earlier.launch_id
-            || !self.is_refused_load(earlier)
-            || (later.site, later.problem) == (earlier.site, earlier.problem)
-        {
-            return false;
-        }
-        let (inputs, own) = (self.ties(later.site).inputs, self.ties(earlier.site).own);
-        let function = |site| self.site(site).and_then(|(_, site)| site.frames.last()).map(|frame| &frame.function);
-        let is_direct = inputs & own != 0 && function(later.site) == function(earlier.site);
-        // Of each site's threads only one is known, so the counts must do for the others.
-        let is_same_thread = (later.block, later.thread) == (earlier.block, earlier.thread);
-        let could_be_theirs = (is_same_thread || earlier.count > 1) && later.count <= earlier.count;
-        match later.problem {
-            _ if finding.kind == Kind::NullPointer => {
-                let is_argument =
-                    finding.details.access.as_ref().is_some_and(|access| access.argument_offset.is_some());
-                !is_argument && earlier.values[1] as u32 >= 8
-            }
-            // A function's arguments do not count here, or a helper's second bad call would pass for an echo of its
-            // first.
-            Problem::BadAccess | Problem::Misaligned | Problem::Unwritten | Problem::Race | Problem::DoubtfulRace => {
-                is_direct && could_be_theirs
-            }
-            Problem::NonFinite => {
-                (is_direct && (could_be_theirs || Self::is_nan_from_zero(later)))
-                    || (inputs & LoadDependencies::ELSEWHERE != 0 && is_same_thread)
-            }
-            Problem::Trap | Problem::StackOverflow | Problem::Divergence | Problem::DoubtfulDivergence => {
-                self.steers(earlier)
-                    && (is_same_thread
-                        || earlier.count > 1
-                        || later.block == earlier.block && finding.kind == Kind::BarrierDivergence)
-            }
-            _ => false,
-        }
-    }
-
-    pub fn is_nan_from_zero(device_report: &DeviceReport) -> bool {
-        let [_, _, form, operands @ ..] = device_report.values;
-        let has_zero =
-            |it: Arithmetic| operands[..it.count].iter().any(|bits| it.operands.values(*bits).contains(&0.0));
-        device_report.problem == Problem::NonFinite && Arithmetic::decode(form as u32).is_some_and(has_zero)
-    }
-
-    /// For an assert that failed in the same launch.
-    pub fn may_have_failed_assert(&self, device_report: &DeviceReport, assert: &Finding) -> bool {
-        let is_same_thread =
-            (assert.details.block, assert.details.thread) == (Some(device_report.block), Some(device_report.thread));
-        self.steers(device_report) && (is_same_thread || device_report.count > 1)
+impl Disposition {
+    pub fn finding(self) -> Option<usize> {
+        if let Self::Counted(number) | Self::Echo(number) = self { Some(number) } else { None }
     }
 }
 
-impl Diagnoser<'_> {
-    /// Whether the launches of two device reports were given a buffer in common.
-    pub fn share_buffers(&self, first: &Incident, second: &Incident) -> bool {
-        let [first, second] = [first, second].map(|incident| {
-            let pointers = self.suspects(incident, None, None).into_iter().flat_map(|suspect| suspect.pointers);
-            pointers.filter_map(|pointer| Some(pointer.target.buffer()?.number)).collect::<HashSet<u64>>()
+/// The finding of a full heap, which a null pointer makes an error.
+#[derive(Debug, PartialEq)]
+pub struct NullFromHeap {
+    pub number: usize,
+    /// Whether this null is the one that the heap gave.
+    pub is_sure: bool,
+    pub consequence: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Cause {
+    /// With a note for it.
+    Finding(usize, Option<String>),
+    Suppressed(Unchecked),
+}
+
+fn place_of(finding: &Finding) -> String {
+    finding.details.location.as_ref().or(finding.details.stack.first()).map(|site| site.at()).unwrap_or_default()
+}
+
+fn account_of(finding: &Finding) -> String {
+    format!("{} {}", finding.message, place_of(finding)).trim_end().into()
+}
+
+fn blame_the_zero(finding: &Finding) -> String {
+    format!("the zero that culprit gave for this read may be why {}", account_of(finding))
+}
+
+/// `finding` is what `report` would be reported as. If it is not sure to come of the heap, it gets a note.
+pub fn failed_malloc(earlier: &[Taken], report: &DeviceReport, finding: &mut Finding) -> Option<NullFromHeap> {
+    let is_argument = finding.details.access.as_ref().is_some_and(|access| access.argument_offset.is_some());
+    (finding.kind == Kind::NullPointer && !is_argument).then_some(())?;
+    let (failed, number) = earlier.iter().rev().find_map(|it| match (it.report.problem, it.disposition) {
+        (Problem::HeapExhausted, Disposition::Counted(number)) => Some((&it.report, number)),
+        _ => None,
+    })?;
+    if Owner::of(report.tag) == Owner::FailedMalloc || failed.launch_id == report.launch_id {
+        return Some(NullFromHeap {
+            number,
+            is_sure: true,
+            consequence: format!("the null was then used {}", place_of(finding)),
         });
-        !first.is_disjoint(&second)
+    }
+    finding.details.notes.push("before this, a `malloc` or `new` in a kernel returned null".into());
+    Some(NullFromHeap { number, is_sure: false, consequence: "a null pointer was then used".into() })
+}
+
+/// `shares_buffers` says whether an earlier launch was given a buffer that this report's launch was given too.
+pub fn refused_load(
+    earlier: &[Taken],
+    site_tables: &SiteTables,
+    report: &DeviceReport,
+    finding: &Finding,
+    shares_buffers: impl Fn(&Incident) -> bool,
+) -> Option<Cause> {
+    let is_it = |earlier: &&Taken| {
+        site_tables.may_come_of(report, finding, &earlier.report)
+            || (SiteTables::is_nan_from_zero(report)
+                && site_tables.is_refused_load(&earlier.report)
+                && earlier.report.launch_id != report.launch_id
+                && shares_buffers(&earlier.incident))
+    };
+    let is_own = |it: &&Taken| matches!(it.disposition, Disposition::Counted(_) | Disposition::Suppressed);
+    Some(match earlier.iter().filter(is_own).find(is_it)?.disposition.finding() {
+        Some(number) => Cause::Finding(number, (finding.kind != Kind::NullPointer).then(|| blame_the_zero(finding))),
+        None => Cause::Suppressed(Unchecked::new(
+            format!("whether it matters that {}", account_of(finding)),
+            "that may come of the zero that culprit gave for a suppressed read",
+        )),
+    })
+}
+
+/// The finding that explains a fault already, with a note for it: the trap itself, or the refused load that an assert then
+/// failed on. `is_running` says whether a launch may be the one that has faulted.
+pub fn of_fault(
+    earlier: &[Taken],
+    site_tables: &SiteTables,
+    fault: &Finding,
+    is_running: impl Fn(&Incident) -> bool,
+) -> Option<(usize, Option<String>)> {
+    let mut earlier = earlier.iter().filter(|it| is_running(&it.incident));
+    let cause = match fault.kind {
+        Kind::KernelFault => earlier.find(|it| it.report.problem == Problem::Trap)?,
+        Kind::DeviceAssert => earlier.find(|it| site_tables.may_have_failed_assert(&it.report, fault))?,
+        _ => return None,
+    };
+    Some((cause.disposition.finding()?, (fault.kind == Kind::DeviceAssert).then(|| blame_the_zero(fault))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use culprit_check_abi::{LoadDependencies, Site, SiteTable};
+
+    fn report(problem: Problem, site: u32, launch_id: u32) -> DeviceReport {
+        let (block, thread, values) = Default::default();
+        DeviceReport { problem, site, caller: 0, launch_id, tag: 0, block, thread, count: 1, values }
     }
 
-    /// Whether the launch of a device report may be the one that has faulted.
-    pub fn is_suspect(&self, sighted: &Incident, fault: &Incident) -> bool {
-        let suspects = self.suspects(fault, self.faults(fault).first(), None);
-        sighted
-            .launches
-            .iter()
-            .flatten()
-            .any(|launch| suspects.iter().any(|it| (it.times().0..=it.times().1).contains(launch)))
+    fn taken(problem: Problem, disposition: Disposition) -> [Taken; 1] {
+        [Taken { record: (0, 0), report: report(problem, 1, 7), incident: Incident::default(), disposition }]
+    }
+
+    #[test]
+    fn a_null_is_the_heaps_only_in_the_launch_that_ran_it_dry() {
+        let earlier = taken(Problem::HeapExhausted, Disposition::Counted(3));
+        let judge = |kind, launch| {
+            let mut finding = Finding::new(kind, "");
+            let cause = failed_malloc(&earlier, &report(Problem::BadAccess, 2, launch), &mut finding)?;
+            Some((cause.number, cause.is_sure, finding.details.notes.len()))
+        };
+        assert_eq!(
+            [judge(Kind::NullPointer, 7), judge(Kind::NullPointer, 8)],
+            [Some((3, true, 0)), Some((3, false, 1))]
+        );
+        assert_eq!(judge(Kind::OutOfBounds, 7), None);
+    }
+
+    #[test]
+    fn only_an_index_that_a_refused_load_gave_is_its_echo() {
+        let dependencies =
+            [(1, 0), (0, 1), (0, 0)].map(|(own, inputs)| LoadDependencies { own, inputs, steers: false });
+        let mut tables = SiteTables::default();
+        tables.add(SiteTable {
+            sites: vec![Site::default(); 3],
+            dependencies: dependencies.into(),
+            ..Default::default()
+        });
+        let judge = |disposition, site, launch| {
+            let (later, finding) =
+                (report(Problem::BadAccess, site, launch), Finding::new(Kind::OutOfBounds, "it wrote"));
+            refused_load(&taken(Problem::BadAccess, disposition), &tables, &later, &finding, |_| true)
+        };
+        let first = Disposition::Counted(0);
+        assert!(matches!(judge(first, 2, 7), Some(Cause::Finding(0, Some(_)))));
+        assert!(matches!(judge(Disposition::Suppressed, 2, 7), Some(Cause::Suppressed(_))));
+        assert_eq!([judge(first, 3, 7), judge(first, 2, 8)], [None, None]);
     }
 }

@@ -1,9 +1,10 @@
 //! What a checked kernel saw go wrong.
 
 mod access;
-mod echoes;
+pub mod echoes;
 mod heap;
 mod race;
+mod refused_loads;
 mod sync;
 mod values;
 
@@ -102,7 +103,7 @@ impl Diagnoser<'_> {
     }
 
     /// `saved` is what the rescue has found so far. There is no verdict on a record that has been overwritten.
-    pub fn sighted(
+    pub fn device_report(
         &self,
         device_report: &DeviceReport,
         site_tables: &SiteTables,
@@ -164,7 +165,7 @@ impl Diagnoser<'_> {
         self.list_launches(finding, &suspects);
         self.locate(finding, stack, Some(&Fault { pc_is_exact: true, ..Fault::default() }), &suspects);
         self.translate(finding, &Vec::from_iter(suspects.iter().map(|suspect| &suspect.node)), saved);
-        finding.help.retain(|help| !help.contains("again with `culprit check`"));
+
         Some(verdict)
     }
 

@@ -132,10 +132,7 @@ impl<'a> Diagnoser<'a> {
 
 fn is_drivers(origin: &Origin) -> bool {
     origin.stack.iter().any(|stack| {
-        let is_driver = |path: &[u8]| {
-            let name = words::file_name(&String::from_utf8_lossy(path)).to_owned();
-            name.starts_with("libcuda.so") || name.starts_with("libculprit-driver")
-        };
+        let is_driver = |path: &[u8]| culprit_os::names::is_driver(words::file_name(&String::from_utf8_lossy(path)));
         let mut drivers = stack.objects.iter().filter(|object| is_driver(&object.path));
         drivers.any(|object| stack.frames.iter().take(3).any(|frame| (object.start..=object.end).contains(frame)))
     })

@@ -1,4 +1,4 @@
-//! TODO
+//! Failed asserts in PyTorch's kernels.
 
 pub mod indices;
 pub mod probabilities;

@@ -1,10 +1,9 @@
 //! The tagged records of `.nv.info` and `.nv.compat`.
 
-use std::collections::HashMap;
-
 use super::{Cubin, Function, Parameter, ParameterLayout};
 use crate::bytes::{Bytes, Cursor};
 use crate::elf::Elf;
+use std::collections::HashMap;
 
 const INFO_SECTION: u32 = 0x7000_0000;
 const FORMAT_SIZED: u8 = 4;

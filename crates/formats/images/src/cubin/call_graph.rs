@@ -1,9 +1,8 @@
 //! Which kernel a device function belongs to.
 
-use std::collections::{HashMap, HashSet};
-
 use super::{Cubin, Function};
 use crate::bytes::Bytes;
+use std::collections::{HashMap, HashSet};
 
 /// The pair that starts the list of direct calls. Other lists, about function pointers, start with other negatives.
 const DIRECT_CALLS: u32 = u32::MAX;

@@ -1,11 +1,10 @@
 //! From an address to its source line and the calls that were inlined there.
 
-use std::collections::HashMap;
-use std::ops::Range;
-
 use super::line_program::Unit;
 use super::{Cubin, Frame};
 use crate::bytes::{Bytes, Cursor};
+use std::collections::HashMap;
+use std::ops::Range;
 
 const MAX_INLINE_DEPTH: usize = 256;
 

@@ -12,14 +12,13 @@ mod stack;
 mod strings;
 mod symbols;
 
-use std::sync::OnceLock;
-
 use crate::Error;
 use crate::bytes::Bytes;
 use crate::elf::{self, Elf};
 use crate::fatbin::Architecture;
 use lines::LineTable;
 pub use model::{Frame, Function, Parameter, ParameterLayout};
+use std::sync::OnceLock;
 pub(crate) use symbols::Relocation;
 use symbols::Symbols;
 

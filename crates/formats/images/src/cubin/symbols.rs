@@ -1,10 +1,9 @@
 //! The symbol and relocation tables.
 
-use std::collections::HashMap;
-
 use super::{Cubin, Function};
 use crate::bytes::Bytes;
 use crate::elf::{Elf, Section};
+use std::collections::HashMap;
 
 const SYMBOL_TABLE: u32 = 2;
 const RELOCATIONS_WITH_ADDENDS: u32 = 4;

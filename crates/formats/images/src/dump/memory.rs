@@ -1,9 +1,8 @@
 //! The device memory in a dump.
 
-use std::borrow::Cow;
-
 use super::sections::{Kind, Sections};
 use super::{Dump, Region};
+use std::borrow::Cow;
 
 pub(super) fn regions<'a>(sections: &Sections<'a>) -> Vec<Region<'a>> {
     let of_kind = |(kind, managed)| {

@@ -15,14 +15,13 @@ mod sites;
 mod tables;
 mod threads;
 
-use std::cmp::Reverse;
-
 use crate::Error;
 use crate::elf::{self, Elf};
 pub use exception::Exception;
 pub use model::{Access, Assertion, Device, Dim3, Fault, Grid, LaneAddress, MAX_ADDRESSES, Region};
 use modules::Modules;
 use sections::{Kind, Sections};
+use std::cmp::Reverse;
 
 /// The most faults reported for one device. Each takes an analysis of its kernel.
 pub const MAX_FAULTS: usize = 256;

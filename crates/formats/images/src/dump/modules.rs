@@ -1,12 +1,11 @@
 //! From a code address to the cubin that holds it.
 
-use std::cell::OnceCell;
-use std::ops::Range;
-
 use super::sections::{Entry, Kind, Sections};
 use crate::cubin::{Cubin, Function};
 use crate::elf::Elf;
 use crate::sass::Code;
+use std::cell::OnceCell;
+use std::ops::Range;
 
 /// One device's modules. Only those that hold an address of interest are ever parsed.
 pub(super) struct Modules<'a> {

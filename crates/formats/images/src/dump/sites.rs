@@ -1,11 +1,10 @@
 //! Finds the faulting warps and groups them by where they faulted.
 
-use std::collections::{BTreeMap, HashMap};
-
 use super::modules::Modules;
 use super::sections::{Entry, Kind, Sections};
 use super::tables::{self, GridEntry, Thread, Warp};
 use super::{Exception, MAX_FAULTS, backtrace};
+use std::collections::{BTreeMap, HashMap};
 
 /// One kernel, instruction and exception.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

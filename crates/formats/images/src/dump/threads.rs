@@ -1,11 +1,10 @@
 //! Which threads of the faulting warps made the access, and at which addresses.
 
-use std::collections::HashMap;
-
 use super::sections::{Kind, Sections};
 use super::sites::{FaultingWarp, Site};
 use super::{Dim3, Exception, LaneAddress, MAX_ADDRESSES};
 use crate::sass::{Code, MemoryAccess, Registers};
+use std::collections::HashMap;
 
 #[derive(Default)]
 pub(super) struct Suspects {

@@ -1,11 +1,10 @@
 //! Unpacking an entry.
 
-use std::borrow::Cow;
-use std::io::Read;
-
 use super::{Compression, Entry, Kind};
 use crate::Error;
 use crate::bytes::Bytes;
+use std::borrow::Cow;
+use std::io::Read;
 
 /// The most that one entry may unpack to.
 pub const MAX_PLAIN_BYTES: u64 = 1 << 30;

@@ -1,8 +1,9 @@
 //! Where an entry's code can run, and how it was built.
 
 use super::{Entry, Kind};
+use crate::Error;
 use crate::cubin::Cubin;
-use crate::{Error, elf::Elf};
+use crate::elf::Elf;
 
 /// How nvcc and ptxas name their version, in a PTX file's first comment and in a newer cubin's notes.
 const RELEASE: &[u8] = b"Cuda compilation tools, release ";

@@ -6,9 +6,8 @@ mod fit;
 mod model;
 mod ptx_header;
 
-use crate::Error;
-use crate::cubin;
 use crate::elf::{self, Elf};
+use crate::{Error, cubin};
 pub use decompress::MAX_PLAIN_BYTES;
 pub use fit::Build;
 pub use model::{Architecture, Compression, Entry, Kind};

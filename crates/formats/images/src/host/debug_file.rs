@@ -1,11 +1,9 @@
 //! Debug information that was split off into a file of its own.
 
+use super::mapping::Mapping;
+use object::Object;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-
-use object::Object;
-
-use super::mapping::Mapping;
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 

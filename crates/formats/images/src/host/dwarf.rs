@@ -1,13 +1,11 @@
 //! Source lines and inlined calls from DWARF.
 
-use std::borrow::Cow;
-
-use gimli::{EndianReader, LittleEndian};
-use object::{CompressionFormat, Object, ObjectSection};
-
 use super::HostFrame;
 use super::mapping::{ElfFile, Mapping};
 use crate::bytes::Bytes;
+use gimli::{EndianReader, LittleEndian};
+use object::{CompressionFormat, Object, ObjectSection};
+use std::borrow::Cow;
 
 /// The most that one compressed section may unpack to, in bytes and as a multiple of its stored size.
 const MAX_SECTION_BYTES: u64 = 1 << 31;

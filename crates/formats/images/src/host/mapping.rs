@@ -1,12 +1,11 @@
 //! Shared ownership of a mapped file, so that what is parsed from it can be kept beside it.
 
+use memmap2::Mmap;
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
-
-use memmap2::Mmap;
 
 pub(super) type ElfFile<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
 

@@ -6,14 +6,12 @@ mod dwarf;
 mod mapping;
 mod symbols;
 
-pub use calls::CallOrdinal;
-
-use std::cell::OnceCell;
-use std::path::{Path, PathBuf};
-
 use crate::{Error, signature};
+pub use calls::CallOrdinal;
 use dwarf::DebugInfo;
 use mapping::Mapping;
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
 use symbols::SymbolTable;
 
 /// One level of a host call stack.

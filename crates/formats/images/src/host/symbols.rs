@@ -1,12 +1,10 @@
 //! The functions in `.symtab` and `.dynsym`.
 
-use std::ops::Range;
-
-use object::read::elf::Sym;
-use object::{LittleEndian, elf};
-
 use super::mapping::Mapping;
 use crate::bytes::Bytes;
+use object::read::elf::Sym;
+use object::{LittleEndian, elf};
+use std::ops::Range;
 
 /// Names are read only when asked for: a large library has hundreds of megabytes of them.
 pub(super) struct SymbolTable {

@@ -1,12 +1,11 @@
 //! What each register holds before an instruction, on every path that leads to it.
 
-use std::collections::{BTreeSet, HashMap};
-
 use super::Code;
 use super::effect::{Computation, Effect};
 use super::flow_graph::{Flow, FlowGraph};
 use super::instruction::{ALWAYS, INSTRUCTION_SIZE, Operand, REGISTER_COUNT, Register, Source, UNIFORM};
 use super::value::Value;
+use std::collections::{BTreeSet, HashMap};
 
 /// Limits on time and memory, beyond which there is no answer. Each kept state takes 4 KiB.
 const MAX_STEPS: usize = 4_000_000;

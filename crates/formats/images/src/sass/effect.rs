@@ -1,9 +1,8 @@
 //! Which registers an instruction writes, and with what.
 
-use std::ops::Range;
-
 use super::instruction::{ALWAYS, Instruction, Operand, REGISTER_COUNT, Register, Source, UNIFORM, ZERO};
 use super::memory::{WIDE_LOAD, WIDE_STORE};
+use std::ops::Range;
 
 pub(super) struct Effect {
     pub writes: Range<Register>,

@@ -11,14 +11,13 @@ mod instruction;
 mod memory;
 mod value;
 
-use std::cell::OnceCell;
-use std::collections::HashMap;
-
 use crate::cubin::{Cubin, Function, ParameterLayout, Relocation};
 pub(crate) use assertion::is_assert_routine;
 use flow_graph::{Flow, FlowGraph};
 use instruction::{INSTRUCTION_SIZE, Instruction};
 pub use memory::{AccessKind, MemoryAccess, Registers, Space};
+use std::cell::OnceCell;
+use std::collections::HashMap;
 use value::Value;
 
 const SUPPORTED: std::ops::RangeInclusive<u32> = 70..=121;

@@ -4,10 +4,9 @@ mod classify;
 mod model;
 mod text;
 
-use std::fmt;
-
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 pub use model::{Class, Element, Number, Parameter};
+use std::fmt;
 
 /// Substitutions let a short name expand exponentially, so the result has a limit.
 const MAX_DEMANGLED_BYTES: usize = 1 << 16;

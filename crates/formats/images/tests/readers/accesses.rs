@@ -1,11 +1,9 @@
 //! The decoder of machine code, held against NVIDIA's disassembler.
 
-use std::process::Command;
-
+use crate::support::{compile_to, configured};
 use culprit_images::cubin::Cubin;
 use culprit_images::sass::{Code, Registers};
-
-use crate::support::{compile_to, configured};
+use std::process::Command;
 
 /// The base register and the displacement of an operand such as `desc[UR4][R2.64+-0x1c]`.
 fn address(instruction: &str) -> (u64, i64) {

@@ -1,10 +1,9 @@
 //! Line tables, parameters and machine code, on every architecture, optimised and with `-G`.
 
+use crate::support::{KERNELS, builds, line_of, optimised_builds};
 use culprit_dump_synth::{first_global_load, first_global_store};
 use culprit_images::cubin::{Cubin, Parameter};
 use culprit_images::sass::{AccessKind, Code, MemoryAccess, Space};
-
-use crate::support::{KERNELS, builds, line_of, optimised_builds};
 
 /// Each memory instruction of a kernel, with its origin.
 fn accesses(cubin: &Cubin<'_>, kernel: &str) -> Vec<(MemoryAccess, Option<u32>)> {

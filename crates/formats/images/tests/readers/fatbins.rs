@@ -1,10 +1,9 @@
 //! Listing and unpacking device code.
 
+use crate::support::compile;
 use culprit_images::Error;
 use culprit_images::cubin::Cubin;
 use culprit_images::fatbin::{self, Compression, Kind, MAX_PLAIN_BYTES};
-
-use crate::support::compile;
 
 const PTX: &[u8] = b".version 8.0\n.target sm_80\n.address_size 64\n";
 

@@ -1,12 +1,10 @@
 //! Symbols, lines and device code in host programs.
 
-use std::path::Path;
-use std::process::Command;
-
+use crate::support::{compile_to, line_of};
 use culprit_images::host::HostObject;
 use culprit_images::{Error, fatbin};
-
-use crate::support::{compile_to, line_of};
+use std::path::Path;
+use std::process::Command;
 
 const SOURCE: &str = include_str!("../programs/launch.cu");
 

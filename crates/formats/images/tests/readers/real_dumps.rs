@@ -1,10 +1,9 @@
 //! Dumps that driver 580 wrote on an H100. The expected values are cuda-gdb's, or come from the faulting source.
 
+use crate::support::real_dump;
 use culprit_images::dump::{Dump, Exception, Fault};
 use culprit_images::sass::{AccessKind, Space};
 use culprit_images::{Error, signature};
-
-use crate::support::real_dump;
 
 /// Checks what every dump should say, and returns its only fault.
 fn fault(name: &str, kernel: &str, exception: Exception, line: Option<u32>) -> Option<Fault> {

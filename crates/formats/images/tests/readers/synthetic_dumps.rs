@@ -1,12 +1,11 @@
 //! Faults that no real sample shows, written by `culprit-dump-synth`.
 
+use crate::support::{Build, KERNELS, builds, line_of, optimised_builds};
 use culprit_dump_synth::{
     Crash, Grid, STACK_LIMIT, Thread, Warp, exception, first_global_load, first_global_store, instruction_offsets,
 };
 use culprit_images::cubin::Cubin;
 use culprit_images::dump::{Dump, Exception, Fault, LaneAddress, MAX_ADDRESSES};
-
-use crate::support::{Build, KERNELS, builds, line_of, optimised_builds};
 
 const ADDRESS: u64 = 0x7f12_3456_7800;
 const CALL_OUT: u16 = 0x143;

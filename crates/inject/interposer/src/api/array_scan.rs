@@ -4,11 +4,12 @@
 //! rescue is over, as Taichi's always is. That thread gets a signal, and takes the array scan itself.
 
 use crate::process::Process;
-use crate::stacks::{self, is_at_system_call, was_asleep};
 use crate::{driver, interpreter};
 use culprit_cuda_abi::{Call, Role};
 use culprit_journal::link::LONGEST_ARRAY_SCAN;
-use libc::{c_int, c_void, siginfo_t};
+use culprit_os::signals::{Interrupted, interrupts};
+use culprit_os::threads;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
@@ -16,12 +17,12 @@ use std::time::{Duration, Instant};
 /// How long an array scan may wait for the GIL, or for a lock of a framework's.
 const PATIENCE: Duration = Duration::from_secs(4);
 /// Several of the interpreter's switch intervals: a thread that can give up the GIL has done so by then.
-const NUDGE_INTERVAL: Duration = Duration::from_millis(30);
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(30);
 const SLOTS: usize = 256;
 /// In a slot, beside the id of a thread that may be compiling. It then makes system calls from inside `malloc`.
 const COMPILING: u32 = 1 << 31;
 
-/// Takes the GIL, and takes the array scan of this number unless another thread has. It suits `pthread_create`.
+/// Takes the GIL, and takes the array scan of this number unless another thread has.
 type Callback = extern "C" fn(*mut c_void) -> *mut c_void;
 
 static CALLBACK: AtomicUsize = AtomicUsize::new(0);
@@ -29,7 +30,7 @@ static CALLBACK: AtomicUsize = AtomicUsize::new(0);
 static ASKED: AtomicUsize = AtomicUsize::new(0);
 static OVER: AtomicUsize = AtomicUsize::new(0);
 /// The CPU clock of the thread that is taking the array scan, or zero.
-static TAKERS_CLOCK: AtomicI32 = AtomicI32::new(0);
+static SCANNING_CLOCK: AtomicI32 = AtomicI32::new(0);
 static DRIVER_CODE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 #[repr(align(64))]
@@ -48,19 +49,11 @@ extern "C" fn culprit_on_array_scan(callback: Option<Callback>) {
 /// Whether the supervisor is still waiting for this array scan, which the calling thread then takes.
 #[unsafe(no_mangle)]
 extern "C" fn culprit_array_scan_is_due(number: usize) -> c_int {
-    let (is_due, mut clock) = (OVER.load(Acquire) < number, 0);
-    // SAFETY: the thread is this one, and the pointer is to a local.
-    if is_due && unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) } == 0 {
-        TAKERS_CLOCK.store(clock, Relaxed);
+    let is_due = OVER.load(Acquire) < number;
+    if is_due && let Some(clock) = threads::own_clock() {
+        SCANNING_CLOCK.store(clock, Relaxed);
     }
     is_due.into()
-}
-
-/// How much CPU time the thread that is taking the array scan has had.
-fn takers_time() -> Option<(i64, i64)> {
-    let (clock, mut time) = (TAKERS_CLOCK.load(Relaxed), libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: the pointer is to a local, and the clock of a thread that has ended only gives an error.
-    (clock != 0 && unsafe { libc::clock_gettime(clock, &mut time) } == 0).then_some((time.tv_sec, time.tv_nsec))
 }
 
 #[unsafe(no_mangle)]
@@ -84,7 +77,7 @@ fn waiting_as<T>(mark: u32, wait: impl FnOnce() -> T) -> T {
     if CALLBACK.load(Relaxed) == 0 {
         return wait();
     }
-    let thread = stacks::thread_id();
+    let thread = culprit_os::threads::id();
     let slot = &WAITING[thread as usize % SLOTS].0;
     slot.store(thread | mark, Relaxed);
     let result = wait();
@@ -102,83 +95,55 @@ pub fn while_in<T>(call: Call, make: impl FnOnce() -> T) -> T {
 pub fn take(process: &Process) -> bool {
     let is_running = interpreter::get().is_some_and(|python| python.is_running());
     let Some(callback) = callback().filter(|_| is_running) else { return true };
-    TAKERS_CLOCK.store(0, Relaxed);
+    SCANNING_CLOCK.store(0, Relaxed);
     let number = ASKED.fetch_add(1, Release) + 1;
-    // Not one of Rust's threads: an interpreter that shuts down ends a thread that is waiting for it by unwinding.
-    // SAFETY: the callback takes any argument, and the new thread inherits this one's blocked signals.
-    unsafe {
-        let mut thread = std::mem::zeroed();
-        if libc::pthread_create(&mut thread, std::ptr::null(), callback, number as _) == 0 {
-            libc::pthread_detach(thread);
-        }
-    }
-    let (start, mut nudged) = (Instant::now(), Instant::now());
+    // An interpreter that shuts down ends a thread that is waiting for it. This one inherits our blocked signals.
+    threads::spawn_foreign(callback, number);
+    let (start, mut interrupted_at) = (Instant::now(), Instant::now());
     let (mut worked, mut worked_at) = (None, start);
     while OVER.load(Acquire) < number && worked_at.elapsed() < PATIENCE && start.elapsed() < LONGEST_ARRAY_SCAN {
         std::thread::sleep(Duration::from_millis(1));
         // An array scan that is slow, as on a busy machine, is not stuck.
-        if std::mem::replace(&mut worked, takers_time()) != worked {
+        if std::mem::replace(&mut worked, threads::read_clock(SCANNING_CLOCK.load(Relaxed))) != worked {
             worked_at = Instant::now();
         }
-        if nudged.elapsed() > NUDGE_INTERVAL {
-            nudge(process);
-            nudged = Instant::now();
+        if interrupted_at.elapsed() > INTERRUPT_INTERVAL {
+            interrupt_waiting(process);
+            interrupted_at = Instant::now();
         }
     }
     OVER.fetch_max(number, Release) >= number
 }
 
-fn nudge(process: &Process) {
+fn interrupt_waiting(process: &Process) {
     let waiting = || WAITING.iter().map(|slot| slot.0.load(Relaxed) & !COMPILING).filter(|thread| *thread != 0);
-    let Some(signal) = waiting().next().and_then(|_| claim_signal()) else { return };
+    if waiting().next().is_none() {
+        return;
+    }
     let inside = driver::function(Call::cuInit).map_or(0, |function| function as usize as u64);
     if let Some(driver) = process.recorder.unwinder.objects().1.iter().find(|it| (it.start..it.end).contains(&inside)) {
         DRIVER_CODE[0].store(driver.start, Relaxed);
         DRIVER_CODE[1].store(driver.end, Relaxed);
     }
-    for thread in waiting() {
-        // SAFETY: the signal has our handler, which stays.
-        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, signal) };
-    }
+    interrupts::interrupt(waiting(), scan_if_idle);
 }
 
-/// A real-time signal that is ours, or that nothing in the program handles.
-fn claim_signal() -> Option<c_int> {
-    let ours = on_nudge as extern "C" fn(c_int, *mut siginfo_t, *mut c_void) as usize;
-    (libc::SIGRTMIN()..libc::SIGRTMAX()).rev().find(|signal| {
-        // SAFETY: zeroes are a valid action, and the library is never unloaded.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(*signal, std::ptr::null(), &mut action);
-            let is_free = [libc::SIG_DFL, ours].contains(&action.sa_sigaction);
-            (action.sa_sigaction, action.sa_flags) = (ours, libc::SA_SIGINFO | libc::SA_RESTART);
-            is_free && libc::sigaction(*signal, &action, std::ptr::null_mut()) == 0
-        }
-    })
-}
-
-extern "C" fn on_nudge(_: c_int, _: *mut siginfo_t, context: *mut c_void) {
-    let (thread, number) = (stacks::thread_id(), ASKED.load(Acquire));
+fn scan_if_idle(interrupted: &Interrupted) {
+    let (thread, number) = (culprit_os::threads::id(), ASKED.load(Acquire));
     let (Some(python), Some(callback)) = (interpreter::get(), callback()) else { return };
-    // SAFETY: the kernel passes the context.
-    let context: &libc::ucontext_t = unsafe { &*context.cast() };
-    let at = stacks::interrupted_registers(context).ip();
-    // A handler waits for the rescue too, and may have interrupted the interpreter anywhere. It blocks its own signal.
-    // SAFETY: the set is the kernel's.
-    if (1..libc::SIGRTMIN()).any(|signal| unsafe { libc::sigismember(&context.uc_sigmask, signal) } == 1) {
+    // A handler waits for the rescue too, and may have interrupted the interpreter anywhere.
+    if interrupted.may_be_handler() {
         return;
     }
     let slot = WAITING[thread as usize % SLOTS].0.load(Relaxed);
     let is_waiting = slot & !COMPILING == thread;
     // Asleep in the kernel or spinning in the driver, it is not halfway through `malloc`.
-    let is_in_kernel = || is_at_system_call(at) && (slot & COMPILING == 0 || was_asleep(context));
-    let is_idle = || (DRIVER_CODE[0].load(Relaxed)..DRIVER_CODE[1].load(Relaxed)).contains(&at) || is_in_kernel();
+    let is_in_kernel = || interrupted.is_at_system_call() && (slot & COMPILING == 0 || interrupted.was_asleep());
+    let is_idle = || {
+        (DRIVER_CODE[0].load(Relaxed)..DRIVER_CODE[1].load(Relaxed)).contains(&interrupted.address()) || is_in_kernel()
+    };
     if OVER.load(Acquire) < number && is_waiting && python.is_gil_ours() && is_idle() {
-        // SAFETY: this thread holds the GIL, and `errno` is its own.
-        unsafe {
-            let errno = *libc::__errno_location();
-            python.aside(|| _ = callback(number as _));
-            *libc::__errno_location() = errno;
-        }
+        // SAFETY: this thread holds the GIL.
+        unsafe { python.aside(|| _ = callback(number as _)) };
     }
 }

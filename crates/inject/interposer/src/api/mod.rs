@@ -7,14 +7,15 @@ mod placed;
 mod postpone;
 mod torch;
 
-pub use overhear::observe;
-pub use postpone::postpone_free;
-
 use crate::fault;
 use crate::images::Image;
 use crate::process::Process;
 use culprit_journal::annotation::{Annotation, Label};
 use culprit_journal::event::Event;
+use culprit_os::library::Library;
+use culprit_os::names;
+pub use overhear::observe;
+pub use postpone::postpone_free;
 use std::ffi::{CStr, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
@@ -171,34 +172,27 @@ extern "C" fn culprit_settle() -> c_int {
     catch_unwind(|| Process::existing().is_some_and(settle)).unwrap_or(false).into()
 }
 
-/// For a process that loaded us by path: makes the loader give us for `libcuda.so` too, as it already does for our
+/// For a process that loaded us by path: makes the loader give us for the unversioned name too, as it already does for our
 /// soname. It finds that name beside us, sees a file that it has loaded, and remembers. Says whether that worked.
 #[unsafe(no_mangle)]
 extern "C" fn culprit_take_names() -> c_int {
-    let is_ours = |name: &CStr| {
-        // SAFETY: the names end in a null, and the handle is checked.
-        unsafe {
-            let library = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY);
-            !library.is_null() && !libc::dlsym(library, c"culprit_take_names".as_ptr()).is_null()
-        }
-    };
-    (is_ours(c"libcuda.so.1") && is_ours(c"libcuda.so")).into()
+    let is_ours = |name| Library::open(name).is_ok_and(|library| !library.symbol(c"culprit_take_names").is_null());
+    (is_ours(names::DRIVER) && is_ours(names::DRIVER_UNVERSIONED)).into()
 }
 
 /// Says that the machine code at `image`, which is yet to be loaded, was compiled from `ptx`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn culprit_attach_ptx(image: *const u8, bytes: usize, ptx: *const c_char) {
-    /// An ELF file's header, which says how long the rest is.
-    const SHORTEST: usize = 64;
-    if !image.is_null() && bytes >= SHORTEST && !ptx.is_null() {
+    if !image.is_null() && bytes >= culprit_cuda_abi::image::ELF_HEADER_BYTES && !ptx.is_null() {
         // SAFETY: one is an image and the other a C string.
         with_process(|process| unsafe {
             process.images.attach(image, vec![Image::Copied(CStr::from_ptr(ptx).to_bytes().into())]);
             // The simulator runs the PTX in the machine code's place.
-            let simulator = libc::dlsym(crate::driver::library(), c"culprit_sim_attach_ptx".as_ptr());
-            libc::dlerror();
+
             type Attach = unsafe extern "C" fn(*const u8, *const c_char) -> c_int;
-            if let Some(attach) = std::mem::transmute::<*mut libc::c_void, Option<Attach>>(simulator) {
+            if let Some(attach) =
+                crate::driver::library().and_then(|it| it.function::<Attach>(c"culprit_sim_attach_ptx"))
+            {
                 attach(image, ptx);
             }
         });

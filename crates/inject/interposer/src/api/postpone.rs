@@ -7,15 +7,15 @@ use crate::dispatch;
 use crate::invocation::Invocation;
 use culprit_cuda_abi::Call;
 use culprit_cuda_abi::types::Address;
+use culprit_os::sync::Mutex;
 use std::ffi::c_int;
-use std::sync::{Mutex, PoisonError};
 
 /// How many callers have asked for it, and what has been freed since the first did.
 static POSTPONED: Mutex<(u32, Vec<Address>)> = Mutex::new((0, Vec::new()));
 
 /// Says whether the free has been put off.
 pub fn postpone_free(address: Address) -> bool {
-    let (callers, freed) = &mut *POSTPONED.lock().unwrap_or_else(PoisonError::into_inner);
+    let (callers, freed) = &mut *POSTPONED.lock();
     freed.extend((*callers > 0).then_some(address));
     *callers > 0
 }
@@ -23,7 +23,7 @@ pub fn postpone_free(address: Address) -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn culprit_postpone_frees(on: c_int) {
     let due = {
-        let (callers, freed) = &mut *POSTPONED.lock().unwrap_or_else(PoisonError::into_inner);
+        let (callers, freed) = &mut *POSTPONED.lock();
         *callers = callers.saturating_add_signed(if on != 0 { 1 } else { -1 });
         if *callers == 0 { std::mem::take(freed) } else { Vec::new() }
     };

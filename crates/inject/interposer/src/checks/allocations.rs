@@ -3,7 +3,7 @@
 //! Only the end is padded, so that the program has the driver's own address. The padding of the buffer below serves as
 //! the padding in front.
 
-use super::{CheckedCall, Checker, lock};
+use super::{CheckedCall, Checker};
 use crate::driver;
 use crate::hooks::transfers;
 use culprit_check_abi::ZONE;
@@ -24,7 +24,7 @@ pub(super) fn taken_by(bytes: u64) -> u64 {
 impl Checker {
     /// The bytes that these pools count as used only because of the checks.
     pub fn overhead_in(&self, pools: &[Handle]) -> u64 {
-        lock(&self.regions).overhead_in(pools)
+        self.regions.lock().overhead_in(pools)
     }
 }
 
@@ -46,11 +46,11 @@ impl CheckedCall<'_> {
             return self.forward();
         }
         let cost = cost(asked);
-        let is_affordable = cost <= PADDING || lock(&self.checker.regions).padding_bytes + cost <= PADDING_BUDGET;
+        let is_affordable = cost <= PADDING || self.checker.regions.lock().padding_bytes + cost <= PADDING_BUDGET;
         // SAFETY: it is only a larger size.
         match is_affordable.then(|| unsafe { self.forward_with(&[(index, padded)]) }) {
             Some(Code::SUCCESS) => {
-                lock(&self.checker.regions).padded.insert(self.invocation.output(), cost);
+                self.checker.regions.lock().padded.insert(self.invocation.output(), cost);
                 Code::SUCCESS
             }
             None | Some(Code::OUT_OF_MEMORY) => self.forward(),
@@ -61,7 +61,7 @@ impl CheckedCall<'_> {
     /// Gives memory back to the driver at once.
     pub(super) fn release(self) -> Code {
         let (mailbox, [start, bytes, ..]) = (self.process.recorder.journal.mailbox(), self.words);
-        let mut regions = lock(&self.checker.regions);
+        let mut regions = self.checker.regions.lock();
         // First, because another thread may be given the address before the call has returned.
         let removed = match self.invocation.call.role() {
             Role::Unmap => regions.give_back(start..start.saturating_add(bytes), mailbox),
@@ -71,7 +71,7 @@ impl CheckedCall<'_> {
         drop(regions);
         let code = self.forward();
         if !code.is_ok() {
-            lock(&self.checker.regions).restore(removed, mailbox);
+            self.checker.regions.lock().restore(removed, mailbox);
         }
         code
     }
@@ -81,7 +81,7 @@ impl CheckedCall<'_> {
         let transfer = transfers::describe(self.invocation).filter(|transfer| transfer.bytes > 0);
         let sides = transfer.into_iter().flat_map(|transfer| [transfer.destination, transfer.source]).flatten();
         let is_wrong = |side: culprit_journal::event::Region| {
-            lock(&self.checker.regions).around(side.address).is_some_and(|(_, region)| {
+            self.checker.regions.lock().around(side.address).is_some_and(|(_, region)| {
                 region.died != 0 || (region.padding.is_some() && side.address.saturating_add(side.span) > region.end)
             })
         };
@@ -90,12 +90,12 @@ impl CheckedCall<'_> {
 
     /// The length of the padded buffer that starts at `start`.
     fn unpadded(&self, start: Address) -> Option<u64> {
-        lock(&self.checker.regions).at(start).filter(|region| region.padding.is_some()).map(|region| region.end - start)
+        self.checker.regions.lock().at(start).filter(|region| region.padding.is_some()).map(|region| region.end - start)
     }
 
     pub(super) fn report_range(self) -> Code {
         let [_, out, address, ..] = self.words;
-        let around = lock(&self.checker.regions).around(address).map(|(start, _)| start);
+        let around = self.checker.regions.lock().around(address).map(|(start, _)| start);
         if self.checker.hides(address) {
             return Code::NOT_FOUND;
         }

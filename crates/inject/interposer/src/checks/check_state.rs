@@ -1,8 +1,8 @@
 //! What the checks keep in each context's GPU memory. `crates/instrument/device/layout.h` has its layout.
 
+use super::Checker;
 use super::serials::Serials;
 use super::shadows::Shadow;
-use super::{Checker, lock};
 use crate::contexts::Context;
 use crate::driver::{self, cuda};
 use crate::process::Process;
@@ -11,9 +11,10 @@ use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::Event;
+use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 const TABLE_BYTES: usize = 12 << 20;
 pub const GRAPH_BYTES: u64 = 4 << 20;
@@ -56,11 +57,11 @@ pub struct CheckState {
 
 impl CheckStates {
     pub fn find(&self, context: Handle) -> Option<Arc<CheckState>> {
-        lock(&self.0).get(&context)?.get()?.clone().ok()
+        self.0.lock().get(&context)?.get()?.clone().ok()
     }
 
     pub fn end_context(&self, context: Handle) {
-        let mut all = lock(&self.0);
+        let mut all = self.0.lock();
         all.remove(&context);
         all.values()
             .flat_map(|check_state| check_state.get())
@@ -73,13 +74,13 @@ impl Checker {
     /// The current context's.
     pub(super) fn check_state(&self, process: &Process) -> Result<Arc<CheckState>, Code> {
         let context = process.contexts.enter().ok_or(Code::INVALID_CONTEXT)?;
-        let place = Arc::clone(lock(&self.check_states.0).entry(context.handle).or_default());
+        let place = Arc::clone(self.check_states.0.lock().entry(context.handle).or_default());
         let open = || {
             let check_state = driver::relaxed(|| match CheckState::open(process, &context) {
                 Err(Code::OUT_OF_MEMORY) if self.empty_quarantine() => CheckState::open(process, &context),
                 check_state => check_state,
             })?;
-            lock(&self.regions).open_table(
+            self.regions.lock().open_table(
                 context.handle,
                 context.device,
                 TABLE_BYTES,
@@ -98,8 +99,8 @@ impl Checker {
         if check_state.uploaded.0.load(Ordering::Acquire) == epoch {
             return Ok(());
         }
-        let _turn = lock(&check_state.uploaded.1);
-        let mut regions = lock(&self.regions);
+        let _turn = check_state.uploaded.1.lock();
+        let mut regions = self.regions.lock();
         let (changes, reached) = (regions.take_changes(check_state.context.handle), regions.epoch);
         drop(regions);
         if !changes.is_empty() {
@@ -217,7 +218,7 @@ impl CheckState {
         const ADDED: usize = 128;
         const LARGEST: usize = 500 << 10;
         let growth = (1 + ADDED.div_ceil(smallest_frame.max(1) as usize)).clamp(4, 16);
-        let (now, mut stack) = (limit(STACK_LIMIT)?, lock(&self.stack));
+        let (now, mut stack) = (limit(STACK_LIMIT)?, self.stack.lock());
         let own = if now == stack.1 { stack.0 } else { now };
         let wanted = |growth: usize| (own * growth).min(LARGEST).max(own);
         if now != stack.1 || now < wanted(growth) {
@@ -235,7 +236,7 @@ impl super::CheckedCall<'_> {
     pub(super) fn report_limit(self) -> Code {
         let (code, check_state) = (self.forward(), self.checker.check_states.find(driver::current_context()));
         if let (true, Some(check_state)) = (code.is_ok() && self.words[1] as u32 == STACK_LIMIT, check_state)
-            && let (own, raised) = *lock(&check_state.stack)
+            && let (own, raised) = *check_state.stack.lock()
             && self.invocation.pointee(0) == Some(raised)
         {
             // SAFETY: the driver has just written a size there.
@@ -254,12 +255,12 @@ fn limit(which: u32) -> Result<usize, Code> {
 static OWN: Mutex<BTreeMap<Address, Address>> = Mutex::new(BTreeMap::new());
 
 pub fn is_own(address: Address) -> bool {
-    lock(&OWN).range(..=address).next_back().is_some_and(|(_, end)| address < *end)
+    OWN.lock().range(..=address).next_back().is_some_and(|(_, end)| address < *end)
 }
 
 /// For memory that has gone to the program since.
 pub fn disown(range: std::ops::Range<Address>) {
-    let mut own = lock(&OWN);
+    let mut own = OWN.lock();
     while let Some((&start, _)) = own.range(..range.end).next_back().filter(|(_, end)| **end > range.start) {
         own.remove(&start);
     }
@@ -270,7 +271,7 @@ pub fn zeroed(bytes: usize, stream: Handle) -> Result<Address, Code> {
     // SAFETY: the pointer is to a local, and the memory is ours.
     unsafe {
         let start = answer(|start| cuda().cuMemAlloc_v2(start, bytes))?;
-        lock(&OWN).insert(start, start + bytes as u64);
+        OWN.lock().insert(start, start + bytes as u64);
         cuda().cuMemsetD32Async(start, 0, bytes / 4, stream).map(|()| start)
     }
 }

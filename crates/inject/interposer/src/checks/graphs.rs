@@ -3,19 +3,20 @@
 //! The program's own graph has them only while the driver reads it, so the program never sees one. Their bounds are in
 //! GPU memory, and are brought up to date before a launch, so that a graph that outlives a buffer is caught using it.
 
+use super::CheckedCall;
 use super::check_state::{CheckState, GRAPH_BYTES};
 use super::kernels::refusal;
 use super::launches::{Arguments, context_bytes};
 use super::serials::Finish;
-use super::{CheckedCall, lock};
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
 use culprit_check_abi::{PrecomputedRange, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, Role, answer};
+use culprit_os::sync::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// A place is used again only after this many more have been given up, since its last launch may still be running.
 const RESTING: usize = 4096;
@@ -90,15 +91,15 @@ fn size_of_place(pointers: &[Address], precomputed_ranges: &[PrecomputedRange]) 
 
 impl Graphs {
     pub fn end_context(&self, context: Handle) {
-        lock(&self.rooms).remove(&context);
-        for executable in lock(&self.executables).values_mut() {
+        self.rooms.lock().remove(&context);
+        for executable in self.executables.lock().values_mut() {
             executable.nodes.retain(|_, checked| checked.check_state.context.handle != context);
             executable.finish.take_if(|_| executable.nodes.is_empty());
         }
     }
 
     fn take_place(&self, check_state: &CheckState, bytes: u64) -> Option<Address> {
-        let mut rooms = lock(&self.rooms);
+        let mut rooms = self.rooms.lock();
         let room = rooms.entry(check_state.context.handle).or_default();
         let resting = room.resting.entry(bytes).or_default();
         if resting.len() > RESTING || room.used + bytes > GRAPH_BYTES {
@@ -109,7 +110,7 @@ impl Graphs {
     }
 
     fn give_up(&self, all: impl IntoIterator<Item = Checked>) {
-        let mut rooms = lock(&self.rooms);
+        let mut rooms = self.rooms.lock();
         for checked in all {
             if let Some(room) = rooms.get_mut(&checked.check_state.context.handle) {
                 room.resting
@@ -272,7 +273,7 @@ impl CheckedCall<'_> {
                 if self.invocation.call.role() == Role::Instantiate { self.invocation.output() } else { self.words[0] };
             let kernels = nodes.len() as u64;
             let nodes = swapped.into_iter().map(|(node, _, checked)| (node, checked)).collect();
-            let mut executables = lock(&self.checker.graphs.executables);
+            let mut executables = self.checker.graphs.executables.lock();
             let finish = executables.get(&graph).and_then(|old| old.finish.clone());
             let old = executables.insert(graph, Executable { nodes, kernels, epoch: None, finish });
             drop(executables);
@@ -312,7 +313,7 @@ impl CheckedCall<'_> {
             }
             return code;
         }
-        let old = lock(&self.checker.graphs.executables).entry(graph).or_default().nodes.insert(node, checked);
+        let old = self.checker.graphs.executables.lock().entry(graph).or_default().nodes.insert(node, checked);
         self.checker.graphs.give_up(old);
         Code::SUCCESS
     }
@@ -320,8 +321,8 @@ impl CheckedCall<'_> {
     pub(super) fn launch_graph(self) -> Code {
         let (Self { process, checker, .. }, stream) = (self, self.invocation.stream(self.words[1]));
         let is_captured = process.captures.includes(stream);
-        let now = lock(&checker.regions).epoch;
-        let mut executables = lock(&checker.graphs.executables);
+        let now = checker.regions.lock().epoch;
+        let mut executables = checker.graphs.executables.lock();
         let (mut due, mut finish) = (Vec::<Checked>::new(), None);
         // Each launch has serial numbers of its own.
         let is_numbered = scratch_bytes(process.selected) != 0;
@@ -364,13 +365,13 @@ impl CheckedCall<'_> {
             && let Some(finish) = finish.or_else(|| Finish::new().map(Arc::new))
         {
             finish.record(stream);
-            lock(&checker.graphs.executables).entry(self.words[0]).and_modify(|it| it.finish = Some(finish));
+            checker.graphs.executables.lock().entry(self.words[0]).and_modify(|it| it.finish = Some(finish));
         }
         code
     }
 
     pub(super) fn destroy_graph(self) -> Code {
-        let old = lock(&self.checker.graphs.executables).remove(&self.words[0]);
+        let old = self.checker.graphs.executables.lock().remove(&self.words[0]);
         old.iter().flat_map(|old| &old.finish).for_each(|finish| finish.destroy());
         self.checker.graphs.give_up(old.into_iter().flat_map(|old| old.nodes.into_values()));
         self.forward()

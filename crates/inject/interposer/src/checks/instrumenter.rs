@@ -1,13 +1,12 @@
 //! Orders instrumented kernels from the supervisor, which does the rewriting.
 
-use super::lock;
-use crate::descriptors::Kept;
 use crate::images::Source;
 use crate::process::Process;
 use culprit_check_abi::Refusal;
-use culprit_journal::Channel;
 use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind};
-use std::sync::Mutex;
+use culprit_os::channel::Channel;
+use culprit_os::descriptors::Kept;
+use culprit_os::sync::Mutex;
 use std::time::Duration;
 
 /// Far more than the largest module takes, and yet an end to waiting for a supervisor that has been stopped.
@@ -38,7 +37,7 @@ impl Instrumenter {
     pub fn order(&self, source: &Source, architecture: u32, kind: RequestKind) -> Answer {
         let callers = Process::existing().filter(|_| !source.is_empty()).map(callers).unwrap_or_default();
         let images = source.iter().map(|image| image.bytes().to_vec().into()).collect();
-        let (order, mut is_open) = (InstrumentRequest { images, architecture, kind, callers }, lock(&self.is_open));
+        let (order, mut is_open) = (InstrumentRequest { images, architecture, kind, callers }, self.is_open.lock());
         let ask = |(process, channel): (&Process, &Channel)| {
             process.spare.lend(|| channel.send_large(&order).and_then(|()| channel.receive_large(Some(PATIENCE))))
         };

@@ -2,7 +2,7 @@
 
 use super::check_state::{self, CheckState};
 use super::kernels::{Loaded, refusal};
-use super::{CheckedCall, Checker, lock};
+use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
 use crate::process::Process;
@@ -75,7 +75,7 @@ impl Checker {
         (pointers, precomputed_ranges): (&[Address], &[PrecomputedRange]),
         with_blocks: bool,
     ) -> (Vec<u64>, u32) {
-        let regions = lock(&self.regions);
+        let regions = self.regions.lock();
         let look_up = |&pointer: &Address| {
             regions.bounds(pointer, check_state.context.device, with_blocks).ok_or_else(|| regions.gone(pointer))
         };

@@ -20,18 +20,18 @@ mod written;
 
 use crate::invocation::{Invocation, Words};
 use crate::process::Process;
+use check_state::CheckStates;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, Role};
-
-use check_state::CheckStates;
 use culprit_journal::event::Event;
+use culprit_os::sync::Mutex;
 use graphs::Graphs;
 pub use instrumenter::Instrumenter;
 use kernels::InstrumentedKernels;
 pub use kernels::architecture;
 use quarantine::Quarantine;
 use regions::Regions;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub struct Checker {
     /// Never held across a driver call.
@@ -43,10 +43,6 @@ pub struct Checker {
     pub guards: guard::Guards,
     probes: probes::Probes,
     instrumenter: Arc<Instrumenter>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One call on its way through the layer.
@@ -110,7 +106,7 @@ impl CheckedCall<'_> {
                 | Call::cuLaunchCooperativeKernelMultiDevice,
             ) => self.launch_by_old_call(),
             (_, call) if maps_unseen_memory(call) => {
-                lock(&self.checker.regions).forget_gone();
+                self.checker.regions.lock().forget_gone();
                 self.forward()
             }
             _ => self.copy(),
@@ -155,21 +151,21 @@ impl Checker {
             Event::Allocated(allocation) => {
                 self.probes.forget_type(allocation.address, allocation.bytes);
                 check_state::disown(allocation.address..allocation.address.saturating_add(allocation.bytes));
-                lock(&self.regions).add(allocation, mailbox);
+                self.regions.lock().add(allocation, mailbox);
             }
-            Event::PeerEnabled { device } => lock(&self.regions).enable_peers(*device, mailbox),
+            Event::PeerEnabled { device } => self.regions.lock().enable_peers(*device, mailbox),
             Event::Annotation(Annotation::BlockAllocated { address, bytes }) => {
                 self.probes.forget_type(*address, *bytes);
-                lock(&self.regions).blocks.hand_out(*address, *bytes);
+                self.regions.lock().blocks.hand_out(*address, *bytes);
             }
-            Event::Annotation(Annotation::BlockFreed { address }) => lock(&self.regions).blocks.take_back(*address),
+            Event::Annotation(Annotation::BlockFreed { address }) => self.regions.lock().blocks.take_back(*address),
             Event::TextureCreated { handle, memory } => {
                 let context = crate::driver::current_context();
-                lock(&self.regions).create_texture(context, *handle, *memory);
+                self.regions.lock().create_texture(context, *handle, *memory);
             }
             Event::TextureDestroyed { handle } => {
                 let context = crate::driver::current_context();
-                lock(&self.regions).destroy_texture(context, *handle);
+                self.regions.lock().destroy_texture(context, *handle);
             }
             Event::ContextEnded { context, .. } => self.end_context(process, *context),
             _ => {}
@@ -179,7 +175,7 @@ impl Checker {
     /// Whether the driver knows this address only because it is being held back, or is padding or our own.
     pub fn hides(&self, address: Address) -> bool {
         check_state::is_own(address)
-            || lock(&self.regions).around(address).is_some_and(|(_, region)| region.died != 0 || address >= region.end)
+            || self.regions.lock().around(address).is_some_and(|(_, region)| region.died != 0 || address >= region.end)
     }
 
     /// Records what unchecked kernels have left behind in a context that has finished its work for good.
@@ -195,6 +191,6 @@ impl Checker {
         self.instrumented_kernels.end_context(context);
         self.graphs.end_context(context);
         self.check_states.end_context(context);
-        lock(&self.regions).end_context(context, process.recorder.journal.mailbox());
+        self.regions.lock().end_context(context, process.recorder.journal.mailbox());
     }
 }

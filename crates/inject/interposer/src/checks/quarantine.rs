@@ -1,13 +1,14 @@
 //! Holds freed buffers back from the driver for a while, so that a stale pointer does not become a good one.
 
-use super::{CheckedCall, Checker, lock};
+use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::{Launch, Memory};
+use culprit_os::sync::Mutex;
 use std::collections::VecDeque;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 const MOST_BYTES: u64 = 1 << 30;
 /// On a small card it takes one part in this many at most.
@@ -35,12 +36,12 @@ pub struct Quarantine {
 
 impl Quarantine {
     pub fn bytes_on(&self, device: Ordinal) -> u64 {
-        lock(&self.held).iter().filter(|held| held.device == device).map(|held| held.bytes).sum()
+        self.held.lock().iter().filter(|held| held.device == device).map(|held| held.bytes).sum()
     }
 
     /// A context takes its buffers and events with it, but not a pool's memory.
     pub fn end_context(&self, context: Handle) {
-        lock(&self.held).retain_mut(|held| {
+        self.held.lock().retain_mut(|held| {
             held.event = if held.context == context { 0 } else { held.event };
             held.context != context || held.is_pooled
         });
@@ -56,7 +57,7 @@ impl Quarantine {
 impl Checker {
     /// Says whether there was anything in it.
     pub(super) fn empty_quarantine(&self) -> bool {
-        let all = std::mem::take(&mut *lock(&self.quarantine.held));
+        let all = std::mem::take(&mut *self.quarantine.held.lock());
         all.iter().for_each(|held| self.let_go(held));
         !all.is_empty()
     }
@@ -64,10 +65,10 @@ impl Checker {
     /// An unchecked kernel that is given a freed buffer must be able to fault on it, as it would without the
     /// quarantine.
     pub(super) fn let_go_of(&self, launch: impl FnOnce() -> Launch) {
-        if lock(&self.quarantine.held).is_empty() {
+        if self.quarantine.held.lock().is_empty() {
             return;
         }
-        let (launch, regions) = (launch(), lock(&self.regions));
+        let (launch, regions) = (launch(), self.regions.lock());
         let freed: Vec<_> = launch
             .words()
             .filter_map(|word| regions.around(word))
@@ -76,7 +77,7 @@ impl Checker {
             .collect();
         drop(regions);
         for start in freed {
-            let mut all = lock(&self.quarantine.held);
+            let mut all = self.quarantine.held.lock();
             let held = all.iter().position(|held| held.start == start).and_then(|at| all.remove(at));
             drop(all);
             held.iter().for_each(|held| self.let_go(held));
@@ -85,7 +86,7 @@ impl Checker {
 
     fn let_go(&self, held: &Held) {
         if let Some(process) = Process::existing() {
-            lock(&self.regions).give_back(held.start..held.start + 1, process.recorder.journal.mailbox());
+            self.regions.lock().give_back(held.start..held.start + 1, process.recorder.journal.mailbox());
         }
         // SAFETY: the event and the memory are ours. Freeing a pool's memory this way waits for nothing.
         driver::relaxed(|| unsafe {
@@ -102,7 +103,7 @@ impl Checker {
     fn make_room(&self, bytes: u64, may_wait: bool) -> bool {
         let budget = self.quarantine.budget();
         loop {
-            let mut all = lock(&self.quarantine.held);
+            let mut all = self.quarantine.held.lock();
             if bytes > budget
                 || (all.len() < MOST_BUFFERS && all.iter().map(|held| held.bytes).sum::<u64>() + bytes <= budget)
             {
@@ -114,7 +115,7 @@ impl Checker {
             // SAFETY: the event is ours.
             if held.event != 0 && driver::relaxed(|| unsafe { cuda().cuEventQuery(held.event) }) == Err(Code::NOT_READY)
             {
-                lock(&self.quarantine.held).push_front(held);
+                self.quarantine.held.lock().push_front(held);
                 return false;
             }
             self.let_go(&held);
@@ -128,7 +129,7 @@ impl CheckedCall<'_> {
         if !is_async && crate::api::postpone_free(start) {
             return Code::SUCCESS;
         }
-        let Some(region) = lock(&self.checker.regions).at(start) else { return self.forward() };
+        let Some(region) = self.checker.regions.lock().at(start) else { return self.forward() };
         if region.died != 0 {
             return Code::INVALID_VALUE;
         }
@@ -153,7 +154,7 @@ impl CheckedCall<'_> {
         if !is_held || (is_async && event.is_none()) {
             return self.release();
         }
-        lock(&self.checker.regions).bury(start, self.process.recorder.journal.mailbox());
+        self.checker.regions.lock().bury(start, self.process.recorder.journal.mailbox());
         let held = Held {
             start,
             bytes,
@@ -162,7 +163,7 @@ impl CheckedCall<'_> {
             is_pooled: is_async,
             event: event.unwrap_or_default(),
         };
-        lock(&self.checker.quarantine.held).push_back(held);
+        self.checker.quarantine.held.lock().push_back(held);
         Code::SUCCESS
     }
 }

@@ -1,7 +1,7 @@
 //! Numbers the threads of each launch, for the race and sync checks.
 
+use super::Checker;
 use super::check_state::CheckState;
-use super::{Checker, lock};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_check_abi::{Check, MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, ShadowMap, scratch_bytes};
@@ -34,7 +34,7 @@ impl Checker {
         if scratch_bytes(process.selected) == 0 {
             return vec![0; wanted.len()];
         }
-        let mut serials = lock(&check_state.serials);
+        let mut serials = check_state.serials.lock();
         let (start, mut is_short) = (serials.used, false);
         let mut take = |&wanted: &u64| {
             let (first, count) = (serials.used, wanted.min(MOST_NUMBERED));
@@ -54,7 +54,7 @@ impl Checker {
             process.recorder.note(None, Event::Checked(Note::Lost { what, why }));
         }
         if must_wipe && driver::relaxed(|| wipe(check_state, stream)).is_err() {
-            lock(&check_state.serials).wiped_at = 0;
+            check_state.serials.lock().wiped_at = 0;
             firsts.fill(0);
         }
         firsts
@@ -64,7 +64,7 @@ impl Checker {
 /// Kernels in other streams may be running, which only lose what they would have found.
 fn wipe(check_state: &CheckState, stream: Handle) -> Result<(), Code> {
     let (marks, shadow) =
-        (check_state.scratch() + NOTES_BYTES as u64, lock(&check_state.shadows[ShadowMap::Race as usize]));
+        (check_state.scratch() + NOTES_BYTES as u64, check_state.shadows[ShadowMap::Race as usize].lock());
     let mut ranges: Vec<Range<Address>> = shadow.iter().flat_map(|shadow| shadow.chunks.clone()).collect();
     ranges.push(marks..marks + MARKS_BYTES as u64);
     // SAFETY: the memory is ours, and is not freed while the lock is held.

@@ -1,7 +1,7 @@
 //! Gives the program's buffers their shadow in each [`ShadowMap`] that a context uses.
 
+use super::Checker;
 use super::check_state::{CheckState, zeroed};
-use super::{Checker, lock};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_check_abi::ShadowMap;
@@ -41,7 +41,7 @@ fn left_out(process: &Process, shadow_map: ShadowMap, what: &str, why: &str) {
 impl Checker {
     /// The shadow map's table in the current context.
     pub(super) fn shadow_table(&self, check_state: &CheckState, shadow_map: ShadowMap) -> Result<Address, Code> {
-        let mut shadow = lock(&check_state.shadows[shadow_map as usize]);
+        let mut shadow = check_state.shadows[shadow_map as usize].lock();
         if shadow.is_none() {
             let table = driver::relaxed(|| {
                 zeroed(ShadowMap::SLOTS as usize * 8, check_state.stream).and_then(|it| check_state.wait().map(|()| it))
@@ -54,12 +54,13 @@ impl Checker {
 
     /// Gives every buffer on the check state's device a shadow.
     pub(super) fn shadow_all(&self, process: &Process, check_state: &CheckState, shadow_map: ShadowMap) {
-        let epoch = lock(&self.regions).epoch;
-        if lock(&check_state.shadows[shadow_map as usize])
+        let epoch = self.regions.lock().epoch;
+        if check_state.shadows[shadow_map as usize]
+            .lock()
             .as_mut()
             .is_some_and(|shadow| shadow.epoch.replace(epoch) != Some(epoch))
         {
-            let ranges = lock(&self.regions).reachable(check_state.context.device);
+            let ranges = self.regions.lock().reachable(check_state.context.device);
             self.shadow(process, check_state, shadow_map, &ranges);
         }
     }
@@ -72,7 +73,7 @@ impl Checker {
         shadow_map: ShadowMap,
         ranges: &[Range<Address>],
     ) -> bool {
-        let mut guard = lock(&check_state.shadows[shadow_map as usize]);
+        let mut guard = check_state.shadows[shadow_map as usize].lock();
         let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
         let has = |shadow: &Shadow, page: &u64| {
             shadow.pages.get(&(page % ShadowMap::SLOTS)).is_some_and(|(own, _)| own == page)
@@ -86,7 +87,9 @@ impl Checker {
         // A kernel that is still running may use the pages of buffers that were freed behind it.
         let mut entries = Vec::new();
         if wanted.len() > shadow.spare.len() && !check_state.context.is_busy() {
-            let used: HashSet<u64> = lock(&self.regions)
+            let used: HashSet<u64> = self
+                .regions
+                .lock()
                 .reachable(check_state.context.device)
                 .iter()
                 .chain(ranges)
@@ -137,7 +140,7 @@ impl Checker {
     pub(super) fn give_up_shadows(&self, process: &Process, why: &str) -> bool {
         let Some(check_state) = self.check_states.find(driver::current_context()) else { return false };
         let give_up = |shadow_map: &ShadowMap| {
-            let mut guard = lock(&check_state.shadows[*shadow_map as usize]);
+            let mut guard = check_state.shadows[*shadow_map as usize].lock();
             let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
             // SAFETY: the memory is ours, and no kernel is using it after the wait.
             let emptied = process.captures.while_none(|| unsafe {

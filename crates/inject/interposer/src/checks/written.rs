@@ -6,7 +6,7 @@ mod tables;
 
 use super::check_state::CheckState;
 use super::kernels::{architecture, compile};
-use super::{CheckedCall, Checker, lock};
+use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::hooks::{launches, transfers, unknown};
 use crate::process::Process;
@@ -24,14 +24,14 @@ impl Checker {
     /// Takes every buffer to be written, because of the call of this name.
     pub fn trust_all(&self, process: &Process, call: &str) {
         if process.selected.has(Check::Init) {
-            lock(&self.regions).untrack(0..Address::MAX, process.recorder.journal.mailbox());
+            self.regions.lock().untrack(0..Address::MAX, process.recorder.journal.mailbox());
             admit_all(process, format!("culprit cannot see what `{call}` writes or lets others write"));
         }
     }
 
     /// For a call that may have put new memory where freed buffers were, and may have freed those that start here.
     pub fn forget_buffers(&self, process: &Process, starts: &[Address]) {
-        let (mut regions, since) = (lock(&self.regions), process.recorder.position());
+        let (mut regions, since) = (self.regions.lock(), process.recorder.position());
         regions.forget_gone();
         let live = Vec::from_iter(starts.iter().filter(|start| regions.at(**start).is_some_and(|it| it.died == 0)));
         live.iter().for_each(|&&start| _ = regions.remove(start..start + 1, process.recorder.journal.mailbox()));
@@ -109,7 +109,7 @@ impl CheckedCall<'_> {
                 .and_then(|()| wait())
                 .is_ok()
         {
-            lock(&checker.regions).marked.insert(range.start, check_state.context.device);
+            checker.regions.lock().marked.insert(range.start, check_state.context.device);
         }
     }
 
@@ -131,7 +131,7 @@ impl CheckedCall<'_> {
         };
         let stream = invocation.stream(transfers::stream_index(invocation).map_or(0, |index| words[index]));
         let Some(device) =
-            lock(&self.checker.regions).around(start).filter(|(_, it)| it.is_tracked).map(|(_, it)| it.device)
+            self.checker.regions.lock().around(start).filter(|(_, it)| it.is_tracked).map(|(_, it)| it.device)
         else {
             return;
         };
@@ -141,7 +141,7 @@ impl CheckedCall<'_> {
             .filter(|_| !process.captures.includes(stream))
             .map(|it| self.mark(&it, start..start.saturating_add(bytes), false, stream));
         match marked {
-            Some(Ok(())) => lock(&self.checker.regions).fill(start..start.saturating_add(bytes)),
+            Some(Ok(())) => self.checker.regions.lock().fill(start..start.saturating_add(bytes)),
             _ => self.trust([start]),
         }
     }
@@ -180,7 +180,7 @@ impl CheckedCall<'_> {
 
     /// Takes the buffers that hold these addresses to be written.
     fn trust(&self, addresses: impl IntoIterator<Item = Address>) {
-        let mut regions = lock(&self.checker.regions);
+        let mut regions = self.checker.regions.lock();
         addresses.into_iter().for_each(|address| {
             regions.untrack(address..address.saturating_add(1), self.process.recorder.journal.mailbox())
         });

@@ -1,118 +1,20 @@
-//! Overhears the driver printing a failed assert.
+//! Records the line that the driver prints for a failed assert.
 //!
 //! That line is the only sure account of one. There is no dump where dumps are off, and the driver often gives up on
-//! its dump when several warps assert at once; the error code then says "unspecified failure". So the driver's imports
-//! of C's printing functions are pointed here. Everything is still printed as it was.
+//! its dump when several warps assert at once; the error code then says "unspecified failure".
 
 use crate::process::Process;
 use culprit_journal::event::Event;
-use libc::{FILE, c_char, c_int, c_void};
-use std::ffi::CStr;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
-const LONGEST_LINE: usize = 8192;
-
-/// A line can be printed in pieces.
-static LINE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-
-/// C's `va_list` on x86-64, which is passed by pointer and may be copied.
-type VariadicList = [u64; 3];
-
-unsafe extern "C" {
-    static stderr: *mut FILE;
-    fn vfprintf(stream: *mut FILE, format: *const c_char, arguments: *mut VariadicList) -> c_int;
-    fn vsnprintf(text: *mut c_char, room: usize, format: *const c_char, arguments: *mut VariadicList) -> c_int;
-}
-
-/// See [`crate::invocation::Function`] for why this can stand in for a variadic function.
-#[rustfmt::skip]
-unsafe extern "C" fn our_fprintf(
-    stream: *mut FILE, format: *const c_char,
-    a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64, j: u64, k: u64, l: u64, m: u64, n: u64,
-    s: f64, t: f64, u: f64, v: f64, w: f64, x: f64, y: f64, z: f64,
-) -> c_int {
-    // SAFETY: these are the driver's own arguments.
-    unsafe {
-        overhear_formatted(stream, |text, room| {
-            libc::snprintf(text, room, format, a, b, c, d, e, f, g, h, i, j, k, l, m, n, s, t, u, v, w, x, y, z)
-        });
-        libc::fprintf(stream, format, a, b, c, d, e, f, g, h, i, j, k, l, m, n, s, t, u, v, w, x, y, z)
-    }
-}
-
-unsafe extern "C" fn our_vfprintf(stream: *mut FILE, format: *const c_char, arguments: *mut VariadicList) -> c_int {
-    // SAFETY: these are the driver's own arguments, and the first use of the list is of a copy.
-    unsafe {
-        overhear_formatted(stream, |text, room| vsnprintf(text, room, format, &mut arguments.read()));
-        vfprintf(stream, format, arguments)
-    }
-}
-
-unsafe extern "C" fn our_fputs(text: *const c_char, stream: *mut FILE) -> c_int {
-    // SAFETY: these are the driver's own arguments.
-    unsafe {
-        overhear(stream, CStr::from_ptr(text).to_bytes());
-        libc::fputs(text, stream)
-    }
-}
-
-unsafe extern "C" fn our_fwrite(start: *const u8, size: usize, count: usize, stream: *mut FILE) -> usize {
-    // SAFETY: these are the driver's own arguments.
-    unsafe {
-        if size * count != 0 {
-            overhear(stream, std::slice::from_raw_parts(start, size * count));
-        }
-        libc::fwrite(start.cast(), size, count, stream)
-    }
-}
-
-unsafe extern "C" fn our_fputc(byte: c_int, stream: *mut FILE) -> c_int {
-    overhear(stream, &[byte as u8]);
-    // SAFETY: these are the driver's own arguments.
-    unsafe { libc::fputc(byte, stream) }
-}
-
 pub fn listen() {
-    let ours = [
-        (c"fprintf", our_fprintf as *const c_void),
-        (c"vfprintf", our_vfprintf as *const c_void),
-        (c"fputs", our_fputs as *const c_void),
-        (c"fwrite", our_fwrite as *const c_void),
-        (c"fputc", our_fputc as *const c_void),
-        (c"putc", our_fputc as *const c_void),
-    ];
-    crate::imports::redirect(crate::driver::library(), &ours);
+    crate::driver::library().inspect(|driver| culprit_os::stderr::listen(*driver, record));
 }
 
-fn is_stderr(stream: *mut FILE) -> bool {
-    // SAFETY: only the pointer is read.
-    stream == unsafe { stderr }
-}
-
-/// `format` writes text that ends in a null into the room that it is given.
-fn overhear_formatted(stream: *mut FILE, format: impl FnOnce(*mut c_char, usize) -> c_int) {
-    if is_stderr(stream) {
-        let mut text = vec![0u8; LONGEST_LINE];
-        format(text.as_mut_ptr().cast(), text.len());
-        overhear(stream, CStr::from_bytes_until_nul(&text).unwrap_or_default().to_bytes());
-    }
-}
-
-fn overhear(stream: *mut FILE, text: &[u8]) {
-    let Some(process) = Process::existing().filter(|_| is_stderr(stream)) else { return };
-    // Not waited for: a forked child may have inherited it locked.
-    let Ok(mut line) = LINE.try_lock() else { return };
-    for byte in text {
-        if *byte != b'\n' && line.len() < LONGEST_LINE {
-            line.push(*byte);
-            continue;
-        }
-        let whole = String::from_utf8_lossy(&std::mem::take(&mut *line)).into_owned();
-        if whole.contains("] Assertion `")
-            && process.recorder.journal.header().asserted.fetch_add(1, Ordering::AcqRel) == 0
-        {
-            process.recorder.note(None, Event::Asserted(whole));
-        }
+fn record(line: &str) {
+    if let Some(Process { recorder, .. }) = Process::existing().filter(|_| line.contains("] Assertion `"))
+        && recorder.journal.header().asserted.fetch_add(1, Ordering::AcqRel) == 0
+    {
+        recorder.note(None, Event::Asserted(line.into()));
     }
 }

@@ -5,21 +5,20 @@
 //! left unread until the supervisor has saved the arrays. The reader is in this process, so that a killed supervisor
 //! cannot leave the driver blocked.
 
-use crate::descriptors::{Kept, out_of_the_way};
 use crate::driver::{self, cuda};
 use crate::process::Process;
+use culprit_cuda_abi::image;
 use culprit_cuda_abi::types::core_dump;
 use culprit_journal::event::NoDump;
 use culprit_journal::{DumpStage, RescueStage, dumps};
+use culprit_os::descriptors::{Kept, NarrowPipe, out_of_the_way};
 use std::ffi::c_void;
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
-use std::mem::ManuallyDrop;
-use std::os::fd::AsRawFd;
+use std::io::{self, Read, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-const ELF_HEADER_BYTES: u64 = 64;
+const ELF_HEADER_BYTES: u64 = image::ELF_HEADER_BYTES as u64;
 
 pub struct Dumps {
     /// The supervisor reads the dump from here. It is memory, so it leaves nothing behind.
@@ -40,7 +39,7 @@ impl Dumps {
 
     /// Asks for a dump on any fault. Call it after `cuInit`, before the first context.
     pub fn enable(&self, process: &'static Process) -> Result<(), NoDump> {
-        dumps::check_possible(lacks_back_end)?;
+        dumps::check_possible(|| driver::library().is_some_and(dumps::lacks_back_end))?;
         let path = self.start_reader(process).or(Err(NoDump::Unsupported))? + "\0";
         // Constant banks must be skipped along with global memory, or the driver stops writing halfway.
         let flags = core_dump::SKIP_NONRELOCATED_IMAGES
@@ -63,16 +62,10 @@ impl Dumps {
 
     /// Gives the path that the driver should write to.
     fn start_reader(&self, process: &'static Process) -> io::Result<String> {
-        // The driver has the path, so the descriptor's number must never come to mean another file.
-        let (pipe, _) = io::pipe()?;
-        let mut pipe = ManuallyDrop::new(PipeReader::from(out_of_the_way(pipe)));
-        let path = format!("/proc/self/fd/{}", pipe.as_raw_fd());
-        // The kernel rounds this up to one page.
-        rustix::pipe::fcntl_setpipe_size(&*pipe, 1)?;
-        let capacity = rustix::pipe::fcntl_getpipe_size(&*pipe)? as u64;
+        let NarrowPipe { reader: mut pipe, path, capacity } = NarrowPipe::new()?;
         let _ = self.idle_writer.set(Kept::new(File::options().write(true).open(&path)?)?);
         let reopened = path.clone();
-        super::spawn_without_signals(move || {
+        culprit_os::threads::spawn_without_signals(move || {
             let (header, mut first) = (process.recorder.journal.header(), [0]);
             // The pipe ends, or is another file by now, only if the program has closed our descriptors.
             let is_ours = || process.dumps.idle_writer.get().and_then(Kept::get).is_some();
@@ -80,7 +73,7 @@ impl Dumps {
                 return;
             }
             let _ = process.dumps.take_in(process, first.into(), &mut pipe, capacity);
-            super::teardown::guard_exit();
+            culprit_os::signals::teardown::guard_exit();
             header.advance_dump(DumpStage::Ended);
             process.recorder.supervisor.ring();
             // Another context may fault too. Its dump is not wanted, but must not block.
@@ -91,7 +84,7 @@ impl Dumps {
     }
 
     /// `start` is the dump's first byte.
-    fn take_in(&self, process: &Process, mut start: Vec<u8>, pipe: &mut PipeReader, capacity: u64) -> io::Result<()> {
+    fn take_in(&self, process: &Process, mut start: Vec<u8>, pipe: &mut File, capacity: u64) -> io::Result<()> {
         let header = process.recorder.journal.header();
         header.advance_dump(DumpStage::Begun);
         process.recorder.supervisor.ring();
@@ -113,26 +106,14 @@ impl Dumps {
     }
 }
 
-fn lacks_back_end() -> bool {
-    // SAFETY: the names end in nulls, and the driver is about to load the same library.
-    unsafe {
-        let lacks = !libc::dlsym(driver::library(), dumps::DEBUGGER_ENTRY.as_ptr()).is_null()
-            && libc::dlopen(dumps::BACK_END.as_ptr(), libc::RTLD_LAZY).is_null();
-        // Neither failure must show up in the program's next `dlerror`.
-        libc::dlerror();
-        lacks
-    }
-}
-
 /// Copies the rest of the dump that begins with `header`, less its last `spare` bytes. The section table comes last.
-fn copy_all_but(spare: u64, header: &[u8], pipe: &mut PipeReader, mut file: &File) -> Option<()> {
+fn copy_all_but(spare: u64, header: &[u8], pipe: &mut File, mut file: &File) -> Option<()> {
     let number = |bytes: &[u8], at: usize, width: usize| {
         Some(bytes.get(at..at + width)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
     };
-    let copy = move |pipe: &mut PipeReader, bytes| {
-        (io::copy(&mut pipe.take(bytes), &mut { file }).ok()? == bytes).then_some(())
-    };
-    header.starts_with(b"\x7fELF").then_some(())?;
+    let copy =
+        move |pipe: &mut File, bytes| (io::copy(&mut pipe.take(bytes), &mut { file }).ok()? == bytes).then_some(());
+    header.starts_with(&image::ELF_MAGIC).then_some(())?;
     let (table, entry_bytes, count) = (number(header, 40, 8)?, number(header, 58, 2)?, number(header, 60, 2)?);
     let body = table.checked_sub(ELF_HEADER_BYTES)?;
     if count != 0 {

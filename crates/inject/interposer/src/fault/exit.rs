@@ -18,16 +18,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// driver's.
 pub fn wait_at_exit() {
     static REGISTERED: std::sync::Once = std::sync::Once::new();
-    // SAFETY: the library is never unloaded, and the preloaded one's function has this signature.
-    REGISTERED.call_once(|| unsafe {
-        libc::atexit(at_exit);
-        let register = libc::dlsym(libc::RTLD_DEFAULT, c"culprit_before_leaving".as_ptr());
-        if let Some(register) =
-            std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(extern "C" fn())>>(register)
-        {
-            register(before_leaving);
-        }
-        libc::dlerror();
+    REGISTERED.call_once(|| {
+        culprit_os::process::at_exit(at_exit);
+        culprit_os::process::at_any_exit(before_leaving);
     });
 }
 
@@ -43,20 +36,16 @@ extern "C" fn at_exit() {
 /// For `_exit` and `exec`, which run no exit handlers. They are also what a signal handler and the child of a `vfork`
 /// call, where waiting is not safe. The supervisor then sees by the markers what was left unfinished.
 extern "C" fn before_leaving() {
-    // SAFETY: the set is initialised before it is read. A handler runs with its signal blocked.
-    let may_be_in_handler = unsafe {
-        let mut blocked = std::mem::zeroed();
-        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
-        (1..libc::SIGRTMIN().min(32)).any(|signal| libc::sigismember(&blocked, signal) == 1)
-    };
-    if !may_be_in_handler && Process::existing().is_some_and(|process| process.id == std::process::id()) {
+    if !culprit_os::signals::may_be_in_handler()
+        && Process::existing().is_some_and(|process| process.id == std::process::id())
+    {
         at_exit();
     }
 }
 
 /// Waits for `contexts`, which `call` or else the program's exit is about to end, and for the rescue if they fault.
 pub fn finish_work(process: &'static Process, contexts: Vec<Arc<Context>>, call: Option<Call>) {
-    let (_hidden, is_abandoned) = (culprit_sanitizer::hide(), Cell::new(false));
+    let (_hidden, is_abandoned) = (culprit_os::sanitizer::hide(), Cell::new(false));
     wait_for_work(process, contexts.clone(), call, || is_abandoned.set(true));
     if is_abandoned.get() {
         process.recorder.note(call, Event::Abandoned);
@@ -72,7 +61,7 @@ pub fn finish_work(process: &'static Process, contexts: Vec<Arc<Context>>, call:
 
 /// The same wait in a program that goes on, so that work which outlasts it is not lost sight of.
 pub fn settle(process: &'static Process) {
-    let _hidden = culprit_sanitizer::hide();
+    let _hidden = culprit_os::sanitizer::hide();
     wait_for_work(process, process.contexts.all(), None, || {});
 }
 
@@ -93,7 +82,7 @@ fn wait_for_work(process: &'static Process, mut contexts: Vec<Arc<Context>>, cal
         })
     };
     let is_held = || process.recorder.journal.header().has_fault() && !super::is_released(process);
-    if let Ok(waiter) = super::spawn_without_signals(wait) {
+    if let Ok(waiter) = culprit_os::threads::spawn_without_signals(wait) {
         let start = Instant::now();
         while !waiter.is_finished() && (start.elapsed() < LONGEST_WAIT || is_held()) {
             array_scan::while_waiting(|| std::thread::sleep(Duration::from_micros(200)));

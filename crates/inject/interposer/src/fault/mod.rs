@@ -2,28 +2,26 @@
 //! gets the error that it would have had without culprit.
 
 pub mod assertions;
+mod crash;
 mod dump;
 mod exit;
-pub mod signals;
-mod teardown;
 mod watch;
-
-pub use dump::Dumps;
-pub use exit::{finish_work, settle, wait_at_exit};
-pub use signals::{DeferredSignals, catch_crashes, spawn_without_signals};
-pub use watch::{Watch, await_error, confirm, is_dumping, synchronise};
 
 use crate::api::array_scan;
 use crate::contexts::Context;
 use crate::driver::cuda;
 use crate::process::Process;
+pub use crash::catch_crashes;
 use culprit_cuda_abi::types::STREAM_LEGACY;
 use culprit_cuda_abi::{Call, Code, answer};
 use culprit_journal::RescueStage;
 use culprit_journal::event::Event;
+pub use dump::Dumps;
+pub use exit::{finish_work, settle, wait_at_exit};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
+pub use watch::{Watch, await_error, confirm, is_dumping, synchronise};
 
 const PAUSE: Duration = Duration::from_millis(2);
 /// How many pauses may pass without a heartbeat before the supervisor is taken to be stuck: about twenty seconds.
@@ -40,7 +38,7 @@ pub fn surface(process: &Process, call: Option<Call>, code: Code) -> Code {
         process.recorder.record(call, Event::Faulted { code, refused: launch && !blocking });
         hold(process);
         if process.dumps.are_on() {
-            teardown::guard_exit();
+            culprit_os::signals::teardown::guard_exit();
         }
     }
     // After writing a core dump, the driver reports a failed assert as an unspecified failure.

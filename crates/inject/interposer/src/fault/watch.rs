@@ -15,7 +15,8 @@ use culprit_cuda_abi::types::STREAM_PER_THREAD;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::DumpStage;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// In nanoseconds. A fault stalls the GPU for longer, so none can hide between two checks that are this close.

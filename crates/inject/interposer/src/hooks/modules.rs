@@ -8,9 +8,10 @@ use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::{Handle, function_attribute};
 use culprit_cuda_abi::{Call, Code, answer};
 use culprit_journal::event::{Event, Kernel};
+use culprit_os::sync::{Mutex, RwLock};
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Kernels {
@@ -26,33 +27,33 @@ pub struct Kernels {
 impl Kernels {
     /// A kernel's parameters, announcing the kernel on first sight. Empty when the driver cannot tell.
     pub fn layout(&self, process: &Process, handle: Handle) -> Arc<[Parameter]> {
-        if let Some(layout) = self.layouts.read().unwrap_or_else(PoisonError::into_inner).get(&handle) {
+        if let Some(layout) = self.layouts.read().get(&handle) {
             return layout.clone();
         }
         let mut kernel = driver::relaxed(|| describe(handle));
-        if let Some(name) = self.names.lock().unwrap_or_else(PoisonError::into_inner).get(&handle) {
+        if let Some(name) = self.names.lock().get(&handle) {
             kernel.name.clone_from(name);
         }
         let (known, layout) = (!kernel.name.is_empty(), Arc::from(kernel.parameters.as_deref().unwrap_or_default()));
         process.recorder.note(None, Event::Kernel(kernel));
         if known {
-            self.layouts.write().unwrap_or_else(PoisonError::into_inner).insert(handle, Arc::clone(&layout));
+            self.layouts.write().insert(handle, Arc::clone(&layout));
         }
         layout
     }
 
     /// Mangled, or empty.
     pub fn name(&self, handle: Handle) -> String {
-        let asked = self.names.lock().unwrap_or_else(PoisonError::into_inner).get(&handle).cloned();
+        let asked = self.names.lock().get(&handle).cloned();
         asked.unwrap_or_else(|| driver::relaxed(|| describe(handle)).name)
     }
 
     pub fn shared_mode(&self, function: Handle) -> Option<i32> {
-        self.shared_modes.lock().unwrap_or_else(PoisonError::into_inner).get(&function).copied()
+        self.shared_modes.lock().get(&function).copied()
     }
 
     pub fn forget(&self) {
-        self.layouts.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.layouts.write().clear();
     }
 }
 
@@ -103,7 +104,7 @@ pub fn get_function(process: &'static Process, invocation: &Invocation) -> Code 
         && driver::function(Call::cuFuncGetName).is_none()
         && let Some(name) = invocation.string(2)
     {
-        process.kernels.names.lock().unwrap_or_else(PoisonError::into_inner).insert(invocation.output(), name);
+        process.kernels.names.lock().insert(invocation.output(), name);
     }
     code
 }
@@ -119,7 +120,7 @@ pub fn get_kernels_function(process: &'static Process, invocation: &Invocation) 
 /// Notes that `function` is a library's `kernel` in some context, and so has its name and its code.
 pub fn relate(process: &Process, function: Handle, kernel: Handle) {
     process.images.relate(function, kernel);
-    let mut names = process.kernels.names.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut names = process.kernels.names.lock();
     if let Some(name) = names.get(&kernel).cloned() {
         names.insert(function, name);
     }
@@ -128,7 +129,7 @@ pub fn relate(process: &Process, function: Handle, kernel: Handle) {
 pub fn set_attribute(process: &'static Process, invocation: &Invocation) -> Code {
     let ([function, attribute, value, ..], code) = (invocation.words, invocation.forward());
     if code.is_ok() && attribute as i32 == function_attribute::SHARED_MEMORY_MODE {
-        process.kernels.shared_modes.lock().unwrap_or_else(PoisonError::into_inner).insert(function, value as i32);
+        process.kernels.shared_modes.lock().insert(function, value as i32);
     }
     code
 }

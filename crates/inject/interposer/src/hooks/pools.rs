@@ -11,8 +11,8 @@ use crate::process::Process;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, Role, answer};
 use culprit_journal::event::{Allocation, Event, Memory};
+use culprit_os::sync::Mutex;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[derive(Default)]
 pub struct Pools(Mutex<HashMap<Handle, Pool>>);
@@ -28,20 +28,17 @@ struct Pool {
 }
 
 impl Pools {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Handle, Pool>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// For a pool of the program's, or an exportable pool.
     pub fn is_on_device(&self, handle: Handle) -> bool {
-        self.lock()
+        self.0
+            .lock()
             .iter()
             .any(|(own, pool)| pool.is_on_device && (*own == handle || pool.exportable_pool == Some(handle)))
     }
 
     /// Default pools are never created by the program, so they are met here first.
     fn get(&self, handle: Handle) -> Pool {
-        if let Some(pool) = self.lock().get(&handle) {
+        if let Some(pool) = self.0.lock().get(&handle) {
             return *pool;
         }
         // SAFETY: the pointers are to locals.
@@ -70,7 +67,7 @@ impl Pools {
             })
         };
         let exportable_pool = wanted.then(create).flatten();
-        *self.lock().entry(handle).or_insert(Pool { device, is_on_device, exportable_pool, diverged: false })
+        *self.0.lock().entry(handle).or_insert(Pool { device, is_on_device, exportable_pool, diverged: false })
     }
 }
 
@@ -152,10 +149,10 @@ pub fn create(process: &'static Process, invocation: &Invocation) -> Code {
 pub fn destroy(process: &'static Process, invocation: &Invocation) -> Code {
     let handle = invocation.words[0];
     // Taken out first, because another thread's next pool may get the same handle.
-    let Some(pool) = process.pools.lock().remove(&handle) else { return invocation.forward() };
+    let Some(pool) = process.pools.0.lock().remove(&handle) else { return invocation.forward() };
     let code = invocation.forward();
     if !code.is_ok() {
-        process.pools.lock().insert(handle, pool);
+        process.pools.0.lock().insert(handle, pool);
     } else if let Some(exportable_pool) = pool.exportable_pool {
         // SAFETY: the exportable pool is a live pool. The driver keeps it until its last allocation is freed.
         unsafe { invocation.forward_with(0, exportable_pool) };
@@ -171,7 +168,7 @@ pub fn configure(process: &'static Process, invocation: &Invocation) -> Code {
         // SAFETY: the exportable pool is a live pool.
         && !unsafe { invocation.forward_with(0, exportable_pool) }.is_ok()
     {
-        process.pools.lock().entry(handle).and_modify(|pool| pool.diverged = true);
+        process.pools.0.lock().entry(handle).and_modify(|pool| pool.diverged = true);
     }
     code
 }
@@ -180,7 +177,7 @@ pub fn configure(process: &'static Process, invocation: &Invocation) -> Code {
 pub fn read(process: &'static Process, invocation: &Invocation) -> Code {
     let [handle, attribute, out, ..] = invocation.words;
     let code = invocation.forward();
-    let exportable_pool = process.pools.lock().get(&handle).and_then(|pool| pool.exportable_pool);
+    let exportable_pool = process.pools.0.lock().get(&handle).and_then(|pool| pool.exportable_pool);
     if code.is_ok() && pool_attribute::STATISTICS.contains(&(attribute as u32)) {
         // SAFETY: the exportable pool is a live pool.
         let ask = |exportable_pool| {

@@ -1,11 +1,9 @@
 //! Spare functions, which stand in for the driver's calls that the table lacks.
 //!
-//! Nothing is known of such a call's signature. So a spare saves the registers that can hold arguments, has the call
-//! noted, and then jumps to the driver with those registers and the stack as the program left them.
+//! Nothing is known of such a call's signature, so a spare is a trampoline.
 
 use super::unknown;
 use culprit_cuda_abi::unknown::SPARE_PREFIX;
-use std::arch::naked_asm;
 use std::ffi::CStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
@@ -20,7 +18,7 @@ macro_rules! spares {
             #[unsafe(export_name = concat!("culprit_spare_", $high, $low, "________________________________________________________________________________"))]
             #[unsafe(naked)]
             unsafe extern "C" fn spare() {
-                naked_asm!("mov r11d, {}", "jmp {}", const $high * 10 + $low, sym enter)
+                culprit_os::enter_trampoline!($high * 10 + $low, enter)
             }
             spare as Spare
         }),+]
@@ -31,32 +29,9 @@ static SPARES: [[Spare; 10]; 10] = spares!(0 1 2 3 4 5 6 7 8 9; [0 1 2 3 4 5 6 7
 /// Each spare's call: its name, and the driver's function.
 static CALLS: [OnceLock<(String, usize)>; 100] = [const { OnceLock::new() }; 100];
 
-/// Takes the spare's number in `r11`.
 #[unsafe(naked)]
 unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        "sub rsp, 184",
-        ".cfi_adjust_cfa_offset 184",
-        "mov [rsp], rdi; mov [rsp + 8], rsi; mov [rsp + 16], rdx",
-        "mov [rsp + 24], rcx; mov [rsp + 32], r8; mov [rsp + 40], r9",
-        "movups [rsp + 48], xmm0; movups [rsp + 64], xmm1; movups [rsp + 80], xmm2; movups [rsp + 96], xmm3",
-        "movups [rsp + 112], xmm4; movups [rsp + 128], xmm5; movups [rsp + 144], xmm6; movups [rsp + 160], xmm7",
-        "mov [rsp + 176], rax",
-        "mov edi, r11d; mov rsi, rsp",
-        "call {}",
-        "mov r11, rax",
-        "mov rdi, [rsp]; mov rsi, [rsp + 8]; mov rdx, [rsp + 16]",
-        "mov rcx, [rsp + 24]; mov r8, [rsp + 32]; mov r9, [rsp + 40]",
-        "movups xmm0, [rsp + 48]; movups xmm1, [rsp + 64]; movups xmm2, [rsp + 80]; movups xmm3, [rsp + 96]",
-        "movups xmm4, [rsp + 112]; movups xmm5, [rsp + 128]; movups xmm6, [rsp + 144]; movups xmm7, [rsp + 160]",
-        "mov rax, [rsp + 176]",
-        "add rsp, 184",
-        ".cfi_adjust_cfa_offset -184",
-        "jmp r11",
-        ".cfi_endproc",
-        sym note,
-    )
+    culprit_os::trampoline!(note)
 }
 
 /// Gives the function to jump to.
@@ -74,12 +49,7 @@ extern "C" fn note(number: usize, arguments: &mut [u64; 6]) -> usize {
 /// Binds the spares that were given names at installation. `find` gives the driver's function of a name.
 pub fn bind_named(find: impl Fn(&CStr) -> usize) {
     for (spare, call) in SPARES.as_flattened().iter().zip(&CALLS) {
-        // SAFETY: zeroes are a valid `Dl_info`, and a symbol's name lasts as long as we do.
-        let name = unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(*spare as _, &mut info) != 0 && !info.dli_sname.is_null())
-                .then(|| CStr::from_ptr(info.dli_sname))
-        };
+        let name = culprit_os::library::export_at(*spare as usize);
         let Some(name) = name.filter(|name| !name.to_bytes().starts_with(SPARE_PREFIX.as_bytes())) else { return };
         let _ = call.set((name.to_string_lossy().into_owned(), find(name)));
     }

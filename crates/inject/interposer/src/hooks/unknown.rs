@@ -8,10 +8,10 @@ use culprit_cuda_abi::{Call, unknown};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
+use culprit_os::sync::Mutex;
 use culprit_stream_order::Step;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
 
 /// The gaps that the journal has been told of.
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Gaps(Mutex<HashSet<(String, String)>>);
 
 /// Records something that goes unchecked, once.
 pub fn leave_out(process: &Process, what: String, why: String) {
-    if process.kernels.gaps.0.lock().unwrap_or_else(PoisonError::into_inner).insert((what.clone(), why.clone())) {
+    if process.kernels.gaps.0.lock().insert((what.clone(), why.clone())) {
         // The supervisor reads the checks' notes only when there are checks.
         let event = match process.checker {
             Some(_) => Event::Checked(Note::LeftOut { what, why }),

@@ -4,19 +4,15 @@
 //! it. On a device that has them itself they are only followed, to explain the signal when the program breaks one.
 //! This is decided here and not by the supervisor, because a system call fails on a closed page instead of trapping.
 
-mod files;
 mod pages;
 mod rules;
 pub mod substitute;
 mod trap;
 
-pub use trap::explain;
-
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
 use crate::invocation::Invocation;
 use crate::process::Process;
-use crate::stacks;
 use crate::streams::{self, Proceed};
 use culprit_check_abi::{Check, Checks};
 use culprit_cuda_abi::types::device_attribute::{
@@ -26,12 +22,15 @@ use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark};
+use culprit_os::sync::Mutex;
 use culprit_stream_order::Step;
 use pages::{Buffer, Buffers, Origin};
 use rules::{Activity, Association};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use substitute::Substitute;
+pub use trap::explain;
 
 /// Each closed buffer splits the process's memory map, of which Linux allows 65,530 pieces.
 const MOST_BUFFERS: usize = 8192;
@@ -71,10 +70,6 @@ impl Managed {
         self.strict_device.fetch_or(is_strict, Relaxed);
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn enforces(&self) -> bool {
         self.checks.has(Check::Managed)
     }
@@ -94,13 +89,13 @@ impl Managed {
     }
 
     pub fn holds(&self, address: Address) -> bool {
-        self.enforces() && self.lock().buffers.find(address).is_some()
+        self.enforces() && self.state.lock().buffers.find(address).is_some()
     }
 
     /// For a thread of the driver's that is about to run the program's code.
     pub fn prepare_thread(&self) {
         if self.enforces() {
-            trap::unblock();
+            culprit_os::signals::page_faults::unblock();
         }
     }
 
@@ -108,8 +103,8 @@ impl Managed {
         if !self.follows_work() {
             return;
         }
-        let mark = LaunchMark { thread: stacks::thread_id(), before: process.recorder.position() };
-        let mut state = self.lock();
+        let mark = LaunchMark { thread: culprit_os::threads::id(), before: process.recorder.position() };
+        let mut state = self.state.lock();
         let State { activity, buffers, .. } = &mut *state;
         for buffer in buffers.all.values_mut() {
             match step {
@@ -140,7 +135,7 @@ impl Managed {
     /// Runs `work` with every buffer open.
     pub fn suspended<T>(&self, work: impl FnOnce() -> T) -> T {
         let change = |by| {
-            let mut state = self.lock();
+            let mut state = self.state.lock();
             state.buffers.suspended = state.buffers.suspended.saturating_add_signed(by);
             state.protect();
         };
@@ -158,10 +153,10 @@ impl Managed {
             let is_strict = self.strict_device.load(Relaxed);
             process.recorder.note(None, Event::HostEvent(HostEvent::UsesManaged { is_strict }));
             if self.enforces() {
-                files::watch();
+                trap::watch_files();
             }
         }
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if self.follows_work() && gap.is_none() {
             state.buffers.all.entry(address).or_insert(buffer);
             state.protect();
@@ -171,7 +166,7 @@ impl Managed {
 
     /// Takes on the allocation that `cuMemAllocManaged` has just made. Gives the address for the program.
     fn adopt(&self, process: &Process, original: Address, bytes: u64, flags: u32) -> Address {
-        let has_room = self.lock().buffers.all.len() < MOST_BUFFERS;
+        let has_room = self.state.lock().buffers.all.len() < MOST_BUFFERS;
         let substitute = (self.enforces() && has_room).then(|| Substitute::new(original, bytes)).flatten();
         let gap = match substitute {
             _ if !has_room => Some("there were more than 8,192 at once"),
@@ -189,7 +184,7 @@ impl Managed {
     /// Frees the memory at `address`, whatever it is, by giving `free` the address that the driver knows it by.
     pub fn free(&self, address: Address, free: impl FnOnce(Address) -> Code) -> Code {
         let take = || {
-            let buffers = &mut self.lock().buffers;
+            let buffers = &mut self.state.lock().buffers;
             buffers.all.get(&address).filter(|buffer| !matches!(buffer.origin, Origin::Variable(_)))?;
             buffers.remove(address)
         };
@@ -200,7 +195,7 @@ impl Managed {
             _ => free(address),
         };
         if !code.is_ok() {
-            self.lock().buffers.all.insert(address, buffer);
+            self.state.lock().buffers.all.insert(address, buffer);
         }
         code
     }
@@ -217,7 +212,7 @@ impl Managed {
     }
 
     fn forget(&self, gone: impl Fn(&Origin) -> bool) {
-        let buffers = &mut self.lock().buffers;
+        let buffers = &mut self.state.lock().buffers;
         let starts = buffers.all.iter().filter(|(_, buffer)| gone(&buffer.origin)).map(|(start, _)| *start);
         starts.collect::<Vec<_>>().into_iter().for_each(|start| _ = buffers.remove(start));
     }
@@ -236,7 +231,7 @@ pub fn intercept(process: &'static Process, invocation: &Invocation, proceed: Pr
         _ if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => {
             let (code, borrowed) = trap::copying(|| proceed(invocation));
             if borrowed {
-                let mut state = managed.lock();
+                let mut state = managed.state.lock();
                 state.buffers.all.values_mut().for_each(|buffer| buffer.excused = false);
                 state.protect();
             }
@@ -292,20 +287,20 @@ fn attach(process: &Process, invocation: &Invocation) -> Option<()> {
         ATTACH_SINGLE => Attachment::Stream(work_queue.stream),
         _ => Attachment::Global,
     };
-    let State { activity, buffers, .. } = &mut *process.managed.lock();
+    let State { activity, buffers, .. } = &mut *process.managed.state.lock();
     activity.attach(&mut buffers.find(address)?.1.association, work_queue, to, process.recorder.position());
     Some(())
 }
 
 /// Looks for managed memory among a launch's arguments that the program has promised to keep from its stream.
 fn check_arguments(process: &Process, invocation: &Invocation) -> Option<()> {
-    process.managed.lock().buffers.all.values().find(|buffer| buffer.association.now != Attachment::Global)?;
+    process.managed.state.lock().buffers.all.values().find(|buffer| buffer.association.now != Attachment::Global)?;
     let (node, stream) = launches::decode(invocation)?;
     let stream = streams::work_queue(process, invocation, stream)?.stream;
     // SAFETY: the driver has just read the same pointers.
     let arguments = unsafe { launches::read(process, &node) }.arguments;
     for address in arguments.as_chunks().0.iter().map(|word| Address::from_ne_bytes(*word)) {
-        let attachment = process.managed.lock().buffers.find(address).map(|(_, buffer)| buffer.association.now);
+        let attachment = process.managed.state.lock().buffers.find(address).map(|(_, buffer)| buffer.association.now);
         if let Some(attachment) = attachment.filter(|attachment| !rules::is_visible(*attachment, stream)) {
             process.recorder.note(None, Event::HostEvent(HostEvent::Misattached { address, attachment }));
         }

@@ -3,6 +3,7 @@
 use super::rules::{Activity, Association};
 use super::substitute::Substitute;
 use culprit_cuda_abi::types::{Address, Handle};
+use culprit_os::pages::{self, page_bytes};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -34,11 +35,6 @@ pub(super) struct Buffers {
     pub openings: u64,
 }
 
-pub fn page_bytes() -> u64 {
-    // SAFETY: no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
-}
-
 impl Buffer {
     pub fn new(bytes: u64, association: Association, origin: Origin) -> Self {
         Self { bytes, association, origin, excused: false, closed: false }
@@ -54,10 +50,9 @@ impl Buffer {
         if self.closed == closed {
             return false;
         }
-        let (pages, access) =
-            (self.pages(start), if closed { libc::PROT_NONE } else { libc::PROT_READ | libc::PROT_WRITE });
+        let pages = self.pages(start);
         // SAFETY: the pages hold only managed memory, and our handler opens them again for whoever touches them.
-        let done = unsafe { libc::mprotect(pages.start as _, (pages.end - pages.start) as usize, access) } == 0;
+        let done = unsafe { pages::protect(pages.start, (pages.end - pages.start) as usize, !closed) }.is_ok();
         self.closed ^= done;
         done
     }

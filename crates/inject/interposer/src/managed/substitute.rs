@@ -3,13 +3,14 @@
 //! The managed allocation is kept, unused, and the calls that take only managed memory or ask what an address is are
 //! sent to it. So the driver itself checks their arguments and remembers their advice.
 
-use super::pages::{Origin, page_bytes};
+use super::pages::Origin;
 use crate::driver::{self, cuda};
 use crate::invocation::Words;
 use crate::process::Process;
 use culprit_cuda_abi::types::pointer_attribute::{DEVICE_POINTER, HOST_POINTER, RANGE_START};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, Role, answer};
+use culprit_os::pages::page_bytes;
 
 #[derive(Clone, Copy)]
 pub(super) struct Substitute {
@@ -47,7 +48,7 @@ impl Substitute {
 }
 
 fn find(process: &Process, address: Address) -> Option<Substitute> {
-    match process.managed.lock().buffers.find(address)?.1.origin {
+    match process.managed.state.lock().buffers.find(address)?.1.origin {
         Origin::Substituted(substitute) => Some(substitute),
         _ => None,
     }

@@ -2,7 +2,8 @@
 
 use crate::process::Process;
 use culprit_cuda_abi::Role;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 const PAUSE: Duration = Duration::from_micros(200);

@@ -5,16 +5,18 @@ mod slots;
 mod stops;
 
 use crate::driver::{self, cuda};
+use crate::driver_log;
 use crate::invocation::Invocation;
 use crate::process::Process;
-use crate::{driver_log, fault};
 use culprit_cuda_abi::Code;
 use culprit_journal::snapshot::{Step, VARIABLE};
+use culprit_os::sync::Mutex;
 use gate::Gate;
 use slots::Slots;
-use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::fs::File;
+use std::sync::MutexGuard;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use stops::Stops;
@@ -44,7 +46,7 @@ impl Snapshots {
         self.stops.around(process, invocation, || self.gate.pass(process, call))
     }
 
-    pub fn carry_out(&'static self, process: &'static Process, step: Step) -> Result<(u64, Option<OwnedFd>), Code> {
+    pub fn carry_out(&'static self, process: &'static Process, step: Step) -> Result<(u64, Option<File>), Code> {
         self.gate.renew();
         match step {
             Step::Open { bytes } => return self.slots.open(bytes).map(|(slot, file)| (slot, Some(file))),
@@ -78,7 +80,7 @@ impl Snapshots {
     }
 
     fn job(&self) -> MutexGuard<'_, Option<JoinHandle<Result<(), Code>>>> {
-        self.job.lock().unwrap_or_else(PoisonError::into_inner)
+        self.job.lock()
     }
 
     fn begin(&self, work: impl FnOnce() -> Result<(), Code> + Send + 'static) -> Result<(), Code> {
@@ -88,7 +90,7 @@ impl Snapshots {
         } else if job.as_ref().is_some_and(|job| !job.is_finished()) {
             return Err(Code::NOT_READY);
         }
-        let thread = fault::spawn_without_signals(|| driver_log::discard(|| driver::relaxed(work)));
+        let thread = culprit_os::threads::spawn_without_signals(|| driver_log::discard(|| driver::relaxed(work)));
         *job = Some(thread.or(Err(Code::OUT_OF_MEMORY))?);
         Ok(())
     }

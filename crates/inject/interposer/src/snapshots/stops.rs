@@ -8,10 +8,10 @@ use crate::process::Process;
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::Event;
+use culprit_os::sync::Mutex;
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, PoisonError};
 
 #[derive(Default)]
 pub struct Stops {
@@ -53,14 +53,14 @@ impl Stops {
         })?;
         let mut numbers = self.wanted.iter().filter(|(word, _)| name.contains(word)).map(|(_, n)| *n).peekable();
         numbers.peek()?;
-        let mut launches = self.launches.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut launches = self.launches.lock();
         let count = *launches.entry(name.to_string()).and_modify(|count| *count += 1).or_insert(1);
         numbers.find(|number| *number == count)
     }
 
     fn pause(&self, process: &Process, event: Event) {
         let header = process.recorder.journal.header();
-        let mut pauses = self.pauses.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pauses = self.pauses.lock();
         *pauses += 1;
         let turn = *pauses;
         process.recorder.note(None, event);

@@ -7,6 +7,7 @@
 use crate::interpreter::{self, Interpreter};
 use culprit_journal::annotation::{Annotation, PYTHON_FRAMES_KEPT, PythonFrame};
 use culprit_journal::event::StackId;
+use culprit_os::pages::read_word;
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
@@ -106,17 +107,6 @@ unsafe fn field<T>(address: usize, offset: usize) -> T {
     unsafe { ((address + offset) as *const T).read_unaligned() }
 }
 
-/// Lets the kernel do the reading, so that a wrong guess at a layout is an error and not a crash.
-fn probe(address: usize) -> Option<usize> {
-    let (mut reader, writer) = std::io::pipe().ok()?;
-    let mut word = [0; size_of::<usize>()];
-    // SAFETY: `write` checks the range itself.
-    let written = unsafe { libc::write(std::os::fd::AsRawFd::as_raw_fd(&writer), address as _, word.len()) };
-    (written == word.len() as isize).then_some(())?;
-    std::io::Read::read_exact(&mut reader, &mut word).ok()?;
-    Some(usize::from_ne_bytes(word))
-}
-
 /// A frame's code object, and how many bytes into its instructions it has got.
 #[derive(Clone, Copy)]
 struct Frame {
@@ -157,23 +147,24 @@ impl PythonStack {
     #[cold]
     fn vet(python: &Interpreter, state: usize) -> Option<&'static Option<Layout>> {
         let layout = Layout::of(python.minor).filter(|layout| {
-            python.is_plain_build && probe(python.code_type + TYPE_BASIC_SIZE) == Some(layout.code_bytes)
+            python.is_plain_build && read_word(python.code_type + TYPE_BASIC_SIZE) == Some(layout.code_bytes)
         });
         let has_frames = |layout: Layout| {
-            let start = probe(state + layout.frame)?;
-            let mut frame = layout.frame_holder.filter(|_| start != 0).map_or(Some(start), |at| probe(start + at))?;
+            let start = read_word(state + layout.frame)?;
+            let mut frame =
+                layout.frame_holder.filter(|_| start != 0).map_or(Some(start), |at| read_word(start + at))?;
             let (is_empty, mut codes) = (frame == 0, 0);
             for _ in 0..MOST_FRAMES {
                 if frame == 0 {
                     break;
                 }
-                let code = probe(frame.checked_add(layout.code)?)? & !1;
-                if code != 0 && probe(code.checked_add(OBJECT_TYPE)?)? == python.code_type {
-                    let file = probe(code + layout.file)?;
-                    (probe(file.checked_add(OBJECT_TYPE)?)? == python.string_type).then_some(())?;
+                let code = read_word(frame.checked_add(layout.code)?)? & !1;
+                if code != 0 && read_word(code.checked_add(OBJECT_TYPE)?)? == python.code_type {
+                    let file = read_word(code + layout.file)?;
+                    (read_word(file.checked_add(OBJECT_TYPE)?)? == python.string_type).then_some(())?;
                     codes += 1;
                 }
-                frame = probe(frame + layout.previous)?;
+                frame = read_word(frame + layout.previous)?;
             }
             (is_empty || codes > 0).then_some(!is_empty)
         };

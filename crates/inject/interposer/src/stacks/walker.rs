@@ -6,7 +6,7 @@
 
 use super::Stack;
 use super::objects::Loaded;
-use super::x86_64::return_address_slot;
+use culprit_os::arch::{instruction_pointer, return_address_slot};
 use framehop::{CacheNative, FrameAddress, MustNotAllocateDuringUnwind, UnwindRegsNative, Unwinder as _};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -75,7 +75,7 @@ impl Walker {
     ) {
         let Some(cache) = &mut self.cache else { return };
         let mut read = |address| read(readable, address).ok_or(());
-        let mut frame = FrameAddress::from_instruction_pointer(registers.ip());
+        let mut frame = FrameAddress::from_instruction_pointer(instruction_pointer(&registers));
         while let Ok(Some(caller)) = self.loaded.unwinder.unwind_frame(frame, &mut registers, cache, &mut read)
             && let Some(next) = FrameAddress::from_return_address(caller)
         {

@@ -68,7 +68,7 @@ extern "C" fn stream_callback(stream: u64, status: Code, callback: Box<Callback>
 impl Callback {
     fn around(&self, call: impl FnOnce()) {
         let take = |step| {
-            let _hidden = culprit_sanitizer::hide();
+            let _hidden = culprit_os::sanitizer::hide();
             let _ = catch_unwind(AssertUnwindSafe(|| super::take(self.process, None, step)));
         };
         self.process.managed.prepare_thread();

@@ -4,12 +4,11 @@ mod callbacks;
 mod graphs;
 mod moves;
 
-pub use callbacks::is_in_callback;
-
 use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::{contexts, managed};
+pub use callbacks::is_in_callback;
 use culprit_check_abi::Check;
 use culprit_cuda_abi::types::{Handle, LaunchConfig, STREAM_NON_BLOCKING, STREAM_PER_THREAD};
 use culprit_cuda_abi::{Call, Code, Role, answer};

@@ -10,16 +10,15 @@ mod survey;
 mod sync;
 mod usage;
 
-pub use init::{stores_addresses, writes_unseen};
-pub use survey::Survey;
-
 use super::function::Writer;
 use super::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::Result;
 use crate::access::Access;
 use crate::code::{Body, Instruction};
 use culprit_check_abi::{Check, Checks, ShadowMap, SharedNeed};
+pub use init::{stores_addresses, writes_unseen};
 use std::ops::Range;
+pub use survey::Survey;
 
 /// A new one is made for each function. What it keeps from one function to the next goes in the thread's frame.
 ///

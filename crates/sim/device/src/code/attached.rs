@@ -2,7 +2,8 @@
 
 use super::image::read_image;
 use crate::boundary::In;
-use std::sync::{Arc, Mutex, PoisonError};
+use culprit_os::sync::Mutex;
+use std::sync::Arc;
 
 struct Attached {
     image: Vec<u8>,
@@ -13,7 +14,7 @@ static ATTACHED: Mutex<Vec<Attached>> = Mutex::new(Vec::new());
 
 /// `image` came from a file, which may have padding after it, or from a pointer, which gives none.
 pub fn ptx_of(image: &[u8]) -> Option<Arc<[u8]>> {
-    let attached = ATTACHED.lock().unwrap_or_else(PoisonError::into_inner);
+    let attached = ATTACHED.lock();
     attached.iter().rfind(|known| image.starts_with(&known.image)).map(|known| known.ptx.clone())
 }
 
@@ -23,7 +24,7 @@ exports! {
     fn [culprit_sim_attach_ptx](_sim, image: In<u8>, ptx: In<u8>) {
         let new = Attached { image: read_image(image)?, ptx: ptx.text()?.to_bytes().into() };
         crate::require(!new.image.is_empty())?;
-        let mut attached = ATTACHED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut attached = ATTACHED.lock();
         attached.retain(|known| known.image != new.image);
         attached.push(new);
         Ok(())

@@ -1,9 +1,9 @@
 //! What an image holds, whatever form its code takes.
 
-use super::image::FATBIN_MAGIC;
 use crate::engine::{Rejection, engine};
 use crate::limit::{USE_A_GPU, kernel_phrase, unsupported};
 use culprit_cuda_abi::Code;
+use culprit_cuda_abi::image::FATBIN_MAGIC;
 use culprit_cuda_abi::types::Address;
 use culprit_images::cubin::Parameter;
 use culprit_images::fatbin::{Entry, Kind};

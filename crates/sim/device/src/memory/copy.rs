@@ -7,8 +7,10 @@ use crate::state::{Sim, State};
 use crate::work::Work;
 use crate::{Result, require};
 use culprit_cuda_abi::Code;
-use culprit_cuda_abi::types::{Address, Copy2D, Copy3D, Handle, Plane, Volume};
-use culprit_cuda_abi::types::{MEMORY_TYPE_ARRAY as ARRAY, MEMORY_TYPE_DEVICE as DEVICE, MEMORY_TYPE_HOST as HOST};
+use culprit_cuda_abi::types::{
+    Address, Copy2D, Copy3D, Handle, MEMORY_TYPE_ARRAY as ARRAY, MEMORY_TYPE_DEVICE as DEVICE,
+    MEMORY_TYPE_HOST as HOST, Plane, Volume,
+};
 
 const UNIFIED: u32 = 4;
 

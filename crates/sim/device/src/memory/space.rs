@@ -3,24 +3,19 @@
 //! Memory lives in sparse in-memory files, which cost nothing until touched and which another process can map. Each is
 //! mapped as a private window, so the addresses that the program sees can stay inaccessible to the host.
 
-use super::{GRANULARITY, HOST_PAGE};
+use super::GRANULARITY;
 use crate::{Result, require};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Address, Ordinal};
-use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
-use rustix::io::Errno;
-use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munmap};
-use rustix::process::{Resource, getrlimit};
+use culprit_os::pages::{self, Reservation};
+use culprit_os::sync::Mutex;
+use culprit_os::{descriptors, shared_memory};
 use std::any::Any;
 use std::collections::HashSet;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-const SPARSE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 const OPERATING_SYSTEM: Code = Code(304);
 
 /// A file that holds device memory.
@@ -35,85 +30,45 @@ pub struct Backing {
 impl Backing {
     /// The name carries `purpose` and the device to whoever is given a descriptor.
     pub fn create(purpose: &str, device: Ordinal, bytes: usize) -> Result<Self> {
-        // Growing a file beyond this limit raises a signal.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| bytes as u64 > limit) {
-            return Err(Code::OUT_OF_MEMORY);
-        }
-        let file = memfd_create(format!("culprit-sim-{purpose}-{device}"), MemfdFlags::CLOEXEC);
-        let file = File::from(file.map_err(|_| Code::OUT_OF_MEMORY)?);
-        let id = file.set_len(bytes as u64).and_then(|()| file.metadata()).map_err(|_| Code::OUT_OF_MEMORY)?.ino();
-        Ok(Self { file: file.into(), bytes, device, id })
+        let file = shared_memory::sized(&format!("culprit-sim-{purpose}-{device}"), bytes as u64);
+        file.ok().and_then(|file| Self::of(file, device)).ok_or(Code::OUT_OF_MEMORY)
     }
 
     /// Opens what some process holds as `descriptor`, if it was created for `purpose`.
     pub fn open(purpose: &str, process: u32, descriptor: u64) -> Result<Self> {
-        let open = || {
-            let path = format!("/proc/{process}/fd/{descriptor}");
-            let name = std::fs::read_link(&path).ok()?;
-            let device = name.to_str()?.strip_prefix(&format!("/memfd:culprit-sim-{purpose}-"))?.split(' ').next()?;
-            let file = File::options().read(true).write(true).open(path).ok()?;
-            let metadata = file.metadata().ok()?;
-            Some(Self {
-                file: file.into(),
-                bytes: metadata.len() as usize,
-                device: device.parse().ok()?,
-                id: metadata.ino(),
-            })
-        };
-        open().ok_or(Code::INVALID_VALUE)
+        let theirs = shared_memory::open_theirs(process, descriptor, &format!("culprit-sim-{purpose}-"));
+        theirs.and_then(|(file, device)| Self::of(file, device.parse().ok()?)).ok_or(Code::INVALID_VALUE)
+    }
+
+    fn of(file: File, device: Ordinal) -> Option<Self> {
+        let (bytes, (_, id)) = (file.metadata().ok()?.len() as usize, descriptors::identity(&file).ok()?);
+        Some(Self { file: file.into(), bytes, device, id })
     }
 
     pub fn descriptor(&self) -> u64 {
-        self.file.as_raw_fd() as u64
+        descriptors::number(&self.file) as u64
     }
 
     /// A descriptor that the caller owns.
     pub fn export(&self) -> Result<i32> {
-        Ok(self.file.try_clone().map_err(|_| OPERATING_SYSTEM)?.into_raw_fd())
+        self.file.try_clone().map(descriptors::into_number).or(Err(OPERATING_SYSTEM))
     }
 
     /// Gives the pages back to the system.
     pub fn discard(&self, offset: usize, bytes: usize) {
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let _ = fallocate(&self.file, flags, offset as u64, bytes as u64);
+        shared_memory::discard(&self.file, offset as u64, bytes as u64);
     }
 }
 
-/// Host addresses that nothing else will be given.
-struct Reservation {
-    start: usize,
-    bytes: usize,
+fn reserve(wanted: Address, bytes: usize) -> Result<Reservation> {
+    Reservation::new(wanted, bytes).or(Err(Code::OUT_OF_MEMORY))
 }
 
-impl Reservation {
-    fn new(wanted: Address, bytes: usize) -> Result<Self> {
-        // SAFETY: without `FIXED` the address is only a hint, so no existing mapping is disturbed.
-        let start = unsafe { mmap_anonymous(wanted as *mut _, bytes, ProtFlags::empty(), SPARSE) };
-        Ok(Self { start: start.map_err(|_| Code::OUT_OF_MEMORY)? as usize, bytes })
-    }
-
-    /// Makes a part show the start of `backing`, or else zeroes.
-    fn show(&self, offset: usize, bytes: usize, backing: Option<&Backing>, access: ProtFlags) -> Result {
-        require(offset + bytes <= self.bytes)?;
-        let at = (self.start + offset) as *mut _;
-        // SAFETY: the range is within this reservation, and the caller keeps it open for any `Span` into it.
-        let mapped = unsafe {
-            match backing {
-                Some(backing) => mmap(at, bytes, access, MapFlags::SHARED | MapFlags::FIXED, &backing.file, 0),
-                None => mmap_anonymous(at, bytes, access, SPARSE | MapFlags::FIXED),
-            }
-            // A host core dump would otherwise fill in every page.
-            .and_then(|_| madvise(at, bytes, Advice::LinuxDontDump))
-        };
-        mapped.map_err(|_| Code::OUT_OF_MEMORY)
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        // SAFETY: the range is ours, and every `Span` into it holds it alive.
-        let _ = unsafe { munmap(self.start as *mut _, self.bytes) };
-    }
+/// Makes a part show the start of `backing`, or else zeroes.
+fn show(within: &Reservation, offset: usize, bytes: usize, backing: Option<&Backing>, is_open: bool) -> Result {
+    require(offset + bytes <= within.bytes)?;
+    // SAFETY: the caller keeps the part open for any `Span` into it.
+    unsafe { within.show(offset, bytes, backing.map(|backing| &*backing.file), is_open) }.or(Err(Code::OUT_OF_MEMORY))
 }
 
 /// A range of device addresses, and the window in which the simulator sees their contents.
@@ -131,39 +86,39 @@ pub struct Space {
 impl Space {
     /// Takes the address `wanted` if that is aligned and free.
     pub fn reserve(wanted: Address, bytes: usize, alignment: usize) -> Result<Self> {
-        let mut addresses = Reservation::new(wanted, bytes)?;
+        let mut addresses = reserve(wanted, bytes)?;
         if !addresses.start.is_multiple_of(alignment) {
-            addresses = Reservation::new(0, bytes.checked_add(alignment).ok_or(Code::OUT_OF_MEMORY)?)?;
+            addresses = reserve(0, bytes.checked_add(alignment).ok_or(Code::OUT_OF_MEMORY)?)?;
         }
         let base = addresses.start.next_multiple_of(alignment) as Address;
-        Ok(Self { base, bytes, addresses, window: Reservation::new(0, bytes)?, file: None, opened: None })
+        Ok(Self { base, bytes, addresses, window: reserve(0, bytes)?, file: None, opened: None })
     }
 
     /// Addresses for the whole of `backing`.
     pub fn over(backing: &Backing) -> Result<Self> {
         // At exit, valgrind searches all readable memory for pointers. That would take minutes, and fill in every page.
         let (file, opened) =
-            (Some(backing.file.clone()), culprit_sanitizer::valgrind::is_running().then(Mutex::default));
-        let access = if opened.is_some() { ProtFlags::empty() } else { READ_WRITE };
+            (Some(backing.file.clone()), culprit_os::sanitizer::valgrind::is_running().then(Mutex::default));
+
         let space = Self { file, opened, ..Self::reserve(0, backing.bytes, GRANULARITY)? };
-        space.window.show(0, backing.bytes, Some(backing), access).map(|()| space)
+        show(&space.window, 0, backing.bytes, Some(backing), space.opened.is_none()).map(|()| space)
     }
 
     pub fn show(&self, address: Address, bytes: usize, backing: Option<&Backing>) -> Result {
-        self.window.show((address - self.base) as usize, bytes, backing, READ_WRITE)
+        show(&self.window, (address - self.base) as usize, bytes, backing, true)
     }
 
     /// Gives the host a mapping of its own at the addresses, closed at first. Protecting that does not stop the device.
     pub fn show_to_host(&self, backing: &Backing) -> Result {
-        self.addresses.show(self.base as usize - self.addresses.start, self.bytes, Some(backing), ProtFlags::empty())
+        show(&self.addresses, self.base as usize - self.addresses.start, self.bytes, Some(backing), false)
     }
 
     /// Opens or closes a part of what [`Self::show_to_host`] has mapped.
     pub fn admit_host(&self, address: Address, bytes: usize, admitted: bool) -> Result {
         require((address - self.base) as usize + bytes <= self.bytes)?;
-        let flags = if admitted { MprotectFlags::READ | MprotectFlags::WRITE } else { MprotectFlags::empty() };
+
         // SAFETY: the range is within our reservation, and spans point into the window instead.
-        unsafe { mprotect(address as *mut _, bytes, flags) }.map_err(|_| Code::OUT_OF_MEMORY)
+        unsafe { pages::protect(address, bytes, admitted) }.map_err(|_| Code::OUT_OF_MEMORY)
     }
 
     /// The caller has checked that the range has been shown.
@@ -176,12 +131,12 @@ impl Space {
 
     fn open(&self, part: Range<usize>) {
         let Some(opened) = &self.opened else { return };
-        let mut opened = opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut opened = opened.lock();
         for page in (part.start / GRANULARITY..part.end.div_ceil(GRANULARITY)).filter(|page| opened.insert(*page)) {
-            let (offset, flags) = (page * GRANULARITY, MprotectFlags::READ | MprotectFlags::WRITE);
+            let offset = page * GRANULARITY;
             // SAFETY: the page is within the window, and only gains access.
             let _ = unsafe {
-                mprotect((self.window.start + offset) as *mut _, GRANULARITY.min(self.bytes - offset), flags)
+                pages::protect((self.window.start + offset) as u64, GRANULARITY.min(self.bytes - offset), true)
             };
         }
     }
@@ -252,24 +207,15 @@ impl Span {
     fn pieces(&self) -> Vec<(Range<usize>, bool)> {
         let space = self.owner.as_ref().filter(|_| self.bytes >= GRANULARITY).and_then(|owner| owner.downcast_ref());
         let Some(Space { window, file: Some(file), .. }) = space else { return vec![(0..self.bytes, false)] };
-        let first = self.start.next_multiple_of(HOST_PAGE) - self.start;
-        let mut resident = vec![0u8; (self.bytes - first) / HOST_PAGE];
-        // SAFETY: the pages are within the span, and there is a byte for each. The answer is only a hint.
-        unsafe { libc::mincore(self.at(first, 0).cast(), resident.len() * HOST_PAGE, resident.as_mut_ptr()) };
-        // A page that is not resident may be in swap, which the file knows.
-        let is_hole = |range: &Range<usize>| {
-            let in_file = |offset| (self.start - window.start + offset) as u64;
-            let next_data = seek(file, SeekFrom::Data(in_file(range.start)));
-            next_data.map_or_else(|error| error == Errno::NXIO, |data| data >= in_file(range.end))
+        let page = pages::page_bytes() as usize;
+        let whole = self.start.next_multiple_of(page)..(self.start + self.bytes) / page * page;
+        let piece = |(run, is_resident): (Range<usize>, bool)| {
+            // A page that is not resident may be in swap, which the file knows.
+            let in_file = (run.start - window.start) as u64..(run.end - window.start) as u64;
+            (run.start - self.start..run.end - self.start, !is_resident && shared_memory::is_hole(file, in_file))
         };
-        let (mut pieces, mut end) = (vec![(0..first, false)], first);
-        for run in resident.chunk_by(|one, other| one & 1 == other & 1) {
-            let range = end..end + run.len() * HOST_PAGE;
-            end = range.end;
-            pieces.push((range.clone(), run[0] & 1 == 0 && is_hole(&range)));
-        }
-        pieces.push((end..self.bytes, false));
-        pieces
+        let [first, last] = [0..whole.start - self.start, whole.end - self.start..self.bytes].map(|end| [(end, false)]);
+        first.into_iter().chain(pages::resident_runs(whole).into_iter().map(piece)).chain(last).collect()
     }
 
     pub(crate) fn clear(&self) {

@@ -14,7 +14,10 @@ pub mod values;
 mod workers;
 
 use crate::host_order::call_program;
-use crate::memory::{copy::Transfer, fill::Fill, graph::Allocation, shared_event::SharedEvent};
+use crate::memory::copy::Transfer;
+use crate::memory::fill::Fill;
+use crate::memory::graph::Allocation;
+use crate::memory::shared_event::SharedEvent;
 use crate::{Launch, Result};
 use conditional::Conditional;
 use culprit_cuda_abi::Code;

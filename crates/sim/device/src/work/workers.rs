@@ -3,8 +3,9 @@
 //! A job may wait for any other, so none ever queues behind one: a thread is made whenever none is idle.
 
 use crate::limit::unsupported;
+use culprit_os::sync::{Mutex, unpoisoned};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::Condvar;
 
 /// Host functions are the program's code, and expect a stack of the usual size.
 const STACK_BYTES: usize = 8 << 20;
@@ -22,7 +23,7 @@ static POOL: Mutex<Pool> = Mutex::new(Pool { idle: 0, jobs: Vec::new() });
 static POSTED: Condvar = Condvar::new();
 
 pub fn start(job: Job) {
-    let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut pool = POOL.lock();
     if pool.idle > 0 {
         pool.idle -= 1;
         pool.jobs.push(job);
@@ -30,14 +31,14 @@ pub fn start(job: Job) {
         return POSTED.notify_one();
     }
     drop(pool);
-    let thread = std::thread::Builder::new().name("culprit-sim-device".into()).stack_size(STACK_BYTES);
+    let thread = std::thread::Builder::new().name("culprit-sim".into()).stack_size(STACK_BYTES);
     if let Err(error) = thread.spawn(|| serve(job)) {
         unsupported(&format!("work for which it gets no thread ({error})"), "raise the limit on processes");
     }
 }
 
 fn serve(first: Job) {
-    leave_signals_to_the_program();
+    culprit_os::threads::leave_signals_to_the_program();
     let mut next = Some(first);
     loop {
         while let Some(Job(job)) = next {
@@ -45,20 +46,8 @@ fn serve(first: Job) {
             let failed = |_| unsupported("this program, because of an error of its own", "please report it");
             next = catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(failed);
         }
-        let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pool = POOL.lock();
         pool.idle += 1;
-        next = POSTED.wait_while(pool, |pool| pool.jobs.is_empty()).unwrap_or_else(PoisonError::into_inner).jobs.pop();
-    }
-}
-
-fn leave_signals_to_the_program() {
-    // SAFETY: the set is a local, and `sigfillset` initialises it.
-    unsafe {
-        let mut blocked = std::mem::zeroed();
-        libc::sigfillset(&mut blocked);
-        for own in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT, libc::SIGTRAP] {
-            libc::sigdelset(&mut blocked, own);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, std::ptr::null_mut());
+        next = unpoisoned(POSTED.wait_while(pool, |pool| pool.jobs.is_empty())).jobs.pop();
     }
 }

@@ -12,15 +12,14 @@ mod opcode;
 mod operands;
 mod simplify;
 
+use crate::code::Routine;
+use crate::program::FunctionId;
+use crate::{KernelId, Module};
 pub use graph::{Action, Home, Kind, Value};
 pub use lower::{Decoder, Limit, Lowered};
 pub use names::Binding;
 pub use opcode::Type;
 pub use operands::Address;
-
-use crate::code::Routine;
-use crate::program::FunctionId;
-use crate::{KernelId, Module};
 
 /// It cannot fail: whatever is not understood becomes an op that says so when it is reached.
 pub fn routine(module: &Module, kernel: KernelId, function: FunctionId) -> Routine {

@@ -10,9 +10,9 @@ use crate::decode::Type::{self, *};
 use crate::decode::{Action, Address, Decoder, Kind, Limit, Lowered, Value};
 use crate::machine::{Context, Hint, Place, Region, Via, Warp, read_whole, write_whole};
 use crate::vectors::{Handlers, Isa, lanes_where, per_lane, vectorised};
+use culprit_os::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
-use std::sync::{Mutex, PoisonError};
 
 const OPERATIONS: [&str; 10] = ["add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"];
 
@@ -332,7 +332,7 @@ fn run_quad(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     if locate(warp, op, context, 2, 16, &mut hosts).is_none() {
         return Step::LEAVE;
     }
-    let _alone = QUADS.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = QUADS.lock();
     for lane in each_lane(warp.registers.mask) {
         // SAFETY: `locate` checked that the 16 bytes are aligned and writable.
         let old = unsafe { read_whole(hosts[lane]) };

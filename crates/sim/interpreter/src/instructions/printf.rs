@@ -1,12 +1,9 @@
-//! `vprintf`. As with a GPU, the host's C library formats each conversion.
+//! `vprintf`.
 
 use super::system::string;
 use crate::code::{LANES, Op, Step, each_lane};
 use crate::machine::{Context, Via, Warp};
-use std::ffi::{CString, c_char, c_int};
-
-/// The longest string, and the greatest width or precision.
-const LIMIT: usize = 1 << 20;
+use culprit_os::printf::{self, Arguments, LIMIT};
 
 pub fn run(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     let mut results = [u64::MAX; LANES];
@@ -15,8 +12,9 @@ pub fn run(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
         if format == 0 {
             continue;
         }
+        let Some(format) = string(warp, op, context, lane, format, LIMIT) else { return Step::LEAVE };
         let mut call = Call { warp, op, context, lane, next, taken: 0 };
-        let Some(text) = call.format(format) else { return Step::LEAVE };
+        let Some(text) = printf::format(&format, &mut call) else { return Step::LEAVE };
         results[lane] = call.taken;
         context.grid.host.print(&text);
     }
@@ -35,16 +33,9 @@ struct Call<'a, 'b> {
     taken: u64,
 }
 
-enum Argument {
-    Int(c_int),
-    Long(i64),
-    Double(f64),
-    Text(CString),
-}
-
-impl Call<'_, '_> {
+impl Arguments for Call<'_, '_> {
     /// A missing argument prints as garbage on a GPU and does not fault.
-    fn argument(&mut self, bytes: u32) -> Option<u64> {
+    fn number(&mut self, bytes: u32) -> Option<u64> {
         if self.next == 0 {
             return Some(0);
         }
@@ -53,96 +44,8 @@ impl Call<'_, '_> {
         self.context.read(self.warp, self.op, self.lane, (Via::Generic, address), bytes).map(|value| value as u64)
     }
 
-    fn format(&mut self, address: u64) -> Option<Vec<u8>> {
-        let format = string(self.warp, self.op, self.context, self.lane, address, LIMIT)?;
-        let (mut rest, mut output) = (&format[..], Vec::new());
-        while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
-            output.extend(&rest[..percent]);
-            let whole = &rest[percent..];
-            rest = &whole[1..];
-            match self.conversion(&mut rest)? {
-                Some(text) => output.extend(text),
-                None => output.extend(&whole[..whole.len() - rest.len()]),
-            }
-        }
-        output.extend(rest);
-        Some(output)
-    }
-
-    /// A width or precision, which may come from the arguments.
-    fn number(&mut self, rest: &mut &[u8]) -> Option<i32> {
-        let number = match rest.strip_prefix(b"*") {
-            Some(after) => {
-                *rest = after;
-                self.argument(4)? as i32
-            }
-            None => run_of(rest, b"0123456789")
-                .iter()
-                .fold(0i32, |number, digit| number.saturating_mul(10).saturating_add((digit - b'0').into())),
-        };
-        Some(number.clamp(-(LIMIT as i32), LIMIT as i32))
-    }
-
-    /// Reads what follows a `%`. The inner `None` is for something that is no conversion.
-    fn conversion(&mut self, rest: &mut &[u8]) -> Option<Option<Vec<u8>>> {
-        let mut specification = [b"%", run_of(rest, b"-+ #0"), b"*.*"].concat();
-        let width = self.number(rest)?;
-        let precision = if run_of(rest, b".").is_empty() { -1 } else { self.number(rest)? };
-        let length = run_of(rest, b"hlLqjzt");
-        let Some(&letter) = rest.split_off_first() else { return Some(None) };
-        let argument = match letter {
-            b'%' => return Some(Some(vec![b'%'])),
-            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' if length.iter().any(|&size| size != b'h') => {
-                specification.extend(b"ll");
-                Argument::Long(self.argument(8)? as i64)
-            }
-            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' => {
-                specification.extend(length.iter().take(2));
-                Argument::Int(self.argument(4)? as c_int)
-            }
-            b'c' => Argument::Int(self.argument(4)? as c_int),
-            b'p' => Argument::Long(self.argument(8)? as i64),
-            b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => {
-                Argument::Double(f64::from_bits(self.argument(8)?))
-            }
-            b's' => {
-                let (address, limit) = (self.argument(8)?, usize::try_from(precision).unwrap_or(LIMIT));
-                Argument::Text(
-                    CString::new(string(self.warp, self.op, self.context, self.lane, address, limit)?)
-                        .unwrap_or_default(),
-                )
-            }
-            _ => return Some(None),
-        };
-        specification.extend([letter, 0]);
-        Some(Some(render(&specification, width, precision, &argument)))
-    }
-}
-
-fn run_of<'a>(rest: &mut &'a [u8], members: &[u8]) -> &'a [u8] {
-    let run;
-    (run, *rest) = rest.split_at(rest.iter().take_while(|byte| members.contains(byte)).count());
-    run
-}
-
-fn render(specification: &[u8], width: c_int, precision: c_int, argument: &Argument) -> Vec<u8> {
-    let mut buffer = vec![0u8; 64];
-    loop {
-        let (start, room, format) = (buffer.as_mut_ptr().cast::<c_char>(), buffer.len(), specification.as_ptr().cast());
-        // SAFETY: the specification was built above, ends in NUL, and takes two ints and then this type of argument.
-        let length = unsafe {
-            match argument {
-                Argument::Int(value) => libc::snprintf(start, room, format, width, precision, *value),
-                Argument::Long(value) => libc::snprintf(start, room, format, width, precision, *value),
-                Argument::Double(value) => libc::snprintf(start, room, format, width, precision, *value),
-                Argument::Text(text) => libc::snprintf(start, room, format, width, precision, text.as_ptr()),
-            }
-        };
-        let length = usize::try_from(length).unwrap_or(0);
-        if length < room {
-            buffer.truncate(length);
-            return buffer;
-        }
-        buffer.resize(length + 1, 0);
+    fn text(&mut self, limit: usize) -> Option<Vec<u8>> {
+        let address = self.number(8)?;
+        string(self.warp, self.op, self.context, self.lane, address, limit)
     }
 }

@@ -5,15 +5,17 @@
 
 use super::block::{Block, Turn};
 use super::children::Children;
-use super::{Context, Halt, Region, pool, rounding};
+use super::{Context, Halt, Region, pool};
 use crate::address::{GRID_WORKSPACE, RESERVED_SHARED, WINDOW_BYTES};
 use crate::code::Routine;
 use crate::{Child, FaultKind, Host, Launch, Module, Stop, Unsupported, explain};
+use culprit_os::arch::rounding;
+use culprit_os::sync::Mutex;
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// A launch runs this long before it is worth waking other threads.
@@ -116,19 +118,19 @@ pub fn run(module: &Module, launch: &Launch, host: &dyn Host) -> Result<Vec<Chil
         children: Mutex::default(),
     };
     pool::share(&|| Worker::new(&grid).work(None), |recruit| Worker::new(&grid).work(Some(recruit)));
-    match grid.halt.into_inner().unwrap_or_else(PoisonError::into_inner) {
+    match grid.halt.into_inner() {
         Some((_, _, Halt::Unsupported(what))) => Err(unsupported(what)),
         Some((_, block, Halt::Fault { kind, access, thread, stack })) => {
             Err(Stop::Fault(Box::new(explain::fault(program, kernel, kind, access, block, thread, &stack))))
         }
         None if grid.cancelled.into_inner() => Err(Stop::Cancelled),
-        None => Ok(grid.children.into_inner().unwrap_or_else(PoisonError::into_inner).in_order()),
+        None => Ok(grid.children.into_inner().in_order()),
     }
 }
 
 impl Grid<'_> {
     pub fn children(&self) -> MutexGuard<'_, Children> {
-        self.children.lock().unwrap_or_else(PoisonError::into_inner)
+        self.children.lock()
     }
 
     pub fn parameters(&self) -> Region {
@@ -164,7 +166,7 @@ impl Grid<'_> {
         // On a GPU, the blocks that run beside a failed assertion get to print their own.
         let asserted = matches!(halt, Halt::Fault { kind: FaultKind::Assert(_), .. });
         self.cutoff.fetch_min(block.number + if asserted { self.multiprocessors.into() } else { 0 }, Relaxed);
-        let mut first = self.halt.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut first = self.halt.lock();
         if first.as_ref().is_none_or(|(number, ..)| block.number < *number) {
             *first = Some((block.number, block.index, halt));
         }

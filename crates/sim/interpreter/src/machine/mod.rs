@@ -7,7 +7,6 @@ mod grid;
 mod local;
 mod pool;
 mod registers;
-mod rounding;
 mod spans;
 mod tally;
 mod warp;

@@ -3,9 +3,10 @@
 //! A launch never depends on them: its own thread does whatever work they are too busy to take. So kernels that wait
 //! for each other cannot starve, and a forked child, which has no such threads, still works.
 
+use culprit_os::sync::{Mutex, unpoisoned};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::{Condvar, MutexGuard, Once, OnceLock};
 
 type Work = dyn Fn() + Sync;
 
@@ -28,7 +29,7 @@ static WANTED: Condvar = Condvar::new();
 static LEFT: Condvar = Condvar::new();
 
 fn board() -> MutexGuard<'static, Board> {
-    BOARD.lock().unwrap_or_else(PoisonError::into_inner)
+    BOARD.lock()
 }
 
 /// How many threads can work on a launch, its own included.
@@ -66,7 +67,7 @@ impl Drop for Posted {
         while let Some(index) = board.jobs.iter().position(|job| job.id == id) {
             board.jobs[index].wanted = 0;
             if board.jobs[index].helping > 0 {
-                board = LEFT.wait(board).unwrap_or_else(PoisonError::into_inner);
+                board = unpoisoned(LEFT.wait(board));
             } else if board.jobs.remove(index).panicked && !std::thread::panicking() {
                 panic!("a thread that helped with a launch panicked");
             }
@@ -79,7 +80,7 @@ fn start_threads() {
     STARTED.call_once(|| {
         for _ in 1..threads() {
             // Without helpers a launch is only slower.
-            let _ = std::thread::Builder::new().name("culprit-sim-interpreter".into()).spawn(help);
+            let _ = std::thread::Builder::new().name("culprit-engine".into()).spawn(help);
         }
     });
 }
@@ -88,7 +89,7 @@ fn help() {
     let mut jobs = board();
     loop {
         let Some(job) = jobs.jobs.iter_mut().find(|job| job.wanted > 0) else {
-            jobs = WANTED.wait(jobs).unwrap_or_else(PoisonError::into_inner);
+            jobs = unpoisoned(WANTED.wait(jobs));
             continue;
         };
         job.wanted -= 1;

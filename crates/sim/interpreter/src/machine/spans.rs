@@ -273,13 +273,8 @@ impl Context<'_> {
     }
 }
 
-/// Sixteen bytes that move in one instruction. CUB's look-back counts on a status and a value arriving together.
-#[cfg(target_arch = "x86_64")]
-type Whole = std::arch::x86_64::__m128i;
-#[cfg(target_arch = "aarch64")]
-type Whole = std::arch::aarch64::uint8x16_t;
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-type Whole = u128;
+/// CUB's look-back counts on a status and a value arriving together.
+type Whole = culprit_os::arch::Quadword;
 
 /// # Safety
 /// The 16 bytes are readable and aligned.

@@ -1,7 +1,8 @@
 //! A device for tests: one arena, in which every buffer is a span of its own with a gap after it.
 
 use culprit_sim_interpreter::{Heap, Host, Launch, Memory, Module, Program, Span, Stop};
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex, OnceLock};
 
 const BASE: u64 = 0x7000_0000_0000;

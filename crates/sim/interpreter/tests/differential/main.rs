@@ -56,7 +56,7 @@ fn the_widest_vectors_agree_with_the_gpu() {
 
 #[test]
 fn avx2_agrees_with_the_gpu() {
-    check(Vectors::Avx2);
+    check(Vectors::Bits256);
 }
 
 #[test]

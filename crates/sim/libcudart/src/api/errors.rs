@@ -1,11 +1,10 @@
 //! The thread's last error, and the words for each. A sticky error is the driver's to repeat, at every later call.
 
 use crate::boundary::LAST_ERROR;
-use crate::lock;
 use culprit_cuda_abi::Code;
+use culprit_os::sync::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
-use std::sync::Mutex;
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaGetLastError() -> Code {
@@ -31,5 +30,5 @@ extern "C" fn cudaGetErrorString(code: Code) -> *const c_char {
 fn lasting(text: Option<&'static str>) -> *const c_char {
     static TEXTS: Mutex<BTreeMap<&str, CString>> = Mutex::new(BTreeMap::new());
     let text = text.unwrap_or("unrecognized error code");
-    lock(&TEXTS).entry(text).or_insert_with(|| CString::new(text).unwrap_or_default()).as_ptr()
+    TEXTS.lock().entry(text).or_insert_with(|| CString::new(text).unwrap_or_default()).as_ptr()
 }

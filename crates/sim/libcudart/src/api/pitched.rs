@@ -6,8 +6,10 @@ use super::memory::allocate;
 use crate::boundary::{In, Out};
 use crate::{Result, context, require};
 use culprit_cuda_abi::Code;
-use culprit_cuda_abi::types::{Address, Copy2D, Copy3D, Handle, Ordinal, Plane, Volume};
-use culprit_cuda_abi::types::{MEMORY_TYPE_ARRAY as ARRAY, MEMORY_TYPE_DEVICE as DEVICE, MEMORY_TYPE_HOST as HOST};
+use culprit_cuda_abi::types::{
+    Address, Copy2D, Copy3D, Handle, MEMORY_TYPE_ARRAY as ARRAY, MEMORY_TYPE_DEVICE as DEVICE,
+    MEMORY_TYPE_HOST as HOST, Ordinal, Plane, Volume,
+};
 
 const INVALID_PITCH: Code = Code(12);
 const UNIFIED: u32 = 4;

@@ -4,92 +4,83 @@
 //! linked with the C start files calls the profiler's hook `__gmon_start__` at just that moment, if it is defined.
 //! So `dlopen` need not be wrapped, which would change whose `RUNPATH` it searches.
 
-mod elf;
 mod entry_points;
-mod loaded;
-mod x86_64;
 
+use crate::driver;
 use crate::release::Release;
-use crate::{driver, lock};
-use elf::{File, Function, Table};
-use loaded::{Object, Snapshot};
+use culprit_os::arch::patches;
+use culprit_os::executable::{Executable, Function, Symbols};
+use culprit_os::objects::{self, Object};
+use culprit_os::process::keeping_errno;
+use culprit_os::sync::Mutex;
+use culprit_os::{files, names};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_char};
-use std::sync::Mutex;
-use x86_64 as machine;
 
-/// A program built with `-pg` has a hook of its own. This still comes before the program's constructors.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_LOAD: extern "C" fn() = {
-    extern "C" fn at_load() {
-        redirect_unnoticed();
-    }
-    at_load
-};
+// A program built with `-pg` has a hook of its own. This still comes before the program's constructors.
+culprit_os::at_load!(keeping_errno(redirect_new_objects));
 
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
-    redirect_unnoticed();
-}
-
-fn redirect_unnoticed() {
-    // SAFETY: each thread has an `errno`.
-    let errno = unsafe { libc::__errno_location().read() };
-    redirect_new_objects();
-    // SAFETY: as above.
-    unsafe { libc::__errno_location().write(errno) };
+    keeping_errno(redirect_new_objects);
 }
 
 struct Progress {
-    changes: loaded::Changes,
+    loads: u64,
+    unloads: u64,
     /// The load bias of each object that has been looked at.
-    done: BTreeSet<usize>,
+    done: BTreeSet<u64>,
 }
 
-fn redirect_new_objects() {
-    static PROGRESS: Mutex<Progress> = Mutex::new(Progress { changes: loaded::Changes::NONE, done: BTreeSet::new() });
-    let mut progress = lock(&PROGRESS);
-    let Some(Snapshot { changes, objects }) = Snapshot::take_if_loaded_since(progress.changes) else { return };
-    if changes.unloads != progress.changes.unloads {
+/// The loader is running constructors, so no other thread can unload anything.
+fn redirect_new_objects() -> Option<()> {
+    static PROGRESS: Mutex<Progress> = Mutex::new(Progress { loads: 0, unloads: 0, done: BTreeSet::new() });
+    let (mut progress, mut all) = (PROGRESS.lock(), Vec::new());
+    let Object { loads, unloads, .. } = objects::find_map(Some).filter(|first| first.loads != progress.loads)?;
+    if unloads != progress.unloads {
         // Another object may now sit where an old one did.
         progress.done.clear();
     }
-    progress.changes = changes;
-    let Some(own) = objects.iter().find(|object| object.holds_code(redirect_new_objects as *const () as usize, 1))
-    else {
-        return;
-    };
-    for object in objects.iter().filter(|object| object.bias != own.bias && progress.done.insert(object.bias)) {
+    (progress.loads, progress.unloads) = (loads, unloads);
+    objects::for_each(|object| all.push(object));
+    let own = all.iter().find(|object| object.holds(redirect_new_objects as *const () as u64))?;
+    for object in all.iter().filter(|object| object.bias != own.bias && progress.done.insert(object.bias)) {
         redirect(object, own);
     }
+    Some(())
 }
 
 /// An object that cannot be read or patched goes on to ask the simulator for an export table, which explains.
 fn redirect(object: &Object, own: &Object) -> Option<()> {
-    let file = File::open(&object.path)?;
-    let linked = |release: &Release| file.mentions(Table::Dynamic, &format!("libcudart.so.{}", *release as u32));
+    let file = files::map(object.file)?;
+    let file = Executable::parse(&file)?;
+    let linked =
+        |release: &Release| file.mentions(Symbols::Dynamic, &format!("{}.{}", names::CUDART[0], *release as u32));
     Release::ALL.into_iter().filter(linked).for_each(Release::note);
 
     let entries = entry_points::find(&file)?;
     entry_points::release(&entries).note();
-    let own_file = File::open(&own.path)?;
-    let ours: BTreeMap<&CStr, usize> =
-        own_file.functions(Table::Dynamic).map(|function| (function.name, own.bias + function.address)).collect();
+    let own_file = files::map(own.file)?;
+    let ours: BTreeMap<&[u8], u64> = Executable::parse(&own_file)?
+        .functions(Symbols::Dynamic)
+        .map(|function| (function.name, own.bias + function.address))
+        .collect();
     let patch = |entry: &Function| {
         let address = object.bias.wrapping_add(entry.address);
         // Other bytes mean that it is patched already, or that the file has been replaced.
-        (object.code(address, machine::JUMP_BYTES)? == file.contents(entry, machine::JUMP_BYTES)?).then_some(())?;
+        (object.code(address, patches::JUMP_BYTES)? == file.bytes_at(entry.address, patches::JUMP_BYTES)?)
+            .then_some(())?;
         let code = match ours.get(entry.name) {
-            Some(&target) => machine::jump(target),
-            None if entry.name.to_bytes().starts_with(b"cuda") => {
-                machine::jump_with(unknown_call as *const () as usize, CString::from(entry.name).into_raw() as usize)
+            Some(&target) => patches::jump(target),
+            None if entry.name.starts_with(b"cuda") => {
+                patches::jump_with(unknown_call as *const () as u64, CString::new(entry.name).ok()?.into_raw() as u64)
             }
             None => return None,
         };
-        (code.len() <= machine::room(address, entry.bytes)).then_some((address, code))
+        (code.len() as u64 <= patches::room(address, entry.bytes)).then_some((address, code))
     };
-    object.overwrite(&entries.iter().filter_map(patch).collect::<Vec<_>>())
+    // SAFETY: the object has yet to run, and our functions do what its own would.
+    unsafe { object.overwrite(&Vec::from_iter(entries.iter().filter_map(patch))) }
 }
 
 /// Stands for the calls of a release that is newer than this library.

@@ -3,7 +3,8 @@
 use super::ptx::BUFFER;
 use culprit_sim_interpreter::{Heap, Host, KernelId, Launch, Memory, Module, Program, Span};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The arguments point into the first part, the variables take the second, and the heap the third.
 const PART: u64 = 1 << 20;

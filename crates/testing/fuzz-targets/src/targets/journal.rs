@@ -93,8 +93,9 @@ impl Supervisor {
         site_tables.add(site_table());
         for device_report in &self.device_reports {
             let incident = diagnoser.incident_of(device_report, &site_tables, |_| false);
-            findings
-                .extend(diagnoser.sighted(device_report, &site_tables, &incident, &[]).map(|verdict| verdict.finding));
+            findings.extend(
+                diagnoser.device_report(device_report, &site_tables, &incident, &[]).map(|verdict| verdict.finding),
+            );
         }
         for (_, note) in &self.state.notes {
             if let Note::HeapLeft { holdings, heap_bytes } = note {

@@ -114,7 +114,8 @@ fn failures() -> Vec<Line> {
 fn annotations() -> Vec<Line> {
     let frame = PythonFrame { file: "a.py".into(), function: "f".into(), line: 3 };
     let lanes = [json!({ "address": OTHER + 64, "axes": [[2, -64], [4, 4]] })];
-    let array = json!({ "array": { "name": "y", "dtype": "bfloat16", "shape": [2, 4], "lanes": lanes, "found": true } });
+    let array =
+        json!({ "array": { "name": "y", "dtype": "bfloat16", "shape": [2, 4], "lanes": lanes, "found": true } });
     let annotations = [
         Annotation::PythonStack { id: STACK, keys: vec![1], new: vec![(1, frame)], afresh: true },
         Annotation::BlockAllocated { address: BUFFER, bytes: 512 },

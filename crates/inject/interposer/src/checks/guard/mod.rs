@@ -6,7 +6,7 @@
 mod mapping;
 mod sharing;
 
-use super::{CheckedCall, Checker, lock};
+use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::hooks::transfers;
 use crate::process::Process;
@@ -15,11 +15,11 @@ use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
+use culprit_os::sync::Mutex;
 use mapping::{ALIGNMENT, Mapping};
 use sharing::Sharing;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
-use std::sync::Mutex;
 
 /// Guards take at most one part in this many of the memory that would be free without them.
 const SHARE: u64 = 8;
@@ -62,24 +62,24 @@ impl State {
 
 impl Guards {
     pub fn at(&self, address: Address) -> Option<Guarded> {
-        lock(&self.state).live.get(&address).map(|mapping| mapping.place)
+        self.state.lock().live.get(&address).map(|mapping| mapping.place)
     }
 
     /// Those of the buffer at `address`, if it has any.
     pub fn canaries(&self, address: Address) -> Vec<Range<Address>> {
-        let own = lock(&self.state).around(address).filter(|mapping| mapping.place.exporter == 0);
+        let own = self.state.lock().around(address).filter(|mapping| mapping.place.exporter == 0);
         own.iter().flat_map(Mapping::canaries).collect()
     }
 
     /// Looks at the canaries of a context that has finished its work for good.
     pub fn inspect(&self, process: &Process, context: Handle) {
-        let all: Vec<Mapping> = lock(&self.state).own().filter(|mapping| mapping.context == context).copied().collect();
+        let all: Vec<Mapping> = self.state.lock().own().filter(|mapping| mapping.context == context).copied().collect();
         all.iter().for_each(|mapping| inspect(process, mapping));
     }
 
     /// Virtual memory outlives its context, and what it stands in for does not.
     pub fn end_context(&self, context: Handle) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.peers.retain(|(_, owner)| *owner != context);
         let ended: Vec<_> = state.live.extract_if(.., |_, mapping| mapping.context == context).collect();
         drop(state);
@@ -120,7 +120,7 @@ fn inspect(process: &Process, mapping: &Mapping) {
 
 impl Checker {
     fn unmap_dead(&self, process: &Process, context: Handle) {
-        let mut state = lock(&self.guards.state);
+        let mut state = self.guards.state.lock();
         let waiting = state.dead.iter_mut().filter(|(mapping, is_mapped)| *is_mapped && mapping.context == context);
         let mut due = Vec::new();
         for (mapping, is_mapped) in waiting {
@@ -133,7 +133,7 @@ impl Checker {
         due.iter().for_each(Mapping::unmap);
         if let Some((mapping, _)) = oldest {
             let Guarded { address, .. } = mapping.place;
-            lock(&self.regions).give_back(address..address + 1, process.recorder.journal.mailbox());
+            self.regions.lock().give_back(address..address + 1, process.recorder.journal.mailbox());
             mapping.free_addresses();
         }
     }
@@ -146,7 +146,7 @@ impl CheckedCall<'_> {
             return None;
         }
         let [first, second, third, fourth, ..] = self.words;
-        let around = |address| lock(&self.checker.guards.state).around(address);
+        let around = |address| self.checker.guards.state.lock().around(address);
         let inside = |address| around(address).filter(|it| (it.place.address..it.place.end()).contains(&address));
         let code = |result: Result<(), Code>| result.err().unwrap_or(Code::SUCCESS);
         Some(match (self.invocation.call.role(), self.invocation.call.name()) {
@@ -186,7 +186,7 @@ impl CheckedCall<'_> {
     }
 
     fn step_aside(self, why: &'static str) -> Option<Code> {
-        if lock(&self.checker.guards.state).excuses.insert(why) {
+        if self.checker.guards.state.lock().excuses.insert(why) {
             let (what, why) = (
                 "unchecked kernels' overflows of some buffers".into(),
                 format!("--guard left them alone, because {why}"),
@@ -224,7 +224,7 @@ impl CheckedCall<'_> {
         // SAFETY: the pointers are to locals.
         let free = answer(|free| unsafe { cuda().cuMemGetInfo_v2(free, &mut 0) }).ok()? as u64;
         let Ok(plan) = mapping::plan(device, bytes) else { return self.step_aside("the device has no virtual memory") };
-        let (taken, wanted) = (lock(&checker.guards.state).extra_bytes(device), Mapping::extra_bytes(plan));
+        let (taken, wanted) = (checker.guards.state.lock().extra_bytes(device), Mapping::extra_bytes(plan));
         let left = (free + checker.quarantine.bytes_on(device) + taken).saturating_sub(bytes);
         if bytes > free && bytes <= free + taken {
             hint(process, "an allocation did not fit that would have without --guard");
@@ -237,7 +237,7 @@ impl CheckedCall<'_> {
             created => created,
         };
         let prepare = |mapping: Mapping| {
-            let peers = lock(&checker.guards.state).peers.clone();
+            let peers = checker.guards.state.lock().peers.clone();
             let admitted = peers
                 .iter()
                 .filter(|(_, owner)| *owner == context)
@@ -253,9 +253,9 @@ impl CheckedCall<'_> {
             Err(code) if code.is_sticky() || bytes > free => return None,
             Err(_) => return self.step_aside("the driver would not map them"),
         };
-        lock(&checker.guards.state).live.insert(mapping.place.address, mapping);
+        checker.guards.state.lock().live.insert(mapping.place.address, mapping);
         // Nothing else lies near it, as if it were padded.
-        lock(&checker.regions).padded.insert(mapping.place.address, 0);
+        checker.regions.lock().padded.insert(mapping.place.address, 0);
         process.recorder.note(None, Event::HostEvent(HostEvent::Guarded { extra_bytes: taken + wanted }));
         Some(self.answer(&[(out, mapping.place.address), (pitch_out, pitch)]))
     }
@@ -278,14 +278,14 @@ impl CheckedCall<'_> {
         if has_waited && mapping.place.exporter == 0 {
             inspect(process, &mapping);
         }
-        let mut state = lock(&checker.guards.state);
+        let mut state = checker.guards.state.lock();
         if state.live.remove(&address).is_none() {
             return Code::INVALID_VALUE;
         }
         state.dead.push_back((mapping, true));
         drop(state);
         checker.guards.sharing.withdraw(address);
-        lock(&checker.regions).bury(address, process.recorder.journal.mailbox());
+        checker.regions.lock().bury(address, process.recorder.journal.mailbox());
         if has_waited {
             driver::relaxed(|| checker.unmap_dead(process, mapping.context));
         }
@@ -296,7 +296,7 @@ impl CheckedCall<'_> {
     fn set_peer(self, owner: Handle, admitted: bool) -> Code {
         let code = self.forward();
         if let (true, Some(device)) = (code.is_ok(), driver::current_device()) {
-            let mut state = lock(&self.checker.guards.state);
+            let mut state = self.checker.guards.state.lock();
             _ = if admitted { state.peers.insert((device, owner)) } else { state.peers.remove(&(device, owner)) };
             let theirs: Vec<Mapping> =
                 state.own().filter(|it| it.context == owner && it.device != device).copied().collect();

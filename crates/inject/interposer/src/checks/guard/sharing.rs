@@ -1,18 +1,19 @@
 //! IPC for guarded memory, which has no handle of the driver's. The handle that the program gets names a socket of its
 //! process, from which the interposer of another process fetches the physical memory.
 
-use super::super::{CheckedCall, lock};
+use super::super::CheckedCall;
 use super::mapping::Mapping;
 use crate::driver::{self, cuda};
-use crate::fault;
 use culprit_check_abi::Guarded;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
-use culprit_journal::link::{self, Listener};
+use culprit_os::channel::{Channel, Listener, wait_for_any};
+use culprit_os::descriptors;
+use culprit_os::sync::Mutex;
 use std::collections::HashMap;
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -21,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Sharing {
     /// Names this process's socket, if it could be opened.
     exporter: OnceLock<Option<u64>>,
-    lent: Arc<Mutex<HashMap<Address, OwnedFd>>>,
+    lent: Arc<Mutex<HashMap<Address, File>>>,
     /// By the exporter and its address: the address here, and how often it has been opened.
     borrowed: Mutex<HashMap<(u64, Address), (Address, u32)>>,
 }
@@ -32,27 +33,25 @@ fn socket_name(exporter: u64) -> String {
 
 impl Sharing {
     pub fn withdraw(&self, address: Address) {
-        lock(&self.lent).remove(&address);
-        lock(&self.borrowed).retain(|_, (own, _)| *own != address);
+        self.lent.lock().remove(&address);
+        self.borrowed.lock().retain(|_, (own, _)| *own != address);
     }
 
     fn start_lending(&self) -> Option<u64> {
         let (exporter, lent) = (RandomState::new().hash_one(std::process::id()) | 1, self.lent.clone());
         let listener = Listener::bind(&socket_name(exporter)).ok()?;
         let serve = move || {
-            let mut waiting = libc::pollfd { fd: listener.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
             while let Ok(accepted) = listener.accept() {
                 let Some((borrower, _)) = accepted else {
-                    // SAFETY: there is one entry.
-                    unsafe { libc::poll(&mut waiting, 1, -1) };
+                    wait_for_any(&[&listener], None);
                     continue;
                 };
                 if let Ok((address, _)) = borrower.receive::<Address>(Some(PATIENCE)) {
-                    let _ = borrower.send(&address, lock(&lent).get(&address).map(AsFd::as_fd).as_slice());
+                    let _ = borrower.send(&address, lent.lock().get(&address).as_slice());
                 }
             }
         };
-        fault::spawn_without_signals(serve).ok().map(|_| exporter)
+        culprit_os::threads::spawn_without_signals(serve).ok().map(|_| exporter)
     }
 }
 
@@ -68,8 +67,8 @@ impl CheckedCall<'_> {
         unsafe {
             let export =
                 |out| cuda().cuMemExportToShareableHandle(out, mapping.physical, HANDLE_TYPE_FILE_DESCRIPTOR, 0);
-            let descriptor = OwnedFd::from_raw_fd(answer(export)?);
-            lock(&sharing.lent).insert(mapping.place.address, descriptor);
+            let descriptor = descriptors::from_number(answer(export)?);
+            sharing.lent.lock().insert(mapping.place.address, descriptor);
             out.write_unaligned(Guarded { exporter, ..mapping.place }.token());
         }
         super::hint(
@@ -80,9 +79,9 @@ impl CheckedCall<'_> {
     }
 
     /// The guarded buffer that `cuIpcOpenMemHandle` was given. A struct of that size is passed on the stack, after
-    /// the six words that registers hold.
+    /// the words that registers hold.
     pub(super) fn handle_to_borrow(&self) -> Option<Guarded> {
-        Guarded::from_token(*self.words[6..].first_chunk()?)
+        Guarded::from_token(*self.words[culprit_os::arch::ARGUMENT_REGISTERS..].first_chunk()?)
     }
 
     pub(super) fn borrow(self, theirs: Guarded) -> Result<(), Code> {
@@ -94,24 +93,24 @@ impl CheckedCall<'_> {
             return Err(Code::INVALID_VALUE);
         }
         let fetch = || {
-            let exporter = link::connect(&socket_name(theirs.exporter)).ok()?;
+            let exporter = Channel::connect(&socket_name(theirs.exporter)).ok()?;
             exporter.send(&theirs.address, &[]).ok()?;
             exporter.receive::<Address>(Some(PATIENCE)).ok()?.1.pop()
         };
-        let known = lock(&guards.sharing.borrowed).get(&key).map(|(address, _)| *address);
+        let known = guards.sharing.borrowed.lock().get(&key).map(|(address, _)| *address);
         let address = known.map_or_else(
             || {
                 let fetched = fetch().ok_or(Code::INVALID_VALUE)?;
-                let (descriptor, kind) = (fetched.as_raw_fd() as usize, HANDLE_TYPE_FILE_DESCRIPTOR);
+                let (descriptor, kind) = (descriptors::number(&fetched), HANDLE_TYPE_FILE_DESCRIPTOR);
                 // SAFETY: the descriptor is open, and the pointer is to a local.
                 let physical = answer(|out| unsafe { cuda().cuMemImportFromShareableHandle(out, descriptor, kind) })?;
                 let mapping = Mapping::map(theirs, physical, driver::current_context(), device)?;
-                lock(&guards.state).live.insert(mapping.place.address, mapping);
+                guards.state.lock().live.insert(mapping.place.address, mapping);
                 Ok::<_, Code>(mapping.place.address)
             },
             Ok,
         )?;
-        lock(&guards.sharing.borrowed).entry(key).or_insert((address, 0)).1 += 1;
+        guards.sharing.borrowed.lock().entry(key).or_insert((address, 0)).1 += 1;
         // SAFETY: the program has room for an address.
         unsafe { out.write_unaligned(address) };
         Ok(())
@@ -119,7 +118,7 @@ impl CheckedCall<'_> {
 
     /// `cuIpcCloseMemHandle`.
     pub(super) fn give_back_borrowed(self, mapping: Mapping) -> Code {
-        let mut borrowed = lock(&self.checker.guards.sharing.borrowed);
+        let mut borrowed = self.checker.guards.sharing.borrowed.lock();
         match borrowed.values_mut().find(|(address, _)| *address == self.words[0]) {
             None => Code::INVALID_VALUE,
             Some((_, times @ 2..)) => {

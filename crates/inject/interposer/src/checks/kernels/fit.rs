@@ -2,7 +2,6 @@
 
 use super::{Loaded, Original, attribute, refusal};
 use crate::checks::check_state::CheckState;
-use crate::checks::lock;
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_check_abi::{Refusal, SharedNeed, SharedPlan};
@@ -61,7 +60,7 @@ impl Original {
             let wanted = if together <= resident(self.function, key.0, key.1) { together } else { 1 };
             (resident(instrumented.function, key.0, key.1) >= wanted).then_some(()).ok_or(wanted)
         };
-        let known = lock(&self.caps).get(&key).copied();
+        let known = self.caps.lock().get(&key).copied();
         let cap = known.unwrap_or_else(|| {
             let warps = driver::relaxed(|| fits(&chosen)).err()? * threads.div_ceil(32);
             Some((REGISTERS_PER_PART / 32 / warps.div_ceil(4) / 8 * 8).min(MOST_REGISTERS) as u32)
@@ -75,7 +74,7 @@ impl Original {
             }
         }
         if known.is_none() {
-            lock(&self.caps).insert(key, cap);
+            self.caps.lock().insert(key, cap);
         }
         if chosen.instrumented.recurses {
             driver::relaxed(|| check_state.deepen_stack(chosen.instrumented.smallest_frame)).map_err(|_| no_stack)?;

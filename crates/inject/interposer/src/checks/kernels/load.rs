@@ -1,8 +1,8 @@
 //! Has an instrumented kernel made, and loads it beside the original.
 
 use super::{Original, architecture, attribute, refusal};
+use crate::checks::Checker;
 use crate::checks::check_state::CheckState;
-use crate::checks::{Checker, lock};
 use crate::driver::cuda;
 use crate::hooks::memory;
 use crate::process::Process;
@@ -123,7 +123,7 @@ impl Original {
         }
         if instrumented.uses_heap {
             // The driver is about to make its heap, perhaps where a buffer was.
-            lock(&checker.regions).forget_gone();
+            checker.regions.lock().forget_gone();
             if check_state.track_heap().is_err() || instrumented.hides_blocks {
                 process.recorder.journal.mailbox().note_gap(Gap::HeapUntracked);
             }

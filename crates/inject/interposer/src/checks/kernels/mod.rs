@@ -5,10 +5,8 @@ mod frames;
 mod load;
 mod self_checked;
 
-pub use load::{Loaded, compile};
-
 use super::check_state::CheckState;
-use super::{CheckedCall, Checker, lock};
+use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::images::{Image, Source};
 use crate::libraries;
@@ -20,8 +18,10 @@ use culprit_cuda_abi::{Call, Code, answer, ptx};
 use culprit_journal::coverage::{Note, Obstacle};
 use culprit_journal::event::{Event, Memory};
 use culprit_journal::instrumenter::{Answer, RequestKind};
+use culprit_os::sync::Mutex;
+pub use load::{Loaded, compile};
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 /// Larger modules are not read as they load, since most of those are libraries' and are never used.
 const LARGEST_REPLACED: usize = 4 << 20;
@@ -72,7 +72,7 @@ pub fn architecture() -> u32 {
 
 impl InstrumentedKernels {
     pub fn end_context(&self, context: Handle) {
-        lock(&self.originals).retain(|(own, _), _| *own != context);
+        self.originals.lock().retain(|(own, _), _| *own != context);
     }
 }
 
@@ -107,7 +107,7 @@ impl Original {
         check_state: &CheckState,
         key: Form,
     ) -> Result<Arc<Loaded>, Refusal> {
-        let slot = Arc::clone(lock(&self.instrumented_kernels).entry(key).or_default());
+        let slot = Arc::clone(self.instrumented_kernels.lock().entry(key).or_default());
         let make = || {
             let variant = Variant {
                 kernel: self.name.clone(),
@@ -145,7 +145,7 @@ impl Checker {
         for_graph: bool,
     ) -> Option<(Arc<CheckState>, Arc<Loaded>, SharedPlan)> {
         let slot = Arc::clone(
-            lock(&self.instrumented_kernels.originals).entry((driver::current_context(), handle)).or_default(),
+            self.instrumented_kernels.originals.lock().entry((driver::current_context(), handle)).or_default(),
         );
         let is_first = slot.get().is_none();
         let original = match slot.get_or_init(|| driver::relaxed(|| Original::meet(process, handle))) {
@@ -188,7 +188,7 @@ impl Checker {
 
     fn leave_out_shared(&self, process: &Process, kernel: &str) {
         let why = "its shared memory leaves no room for the shadow that --for needs";
-        if lock(&self.instrumented_kernels.admitted).insert((kernel.to_owned(), why.into())) {
+        if self.instrumented_kernels.admitted.lock().insert((kernel.to_owned(), why.into())) {
             let note = Note::Unchecked { kernel: kernel.to_owned(), why: why.into(), obstacle: Obstacle::Other };
             process.recorder.note(None, Event::Checked(note));
         }
@@ -202,7 +202,7 @@ impl Checker {
     fn admit_for(&self, obstacle: Obstacle, process: &Process, kernel: &str, refusal: &Refusal) {
         let mailbox = process.recorder.journal.mailbox();
         mailbox.note_gap(if refusal.uses_heap { Gap::HeapUntracked } else { Gap::UncheckedRan });
-        if lock(&self.instrumented_kernels.admitted).insert((kernel.to_owned(), refusal.why.clone())) {
+        if self.instrumented_kernels.admitted.lock().insert((kernel.to_owned(), refusal.why.clone())) {
             // With the stack, which shows a library that is linked statically.
             let note = Note::Unchecked { kernel: kernel.to_owned(), why: refusal.why.clone(), obstacle };
             process.recorder.record(None, Event::Checked(note));
@@ -252,18 +252,18 @@ impl CheckedCall<'_> {
             // Its handle may be about to mean another kernel.
             _ => true,
         };
-        let over: Vec<_> = lock(&self.checker.instrumented_kernels.originals).extract_if(is_over).collect();
+        let over: Vec<_> = self.checker.instrumented_kernels.originals.lock().extract_if(is_over).collect();
         let code = self.forward();
         for ((context, _), original) in over.iter().filter_map(|(key, slot)| Some((key, slot.get()?.as_ref().ok()?))) {
             let instrumented_kernels: Vec<_> =
-                lock(&original.instrumented_kernels).values().filter_map(|slot| slot.get()?.clone().ok()).collect();
+                original.instrumented_kernels.lock().values().filter_map(|slot| slot.get()?.clone().ok()).collect();
             // A graph's instrumented kernel may be in use still, if the unloading failed.
             instrumented_kernels.iter().filter(|_| code.is_ok()).for_each(|instrumented| instrumented.unload(*context));
         }
         // Nothing says which variables were this module's. The rest keep their bounds where instrumented kernels name
         // them.
         let mailbox = self.process.recorder.journal.mailbox();
-        lock(&self.checker.regions).remove_where(|region| region.memory == Memory::Variable, mailbox);
+        self.checker.regions.lock().remove_where(|region| region.memory == Memory::Variable, mailbox);
         code
     }
 }

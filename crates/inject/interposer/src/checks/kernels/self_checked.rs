@@ -1,9 +1,8 @@
 //! Modules that need no instrumented kernels, because an adapter has had their own compiler put the memory checks in.
 
-use crate::checks::lock;
 use crate::images::Source;
+use culprit_os::sync::Mutex;
 use std::ffi::{CStr, c_char};
-use std::sync::Mutex;
 
 /// Stands where the reason for a refusal would.
 pub const SELF_CHECKED: &str = "its compiler checks it";
@@ -18,14 +17,14 @@ static MARKS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 unsafe extern "C" fn culprit_mark_self_checked(mark: *const c_char) {
     // SAFETY: the caller's promise.
     let mark = unsafe { CStr::from_ptr(mark) }.to_string_lossy().into_owned();
-    let mut marks = lock(&MARKS);
+    let mut marks = MARKS.lock();
     if !marks.contains(&mark) {
         marks.push(mark);
     }
 }
 
 pub fn covers(source: &Source) -> bool {
-    let (marks, [only]) = (lock(&MARKS), &source[..]) else { return false };
+    let (marks, [only]) = (MARKS.lock(), &source[..]) else { return false };
     let text = || only.bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid());
     marks.iter().any(|mark| text().contains(mark))
 }

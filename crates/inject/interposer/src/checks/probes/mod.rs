@@ -2,11 +2,10 @@
 
 mod board;
 
-use super::{CheckedCall, Checker, lock};
+use super::{CheckedCall, Checker};
 use crate::driver;
 use crate::hooks::launches;
 use crate::process::Process;
-use crate::stacks;
 use board::{Occasion, Prober, Range};
 use culprit_check_abi::{Check, Declared, Float, Owner};
 use culprit_cuda_abi::Code;
@@ -15,9 +14,11 @@ use culprit_cuda_abi::types::{Address, Handle, KernelNode};
 use culprit_journal::event::{Event, Memory};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use culprit_journal::instrumenter::{Answer, RequestKind};
+use culprit_os::sync::Mutex;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
 
 /// The buffers' types are forgotten when there are this many.
 const TYPES_KEPT: usize = 1 << 16;
@@ -46,7 +47,7 @@ impl Probes {
     /// Records what the probes have found so far.
     pub fn collect(&self, process: &Process) {
         if self.is_used.load(Relaxed) {
-            let probers = lock(&self.probers);
+            let probers = self.probers.lock();
             let found: Vec<_> = probers.values().flat_map(|it| it.get()).flatten().flat_map(Prober::collect).collect();
             drop(probers);
             found.into_iter().for_each(|host_event| process.recorder.note(None, Event::HostEvent(host_event)));
@@ -55,19 +56,19 @@ impl Probes {
 
     pub fn end_context(&self, process: &Process, context: Handle) {
         self.collect(process);
-        lock(&self.probers).remove(&context);
+        self.probers.lock().remove(&context);
     }
 
     /// A new buffer may have an old one's bounds.
     pub fn forget_type(&self, address: Address, bytes: u64) {
-        lock(&self.types).remove(&(address..address.saturating_add(bytes)));
+        self.types.lock().remove(&(address..address.saturating_add(bytes)));
     }
 }
 
 impl Checker {
     fn signature(&self, process: &Process, kernel: Handle) -> Arc<[Declared]> {
         let name = process.kernels.name(kernel);
-        if let Some(known) = lock(&self.probes.signatures).get(&name) {
+        if let Some(known) = self.probes.signatures.lock().get(&name) {
             return known.clone();
         }
         let declared: Arc<[Declared]> =
@@ -75,7 +76,7 @@ impl Checker {
                 Answer::Signature(declared) => declared.into(),
                 _ => Arc::default(),
             };
-        lock(&self.probes.signatures).insert(name, declared.clone());
+        self.probes.signatures.lock().insert(name, declared.clone());
         declared
     }
 }
@@ -94,7 +95,7 @@ impl CheckedCall<'_> {
             layout.iter().position(holds).and_then(|index| signature.get(index)).copied().unwrap_or(Declared::Unknown)
         };
         let device = driver::current_device().unwrap_or_default();
-        let regions = lock(&checker.regions);
+        let regions = checker.regions.lock();
         let pointer = |(index, word): (usize, &[u8; 8])| {
             let (address, declared) = (Address::from_ne_bytes(*word), declared(index * 8));
             // A word may only look like a pointer, so nothing is probed that this device is not sure to reach.
@@ -116,7 +117,7 @@ impl CheckedCall<'_> {
             return;
         }
         let (pointers, _) = self.read_arguments(node);
-        let mut types = lock(&self.checker.probes.types);
+        let mut types = self.checker.probes.types.lock();
         if types.len() > TYPES_KEPT {
             types.clear();
         }
@@ -129,7 +130,7 @@ impl CheckedCall<'_> {
 
     /// Each range of floats that the launch was given, and whether it may write there.
     fn floats(&self, pointers: &[Pointer]) -> Vec<(Range, bool)> {
-        let types = lock(&self.checker.probes.types);
+        let types = self.checker.probes.types.lock();
         let range = |pointer: &Pointer| {
             let (float, writes) = match pointer.declared {
                 Declared::Pointer { float, is_const } => (float?, !is_const),
@@ -168,7 +169,7 @@ impl CheckedCall<'_> {
         let before: Vec<Range> = ranges.iter().map(|(range, _)| *range).collect();
 
         let probes = &checker.probes;
-        let prober = Arc::clone(lock(&probes.probers).entry(driver::current_context()).or_default());
+        let prober = Arc::clone(probes.probers.lock().entry(driver::current_context()).or_default());
         let (is_first, prober) = (prober.get().is_none(), prober.get_or_init(|| driver::relaxed(Prober::load)));
         let prober = match prober {
             Ok(prober) => prober,
@@ -182,7 +183,7 @@ impl CheckedCall<'_> {
             }
         };
         probes.is_used.store(true, Relaxed);
-        let launch = LaunchMark { thread: stacks::thread_id(), before: process.recorder.position() };
+        let launch = LaunchMark { thread: culprit_os::threads::id(), before: process.recorder.position() };
         let launch_id = probes.last_launch_id.fetch_add(1, Relaxed).wrapping_add(1).max(1);
         let occasion = Occasion { stream, launch, launch_id, given: Float::special_values_in(&scalars) };
         // SAFETY: the ranges lie in live buffers that this device reaches, or in their slack.

@@ -4,16 +4,15 @@
 //! host's own store into memory that the GPU reads. The last cannot be seen, so such memory may hold any address.
 
 use super::admit_all;
+use crate::checks::CheckedCall;
 use crate::checks::regions::Regions;
-use crate::checks::{CheckedCall, lock};
 use crate::hooks::unknown;
-use crate::host_memory;
 use culprit_check_abi::tag;
 use culprit_cuda_abi::types::{Address, KernelNode};
 use culprit_journal::event::{Memory, Transfer};
+use culprit_os::sync::Mutex;
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Mutex;
 
 /// How many words of a copy are looked at in one go.
 const CHUNK_WORDS: u64 = 32 << 10;
@@ -42,7 +41,7 @@ static STORED: Mutex<Stored> = Mutex::new(Stored {
 
 /// For a new allocation.
 pub fn meet(start: Address, bytes: u64) {
-    let (mut stored, end) = (lock(&STORED), start.saturating_add(bytes));
+    let (mut stored, end) = (STORED.lock(), start.saturating_add(bytes));
     stored.buffers.remove(&start);
     stored.span = Some(stored.span.take().map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
 }
@@ -58,8 +57,8 @@ fn is_written_by_host(checked_call: &CheckedCall, regions: &Regions, address: Ad
 impl CheckedCall<'_> {
     /// These words are going into memory.
     pub(super) fn note_stored(&self, words: impl IntoIterator<Item = Address>) {
-        let regions = lock(&self.checker.regions);
-        let mut stored = lock(&STORED);
+        let regions = self.checker.regions.lock();
+        let mut stored = STORED.lock();
         for word in words {
             stored.buffers.extend(regions.around(word).filter(|(_, it)| it.is_tracked).map(|(start, _)| start));
             stored.may_be_any |= is_written_by_host(self, &regions, word);
@@ -70,16 +69,16 @@ impl CheckedCall<'_> {
     pub(in crate::checks) fn note_stored_arguments(&self, node: &KernelNode) {
         match self.tracks_writes().then(|| self.argument_words(node)) {
             Some(Some(words)) => self.note_stored(words),
-            Some(None) => lock(&STORED).may_be_any = true,
+            Some(None) => STORED.lock().may_be_any = true,
             None => {}
         }
     }
 
     /// Before a copy. What the GPU's own memory holds has been noted on its way there.
     pub(super) fn note_copied_addresses(&self, transfer: &Transfer) {
-        let span = lock(&STORED).span.clone();
+        let span = STORED.lock().span.clone();
         let (Some(to), Some(from), Some(span)) = (transfer.destination, transfer.source, span) else { return };
-        let regions = lock(&self.checker.regions);
+        let regions = self.checker.regions.lock();
         let is_unknown = |address| regions.around(address).is_none();
         let is_upload =
             !is_unknown(to.address) && (is_unknown(from.address) || is_written_by_host(self, &regions, from.address));
@@ -90,8 +89,9 @@ impl CheckedCall<'_> {
         let mut chunk = vec![0; count.min(CHUNK_WORDS) as usize];
         for first in (0..count).step_by(CHUNK_WORDS as usize) {
             let words = &mut chunk[..(count - first).min(CHUNK_WORDS) as usize];
-            if !host_memory::read(from.address.wrapping_add(skipped + 8 * first), bytemuck::cast_slice_mut(words)) {
-                lock(&STORED).may_be_any = true;
+            if !culprit_os::pages::read(from.address.wrapping_add(skipped + 8 * first), bytemuck::cast_slice_mut(words))
+            {
+                STORED.lock().may_be_any = true;
                 return;
             }
             self.note_stored(Vec::from_iter(words.iter().copied().filter(|word| span.contains(word))));
@@ -100,11 +100,11 @@ impl CheckedCall<'_> {
 
     /// For an unchecked kernel that has these arguments.
     pub(super) fn trust_stored(&self, arguments: &[Address]) {
-        let regions = lock(&self.checker.regions);
+        let regions = self.checker.regions.lock();
         let reads_any = arguments.iter().any(|word| is_written_by_host(self, &regions, *word));
         drop(regions);
         if !self.invocation.call.role().launches() {
-            let mut stored = lock(&STORED);
+            let mut stored = STORED.lock();
             (stored.is_read_by_graph, stored.graph_reads_any) = (true, stored.graph_reads_any || reads_any);
         }
         self.trust_loadable(reads_any);
@@ -112,15 +112,15 @@ impl CheckedCall<'_> {
 
     /// Before a graph is launched.
     pub(super) fn trust_for_graphs(&self) {
-        let stored = lock(&STORED);
+        let stored = STORED.lock();
         let reads_any = stored.is_read_by_graph.then_some(stored.graph_reads_any);
         drop(stored);
         reads_any.into_iter().for_each(|reads_any| self.trust_loadable(reads_any));
     }
 
     fn trust_loadable(&self, reads_any: bool) {
-        let (mut regions, mailbox) = (lock(&self.checker.regions), self.process.recorder.journal.mailbox());
-        let mut stored = lock(&STORED);
+        let (mut regions, mailbox) = (self.checker.regions.lock(), self.process.recorder.journal.mailbox());
+        let mut stored = STORED.lock();
         let (buffers, may_be_any) = (std::mem::take(&mut stored.buffers), stored.may_be_any);
         drop(stored);
         let why = "an unchecked kernel may write them through pointers that it loads".to_owned();

@@ -8,8 +8,6 @@ mod addresses;
 mod needs;
 mod shadow;
 
-pub use addresses::stores_addresses;
-
 use super::{CheckPass, Setting};
 use crate::Result;
 use crate::access::{Access, Space};
@@ -17,6 +15,7 @@ use crate::code::{Action, Body, Code, Instruction, Name, Operand, Register};
 use crate::trace::{DOUBTFUL, Fixed, Flow};
 use crate::write::bounds::Held;
 use crate::write::function::Writer;
+pub use addresses::stores_addresses;
 use culprit_check_abi::{Operation, tag};
 use culprit_ptx::StateSpace;
 use needs::{Need, Needs};

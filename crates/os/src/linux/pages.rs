@@ -1,0 +1,110 @@
+//! This process's addresses: reserving and protecting them, and reading ones that may not be mapped.
+
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+const SPARSE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+
+pub fn page_bytes() -> u64 {
+    // SAFETY: no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// Opens whole pages for reading and writing, or closes them.
+///
+/// # Safety
+/// Nothing relies on pages that are closed.
+pub unsafe fn protect(address: u64, bytes: usize, is_open: bool) -> io::Result<()> {
+    let access = if is_open { MprotectFlags::READ | MprotectFlags::WRITE } else { MprotectFlags::empty() };
+    // SAFETY: the caller's promise.
+    Ok(unsafe { mm::mprotect(address as _, bytes, access) }?)
+}
+
+/// Addresses that nothing else will be given. They are closed at first.
+pub struct Reservation {
+    pub start: usize,
+    pub bytes: usize,
+}
+
+impl Reservation {
+    /// Takes the address `wanted` if that is free.
+    pub fn new(wanted: u64, bytes: usize) -> io::Result<Self> {
+        // SAFETY: without `FIXED` the address is only a hint, so no existing mapping is disturbed.
+        Ok(Self {
+            start: unsafe { mm::mmap_anonymous(wanted as _, bytes, ProtFlags::empty(), SPARSE) }? as usize,
+            bytes,
+        })
+    }
+
+    /// Makes a part show the start of `file`, or else zeroes.
+    ///
+    /// # Safety
+    /// Nothing relies on what the part showed.
+    pub unsafe fn show(&self, offset: usize, bytes: usize, file: Option<&File>, is_open: bool) -> io::Result<()> {
+        (offset + bytes <= self.bytes).then_some(()).ok_or(io::ErrorKind::InvalidInput)?;
+        let access = if is_open { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::empty() };
+        let at = (self.start + offset) as *mut _;
+        // SAFETY: the range is within this reservation.
+        unsafe {
+            match file {
+                Some(file) => mm::mmap(at, bytes, access, MapFlags::SHARED | MapFlags::FIXED, file, 0)?,
+                None => mm::mmap_anonymous(at, bytes, access, SPARSE | MapFlags::FIXED)?,
+            };
+            // A host core dump would otherwise fill in every page.
+            Ok(mm::madvise(at, bytes, Advice::LinuxDontDump)?)
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours.
+        let _ = unsafe { mm::munmap(self.start as _, self.bytes) };
+    }
+}
+
+/// Cuts a range of whole pages into runs, each with whether it is in memory now. The answer is only a hint.
+pub fn resident_runs(pages: Range<usize>) -> Vec<(Range<usize>, bool)> {
+    let (page, mut end) = (page_bytes() as usize, pages.start);
+    let mut resident = vec![0u8; pages.len() / page];
+    // SAFETY: there is a byte for each page.
+    unsafe { libc::mincore(pages.start as _, pages.len(), resident.as_mut_ptr()) };
+    let runs = resident.chunk_by(|one, other| one & 1 == other & 1).map(|run| {
+        end += run.len() * page;
+        (end - run.len() * page..end, run[0] & 1 == 1)
+    });
+    runs.collect()
+}
+
+/// Says whether it could fill `bytes`. Here and below the kernel does the reading, so a bad address is no crash.
+pub fn read(address: u64, bytes: &mut [u8]) -> bool {
+    let ours = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let theirs = libc::iovec { iov_base: address as _, ..ours };
+    // SAFETY: `bytes` has that much room, and the call checks the other range itself.
+    unsafe { libc::process_vm_readv(libc::getpid(), &ours, 1, &theirs, 1, 0) == ours.iov_len as isize }
+}
+
+/// Slower than [`read`], but no sandbox forbids it.
+pub fn read_word(address: usize) -> Option<usize> {
+    let ((mut reader, writer), mut word) = (io::pipe().ok()?, [0; size_of::<usize>()]);
+    // SAFETY: `write` checks the range itself.
+    let written = unsafe { libc::write(writer.as_raw_fd(), address as _, word.len()) };
+    (written == word.len() as isize && reader.read_exact(&mut word).is_ok()).then(|| usize::from_ne_bytes(word))
+}
+
+/// Copies as much as can be read to `offset` in a file. Says whether that was all.
+pub fn copy_to_file(address: u64, bytes: u64, file: &File, offset: u64) -> bool {
+    let mut done = 0;
+    while done < bytes {
+        let (from, to) = (address.wrapping_add(done), offset + done);
+        // SAFETY: `pwrite` checks the range itself.
+        match unsafe { libc::pwrite(file.as_raw_fd(), from as _, (bytes - done) as _, to as _) } {
+            ..=0 => return false,
+            written => done += written as u64,
+        }
+    }
+    true
+}

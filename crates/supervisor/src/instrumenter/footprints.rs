@@ -1,0 +1,80 @@
+//! Keeps the PTX of a process's kernels, to work out what a launch touches when two streams share a buffer.
+
+use super::source;
+use culprit_check_abi::Variant;
+use culprit_cuda_abi::launch::Parameter;
+use culprit_instrument::{KernelSlice, Program};
+use culprit_journal::event::Launch;
+use culprit_journal::instrumenter::InstrumentRequest;
+use culprit_os::sync::Mutex;
+use culprit_stream_order::{Aim, Footprint};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+/// The kernels of modules that do not fit count as having no PTX.
+const MOST_BYTES: usize = 256 << 20;
+
+/// What the instrumenter's thread shares with the monitor's.
+#[derive(Clone, Default)]
+pub struct SharedModules(Arc<Mutex<Modules>>);
+
+#[derive(Default)]
+struct Modules {
+    /// By hash.
+    texts: HashMap<u128, Option<Vec<String>>>,
+    bytes: usize,
+    /// Each kernel's module, unless several have one of that name.
+    kernels: HashMap<String, Option<u128>>,
+}
+
+#[derive(Default)]
+pub struct Footprints {
+    pub modules: SharedModules,
+    slices: RefCell<HashMap<String, Option<KernelSlice>>>,
+}
+
+impl SharedModules {
+    pub(super) fn keep(&self, module: u128, request: &InstrumentRequest, variant: &Variant) {
+        let Modules { texts, bytes, kernels } = &mut *self.0.lock();
+        kernels
+            .entry(variant.kernel.clone())
+            .and_modify(|known| _ = known.take_if(|it| *it != module))
+            .or_insert(Some(module));
+        texts.entry(module).or_insert_with(|| {
+            let texts = source::texts(request, variant).ok().filter(|_| *bytes < MOST_BYTES)?;
+            *bytes += texts.iter().map(String::len).sum::<usize>();
+            Some(texts)
+        });
+    }
+}
+
+impl Footprints {
+    /// For a kernel that has faulted.
+    pub fn keep_texts(&self, kernel: &str, texts: Vec<String>) {
+        let (mut modules, module) = (self.modules.0.lock(), super::cache::hash(&texts));
+        modules.kernels.insert(kernel.to_owned(), Some(module));
+        modules.texts.insert(module, Some(texts));
+    }
+
+    pub fn footprint(
+        &self,
+        kernel: &str,
+        parameters: &[Parameter],
+        launch: &Launch,
+        aim: Option<Aim>,
+    ) -> Option<Footprint> {
+        let mut slices = self.slices.borrow_mut();
+        let modules = self.modules.0.lock();
+        let texts = modules.texts.get(modules.kernels.get(kernel)?.as_ref()?)?.as_ref()?;
+        let unread = (!slices.contains_key(kernel)).then(|| texts.clone());
+        drop(modules);
+        // A kernel that trips this up is judged like one with no PTX.
+        let analyse = || {
+            let read = || Program::parse(unread?).and_then(|program| program.slice(kernel, parameters)).ok();
+            Some(slices.entry(kernel.to_owned()).or_insert_with(read).as_ref()?.footprint(launch, aim))
+        };
+        catch_unwind(AssertUnwindSafe(analyse)).ok()?
+    }
+}

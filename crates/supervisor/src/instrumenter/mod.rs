@@ -1,0 +1,100 @@
+//! Answers a process's requests for instrumented kernels.
+
+mod cache;
+mod footprints;
+mod frames;
+mod linked;
+mod source;
+
+use crate::config::Checking;
+use culprit_check_abi::{Check, Refusal, SiteTable, Variant};
+use culprit_instrument::{Options, Program};
+use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind};
+pub use footprints::Footprints;
+pub use source::newest_ptx;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub struct Instrumenter<'a> {
+    checking: &'a Checking,
+    modules: footprints::SharedModules,
+    /// The last module that was read, by its hash. Its other kernels tend to come next.
+    latest: Option<(u128, Program)>,
+    linked: linked::Linked,
+}
+
+fn refused(why: impl Into<String>, uses_heap: bool) -> Answer {
+    Answer::Refused(Refusal { why: why.into(), uses_heap })
+}
+
+impl<'a> Instrumenter<'a> {
+    pub fn new(checking: &'a Checking, footprints: &Footprints) -> Self {
+        Self { checking, modules: footprints.modules.clone(), latest: None, linked: Default::default() }
+    }
+
+    /// An instrumented kernel comes with its site table.
+    pub fn answer(&mut self, request: &InstrumentRequest) -> (Answer, Option<SiteTable>) {
+        let failed = |_| (refused("culprit failed while rewriting it; please report this", true), None);
+        catch_unwind(AssertUnwindSafe(|| match &request.kind {
+            RequestKind::Replacement | RequestKind::InstrumentedKernel(_) | RequestKind::Variables
+                if self.linked.is_nvidias(request) =>
+            {
+                (refused("it is NVIDIA's", false), None)
+            }
+            RequestKind::Variables => {
+                (Answer::Variables(culprit_replay::variables::by_kernel(&source::usable_texts(request))), None)
+            }
+            RequestKind::Frames(variant) => {
+                (frames::answer(request, variant).unwrap_or(Answer::Frames(Vec::new())), None)
+            }
+            RequestKind::Replacement => {
+                let has_machine_code =
+                    request.images.iter().any(|image| source::machine_code(image, request.architecture).is_some());
+                let replacement = |ptx| Answer::Replacement { ptx, has_machine_code };
+                (source::replacement(request).map_or(refused("", false), replacement), None)
+            }
+            RequestKind::Signature(kernel) => {
+                (Answer::Signature(culprit_diagnose::HostChecker::declared(kernel)), None)
+            }
+            RequestKind::Marker => (culprit_instrument::marker().map_or(refused("", false), Answer::Ptx), None),
+            RequestKind::InstrumentedKernel(variant) => {
+                let (module, left_out) = (
+                    cache::hash(&(&request.images, request.architecture, variant.compiled_for)),
+                    self.checking.leaves_out(&variant.kernel),
+                );
+                if left_out.is_none() && self.checking.checks.has(Check::Race) {
+                    self.modules.keep(module, request, variant);
+                }
+                let key = cache::hash(&(module, variant, self.checking.checks, left_out));
+                cache::remembering(key, || self.instrumented(request, module, variant, left_out))
+            }
+        }))
+        .unwrap_or_else(failed)
+    }
+
+    fn instrumented(
+        &mut self,
+        request: &InstrumentRequest,
+        module: u128,
+        variant: &Variant,
+        left_out: Option<&str>,
+    ) -> (Answer, Option<SiteTable>) {
+        let program = match self.latest.take().filter(|(hash, _)| *hash == module) {
+            Some((_, program)) => program,
+            None => {
+                match source::texts(request, variant).and_then(|texts| Program::parse(texts).map_err(|why| why.0)) {
+                    Ok(program) => program,
+                    Err(why) => return (refused(why, false), None),
+                }
+            }
+        };
+        let program = &self.latest.insert((module, program)).1;
+        let options = Options { variant, checks: self.checking.checks, is_header: culprit_diagnose::is_header };
+        match left_out.map_or_else(
+            || program.instrumented(&options).map_err(|why| why.0),
+            |option| Err(format!("{option} leaves it out")),
+        ) {
+            Ok((instrumented, site_table)) => (Answer::InstrumentedKernel(Box::new(instrumented)), Some(site_table)),
+            Err(why) => (refused(why, program.uses_heap(&variant.kernel)), None),
+        }
+    }
+}

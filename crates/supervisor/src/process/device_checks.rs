@@ -1,0 +1,332 @@
+//! Reads what a process's checked kernels report, and saves the arrays at its first error.
+
+use super::arrays;
+use super::context::ProcessContext;
+use super::recipes::{code_of, save_internals, write_recipe};
+use super::slow_compile::SlowCompile;
+use super::snapshots::Snapshots;
+use crate::outcome::FINDINGS_PRINTED;
+use culprit_check_abi::{DeviceReport, Problem, RecordId};
+use culprit_console as console;
+use culprit_diagnose::{
+    Coverage, Disposition, Incident, Merge, NullFromHeap, Saved, SiteTables, Taken, Verdict, echoes,
+};
+use culprit_images::signature;
+use culprit_journal::coverage::Note;
+use culprit_journal::event::Position;
+use culprit_report::{Finding, Kind, Severity};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+/// A record is read once it has stood still for this long, or after the longest wait, so that the rest of its launch
+/// has had its say.
+const STILLNESS: Duration = Duration::from_millis(15);
+const LONGEST_WAIT: Duration = Duration::from_millis(300);
+/// The records after this many are not given that time: few of them are printed, and a kernel can have thousands.
+const RECORDS_WAITED_FOR: usize = 3 * FINDINGS_PRINTED;
+/// How long a launch may go on after it has branched on a refused load. A replay has its answer by then, and is waited
+/// for.
+const LONGEST_LOOP: Duration = Duration::from_secs(10);
+const LONGEST_LOOP_IN_A_REPLAY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct DeviceChecks {
+    taken: Vec<Taken>,
+    taken_at: Option<Instant>,
+    has_saved: bool,
+    /// The program has been ended. A kernel outlives its process for a moment, and may find more.
+    is_stopped: bool,
+    /// The launches that have branched on a refused load, and when each went on.
+    steered: Vec<(Position, Instant)>,
+    coverage: Coverage,
+    slow_compile: SlowCompile,
+}
+
+fn diagnose(process: &ProcessContext, report: &DeviceReport, incident: &Incident, saved: &[Saved]) -> Option<Verdict> {
+    let verdict =
+        process.diagnose(|it| it.device_report(report, &process.connection.site_tables.lock(), incident, saved))?;
+    Some(Verdict { finding: process.connection.own(verdict.finding), ..verdict })
+}
+
+impl DeviceChecks {
+    pub fn poll(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
+        self.read_reports(process, snapshots);
+        self.save_if_asked(process, snapshots);
+        self.end_if_looping(process);
+    }
+
+    /// A kernel that has just had one bad line often has more, and waits at each.
+    pub fn expects_more(&self) -> bool {
+        self.taken_at.is_some_and(|at| at.elapsed() < LONGEST_WAIT)
+    }
+
+    pub fn read_reports(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
+        let Some(checking) = &process.run.config.checking else { return };
+        let compiling = process.state.compiling.values().next().map(String::as_str);
+        if let Some(kernel) = self.slow_compile.look(compiling, Instant::now()) {
+            console::say(format!(
+                "the driver is still compiling the checks for `{}`. A large kernel can take minutes the first time; \
+                 --kernel and --skip-kernel choose which are checked",
+                signature::short_name(kernel)
+            ));
+        }
+        let mailbox = process.connection.journal.mailbox();
+        while mailbox.is_asked() {
+            mailbox.answer(process.connection.environment().device_ranges(&process.state));
+            // A kernel asks for two answers in a row.
+            std::thread::sleep(Duration::from_millis(1));
+            if process.connection.link.closes_within(Duration::ZERO) {
+                break;
+            }
+        }
+        while let waiting @ [_, ..] = &Vec::from_iter(mailbox.waiting())[..] {
+            let (start, mut last) = (Instant::now(), Vec::new());
+            while !process.gone && start.elapsed() < LONGEST_WAIT && self.taken.len() < RECORDS_WAITED_FOR {
+                let now: Vec<_> = waiting.iter().map(|record| mailbox.read(*record)).collect();
+                if now == std::mem::replace(&mut last, now.clone()) && now.iter().all(Option::is_some) {
+                    break;
+                }
+                std::thread::sleep(STILLNESS);
+            }
+            process.take_in(Duration::ZERO);
+            let read = |&record: &RecordId| Some((record, (0..1000).find_map(|_| mailbox.read(record))?));
+            let mut read: Vec<_> = waiting.iter().filter_map(read).collect();
+            // A warning on the line of an error is folded into it.
+            read.sort_by_key(|(_, it)| matches!(it.problem, Problem::DoubtfulRace | Problem::DoubtfulDivergence));
+            for (record, device_report) in read {
+                let taken = self.judge(process, snapshots, record, device_report);
+                self.taken.push(taken);
+            }
+            self.taken_at = Some(Instant::now());
+            waiting.iter().for_each(|record| mailbox.take(*record));
+        }
+        for (origin, note) in std::mem::take(&mut process.state.notes) {
+            match note {
+                Note::Unchecked { kernel, why, obstacle } => {
+                    let option = checking.leaves_out(&kernel);
+                    process.diagnose(|it| self.coverage.add(it, &origin, kernel, why, obstacle, option));
+                }
+                Note::Lost { what, why } => process.run.outcome().lose(what, why, "run it on a smaller input"),
+                Note::LeftOut { what, why } => process.run.outcome().gap(what, why),
+                Note::Compiling(_) => {}
+                Note::HeapLeft { holdings, heap_bytes } => {
+                    let leaks = process
+                        .diagnose(|it| it.heap_leaks(&holdings, heap_bytes, &process.connection.site_tables.lock()));
+                    for leak in leaks {
+                        if !process.run.outcome().verdicts.has_heap_run_dry_at(&leak.finding) {
+                            process.connection.announce(leak);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn judge(
+        &mut self,
+        process: &mut ProcessContext,
+        snapshots: &mut Snapshots,
+        record: RecordId,
+        report: DeviceReport,
+    ) -> Taken {
+        let (run, site_tables) = (process.run, &process.connection.site_tables);
+        let whole = SiteTables::completed(&report, self.taken.iter().map(|it| &it.report));
+        let incident =
+            process.diagnose(|it| it.incident_of(&whole, &site_tables.lock(), |marker| process.reached(marker)));
+        let disposition = match diagnose(process, &whole, &incident, &[]).filter(|_| !self.is_stopped) {
+            None => Disposition::Ignored,
+            Some(mut verdict) => match self.fold_into_cause(process, &whole, &incident, &mut verdict.finding) {
+                Some(echo) => {
+                    echo.finding().inspect(|number| self.reach_error(process, snapshots, *number, &incident, None));
+                    echo
+                }
+                None if run.outcome().suppresses(&verdict.finding) => Disposition::Suppressed,
+                None => {
+                    let number = self.report(process, snapshots, &whole, verdict, &incident);
+                    let launches = incident.launches.iter().flatten().filter(|_| site_tables.lock().steers(&whole));
+                    self.steered.extend(launches.map(|launch| (*launch, Instant::now())));
+                    number.map_or(Disposition::Ignored, Disposition::Counted)
+                }
+            },
+        };
+        Taken { record, report, incident, disposition }
+    }
+
+    /// If the finding only comes of an earlier one, notes it there.
+    fn fold_into_cause(
+        &self,
+        process: &ProcessContext,
+        report: &DeviceReport,
+        incident: &Incident,
+        finding: &mut Finding,
+    ) -> Option<Disposition> {
+        if let Some(NullFromHeap { number, is_sure, consequence }) = echoes::failed_malloc(&self.taken, report, finding)
+        {
+            let mut outcome = process.run.outcome();
+            outcome.promote(number, &consequence);
+            if is_sure {
+                outcome.verdicts.finding(number).note_once(consequence);
+                return Some(Disposition::Echo(number));
+            }
+        }
+        let shares_buffers = |earlier: &Incident| process.diagnose(|it| it.share_buffers(earlier, incident));
+        let site_tables = process.connection.site_tables.lock();
+        let (cause, mut outcome) =
+            (echoes::refused_load(&self.taken, &site_tables, report, finding, shares_buffers)?, process.run.outcome());
+        Some(match cause {
+            echoes::Cause::Finding(number, note) => {
+                note.into_iter().for_each(|note| outcome.verdicts.finding(number).note_once(note));
+                Disposition::Echo(number)
+            }
+            echoes::Cause::Suppressed(gap) => {
+                outcome.add_gap(gap);
+                Disposition::Ignored
+            }
+        })
+    }
+
+    /// The finding that explains a fault already.
+    pub fn cause_of_fault(&self, process: &ProcessContext, fault: &Finding, incident: &Incident) -> Option<usize> {
+        let is_running = |launch: &Incident| process.diagnose(|diagnoser| diagnoser.is_suspect(launch, incident));
+        let (number, note) = echoes::of_fault(&self.taken, &process.connection.site_tables.lock(), fault, is_running)?;
+        if let Some(note) = note {
+            console::say(&note);
+            process.run.outcome().verdicts.finding(number).note_once(note);
+        }
+        Some(number)
+    }
+
+    /// Gives the number of the finding that it counts towards.
+    fn report(
+        &mut self,
+        process: &mut ProcessContext,
+        snapshots: &mut Snapshots,
+        report: &DeviceReport,
+        verdict: Verdict,
+        incident: &Incident,
+    ) -> Option<usize> {
+        let mut outcome = process.run.outcome();
+        let (number, unshown) = match outcome.verdicts.merge(&verdict.finding) {
+            Some(Merge::Counted(number)) => return Some(number),
+            Some(Merge::NowAnError(number)) => {
+                outcome.print(&verdict.finding);
+                (number, None)
+            }
+            None if verdict.finding.severity != Severity::Error || self.has_saved => return outcome.announce(verdict),
+            None => (outcome.verdicts.insert(verdict), Some(report)),
+        };
+        drop(outcome);
+        self.reach_error(process, snapshots, number, incident, unshown);
+        Some(number)
+    }
+
+    /// At the process's first error, saves the arrays while its kernel waits. With `unshown`, the finding is then made
+    /// again with what they hold, and printed.
+    fn reach_error(
+        &mut self,
+        process: &mut ProcessContext,
+        snapshots: &mut Snapshots,
+        number: usize,
+        incident: &Incident,
+        unshown: Option<&DeviceReport>,
+    ) {
+        let run = process.run;
+        if std::mem::replace(&mut self.has_saved, true) {
+            return;
+        }
+        run.outcome().save();
+        process.take_array_scan();
+        let (saved, unsaved) = arrays::rescue_running(process, incident, Instant::now());
+        if let Some(verdict) = unshown.and_then(|report| diagnose(process, report, incident, &saved)) {
+            let mut outcome = run.outcome();
+            outcome.print(&verdict.finding);
+            *outcome.verdicts.finding(number) = verdict.finding;
+        }
+        let internals = save_internals(process, incident, false);
+        let all = Vec::from_iter(saved.iter().chain(&internals));
+        let recipe = write_recipe(process, incident, &code_of(process, incident), &all);
+        run.outcome().verdicts.finding(number).details.replay = recipe.ok();
+        arrays::list(process, &saved, unsaved);
+        snapshots.keep(process, incident, Some(number));
+        self.stop_if_asked(process);
+    }
+
+    /// The same for a process that has made a finding of its own, and is waiting.
+    fn save_if_asked(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
+        let (Some(incident), run) = (process.state.take_save(), process.run) else { return };
+        // There is no error if the finding was suppressed.
+        let error = run.outcome().verdicts.first_error_of(&process.connection.id);
+        if let Some(number) = error.filter(|_| !std::mem::replace(&mut self.has_saved, true)) {
+            process.with_heartbeat(|process| {
+                process.take_array_scan();
+                let (saved, unsaved) = arrays::rescue_running(process, &incident, Instant::now());
+                arrays::list(process, &saved, unsaved);
+                if let finding @ Finding { kind: Kind::OutOfBounds, .. } = run.outcome().verdicts.finding(number) {
+                    Saved::mention_non_finite(&saved, finding).iter().for_each(console::say);
+                }
+                snapshots.keep(process, &incident, Some(number));
+                self.stop_if_asked(process);
+            });
+        }
+        process.header().saved.fetch_add(1, Ordering::Release);
+    }
+
+    fn stop_if_asked(&mut self, process: &ProcessContext) {
+        if process.run.config.checking.as_ref().is_some_and(|checking| checking.stop_at_first) {
+            console::say("ending the program at its first error");
+            self.end_program(process, "--stop-at-first ended it");
+        }
+    }
+
+    /// A loop can hang on one refused load, as when that was its step. No kernel can be stopped, so the program is.
+    fn end_if_looping(&mut self, process: &ProcessContext) {
+        self.steered.retain(|(launch, _)| !process.state.has_finished(*launch, |marker| process.reached(marker)));
+        let patience = if process.run.config.replay_report.is_some() { LONGEST_LOOP_IN_A_REPLAY } else { LONGEST_LOOP };
+        if !process.gone && self.steered.iter().any(|(_, since)| since.elapsed() > patience) {
+            console::say(
+                "ending the program: a kernel branched on the zero that a refused load gave, and has not finished",
+            );
+            self.end_program(process, "a kernel did not finish after culprit had refused one of its loads");
+        }
+    }
+
+    fn end_program(&mut self, process: &ProcessContext, why: &str) {
+        (self.is_stopped, self.steered) = (true, Vec::new());
+        process.run.outcome().gap("the rest of the run", why);
+        process.run.alarm.end_program(process.pid(), process.run.root);
+        process.connection.link.closes_within(Duration::from_secs(10));
+    }
+
+    /// A site that is reached again adds only to the count in its record.
+    pub fn update_counts(&self, process: &ProcessContext) {
+        // A read and a write on one line are of the same threads.
+        let mut counts: BTreeMap<usize, BTreeMap<bool, u64>> = BTreeMap::new();
+        for Taken { record, report: first, disposition, .. } in &self.taken {
+            let Disposition::Counted(number) = disposition else { continue };
+            let is_read = process.connection.site_tables.lock().is_read(first.site);
+            let count = process.connection.journal.mailbox().read(*record).map_or(first.count, |last| last.count);
+            *counts.entry(*number).or_default().entry(is_read).or_default() += count;
+        }
+        for (number, counts) in counts {
+            process.run.outcome().verdicts.finding(number).details.count =
+                counts.into_values().max().filter(|count| *count > 1);
+        }
+    }
+
+    /// Brings the counts up to date, and lists what was not checked.
+    pub fn conclude(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
+        let (config, mailbox) = (process.run.config, process.connection.journal.mailbox());
+        if config.checking.is_none() {
+            return;
+        }
+        self.read_reports(process, snapshots);
+        self.update_counts(process);
+        let (site_tables, mut outcome) = (process.connection.site_tables.lock(), process.run.outcome());
+        let (checks, state, has_runtime) = (config.checks(), &process.state, outcome.looked_up_driver);
+        self.coverage.gaps(checks, state, &site_tables, mailbox).into_iter().for_each(|gap| outcome.add_gap(gap));
+        let limits = Coverage::limits(checks, state, &site_tables, mailbox, config.is_simulated(), has_runtime);
+        limits.into_iter().for_each(|limit| outcome.add_limit(limit));
+        outcome.cover(mailbox.launches());
+    }
+}

@@ -1,0 +1,45 @@
+//! Takes what a process's [`HostChecker`] has to say to the run's outcome.
+
+use super::connection::Connection;
+use culprit_check_abi::Checks;
+use culprit_diagnose::{HostChecker, Judgement, ProcessState, Verdict};
+
+pub struct HostChecks {
+    pub checker: HostChecker,
+    /// Where each of the checker's findings went.
+    verdicts: Vec<Option<usize>>,
+}
+
+impl HostChecks {
+    pub fn new(checks: Checks) -> Self {
+        Self { checker: HostChecker::new(checks), verdicts: Vec::new() }
+    }
+
+    /// Judges the record that the process state has just been given, if it is a host event.
+    pub fn judge(&mut self, connection: &Connection, state: &mut ProcessState) {
+        if let Some(event) = state.observed.take() {
+            let judgements = connection.diagnose(state, |diagnoser| self.checker.judge(diagnoser, event));
+            self.pass_on(connection, judgements);
+        }
+    }
+
+    pub fn conclude(&mut self, connection: &Connection, state: &ProcessState, ended_by_itself: bool) {
+        let judgements = connection.diagnose(state, |diagnoser| self.checker.conclude(diagnoser, ended_by_itself));
+        self.pass_on(connection, judgements);
+    }
+
+    fn pass_on(&mut self, connection: &Connection, judgements: Vec<Judgement>) {
+        for judgement in judgements {
+            match judgement {
+                Judgement::New(finding) => self.verdicts.push(connection.announce(Verdict::settled(*finding))),
+                Judgement::Again(number) => {
+                    self.verdicts[number]
+                        .into_iter()
+                        .for_each(|number| connection.run.outcome().verdicts.repeat(number));
+                }
+                Judgement::Unchecked { what, why } => connection.run.outcome().gap(what, why),
+                Judgement::Hint(hint) => _ = connection.run.outcome().hints.insert(hint),
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Gathers what it takes to run a faulting launch again: for the case, and for the replay that follows at once.
+
+use super::arrays;
+use super::context::ProcessContext;
+use crate::instrumenter::newest_ptx;
+use anyhow::{Context, Result, anyhow, ensure};
+use culprit_cuda_abi::types::Handle;
+use culprit_diagnose::{Environment, Incident, Saved};
+use culprit_journal::link::Request;
+use culprit_replay::Case;
+use culprit_replay::code::{Code, Survey};
+use culprit_report::recipe::Recipe;
+use culprit_report::{Buffer, words};
+use std::collections::HashMap;
+use std::io::{Read, Seek};
+use std::time::Instant;
+
+const FOLDER: &str = "replay";
+const MOST_SOURCE_LINES: usize = 5000;
+
+pub struct Kernel {
+    texts: Vec<String>,
+    pub survey: Survey,
+}
+
+/// The kernels in question that have PTX, by their symbols. The error says why there is none.
+pub type Kernels = Result<HashMap<String, Kernel>, String>;
+
+pub fn code_of(process: &ProcessContext, incident: &Incident) -> Kernels {
+    let suspects = process.diagnose(|diagnoser| diagnoser.kernels_in_question(incident));
+    let (mut kernels, mut why) = (HashMap::new(), "culprit does not know the launch".to_owned());
+    for (symbol, handles) in suspects {
+        let texts = handles.into_iter().find_map(|kernel| ptx(process, kernel).ok().filter(|texts| !texts.is_empty()));
+        let read = |texts: Vec<String>| Ok(Kernel { survey: Code::new(texts.clone(), &symbol)?.survey(), texts });
+        match texts.context("culprit has no PTX for the kernel").and_then(read) {
+            Ok(kernel) => {
+                process.connection.footprints.keep_texts(&symbol, kernel.texts.clone());
+                kernels.insert(symbol, kernel);
+            }
+            Err(error) => why = format!("{error:#}"),
+        }
+    }
+    if kernels.is_empty() { Err(why) } else { Ok(kernels) }
+}
+
+/// Of each image in the kernel's module, the newest PTX that the device can run.
+fn ptx(process: &ProcessContext, kernel: Handle) -> Result<Vec<String>> {
+    let mut images = Vec::new();
+    if let (_, Some(mut file)) = process.connection.agent.ask(&Request::Images { kernel })? {
+        file.rewind().and_then(|()| file.read_to_end(&mut images))?;
+    }
+    let architecture = process.state.main_device().map_or(u32::MAX, |device| device.architecture);
+    let (mut rest, mut texts) = (&images[..], Vec::new());
+    while let Some((size, after)) = rest.split_first_chunk()
+        && let Some((image, after)) = after.split_at_checked(usize::from_le_bytes(*size))
+    {
+        texts.extend(newest_ptx(image, architecture));
+        rest = after;
+    }
+    Ok(texts)
+}
+
+/// Saves what only a replay needs. Call it while the GPU still stands.
+pub fn save_internals(process: &mut ProcessContext, incident: &Incident, will_replay: bool) -> Vec<Saved> {
+    if process.run.config.installation.is_err() || process.run.config.replay_report.is_some() {
+        return Vec::new();
+    }
+    let wanted = process.diagnose(|diagnoser| diagnoser.internals(incident));
+    let plan = arrays::plan(process, FOLDER, wanted, will_replay);
+    arrays::rescue(process, plan, Instant::now(), |_, _| {}).0
+}
+
+/// `keep` stores a text of PTX, and gives the name by which the recipe knows it.
+fn recipe(
+    process: &ProcessContext,
+    incident: &Incident,
+    kernels: &Kernels,
+    saved: &[&Saved],
+    mut keep: impl FnMut(&str) -> Result<String>,
+) -> Result<Recipe> {
+    let kernels = kernels.as_ref().map_err(|why| anyhow!("{why}"))?;
+    let mut recipe = process.diagnose(|diagnoser| diagnoser.recipe(incident, saved));
+    recipe.trials.retain(|trial| kernels.contains_key(&trial.symbol));
+    let mut names: HashMap<&str, String> = HashMap::new();
+    for trial in &mut recipe.trials {
+        for text in &kernels[&trial.symbol].texts {
+            if !names.contains_key(text.as_str()) {
+                names.insert(text, keep(text)?);
+            }
+            trial.code.push(names[text.as_str()].clone());
+        }
+    }
+    kernels.values().for_each(|kernel| quote_sources(process, &mut recipe, &kernel.survey));
+    let extent = |range: &std::ops::Range<u64>| Buffer {
+        address: words::address(range.start),
+        bytes: range.end - range.start,
+        ..Buffer::default()
+    };
+    let environment = process.connection.environment();
+    recipe.host = environment.host_memory().iter().map(extent).collect();
+    recipe.reserved = environment.reserved_memory().iter().map(extent).collect();
+    Ok(recipe)
+}
+
+/// Puts a recipe in the case, of the arrays that are there, and gives its file.
+pub fn write_recipe(
+    process: &ProcessContext,
+    incident: &Incident,
+    kernels: &Kernels,
+    saved: &[&Saved],
+) -> Result<String> {
+    let (run, stem) = (process.run, process.connection.file_stem());
+    ensure!(!run.config.saving.saves_nothing(), "no memory was saved");
+    let write = |name: String, text: &str| {
+        let mut outcome = run.outcome();
+        let folder = outcome.folder_and_budget().0.context("there is no case folder")?;
+        folder.make(FOLDER).and_then(|()| folder.write(&name, text.as_bytes())).map(|()| name)
+    };
+    let (in_case, mut count) = (Vec::from_iter(saved.iter().copied().filter(|saved| saved.is_in_case)), 0);
+    let recipe = recipe(process, incident, kernels, &in_case, |text| {
+        count += 1;
+        write(format!("{FOLDER}/{stem}-{count}.ptx"), text)
+    })?;
+    write(format!("{FOLDER}/{stem}.json"), &serde_json::to_string(&recipe)?)
+}
+
+/// A recipe that also has the arrays which the case lacks, and needs no case.
+pub fn recipe_in_memory(
+    process: &mut ProcessContext,
+    incident: &Incident,
+    kernels: &Kernels,
+    saved: &[&Saved],
+) -> Result<Case> {
+    let mut scratch = std::mem::take(&mut process.scratch);
+    let path =
+        recipe(process, incident, kernels, saved, |text| scratch.write(text.as_bytes())).and_then(|mut recipe| {
+            let folder = process.run.outcome().folder_and_budget().0.map(|folder| std::path::absolute(folder.path()));
+            let folder = folder.transpose()?.unwrap_or_default();
+            for array in recipe.buffers.iter_mut().flat_map(|held| &mut held.arrays) {
+                array.file = folder.join(&array.file).to_string_lossy().into_owned();
+            }
+            scratch.write(&serde_json::to_vec(&recipe)?)
+        });
+    process.scratch = scratch;
+    Case::open_own(path?.as_ref())
+}
+
+/// So that a replay on another machine can show its lines.
+fn quote_sources(process: &ProcessContext, recipe: &mut Recipe, survey: &Survey) {
+    let mut room = MOST_SOURCE_LINES;
+    for (file, numbers) in &survey.lines {
+        let Some(text) = process.state.annotated_source(file).or_else(|| process.connection.files.source(file)) else {
+            continue;
+        };
+        let lines = (1..).zip(text.lines()).filter(|(number, _)| numbers.contains(number)).take(room);
+        let quoted = recipe.sources.entry(file.clone()).or_default();
+        quoted.extend(lines.map(|(number, line)| (number, line.chars().take(400).collect())));
+        room = room.saturating_sub(quoted.len());
+    }
+}

@@ -1,0 +1,177 @@
+//! After a fault, replays its launch with checks, which gives the line, the thread and the index.
+
+use super::context::ProcessContext;
+use super::recipes::{Kernels, recipe_in_memory};
+use crate::replay::Replay;
+use anyhow::{Result, bail};
+use culprit_check_abi::SiteTable;
+use culprit_console as console;
+use culprit_diagnose::{Incident, Saved};
+use culprit_images::signature;
+use culprit_launcher::device::Device;
+use culprit_replay::{Attempt, Case, HeapUse, NOT_REPLAYED};
+use culprit_report::{Evidence, Finding, Kind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+type Amendment = Box<dyn Fn(&mut Finding)>;
+
+/// A replay that is under way.
+pub struct Pending {
+    thread: JoinHandle<Result<Attempt>>,
+    cancelled: Arc<AtomicBool>,
+    started: Instant,
+    /// Of the kernel, if there is just one in question.
+    heap: Option<HeapUse>,
+    /// Adds what the snapshots show, to a finding that has been made again.
+    pub mention_changes: Option<Amendment>,
+}
+
+/// A fault, and the arrays that were read after it.
+type Fault<'a> = (&'a Incident, &'a [Saved]);
+
+/// The root cause first. Never empty.
+pub fn findings(process: &ProcessContext, incident: &Incident, saved: &[Saved]) -> Vec<Finding> {
+    let findings = process.diagnose(|diagnoser| diagnoser.fault(incident, saved));
+    findings.into_iter().map(|finding| process.connection.own(finding)).collect()
+}
+
+/// Whether a replay could make the finding more exact, and the user has not declined one.
+pub fn would_replay(process: &ProcessContext, finding: &Finding) -> bool {
+    let config = process.run.config;
+    let lacks_line =
+        finding.details.stack.is_empty() && matches!(finding.kind, Kind::KernelFault | Kind::StackOverflow);
+    let is_its = |site_table: &SiteTable| {
+        finding.details.kernel.as_ref().is_none_or(|it| it.signature == signature::demangle(&site_table.kernel))
+    };
+    let was_checked = process.connection.site_tables.lock().all().any(is_its);
+    let is_nvidias = finding.details.kernel.as_ref().is_some_and(culprit_diagnose::is_nvidias);
+    (culprit_replay::is_about_an_address(&finding.kind) || lacks_line)
+        && config.replay_limit.is_some()
+        && config.replay_report.is_none()
+        && !was_checked
+        && !is_nvidias
+}
+
+/// Starts a replay if one is due. Otherwise `finding` gets what can be said without one.
+pub fn begin_replay(
+    process: &mut ProcessContext,
+    incident: &Incident,
+    kernels: &Kernels,
+    saved: &[&Saved],
+    finding: &mut Finding,
+) -> Option<Pending> {
+    let only = kernels.as_ref().ok().filter(|all| all.len() == 1).and_then(|all| all.values().next());
+    let heap = only.map(|kernel| HeapUse::new(&kernel.survey, |file, line| source_line(process, file, line)));
+    heap.iter().for_each(|heap| heap.blame_null(finding));
+    if would_replay(process, finding) {
+        match recipe_in_memory(process, incident, kernels, saved)
+            .and_then(|case| start_replay(process, case, finding.clone(), heap))
+        {
+            Ok(pending) => return Some(pending),
+            Err(error) => finding.details.notes.push(format!("{NOT_REPLAYED}{error:#}")),
+        }
+    }
+    process.diagnose(|diagnoser| diagnoser.advise_without_replay(finding));
+    None
+}
+
+fn source_line(process: &ProcessContext, file: &str, line: u32) -> Option<String> {
+    process.diagnose(|diagnoser| diagnoser.site(Some(file), Some(line), "", false)).source
+}
+
+fn start_replay(process: &ProcessContext, case: Case, finding: Finding, heap: Option<HeapUse>) -> Result<Pending> {
+    let replay = Replay {
+        case,
+        // The program still holds its memory, so the GPU may have no room for a copy.
+        devices: if process.run.config.is_simulated() { vec![Device::Sim] } else { vec![Device::Gpu, Device::Sim] },
+        card: process.state.main_device().map(|device| crate::environment::card_name(device.uuid)),
+        more_checks: Vec::new(),
+        is_urgent: true,
+        limit: process.run.config.replay_limit,
+        cancelled: Arc::default(),
+    };
+    let cancelled = replay.cancelled.clone();
+    let thread = std::thread::Builder::new().spawn(move || replay.run(&finding))?;
+    Ok(Pending { thread, cancelled, started: Instant::now(), heap, mention_changes: None })
+}
+
+/// Gives the replay back if it takes longer than `patience`.
+pub fn await_replay(
+    process: &ProcessContext,
+    pending: Pending,
+    patience: Duration,
+    fault: Fault,
+    finding: &mut Finding,
+) -> Option<Pending> {
+    let start = Instant::now();
+    while !pending.thread.is_finished() {
+        if process.run.must_stop(pending.started) {
+            pending.cancelled.store(true, Ordering::Relaxed);
+        }
+        if start.elapsed() >= patience {
+            return Some(pending);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    match pending.thread.join().unwrap_or_else(|_| bail!("culprit failed; please report this")) {
+        Ok(attempt) => {
+            if diagnose_again(process, &attempt, fault, finding) {
+                pending.mention_changes.iter().for_each(|mention| mention(finding));
+            }
+            attempt.settle(finding);
+            pending.heap.iter().filter(|_| attempt.is_uneventful()).for_each(|heap| heap.blame_unguarded(finding));
+        }
+        Err(error) => finding.details.notes.push(format!("{NOT_REPLAYED}{error:#}")),
+    }
+    process.diagnose(|diagnoser| diagnoser.advise_without_replay(finding));
+    None
+}
+
+/// With no dump, the replay's account of the fault stands in for one. The journal then adds what only it knows:
+/// which row of a table the pointer was, and who freed its buffer.
+fn diagnose_again(
+    process: &ProcessContext,
+    attempt: &Attempt,
+    (incident, saved): Fault,
+    finding: &mut Finding,
+) -> bool {
+    let replayed = attempt.confirmation().and_then(|(trial, found)| incident.as_replayed(trial, found));
+    let Some(replayed) = replayed else { return false };
+    let before = std::mem::replace(finding, findings(process, &replayed, saved).swap_remove(0)).details;
+    (finding.details.time, finding.details.replay) = (before.time, before.replay);
+    true
+}
+
+/// The same for a finding that has been shown already.
+pub fn await_late_replay(
+    process: &ProcessContext,
+    pending: Pending,
+    patience: Duration,
+    fault: Fault,
+    number: usize,
+) -> Option<Pending> {
+    let run = process.run;
+    if patience.is_zero() && !pending.thread.is_finished() {
+        pending.cancelled.fetch_or(run.must_stop(pending.started), Ordering::Relaxed);
+        return Some(pending);
+    } else if !pending.thread.is_finished() {
+        console::say("still replaying the launch (Ctrl-C skips this, as does --no-replay)");
+    }
+    let shown = run.outcome().verdicts.finding(number).clone();
+    let mut finding = shown.clone();
+    let pending = await_replay(process, pending, patience, fault, &mut finding);
+    let mut outcome = run.outcome();
+    if finding.evidence == Evidence::Replayed || finding.kind != shown.kind {
+        console::say("replaying the launch says more:");
+        outcome.print(&finding);
+    } else {
+        let help = finding.help.iter().filter(|help| !shown.help.contains(help));
+        finding.details.notes.last().into_iter().chain(help).for_each(console::say);
+    }
+    *outcome.verdicts.finding(number) = finding;
+    outcome.save();
+    pending
+}
