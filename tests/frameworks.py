@@ -1,4 +1,4 @@
-"""Finds the Python that has the frameworks, which are too big to install for every test run."""
+"""Finds the Python that has the frameworks. `scripts/setup` installs them, and a GPU machine may have its own."""
 
 import functools
 import os
