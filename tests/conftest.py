@@ -4,10 +4,14 @@ import os
 import signal
 
 import pytest
+import strict
 from harness import Culprit
 
 pytest.register_assert_rewrite("stress")
 from stress import Site  # noqa: E402
+
+# These files have the longest tests. They go first, so that no worker is left alone with one at the end.
+SLOW = {"test_framework_kernels.py", "test_torch.py", "test_corpus.py", "test_nan_routes.py", "test_taichi.py"}
 
 
 def pytest_addoption(parser):
@@ -15,7 +19,9 @@ def pytest_addoption(parser):
     parser.addoption("--repeat", type=int, default=1, help="how often to run the tests marked `repeated`")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if os.environ.get("CULPRIT_TEST_STRICT") == "1":
+        config.pluginmanager.register(strict)
     # `nohup` and a shell's `&` leave these ignored, and the programs would inherit that.
     for number in [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT]:
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -33,6 +39,7 @@ def pytest_collection_modifyitems(config, items):
     other = {"sim": "gpu", "gpu": "sim"}[config.getoption("device")]
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
     items[:] = [item for item in items if not item.get_closest_marker(other)]
+    items.sort(key=lambda item: item.path.name not in SLOW)
 
 
 @pytest.fixture
