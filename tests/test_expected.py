@@ -1,4 +1,4 @@
-"""Whole reports, word for word. Each is kept beside its program, and `CULPRIT_BLESS=1` writes it again."""
+"""Whole reports, word for word. Each is kept beside its program, and `scripts/bless` writes it again."""
 
 import difflib
 import json
@@ -153,11 +153,11 @@ def test_the_report_is_the_expected_one(culprit, case):
         parts.append(report(culprit, "replay", "case", "--device", "sim"))
     actual = masked("\n".join(parts), culprit.folder)
 
-    if os.environ.get("CULPRIT_BLESS") == "1":
+    if os.environ.get("CULPRIT_BLESS"):
         case.file.write_text(actual)
     lines = [text.splitlines(keepends=True) for text in [case.file.read_text(), actual]]
     if difference := "".join(difflib.unified_diff(*lines, case.file.name, "this run")):
-        pytest.fail(f"{difference}\nIf that is meant, run again with CULPRIT_BLESS=1.", pytrace=False)
+        pytest.fail(f"{difference}\nIf that is meant, run scripts/bless.", pytrace=False)
 
 
 def test_every_expected_report_has_its_case():
