@@ -8,7 +8,7 @@ import strict
 from harness import Culprit
 
 pytest.register_assert_rewrite("stress")
-from stress import Site  # noqa: E402
+from stress import Workspace  # noqa: E402
 
 # These files have the longest tests. They go first, so that no worker is left alone with one at the end.
 SLOW = {"test_framework_kernels.py", "test_torch.py", "test_corpus.py", "test_nan_routes.py", "test_taichi.py"}
@@ -50,8 +50,8 @@ def culprit(request, tmp_path):
 
 
 @pytest.fixture
-def site(culprit, tmp_path_factory):
+def workspace(culprit, tmp_path_factory):
     """The same, for a test that looks for what is left behind. Whatever it has started ends with it."""
-    site = Site(culprit, tmp_path_factory.getbasetemp() / "cache")
-    yield site
-    site.kill(lambda _: True)
+    workspace = Workspace(culprit, tmp_path_factory.getbasetemp() / "cache")
+    yield workspace
+    workspace.kill(lambda _: True)

@@ -43,7 +43,7 @@ def needs_unnamed_files(folder):
         pytest.skip("this file system has no O_TMPFILE")
 
 
-class Site:
+class Workspace:
     """A working folder and a temporary folder, and every process that is started in them."""
 
     def __init__(self, culprit, cache):

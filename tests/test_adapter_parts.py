@@ -53,9 +53,9 @@ def test_pytorchs_allocator_is_followed_only_if_its_header_is_as_expected(part, 
 
 def test_a_symbol_that_is_not_exported_can_be_called(part, tmp_path):
     source = tmp_path / "hidden.c"
-    source.write_text("int anchor, twin_a, twin_b; __attribute__((used)) static int answer(void) { return 42; }")
+    source.write_text("int anchor, alike_a, alike_b; __attribute__((used)) static int answer(void) { return 42; }")
     path = str(build(source, "-shared", "-fPIC", compiler="cc"))
-    found = part("adapters.symbols").find(path, ["anchor", "answ", "twin_", "absent"])
+    found = part("adapters.symbols").find(path, ["anchor", "answ", "alike_", "absent"])
     assert set(found) == {"anchor", "answ"}
     anchor = ctypes.addressof(ctypes.c_int.in_dll(ctypes.CDLL(path), "anchor"))
     assert ctypes.CFUNCTYPE(ctypes.c_int)(anchor - found["anchor"] + found["answ"])() == 42

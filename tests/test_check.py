@@ -1,4 +1,4 @@
-"""`culprit check`: each bad access is found on its line, and its corrected twin gets no finding."""
+"""`culprit check`: each bad access is found on its line, and its fixed version gets no finding."""
 
 import pytest
 from harness import DEBUG, PROGRAMS, build, marked, place
@@ -97,7 +97,7 @@ def test_a_bad_access_is_found_and_the_program_goes_on(
 
 
 @pytest.mark.parametrize("source, scenario", [pytest.param(*it.values[:2], marks=it.marks, id=it.id) for it in CASES])
-def test_the_corrected_twin_computes_the_same_and_gets_no_finding(culprit, source, scenario):
+def test_the_fixed_version_computes_the_same_and_gets_no_finding(culprit, source, scenario):
     program = build(source, *OPTIMISED)
     result = check(culprit, program, scenario, "fixed")
     assert (result.status, result.findings, result.report["unchecked"]) == (0, [], [])

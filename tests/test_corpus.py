@@ -1,4 +1,4 @@
-"""ptxas accepts the twin of every kernel that these compilers make, with the memory checks and with all of them."""
+"""ptxas accepts every kernel that these compilers make, instrumented with the memory checks or with all checks."""
 
 import os
 import re
@@ -10,25 +10,28 @@ import pytest
 from frameworks import PYTHON, need
 from harness import NVCC, PROGRAMS, ROOT, build
 
-TWINS = ROOT / "target" / "debug" / "examples" / "twins"
+INSTRUMENTER = ROOT / "target" / "debug" / "examples" / "twins"
 SOURCES = [
     *(f"memory/{name}.cu" for name in ["bounds", "heap", "hidden", "legal", "tiles"]),
     *["corpus/bits.cu", "corpus/narrow.cu", "matrices.cu"],
 ]
-pytestmark = [pytest.mark.sim, pytest.mark.skipif(not TWINS.exists(), reason="`cargo test` builds the `twins` example")]
+pytestmark = [
+    pytest.mark.sim,
+    pytest.mark.skipif(not INSTRUMENTER.exists(), reason="`cargo test` builds the `twins` example"),
+]
 
 
 def assemble(files, folder, selections=("memory", "all,graph,tight")):
     count = 0
     for file in files:
         for checks in selections:
-            made = subprocess.run([TWINS, file, "", checks], capture_output=True, text=True, check=True)
+            made = subprocess.run([INSTRUMENTER, file, "", checks], capture_output=True, text=True, check=True)
             # Taichi's own set-up kernels call through pointers that cannot be resolved.
             assert [refusal for refusal in made.stderr.splitlines() if not refusal.startswith("runtime_")] == []
-            for twin in re.split(r"^(?=\.version )", made.stdout, flags=re.M)[1:]:
-                (folder / "twin").write_text(twin)
-                target = "sm_90a" if ".target sm_90a" in twin else "sm_90"
-                command = [Path(NVCC).with_name("ptxas"), f"-arch={target}", folder / "twin", "-o", os.devnull]
+            for kernel in re.split(r"^(?=\.version )", made.stdout, flags=re.M)[1:]:
+                (folder / "instrumented").write_text(kernel)
+                target = "sm_90a" if ".target sm_90a" in kernel else "sm_90"
+                command = [Path(NVCC).with_name("ptxas"), f"-arch={target}", folder / "instrumented", "-o", os.devnull]
                 assembled = subprocess.run(command, capture_output=True, text=True)
                 assert assembled.returncode == 0, (file, checks, assembled.stderr)
                 count += 1

@@ -1,4 +1,4 @@
-"""The GPU's rarer features. Each program checks its own results, so on a GPU these tests vouch for the simulator's."""
+"""The GPU's rarer features. Each program checks its own results, so on a GPU these tests confirm the simulator's."""
 
 import pytest
 from harness import DEBUG, build, marked, place

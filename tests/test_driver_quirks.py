@@ -1,4 +1,4 @@
-"""What a real driver does around a fault, as the test driver acts it out. No GPU does these things on request."""
+"""What a real driver does around a fault, as the mock driver imitates it. No GPU does these things on request."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ KERNELS = ROOT / "crates" / "test-driver" / "kernels.cu"
 
 @pytest.fixture
 def scripted(culprit, tmp_path):
-    """Starts `scripted.c` under culprit, with the test driver as the machine's driver."""
+    """Starts `scripted.c` under culprit, with the mock driver as the machine's driver."""
     (tmp_path / "driver").mkdir()
     (tmp_path / "driver" / "libcuda.so.1").symlink_to(DRIVER)
     plan = subprocess.run([NVCC, "--dryrun", "-c", KERNELS], capture_output=True, text=True).stderr
@@ -128,7 +128,7 @@ def test_a_program_that_is_given_the_drivers_own_folder_is_still_recorded(run, t
     assert run("wild", before=["env", f"LD_LIBRARY_PATH={tmp_path / 'driver'}"]).finding["kernel"]["name"] == "scatter"
 
 
-def test_a_program_that_gets_round_the_stand_in_is_told(culprit, scripted, tmp_path):
+def test_a_program_that_gets_round_the_interposer_is_told(culprit, scripted, tmp_path):
     before = ["/lib64/ld-linux-x86-64.so.2", "--library-path", tmp_path / "driver"]
     process = scripted("churn", 1, before=before, stdin=subprocess.PIPE)
     read_until(process.stderr, "got round culprit")

@@ -93,7 +93,7 @@ def test_what_the_zero_did_not_cause_is_still_found(culprit):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS.split())
-def test_the_corrected_program_computes_the_same_and_is_clean(culprit, scenario):
+def test_the_fixed_version_computes_the_same_and_is_clean(culprit, scenario):
     result = check(culprit, program(), scenario, "fixed", flags=["--for", "nan"])
     assert (result.status, result.findings) == (0, [])
     assert result.stdout == culprit.run(program(), scenario, "fixed").stdout

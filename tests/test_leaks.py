@@ -38,7 +38,7 @@ def test_a_reset_does_not_hide_them(culprit):
     assert "cudaDeviceReset" in result.findings[0]["notes"][0]
 
 
-def test_the_corrected_twin_is_clean(culprit):
+def test_the_fixed_version_is_clean(culprit):
     result = check(culprit, program(culprit, *DEBUG), "fixed")
     assert (result.status, result.findings, result.report["unchecked"]) == (0, [], [])
 

@@ -72,7 +72,7 @@ def test_what_such_a_device_does_not_support_is_a_warning(culprit, scenario):
 
 
 @pytest.mark.parametrize("scenario", ["unsynchronised", *FAULTS, *WARNINGS, "legal"])
-def test_the_corrected_twin_is_clean(culprit, scenario):
+def test_the_fixed_version_is_clean(culprit, scenario):
     result = check(culprit, scenario, "fixed")
     assert (result.status, result.stdout, result.findings) == (clean(scenario), "went on\n", [])
     assert "--for managed" not in result.stderr
@@ -134,7 +134,7 @@ def test_run_explains_the_signal_on_such_a_device(culprit, scenario):
 
 
 @pytest.mark.parametrize("scenario", ["unsynchronised", *FAULTS, *WARNINGS, "legal"])
-def test_the_corrected_twin_runs_on_such_a_device(culprit, scenario):
+def test_the_fixed_version_runs_on_such_a_device(culprit, scenario):
     result = culprit.run(build(SOURCE, *DEBUG), scenario, "fixed", env=JETSON)
     assert (result.status, result.stdout, result.findings) == (0, "went on\n", [])
 

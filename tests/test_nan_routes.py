@@ -44,7 +44,7 @@ def test_they_are_found_in_a_debug_build(culprit, route):
 
 
 @pytest.mark.parametrize("route", CUDA_ROUTES)
-def test_the_corrected_twin_gets_no_finding(culprit, route):
+def test_the_fixed_version_gets_no_finding(culprit, route):
     assert cuda(culprit, route, "fixed").findings == []
 
 
@@ -61,7 +61,7 @@ def test_tritons_line_and_buffer_are_found(culprit, route):
 
 
 @pytest.mark.parametrize("route", TRITON_ROUTES)
-def test_tritons_corrected_twin_gets_no_finding(culprit, route):
+def test_tritons_fixed_version_gets_no_finding(culprit, route):
     fixed = triton(culprit, route, "fixed")
     assert (fixed.findings, fixed.stdout) == ([], "True\n")
 

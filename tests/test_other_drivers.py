@@ -65,16 +65,18 @@ def install_loader(folder, source, inner, without="none"):
 
 
 @pytest.fixture
-def play(culprit):
-    """Plays a scene of `client.c` on `other_driver.c`."""
+def run_client(culprit):
+    """Runs a scenario of `client.c` on `other_driver.c`."""
 
-    def play(*scene, flags=(), verb="check", without="none", nvcc=NVCC, **variables):
-        play.env = install_loader(culprit.folder, "drivers/other_driver.c", simulator(), without) | variables
+    def run_client(*scenario, flags=(), verb="check", without="none", nvcc=NVCC, **variables):
+        run_client.env = install_loader(culprit.folder, "drivers/other_driver.c", simulator(), without) | variables
         image = build(KERNELS, "-fatbin", "-arch=sm_80", "-lineinfo", compiler=nvcc)
         client = build("drivers/client.c", "-g", "-ldl", compiler="gcc")
-        return culprit(verb, "--device", "gpu", "--out", "case", *flags, "--", client, image, *scene, env=play.env)
+        return culprit(
+            verb, "--device", "gpu", "--out", "case", *flags, "--", client, image, *scenario, env=run_client.env
+        )
 
-    return play
+    return run_client
 
 
 def gaps(result):
@@ -87,71 +89,71 @@ def assert_found(result, kind):
 
 
 @BY_DLSYM_OR_LOOK_UP
-def test_a_driver_behind_a_loader_is_recorded(play, route):
-    assert_found(play("overrun", *route), "out-of-bounds")
+def test_a_driver_behind_a_loader_is_recorded(run_client, route):
+    assert_found(run_client("overrun", *route), "out-of-bounds")
 
 
-def test_ptx_that_is_newer_than_the_driver_is_checked(play):
-    assert_found(play("overrun", NEWEST_PTX="8.2"), "out-of-bounds")
+def test_ptx_that_is_newer_than_the_driver_is_checked(run_client):
+    assert_found(run_client("overrun", NEWEST_PTX="8.2"), "out-of-bounds")
 
 
-def test_ptx_that_is_newer_than_the_driver_is_replayed(culprit, play):
-    assert play("wild", verb="run", NEWEST_PTX="8.2").findings
-    replayed = culprit("replay", "--device", "gpu", "case", env=play.env)
+def test_ptx_that_is_newer_than_the_driver_is_replayed(culprit, run_client):
+    assert run_client("wild", verb="run", NEWEST_PTX="8.2").findings
+    replayed = culprit("replay", "--device", "gpu", "case", env=run_client.env)
     assert "{}:{}".format(*marked(KERNELS, "bump")) in replayed.stdout + replayed.stderr
 
 
-def test_the_newest_toolkits_twins_suit_an_older_compiler(play, newest):
+def test_the_newest_toolkits_instrumented_kernels_suit_an_older_compiler(run_client, newest):
     ptxas = str(Path(shutil.which(NVCC)).with_name("ptxas"))
-    result = play("short-copy", flags=["--for", "init,nan,race,sync"], nvcc=newest / "bin/nvcc", PTXAS=ptxas)
+    result = run_client("short-copy", flags=["--for", "init,nan,race,sync"], nvcc=newest / "bin/nvcc", PTXAS=ptxas)
     assert_found(result, "uninitialized-read")
 
 
 @BY_DLSYM_OR_LOOK_UP
-@pytest.mark.parametrize("scene, check", [("copy", "init"), ("callback", "race"), ("managed-callback", "managed")])
-def test_the_newest_calls_are_followed(play, scene, check, route):
-    result = play(scene, *route, flags=["--for", check])
+@pytest.mark.parametrize("scenario, check", [("copy", "init"), ("callback", "race"), ("managed-callback", "managed")])
+def test_the_newest_calls_are_followed(run_client, scenario, check, route):
+    result = run_client(scenario, *route, flags=["--for", check])
     assert (result.status, result.stdout, result.findings, gaps(result)) == (0, "", [], "")
 
 
 @pytest.mark.parametrize("verb", ["run", "check"])
-@pytest.mark.parametrize("scene", ["recapture", "unknown-capture"])
-def test_nothing_of_culprits_is_captured(play, scene, verb):
-    assert play(scene, verb=verb).stdout == "40 nodes\n"
+@pytest.mark.parametrize("scenario", ["recapture", "unknown-capture"])
+def test_nothing_of_culprits_is_captured(run_client, scenario, verb):
+    assert run_client(scenario, verb=verb).stdout == "40 nodes\n"
 
 
-@pytest.mark.parametrize("scene", ["host-pool", "managed-pool"])
-def test_the_host_writes_some_pools_memory(play, scene):
-    result = play(scene, flags=["--for", "init"])
+@pytest.mark.parametrize("scenario", ["host-pool", "managed-pool"])
+def test_the_host_writes_some_pools_memory(run_client, scenario):
+    result = run_client(scenario, flags=["--for", "init"])
     assert (result.status, result.stdout, result.findings) == (0, "", [])
 
 
-@pytest.mark.parametrize("scene", ["short-copy", "device-pool", "unknown-query"])
-def test_unwritten_memory_is_still_found(play, scene):
-    result = play(scene, flags=["--for", "init"])
+@pytest.mark.parametrize("scenario", ["short-copy", "device-pool", "unknown-query"])
+def test_unwritten_memory_is_still_found(run_client, scenario):
+    result = run_client(scenario, flags=["--for", "init"])
     assert_found(result, "uninitialized-read")
     assert gaps(result) == ""
 
 
-@pytest.mark.parametrize("scene", ["shared-mode", "shared-launch"])
-def test_a_shared_memory_mode_holds_for_the_twin(play, scene):
-    assert_found(play(scene), "out-of-bounds")
+@pytest.mark.parametrize("scenario", ["shared-mode", "shared-launch"])
+def test_a_shared_memory_mode_holds_for_the_instrumented_kernel(run_client, scenario):
+    assert_found(run_client(scenario), "out-of-bounds")
 
 
 @pytest.mark.parametrize("flags", [[], ["--for", "init,race"]])
-def test_too_much_shared_memory_is_still_refused(play, flags):
-    result = play("shared-refused", flags=flags)
+def test_too_much_shared_memory_is_still_refused(run_client, flags):
+    result = run_client("shared-refused", flags=flags)
     assert (result.stdout, result.finding["kind"], gaps(result)) == ("cuLaunchKernel: 1\n", "invalid-launch", "")
 
 
-def test_a_librarys_kernel_keeps_its_name_on_a_driver_that_cannot_tell(play):
-    result = play("library", without="cu(Func|Kernel)Get(Name|ParamInfo)|cuKernelGetLibrary")
+def test_a_librarys_kernel_keeps_its_name_on_a_driver_that_cannot_tell(run_client):
+    result = run_client("library", without="cu(Func|Kernel)Get(Name|ParamInfo)|cuKernelGetLibrary")
     assert_found(result, "out-of-bounds")
     assert "`bump`" in result.finding["message"]
 
 
 @pytest.mark.parametrize(
-    "scene, check, call",
+    "scenario, check, call",
     [
         ("unknown-fill", "init", "cuMemZeroAsync"),
         ("unknown-fill lookup", "init", "cuMemZeroAsync"),
@@ -164,42 +166,44 @@ def test_a_librarys_kernel_keeps_its_name_on_a_driver_that_cannot_tell(play):
         ("unknown-launch", "init", "cuLaunchLine"),
     ],
 )
-def test_an_unknown_call_makes_a_gap_and_no_finding(play, scene, check, call):
-    result = play(*scene.split(), flags=["--for", check])
+def test_an_unknown_call_makes_a_gap_and_no_finding(run_client, scenario, check, call):
+    result = run_client(*scenario.split(), flags=["--for", check])
     assert (result.stdout, result.findings) == ("", [])
     assert any(call in gap["what"] for gap in result.report["unchecked"])
-    assert ("1 of 2 launches" in result.stderr) == (scene == "unknown-launch")
+    assert ("1 of 2 launches" in result.stderr) == (scenario == "unknown-launch")
 
 
 @pytest.mark.parametrize("verb", ["run", "check"])
-def test_an_unknown_call_gets_all_its_arguments(play, verb):
-    result = play("unknown-arguments", verb=verb)
+def test_an_unknown_call_gets_all_its_arguments(run_client, verb):
+    result = run_client("unknown-arguments", verb=verb)
     assert (result.stdout, "cuSumAll" in result.stderr) == ("153.875\n", True)
 
 
-def test_an_unknown_launchs_fault_is_not_blamed_on_the_launch_before(play):
-    result = play("unknown-fault", verb="run", flags=["--no-core-dump"])
+def test_an_unknown_launchs_fault_is_not_blamed_on_the_launch_before(run_client):
+    result = run_client("unknown-fault", verb="run", flags=["--no-core-dump"])
     assert "cuLaunchLine" in gaps(result) and "`bump`" not in result.finding["message"]
 
 
-def test_giving_up_on_every_buffer_is_reported(play):
-    result = play("batch", flags=["--for", "init"])
+def test_giving_up_on_every_buffer_is_reported(run_client):
+    result = run_client("batch", flags=["--for", "init"])
     assert (result.stdout, result.findings) == ("", []) and "`cuMemcpyBatchAsync`" in gaps(result)
 
 
-def test_bounds_are_checked_after_an_unknown_call(play):
-    assert_found(play("unknown-overrun"), "out-of-bounds")
+def test_bounds_are_checked_after_an_unknown_call(run_client):
+    assert_found(run_client("unknown-overrun"), "out-of-bounds")
 
 
-@pytest.mark.parametrize("scene", ["table-copy", "table-kernel", "table-pinned", "table-graph"])
-def test_an_unchecked_kernel_may_write_through_a_table(play, scene):
-    result = play(scene, flags=["--for", "init", "--skip-kernel", "fill_rows"])
+@pytest.mark.parametrize("scenario", ["table-copy", "table-kernel", "table-pinned", "table-graph"])
+def test_an_unchecked_kernel_may_write_through_a_table(run_client, scenario):
+    result = run_client(scenario, flags=["--for", "init", "--skip-kernel", "fill_rows"])
     assert (result.stdout, result.findings) == ("", [])
     assert "through pointers that it loads" in gaps(result)
 
 
-def test_a_buffer_that_is_in_no_table_stays_tracked(play):
-    assert_found(play("table-and-bug", flags=["--for", "init", "--skip-kernel", "fill_rows"]), "uninitialized-read")
+def test_a_buffer_that_is_in_no_table_stays_tracked(run_client):
+    assert_found(
+        run_client("table-and-bug", flags=["--for", "init", "--skip-kernel", "fill_rows"]), "uninitialized-read"
+    )
 
 
 def test_shared_memory_may_be_zeroed_in_bulk(culprit):

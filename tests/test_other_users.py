@@ -83,20 +83,20 @@ def test_folders_that_were_open_beforehand_give_nothing_away(shared):
     assert tries("open", *(path for path in shared.folder.rglob("*") if path.is_file())) == [f"opened {public}"]
 
 
-def test_a_replay_makes_no_file(site):
-    case = saved_case.copy(site.folder)
+def test_a_replay_makes_no_file(workspace):
+    case = saved_case.copy(workspace.folder)
     with saved_case.editing(saved_case.only(case, "replay/*.json")) as recipe:
         recipe["trials"][0]["symbol"] = "spin"
     spin = ".version 8.0\n.target sm_80\n.address_size 64\n.entry spin() { again: nanosleep.u32 1000000; bra again; }"
     saved_case.only(case, "replay/*.ptx").write_text(spin)
-    before = set(site.folder.rglob("*"))
-    env = {name: str(value) for name, value in site.environment.items()}
-    with site.culprit.start("replay", "case", "--device", "sim", env=env) as replay:
-        until(lambda: any(words[1:2] == ["replay-program"] for words in site.processes().values()))
-        made = {*site.folder.rglob("*"), *site.temporary.iterdir()} - before
+    before = set(workspace.folder.rglob("*"))
+    env = {name: str(value) for name, value in workspace.environment.items()}
+    with workspace.culprit.start("replay", "case", "--device", "sim", env=env) as replay:
+        until(lambda: any(words[1:2] == ["replay-program"] for words in workspace.processes().values()))
+        made = {*workspace.folder.rglob("*"), *workspace.temporary.iterdir()} - before
         replay.kill()
     assert made == set()
-    site.assert_tidy()
+    workspace.assert_tidy()
 
 
 @contextlib.contextmanager
@@ -115,9 +115,9 @@ def running(shared):
 
 @as_root
 def test_a_running_supervisor_and_its_journal(shared):
-    with running(shared) as (processes, (supervisor, desk)):
-        assert tries("connect", supervisor, desk) == ["closed", "closed"]
-        assert "findings" in tries("connect", desk, user=0)[0]
+    with running(shared) as (processes, (supervisor, test_runner)):
+        assert tries("connect", supervisor, test_runner) == ["closed", "closed"]
+        assert "findings" in tries("connect", test_runner, user=0)[0]
         files = [f"/proc/{pid}/{name}" for pid in processes for name in ["mem", "environ", "fd", "map_files"]]
         files += [f"/proc/{pid}/fd/{number}" for pid in processes for number in range(3, 40)]
         assert tries("open", *files) == []
@@ -153,7 +153,7 @@ def test_pytest_believes_no_other_users_socket(user, believed):
 
 
 def libraries(shared, cache="cache"):
-    """The folder that the program loads the stand-in from."""
+    """The folder that the program loads the interposer from."""
     result = shared("run", "--device", "sim", "--", "sh", "-c", "echo $CULPRIT_LIBRARY", env=places(shared, cache))
     assert (result.status, "other users" in result.stderr) == (0, False)
     return Path(result.stdout.strip()).parent

@@ -129,11 +129,11 @@ def test_a_missed_meeting_is_found(culprit, scenario, mark, words, severity):
     assert place(finding["location"]) == marked(BARRIERS, mark) and words in result.words + finding["label"]
 
 
-TWINS = [(RACES, case.id) for case in RACE_CASES] + [(BARRIERS, case.id) for case in SYNC_CASES]
+SCENARIOS = [(RACES, case.id) for case in RACE_CASES] + [(BARRIERS, case.id) for case in SYNC_CASES]
 
 
-@pytest.mark.parametrize("source, scenario", TWINS)
-def test_the_corrected_twin_computes_the_same_and_gets_no_finding(culprit, source, scenario):
+@pytest.mark.parametrize("source, scenario", SCENARIOS)
+def test_the_fixed_version_computes_the_same_and_gets_no_finding(culprit, source, scenario):
     program = build(source, *OPTIMISED)
     # Warps that wait at different barriers get a warning from `sync`.
     result = check(culprit, program, scenario, "fixed", flags=RACE if scenario == "roles" else BOTH)
@@ -157,7 +157,7 @@ def test_the_words_of_a_large_buffer_are_told_apart(culprit):
 
 @pytest.mark.parametrize("flags", [OPTIMISED, pytest.param((), marks=pytest.mark.sim)], ids=["sm_80", "default"])
 def test_thrust_raises_no_error_under_any_check(culprit, flags):
-    # A real driver takes minutes to compile these twins.
+    # A real driver takes minutes to compile these instrumented kernels.
     result = check(culprit, build("runtime/thrust.cu", *flags), flags=["--for", "all"], timeout=900)
     assert (result.status, result.stdout) == (0, "ok\n")
     assert result.report["coverage"]["checked"] == result.report["coverage"]["launches"]

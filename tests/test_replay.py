@@ -26,7 +26,7 @@ def replay(culprit, *flags, case="case", device="sim"):
     return json.loads(result.stdout)
 
 
-def essence(finding):
+def key_facts(finding):
     access = finding["access"]
     buffer = finding.get("buffer", {}).get("name")
     return finding["kind"], finding["evidence"], buffer, access.get("offset"), finding["block"], finding["thread"]
@@ -58,10 +58,10 @@ EXACT = {
 @pytest.mark.parametrize("mode", EXACT)
 def test_run_is_exact_and_the_case_replays_to_the_same_with_no_gpu(culprit, mode):
     original = fault(culprit, mode).finding
-    assert essence(original) == EXACT[mode]
+    assert key_facts(original) == EXACT[mode]
     assert any("already holds some of its writes" in note for note in original["notes"])
     (again,) = replay(culprit)["findings"]
-    assert (essence(again), again["message"], again["location"]) == (
+    assert (key_facts(again), again["message"], again["location"]) == (
         EXACT[mode],
         original["message"],
         original["location"],
@@ -73,19 +73,19 @@ def test_run_is_exact_and_the_case_replays_to_the_same_with_no_gpu(culprit, mode
 @pytest.mark.parametrize("mode", EXACT)
 def test_a_case_replays_on_a_gpu(culprit, mode, flags):
     fault(culprit, mode, "--no-replay")
-    assert essence(replay(culprit, *flags, device="gpu")["findings"][0]) == EXACT[mode]
+    assert key_facts(replay(culprit, *flags, device="gpu")["findings"][0]) == EXACT[mode]
 
 
 @pytest.mark.gpu
 def test_run_replays_on_the_gpu_what_is_too_long_for_the_simulator(culprit):
     result = hard(culprit, "long")
-    assert essence(result.finding) == ("out-of-bounds", "replayed", "x", 4 * FAR, [0, 0, 0], [77, 0, 0])
+    assert key_facts(result.finding) == ("out-of-bounds", "replayed", "x", 4 * FAR, [0, 0, 0], [77, 0, 0])
     assert "simulator" not in result.words
 
 
 def test_without_a_dump_the_replay_finds_the_line_and_the_thread(culprit):
     finding = fault(culprit, "wild", "--no-core-dump").finding
-    assert (essence(finding), place(finding["location"])) == (EXACT["wild"], marked("faults.cu", "scatter"))
+    assert (key_facts(finding), place(finding["location"])) == (EXACT["wild"], marked("faults.cu", "scatter"))
     assert f"element {FAR} of 1000" in finding["label"]
 
 
@@ -110,12 +110,12 @@ def test_the_simulator_takes_a_gpus_addresses(culprit, base):
             entry["address"] = hex(int(entry["address"], 16) - lowest + base)
         out, index, count = struct.unpack("QQi", bytes(recipe["trials"][0]["arguments"]))
         recipe["trials"][0]["arguments"] = [*struct.pack("QQi", out - lowest + base, index - lowest + base, count)]
-    assert essence(replay(culprit)["findings"][0]) == EXACT["wild"]
+    assert key_facts(replay(culprit)["findings"][0]) == EXACT["wild"]
 
 
 def test_a_pointer_in_a_struct_in_memory(culprit):
     finding = hard(culprit, "struct").finding
-    assert essence(finding) == ("out-of-bounds", "replayed", "y", 4 * FAR, [0, 0, 0], [77, 0, 0])
+    assert key_facts(finding) == ("out-of-bounds", "replayed", "y", 4 * FAR, [0, 0, 0], [77, 0, 0])
 
 
 @pytest.mark.exclusive
@@ -161,14 +161,14 @@ VARIABLES = {
 def test_variables_are_as_they_were_at_the_launch(culprit, scenario, kernel):
     original = culprit.run(build("variables.cu", *DEBUG), scenario, flags=["--no-core-dump"]).finding
     for finding in [original, *replay(culprit)["findings"]]:
-        assert essence(finding) == ("out-of-bounds", "replayed", "x", 4 * FAR, [0, 0, 0], [77, 0, 0])
+        assert key_facts(finding) == ("out-of-bounds", "replayed", "x", 4 * FAR, [0, 0, 0], [77, 0, 0])
         assert place(finding["location"]) == marked("variables.cu", kernel)
 
 
 @pytest.mark.parametrize("limit", ["0", "10K"])
 def test_the_diagnosis_does_not_depend_on_what_is_saved(culprit, limit):
     result = hard(culprit, "struct", "--no-core-dump", "--save-limit", limit)
-    assert essence(result.finding) == ("out-of-bounds", "replayed", "y", 4 * FAR, [0, 0, 0], [77, 0, 0])
+    assert key_facts(result.finding) == ("out-of-bounds", "replayed", "y", 4 * FAR, [0, 0, 0], [77, 0, 0])
     assert "index" not in result.arrays
     if limit != "0":
         assert "reads `index`, which was not saved" in replay(culprit)["unchecked"][0]["why"]
@@ -176,7 +176,7 @@ def test_the_diagnosis_does_not_depend_on_what_is_saved(culprit, limit):
 
 def test_with_nothing_saved_a_bad_index_still_has_its_value(culprit):
     result = fault(culprit, "wild", "--no-core-dump", "--save-limit", "0")
-    assert (essence(result.finding), list(result.case.rglob("*.npy"))) == (EXACT["wild"], [])
+    assert (key_facts(result.finding), list(result.case.rglob("*.npy"))) == (EXACT["wild"], [])
     assert f"`index` holds {FAR} at [777]" in result.words
 
 
@@ -192,7 +192,7 @@ def test_a_null_in_a_kernel_that_allocates_is_the_heap(culprit):
 
 def test_a_program_in_several_parts(culprit):
     finding = culprit.run(build("faults.cu", "-rdc=true", *DEBUG), "wild").finding
-    assert essence(finding) == EXACT["wild"]
+    assert key_facts(finding) == EXACT["wild"]
 
 
 def test_an_assert_replays(culprit):
@@ -204,14 +204,14 @@ def test_an_assert_replays(culprit):
 def test_a_jobs_first_fault_is_the_one_replayed(culprit):
     culprit.run(build("faults.cu", *DEBUG), "wild", flags=["--no-replay"], env={"RANK": "3", "WORLD_SIZE": "4"})
     (finding,) = replay(culprit)["findings"]
-    assert (essence(finding), finding["process"]["rank"]) == (EXACT["wild"], 3)
+    assert (key_facts(finding), finding["process"]["rank"]) == (EXACT["wild"], 3)
 
 
 def test_a_taichi_field_and_its_index(culprit):
     pytest.importorskip("taichi")
     result = culprit.run(sys.executable, PROGRAMS / "taichi/blowup.py")
     for finding in [result.finding, *(replay(culprit, device=it)["findings"][0] for it in {"sim", culprit.device})]:
-        assert essence(finding) == ("out-of-bounds", "replayed", "count", 4 << 28, [0, 0, 0], [7, 0, 0])
+        assert key_facts(finding) == ("out-of-bounds", "replayed", "count", 4 << 28, [0, 0, 0], [7, 0, 0])
         assert (finding["access"]["index"], finding["kernel"]["name"]) == ([1 << 28], "bin_particles")
 
 

@@ -11,7 +11,7 @@ from harness import PROGRAMS, read_until
 from processes import until, until_idle
 
 
-def family(pid):
+def with_children(pid):
     """A process and its children."""
     return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
 
@@ -25,18 +25,18 @@ def to_culprit(culprit, _program, number):
 
 
 def to_each(culprit, _program, number):
-    for pid in family(culprit):
+    for pid in with_children(culprit):
         os.kill(pid, number)
 
 
 def to_each_backwards(culprit, _program, number):
-    for pid in reversed(family(culprit)):
+    for pid in reversed(with_children(culprit)):
         os.kill(pid, number)
 
 
 def by_name(culprit, program, number):
     """To whatever `pkill`, `pkill -f` or `pidof` would take for culprit."""
-    for pid in set(family(culprit)) - {program}:
+    for pid in set(with_children(culprit)) - {program}:
         process = Path(f"/proc/{pid}")
         names = [(process / "comm").read_text(), (process / "cmdline").read_text(), (process / "exe").readlink().name]
         if "culprit" in "".join(names):
@@ -51,8 +51,8 @@ def as_timeout_does(culprit, _program, number):
     os.kill(culprit, signal.SIGCONT)
 
 
-def total_after(site, name, senders, *mode):
-    process = site.start("run", sys.executable, PROGRAMS / "signals.py", name, *mode, start_new_session=True)
+def total_after(workspace, name, senders, *mode):
+    process = workspace.start("run", sys.executable, PROGRAMS / "signals.py", name, *mode, start_new_session=True)
     program = int(read_until(process.stdout, "ready").split()[1])
     for send in senders:
         send(process.pid, program, getattr(signal, name))
@@ -60,25 +60,25 @@ def total_after(site, name, senders, *mode):
         until_idle(process.pid)
     # It goes through culprit, and so comes after any second copy.
     process.send_signal(signal.SIGRTMAX)
-    total = int(site.finish(process).stdout.split()[-1])
-    site.assert_tidy()
+    total = int(workspace.finish(process).stdout.split()[-1])
+    workspace.assert_tidy()
     return total
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGQUIT", "SIGRTMIN"])
 @pytest.mark.parametrize("send", [to_the_group, to_culprit, to_each, to_each_backwards, by_name, as_timeout_does])
-def test_a_signal_arrives_once(site, send, name):
-    assert total_after(site, name, [send]) == 1
+def test_a_signal_arrives_once(workspace, send, name):
+    assert total_after(workspace, name, [send]) == 1
 
 
 @pytest.mark.parametrize("send", [to_the_group, to_culprit, to_each])
-def test_a_program_that_has_left_the_group_gets_it_once(site, send):
-    assert total_after(site, "SIGRTMIN", [send], "apart") == 1
+def test_a_program_that_has_left_the_group_gets_it_once(workspace, send):
+    assert total_after(workspace, "SIGRTMIN", [send], "apart") == 1
 
 
-def test_a_signal_to_the_group_does_not_swallow_the_next(site):
+def test_a_signal_to_the_group_does_not_swallow_the_next(workspace):
     senders = [to_the_group, to_culprit, to_the_group, to_the_group, to_culprit]
-    assert total_after(site, "SIGUSR1", senders) == len(senders)
+    assert total_after(workspace, "SIGUSR1", senders) == len(senders)
 
 
 @pytest.mark.parametrize("names", [[], ["SIGPIPE"], ["SIGCHLD"], ["SIGHUP", "SIGINT", "SIGXFSZ", "SIGRTMIN"]], ids=str)
@@ -94,9 +94,9 @@ def test_what_was_ignored_or_blocked_stays_so(culprit, names):
     assert (result.status, result.stdout) == (0, bare)
 
 
-def test_nothing_outlives_a_culprit_that_is_killed(site):
-    process = site.start("run", "sh", "-c", "echo ready; read _")
+def test_nothing_outlives_a_culprit_that_is_killed(workspace):
+    process = workspace.start("run", "sh", "-c", "echo ready; read _")
     read_until(process.stdout, "ready")
     process.kill()
-    until(lambda: [command[0] for command in site.processes().values()] == ["sh"])
-    assert site.finish(process).status == -signal.SIGKILL
+    until(lambda: [command[0] for command in workspace.processes().values()] == ["sh"])
+    assert workspace.finish(process).status == -signal.SIGKILL

@@ -57,7 +57,7 @@ def test_a_race_that_is_not_certain_to_matter_is_a_warning(culprit, scenario):
 
 @pytest.mark.parametrize("built", [DEBUG, ("-g", "-G")], ids=["optimised", "debug"])
 @pytest.mark.parametrize("scenario", ["kernels", *ERRORS, *WARNINGS, "ordered"])
-def test_the_corrected_twin_is_clean(culprit, scenario, built):
+def test_the_fixed_version_is_clean(culprit, scenario, built):
     result = check(culprit, scenario, "fixed", built=built)
     launches_nothing = scenario in ("copies", "rows", "staging", "freed")
     assert (result.status, result.findings) == (125 if launches_nothing else 0, [])

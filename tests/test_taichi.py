@@ -56,7 +56,7 @@ def test_an_exhausted_pool_gives_a_setting_that_works(culprit, python, source):
 def test_a_fall_back_to_the_cpu_is_reported(culprit, python):
     program = culprit.folder / "program.py"
     program.write_text("import taichi as ti\nti.init(arch=ti.cpu)\nti.init(arch=ti.cuda)\n")
-    # With no driver at all, culprit has no stand-in in the process.
+    # With no driver at all, culprit has no interposer in the process.
     for device in {"auto", culprit.device}:
         result = culprit("run", "--device", device, "--out", device, "--", python, program, env={"TI_ENABLE_CUDA": "0"})
         result.case = culprit.folder / device

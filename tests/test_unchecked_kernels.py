@@ -78,7 +78,7 @@ def test_a_freed_buffer_stays_unmapped(culprit):
 
 
 @pytest.mark.parametrize("scenario", ["slack", "before", "page", "far", "indirect", "graph", "stale", "lend"])
-def test_the_corrected_twin_is_clean_and_the_cost_is_told(culprit, scenario):
+def test_the_fixed_version_is_clean_and_the_cost_is_told(culprit, scenario):
     result = check(culprit, GUARD, scenario, "fixed")
     assert (result.status, result.stdout, result.findings) == (0, "", [])
     assert "MiB of GPU memory" in result.stderr

@@ -53,7 +53,7 @@ def test_the_line_is_found(culprit, scenario, sort):
 
 
 @pytest.mark.parametrize("scenario", [*CASES, "padding", "harmless"])
-def test_the_corrected_twin_gets_no_finding_from_any_check(culprit, scenario):
+def test_the_fixed_version_gets_no_finding_from_any_check(culprit, scenario):
     program = build(VALUES, *DEBUG)
     result = check(culprit, program, scenario, "fixed", flags=["--for", "all"])
     assert (result.status, result.findings) == (0, [])
@@ -95,7 +95,7 @@ def test_a_triton_kernel_that_overflows_gets_the_first_line_and_its_buffer(culpr
     assert place(finding["location"]) == marked("frameworks/triton_softmax.py", "exp")
 
 
-def test_its_corrected_twin_gets_no_finding_for_its_mask_of_infinities(culprit):
+def test_its_fixed_version_gets_no_finding_for_its_mask_of_infinities(culprit):
     result = check_triton(culprit, "triton_softmax.py", "fixed")
     assert (result.status, result.findings, result.stdout) == (0, [], "1.0\n")
     assert result.report["coverage"]["checked"] == 1

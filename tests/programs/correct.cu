@@ -1,4 +1,4 @@
-// A correct program that leans on what the stand-in must not disturb. It prints what it sees, for comparing.
+// A correct program that leans on what the interposer must not disturb. It prints what it sees, for comparing.
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-// A driver-API program for the test driver, which acts out what a real driver does around a fault:
+// A driver-API program for the mock driver, which imitates what a real driver does around a fault:
 // `scripted CUBIN MODE [NUMBER]`.
 #include <cuda.h>
 #include <dlfcn.h>

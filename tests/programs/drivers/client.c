@@ -1,4 +1,4 @@
-// client IMAGE SCENE [lookup]: a driver program that finds its calls with dlsym, or else as the runtime does.
+// client IMAGE SCENARIO [lookup]: a driver program that finds its calls with dlsym, or else as the runtime does.
 #include <dlfcn.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@ enum { COUNT = 100, BYTES = COUNT * sizeof(int), LARGE_SHARED = 64 << 10 };
 typedef int (*Function)();
 
 static void *driver, *module, *x, *one, *two;
-static const char *scene;
+static const char *scenario;
 static int looks_up;
 static sem_t done;
 
@@ -28,7 +28,7 @@ static Function find(const char *symbol) {
         if (code) printf("%s: %d\n", #name, code); \
     })
 
-static int is(const char *name) { return !strcmp(scene, name); }
+static int is(const char *name) { return !strcmp(scenario, name); }
 
 static void *kernel(const char *name) {
     void *function;
@@ -115,7 +115,7 @@ int main(int count, char **arguments) {
     static int zeros[COUNT];
     void *context, *library, *function;
     fread(image, 1, sizeof image - 1, fopen(arguments[1], "rb"));
-    driver = dlopen("libcuda.so.1", RTLD_NOW), scene = arguments[2], looks_up = count > 3;
+    driver = dlopen("libcuda.so.1", RTLD_NOW), scenario = arguments[2], looks_up = count > 3;
     sem_init(&done, 0, 0);
     CU(cuInit, 0);
     CU(cuDevicePrimaryCtxRetain, &context, 0);
@@ -123,7 +123,7 @@ int main(int count, char **arguments) {
     CU(cuModuleLoadData, &module, image);
     CU(cuStreamCreate, &one, 1);
     CU(cuStreamCreate, &two, 1);
-    if (strstr(scene, "managed") && !strstr(scene, "pool")) CU(cuMemAllocManaged, &x, (long)BYTES, 1);
+    if (strstr(scenario, "managed") && !strstr(scenario, "pool")) CU(cuMemAllocManaged, &x, (long)BYTES, 1);
     else x = allocate(BYTES);
 
     if (is("overrun")) bump(COUNT + 1, one);
@@ -140,12 +140,12 @@ int main(int count, char **arguments) {
         sem_wait(&done);
         bump(COUNT, two);
     }
-    if (strstr(scene, "capture")) capture();
+    if (strstr(scenario, "capture")) capture();
     if (is("device-pool")) use_pool(1, 1);
     if (is("host-pool")) use_pool(1, 3);
     if (is("managed-pool")) use_pool(2, 1);
-    if (strstr(scene, "shared")) use_large_shared();
-    if (strstr(scene, "table")) use_table();
+    if (strstr(scenario, "shared")) use_large_shared();
+    if (strstr(scenario, "table")) use_table();
     if (is("library")) {
         CU(cuLibraryLoadData, &library, image, NULL, NULL, 0, NULL, NULL, 0);
         CU(cuLibraryGetKernel, &function, library, "bump");

@@ -26,7 +26,7 @@ def scatter(points: ti.types.ndarray(dtype=ti.i32, ndim=2)):
 
 
 @ti.kernel
-def census() -> ti.types.vector(3, ti.i32):
+def totals() -> ti.types.vector(3, ti.i32):
     active_tiles, active_cells, total = 0, 0, 0
     for _i, _j in tiles:
         active_tiles += 1
@@ -51,10 +51,10 @@ def deal():
         lengths[i] = members[i].length()
 
 
-def expect_census(points: np.ndarray) -> None:
+def expect_totals(points: np.ndarray) -> None:
     cells = {(x, y) for x, y in points.tolist()}
     expected = [len({(x // TILE, y // TILE) for x, y in cells}), len(cells), len(points)]
-    np.testing.assert_array_equal(census().to_numpy(), expected)
+    np.testing.assert_array_equal(totals().to_numpy(), expected)
     counts = np.zeros((SIDE, SIDE), np.int32)
     np.add.at(counts, (points[:, 0], points[:, 1]), 1)
     np.testing.assert_array_equal(hits.to_numpy(), counts)
@@ -63,13 +63,13 @@ def expect_census(points: np.ndarray) -> None:
 def check_tiles() -> None:
     points = np.random.default_rng(3).integers(20, 100, (POINTS, 2), dtype=np.int32)
     scatter(points)
-    expect_census(points)
+    expect_totals(points)
     drop_left_half()
     kept = points[points[:, 0] >= SIDE // 2]
-    expect_census(kept)
+    expect_totals(kept)
     # The freed tiles are used again, and must come back empty.
     scatter(points)
-    expect_census(np.concatenate([kept, points]))
+    expect_totals(np.concatenate([kept, points]))
 
 
 def check_lists() -> None:

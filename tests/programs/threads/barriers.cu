@@ -1,4 +1,4 @@
-// Barriers and warp operations that some threads miss, each with a corrected twin.
+// Barriers and warp operations that some threads miss, each with a fixed version.
 #include "../memory/scenario.h"
 
 __global__ void skipped(int* x, int limit) {

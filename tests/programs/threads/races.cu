@@ -1,4 +1,4 @@
-// Data races, each with a corrected twin. `bug` is an argument, so that both are one kernel.
+// Data races, each with a fixed version. `bug` is an argument, so that both are one kernel.
 #include "../memory/scenario.h"
 
 constexpr int THREADS = 128;
