@@ -196,7 +196,7 @@ def test_runs_share_a_cache_and_survive_its_damage(culprit, tmp_path):
     for _ in range(2):
         runs = [culprit.start(*command, env=env) for _ in range(3)]
         assert all("3 errors" in culprit.finish(run).stderr for run in runs)
-        files = list((tmp_path / "cache" / "culprit" / "twins").iterdir())
+        files = list((tmp_path / "cache" / "culprit" / "kernels").iterdir())
         assert len(files) == 2
         for file in files:
             file.write_bytes(file.read_bytes()[:-100])

@@ -10,14 +10,14 @@ import pytest
 from frameworks import PYTHON, need
 from harness import NVCC, PROGRAMS, ROOT, build
 
-INSTRUMENTER = ROOT / "target" / "debug" / "examples" / "twins"
+INSTRUMENTER = ROOT / "target" / "debug" / "examples" / "instrument"
 SOURCES = [
     *(f"memory/{name}.cu" for name in ["bounds", "heap", "hidden", "legal", "tiles"]),
     *["corpus/bits.cu", "corpus/narrow.cu", "matrices.cu"],
 ]
 pytestmark = [
     pytest.mark.sim,
-    pytest.mark.skipif(not INSTRUMENTER.exists(), reason="`cargo test` builds the `twins` example"),
+    pytest.mark.skipif(not INSTRUMENTER.exists(), reason="`cargo test` builds the `instrument` example"),
 ]
 
 

@@ -10,8 +10,8 @@ from harness import NVCC, ROOT, build, marked, place, read_until
 from processes import status, until_idle
 
 pytestmark = pytest.mark.sim
-DRIVER = ROOT / "target" / "debug" / "libculprit_test_driver.so"
-KERNELS = ROOT / "crates" / "test-driver" / "kernels.cu"
+DRIVER = ROOT / "target" / "debug" / "libculprit_mock_driver.so"
+KERNELS = ROOT / "crates" / "testing" / "mock-driver" / "kernels.cu"
 
 
 @pytest.fixture

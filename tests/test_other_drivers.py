@@ -14,7 +14,7 @@ from harness import BINARY, DEBUG, NVCC, PROGRAMS, ROOT, build, marked, place
 
 pytestmark = pytest.mark.sim
 KERNELS = "drivers/kernels.cu"
-TABLE = set(re.findall(r"\bcu[A-Z]\w+", (ROOT / "crates/cuda-abi/src/table.rs").read_text().split("macro_rules")[1]))
+TABLE = set(re.findall(r"\bcu[A-Z]\w+", (ROOT / "crates/formats/cuda-abi/src/table.rs").read_text().split("macro_rules")[1]))
 # They write no memory and order no work, so culprit lets them by.
 HARMLESS = re.compile(r"cu(Checkpoint|Coredump(Der|R)egister|DriverGet|GetError|GetExportTable|Logs)")
 BY_DLSYM_OR_LOOK_UP = pytest.mark.parametrize("route", [[], ["lookup"]], ids=["dlsym", "lookup"])
@@ -237,7 +237,7 @@ def test_the_table_has_every_call_of_the_newest_header(newest):
 
 
 def test_the_variants_have_the_newest_headers_versions(newest):
-    source = (ROOT / "crates/cuda-abi/src/variants.rs").read_text()
+    source = (ROOT / "crates/formats/cuda-abi/src/variants.rs").read_text()
     version = re.search(r"#define CUDA_VERSION (\d+)", (newest / "include/cuda.h").read_text())[1]
     assert f"NEWEST_KNOWN: u32 = {version};" in source
     listed = {name: int(since) for since, names in re.findall(r'\((\d+), "(.*)"\),', source) for name in names.split()}

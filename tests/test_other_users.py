@@ -68,7 +68,7 @@ def leave_everything(shared):
 def test_all_that_a_run_leaves_is_private(shared):
     case = leave_everything(shared).case
     assert {"arrays", "snapshots", "replay"} < set(os.listdir(case)) and (
-        shared.folder / "cache/culprit/twins"
+        shared.folder / "cache/culprit/kernels"
     ).exists()
     assert open_to_others(shared.folder) == []
     assert [path for path in case.rglob("*") if path.stat().st_mode & 0o077] == []
@@ -102,7 +102,7 @@ def test_a_replay_makes_no_file(workspace):
 @contextlib.contextmanager
 def running(shared):
     """Gives the supervisor's and the program's process ids, and the names of the two sockets."""
-    script = 'echo $$ $CULPRIT_SOCKET $CULPRIT_DESK; exec "$0" stuck'
+    script = 'echo $$ $CULPRIT_SOCKET $CULPRIT_TEST_RUNNER_SOCKET; exec "$0" stuck'
     with shared.start_run("sh", "-c", script, build("inspection.cu", *DEBUG)) as process:
         try:
             program, *sockets = process.stdout.readline().split()
