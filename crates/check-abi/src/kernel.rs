@@ -46,13 +46,6 @@ pub struct VariableUse {
     pub escapes: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Refusal {
-    pub why: String,
-    /// The kernel is known to call `malloc` or `free`.
-    pub uses_heap: bool,
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct InstrumentedKernel {
     pub ptx: String,

@@ -17,9 +17,7 @@ mod unchecked;
 
 pub use arithmetic::{Arithmetic, Real, nan_origin};
 pub use bounds::{Bounds, FAR, Owner, ZONE, tag};
-pub use kernel::{
-    CONSTANTS, HeapUsage, InstrumentedKernel, MARK, Refusal, SharedNeed, SharedPlan, Slot, VariableUse, Variant,
-};
+pub use kernel::{CONSTANTS, HeapUsage, InstrumentedKernel, MARK, SharedNeed, SharedPlan, Slot, VariableUse, Variant};
 pub use mailbox::{DeviceReport, Gap, Mailbox, PARTITIONS, Problem, RecordId};
 pub use precomputed_range::{Index, PrecomputedRange};
 pub use race::{CommonScope, Conflict, ConflictingAccess, Divergence, MissingSync, Race, RaceUsage};

@@ -18,6 +18,15 @@ pub struct Pointer {
     pub address: u64,
     pub target: Target,
     pub sort: Sort,
+    /// The label of the table that it is a row of.
+    pub table: Option<String>,
+}
+
+impl Pointer {
+    /// One that is not itself an argument.
+    pub fn new(label: String, address: u64, target: Target) -> Self {
+        Self { label, offset: u32::MAX, address, target, sort: Sort::Untyped, table: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +81,14 @@ impl Diagnoser<'_> {
                 } else {
                     argument.clone()
                 };
-                pointers.push(Pointer { label, offset: parameter.offset + at as u32, address, target, sort });
+                pointers.push(Pointer {
+                    label,
+                    offset: parameter.offset + at as u32,
+                    address,
+                    target,
+                    sort,
+                    table: None,
+                });
             }
         }
         pointers

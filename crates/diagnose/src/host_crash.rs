@@ -47,6 +47,7 @@ impl Diagnoser<'_> {
         let place = trace.site().and_then(|site| site.function).map(|function| format!(" in `{function}`"));
         let died = format!("the program died of {} on the host{}", crash.signal, place.unwrap_or_default());
         let mut finding = Finding::new(Kind::HostCrash, died);
+        finding.details.signal = Some(crash.signal.into());
         if let Some(address) = crash.address {
             let target = self.target(address, Position::MAX);
             finding.details.label = format!("touched address {}", words::address(address));

@@ -65,7 +65,7 @@ impl Diagnoser<'_> {
         match name.strip_prefix("{vtable(").and_then(|rest| rest.strip_suffix(")}")) {
             Some(class) => {
                 let help = "an object with virtual functions must be made in a kernel: a copy from the host still has the host's functions";
-                finding.help = vec![help.into()];
+                finding.help.set([help]);
                 finding.note(format!("that is the host's table of the virtual functions of `{class}`"))
             }
             None => finding.note(format!("that is the host's variable `{name}`")).help(format!(

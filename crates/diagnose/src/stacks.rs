@@ -108,8 +108,10 @@ impl<'a> Frame<'a> {
     }
 
     fn is_users(&self) -> bool {
-        let standard =
-            ["std::", "cuda::", "core::", "__gnu_cxx::", "_start"].iter().any(|prefix| self.name.starts_with(prefix));
+        // The functions of `culprit.h` are compiled into the program.
+        let standard = ["std::", "cuda::", "core::", "__gnu_cxx::", "_start", "culprit_"]
+            .iter()
+            .any(|prefix| self.name.starts_with(prefix));
         self.library().is_none()
             && !standard
             && !self.is_cuda()

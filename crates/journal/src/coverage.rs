@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Note {
     /// Once for each kernel and reason.
-    Unchecked { kernel: String, why: String, obstacle: Obstacle },
+    Unchecked { kernel: String, refusal: Refusal },
     /// Something that a check should have covered, and had no room for.
     Lost { what: String, why: String },
     /// Something that a check could not cover.
@@ -18,10 +18,34 @@ pub enum Note {
     HeapLeft { holdings: Vec<HeapUsage>, heap_bytes: u64 },
 }
 
-/// Why a kernel ran unchecked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Why a kernel runs unchecked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub why: String,
+    pub obstacle: Obstacle,
+    /// The kernel is known to call `malloc` or `free`.
+    pub uses_heap: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Obstacle {
     NoPtx,
+    /// It has PTX, but none for this virtual architecture, which its machine code was made from.
+    NoPtxFor(String),
     NvidiasLibrary,
+    /// Its own compiler has put the checks in.
+    SelfChecked,
     Other,
+}
+
+impl Obstacle {
+    pub fn because(self, why: impl Into<String>) -> Refusal {
+        Refusal { why: why.into(), obstacle: self, uses_heap: false }
+    }
+}
+
+impl Refusal {
+    pub fn new(why: impl Into<String>, uses_heap: bool) -> Self {
+        Self { uses_heap, ..Obstacle::Other.because(why) }
+    }
 }

@@ -1,9 +1,10 @@
 //! What a process asks of the supervisor, which rewrites its kernels.
 
-use culprit_check_abi::{Declared, InstrumentedKernel, Refusal, VariableUse, Variant};
+use crate::coverage::Refusal;
+use culprit_check_abi::{Declared, InstrumentedKernel, VariableUse, Variant};
 use serde::{Deserialize, Serialize};
 
-/// What the interposer asks of the supervisor. The order and the answer each travel in a file.
+/// What the interposer asks of the supervisor. The request and the answer each travel in a file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct InstrumentRequest {
     /// The fatbins, cubins or PTX texts that were linked into the module.
@@ -20,9 +21,9 @@ pub enum RequestKind {
     /// PTX to load in place of these images, if instrumented kernels will need to know where its functions are.
     Replacement,
     InstrumentedKernel(Variant),
-    /// PTX that holds the kernel [`MARK`](culprit_check_abi::MARK). The order needs no images.
+    /// PTX that holds the kernel [`MARK`](culprit_check_abi::MARK). The request needs no images.
     Marker,
-    /// What the kernel of this mangled name declares of its parameters. The order needs no images.
+    /// What the kernel of this mangled name declares of its parameters. The request needs no images.
     Signature(String),
     /// How each of the module's kernels uses its variables.
     Variables,

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result};
 use culprit_ptx::{Function, Instruction, Module, Operand, OperandKind, Span, StatementKind};
+use culprit_report::Site;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-/// The file that accesses are said to be in when they have no lines. Each one's line is its number.
-pub const ACCESSES: &str = "<accesses>";
 /// A kernel's signature, which names its parameters, may begin this many lines before its first instruction's.
 const SIGNATURE_LINES: u32 = 12;
 pub(crate) const ALLOCATORS: [&str; 3] = ["malloc", "_Znwm", "_Znam"];
@@ -113,7 +112,7 @@ impl Code {
         let module = &self.units[unit].1;
         let mut insertions = Vec::new();
         if module.files.is_empty() {
-            insertions.push((module.header_end, format!("\n.file 1 \"{ACCESSES}\"\n")));
+            insertions.push((module.header_end, format!("\n.file 1 \"{}\"\n", Site::ACCESSES)));
         }
         if let Some(block) = block {
             let test = |(axis, index)| {
@@ -146,7 +145,7 @@ impl Code {
         kernel.statements(&self.units[unit].0).flatten().filter_map(instruction).collect()
     }
 
-    /// The sum of the constants in the address of the access at this line of [`ACCESSES`]. Where many arrays share a
+    /// The sum of the constants in the address of the access at this line of [`Site::ACCESSES`]. Where many arrays share a
     /// buffer, as Taichi's fields do, that is the place of the one that was meant.
     pub fn displacement(&self, line: u32) -> Option<i64> {
         let (text, instructions) = (&self.units[self.kernel()?.0].0, self.instructions());

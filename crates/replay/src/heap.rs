@@ -1,7 +1,7 @@
 //! A kernel that allocates, and then uses a null that was none of its arguments, has most likely been refused.
 
 use super::code::Survey;
-use culprit_report::{Evidence, Finding, Kind, Site, recipe};
+use culprit_report::{Evidence, Finding, Kind, PointerOrigin, Remark, Site, Topic, recipe};
 
 /// An index into a null pointer stays below this, and no buffer lies there.
 const NEAR_NULL: u64 = 1 << 32;
@@ -37,7 +37,7 @@ impl HeapUse {
         // A dump has no address when the access was its kernel's last instruction.
         let is_unguarded = || self.unguarded.iter().any(|it| (&it.file, it.line) == (&used.file, used.line));
         let is_null = match finding.kind {
-            Kind::NullPointer => finding.message.ends_with("through a null pointer"),
+            Kind::NullPointer => finding.details.pointer_origin == Some(PointerOrigin::Unknown),
             Kind::IllegalAccess => {
                 finding.details.buffer.is_none() && address.map_or_else(is_unguarded, |it| it < NEAR_NULL)
             }
@@ -51,12 +51,11 @@ impl HeapUse {
     /// For a fault of which nothing is known, but that the launch has no bad access when it starts with an empty heap.
     pub fn blame_unguarded(&self, finding: &mut Finding) {
         if finding.kind == Kind::IllegalAccess && finding.details.stack.is_empty() && self.has_unguarded {
-            finding.details.notes.retain(|note| {
-                !note.starts_with(super::NOT_REPLAYED) && !note.ends_with(super::verdict::LINE_IS_UNKNOWN)
-            });
-            finding.details.notes.push(
-                "it never tests what it allocates, and did not fail when it was replayed with an empty heap".into(),
-            );
+            finding.details.notes.forget(&[Topic::NotReplayed, Topic::LineUnknown]);
+            finding
+                .details
+                .notes
+                .push("it never tests what it allocates, and did not fail when it was replayed with an empty heap");
             self.blame(finding, None, false);
         }
     }
@@ -73,7 +72,8 @@ impl HeapUse {
              with cudaDeviceSetLimit(cudaLimitMallocHeapSize, bytes); the default is 8 MiB",
             "`culprit check` shows which lines hold the heap",
         ];
-        finding.help.splice(..finding.help.len().min(1), help.map(String::from));
+        let first = ..finding.help.len().min(1);
+        finding.help.splice(first, help.map(Remark::from));
         // Of several allocations, the last one before the access.
         let first_use = used.or(self.unguarded.first());
         let is_before = |site: &&Site| first_use.is_some_and(|used| used.file == site.file && site.line <= used.line);
@@ -82,7 +82,7 @@ impl HeapUse {
         {
             let label = std::mem::replace(&mut finding.details.label, "this gives null when the heap is full".into());
             let note = used.map(|used| format!("the null pointer was used {}: {label}", used.at()));
-            finding.details.notes.splice(..0, note);
+            finding.details.notes.splice(..0, note.map(Remark::from));
             finding.details.location = Some(site.clone());
         }
     }

@@ -1,4 +1,4 @@
-//! Reads what a case holds for a replay, and judges what the replay found. It runs nothing: the CLI does.
+//! Reads what a case holds for a replay, and judges what the replay found. It runs nothing: the supervisor does.
 
 mod case;
 pub mod code;
@@ -11,7 +11,7 @@ mod verdict;
 
 pub use case::{Case, Memory};
 pub use heap::HeapUse;
-pub use verdict::{Attempt, NOT_REPLAYED, is_about_an_address};
+pub use verdict::{Attempt, is_about_an_address};
 
 /// What the kernel depends on that the recipe does not hold.
 pub fn lacks(survey: &code::Survey, recipe: &culprit_report::recipe::Recipe) -> Vec<String> {

@@ -1,9 +1,9 @@
 //! Puts a finding of the replay's own program in the terms of the program that the case is about.
 
-use super::code::{ACCESSES, Code};
+use super::code::Code;
 use super::fields;
 use culprit_report::recipe::{self, Held, Recipe, Trial};
-use culprit_report::{Buffer, Evidence, Finding, Kind, Site, words};
+use culprit_report::{Buffer, Evidence, Finding, Kind, Site, Topic, words};
 
 /// Nothing is ever mapped below this.
 const NULL_PAGES: u64 = 64 << 10;
@@ -25,14 +25,15 @@ pub fn verb(finding: &Finding) -> &'static str {
     }
 }
 
-/// `by thread (9,0,0) of block (3,0,0)`, with whatever follows.
+/// The end of a label.
 fn who(finding: &Finding) -> String {
-    finding.details.label.find("by thread").map(|at| format!(", {}", &finding.details.label[at..])).unwrap_or_default()
+    let known = finding.details.thread.zip(finding.details.block);
+    known.map(|(thread, block)| format!(", {}", words::by_thread(thread, block))).unwrap_or_default()
 }
 
 /// The error is the name of the unsaved buffer that the finding only shows the lack of.
 pub fn translate(finding: &mut Finding, recipe: &Recipe, trial: &Trial, code: &Code) -> Result<(), String> {
-    let innermost = finding.details.stack.first().filter(is_numbered);
+    let innermost = finding.details.stack.first().filter(|site| site.file.as_deref() == Some(Site::ACCESSES));
     let displacement = innermost.and_then(|site| code.displacement(site.line?));
     restore_launch(finding, trial);
     let named = finding.details.buffer.as_ref().and_then(Buffer::range);
@@ -45,33 +46,16 @@ pub fn translate(finding: &mut Finding, recipe: &Recipe, trial: &Trial, code: &C
     Ok(())
 }
 
-/// Whether its line is only the number of an access, which stands in for a kernel's missing lines.
-fn is_numbered(site: &&Site) -> bool {
-    site.file.as_deref() == Some(ACCESSES)
-}
-
 fn restore_launch(finding: &mut Finding, trial: &Trial) {
-    let (kernel, details) = (&trial.launch.kernel, &mut finding.details);
-    // Whatever speaks of the host is about the replay's own program.
-    let lacks_lines = details.stack.iter().all(|site| site.line.is_none() || is_numbered(&site));
-    if lacks_lines {
+    let details = &mut finding.details;
+    if details.stack.iter().all(|site| site.known_line().is_none()) {
         (details.location, details.stack) = (None, Vec::new());
     }
-    details
-        .notes
-        .retain(|note| !["culprit", "allocated", "written by", ACCESSES].iter().any(|word| note.contains(word)));
-    finding.help.retain(|help| !help.contains("-g ") && !help.contains("-lineinfo"));
+    // Whatever speaks of the host is about the replay's own program.
+    details.notes.forget(&[Topic::HostCode, Topic::Writer]);
+    finding.help.forget(&[Topic::BuildOptions]);
     (details.launch, details.candidates) = (Some(trial.launch.clone()), Vec::new());
     (details.process, details.surfaced, details.history, details.writers) = (None, None, Vec::new(), Vec::new());
-    if let Some(own) = &mut details.kernel {
-        finding.message = finding.message.replace(&format!("`{}`", own.name), &format!("`{kernel}`"));
-        own.name.clone_from(kernel);
-    }
-    for (number, argument) in (1..).zip(&trial.launch.arguments).filter(|(_, it)| !it.name.starts_with('#')) {
-        for text in finding.help.iter_mut().chain([&mut finding.message]) {
-            *text = text.replace(&format!("argument {number} "), &format!("`{}` ", argument.name));
-        }
-    }
     // An access that the checks let through, and that faulted again, is still known only by inference.
     if finding.evidence == Evidence::Observed {
         finding.evidence = Evidence::Replayed;
@@ -81,10 +65,7 @@ fn restore_launch(finding: &mut Finding, trial: &Trial) {
 /// `displacement` is how far into the buffer the access's own array seems to start.
 fn name_buffer(finding: &mut Finding, subject: &str, held: &Held, displacement: Option<i64>) {
     let (who, address, details) = (who(finding), address_of(finding), &mut finding.details);
-    let known_as = details.buffer.replace(held.buffer.clone()).map(|it| format!("`{}`", it.name)).unwrap_or_default();
-    for text in finding.help.iter_mut().chain([&mut finding.message]) {
-        *text = text.replace(&known_as, &format!("`{}`", held.buffer.name));
-    }
+    details.buffer = Some(held.buffer.clone());
     let meant = held
         .buffer
         .range()
@@ -97,7 +78,7 @@ fn name_buffer(finding: &mut Finding, subject: &str, held: &Held, displacement: 
         let (name, shape) = (aim.array.name.clone(), &aim.array.shape[..aim.index.len()]);
         let offset = address.wrapping_sub(aim.start) as i64;
         finding.message = format!("{subject} outside `{name}`");
-        finding.help = vec![format!("check the index into `{name}` against its shape")];
+        finding.help.set([format!("check the index into `{name}` against its shape")]);
         details.label = match &aim.index[..] {
             [] => format!("byte {offset} of {}{who}", words::grouped(aim.stored_bytes)),
             [index] => format!("element {index} of {}{who}", shape[0]),
@@ -141,7 +122,8 @@ fn judge_ownerless(finding: &mut Finding, subject: &str, recipe: &Recipe) -> Res
     details.buffer = freed.filter(|_| kind == Kind::UseAfterFree).cloned();
     let offset = details.buffer.as_ref().and_then(Buffer::range).map(|range| address.wrapping_sub(range.start) as i64);
     details.access.iter_mut().for_each(|access| access.offset = offset);
-    (details.label, details.notes) = (format!("address {}{who}", words::address(address)), Vec::new());
-    (finding.kind, finding.message, finding.help) = (kind, format!("{subject} {what}"), vec![help.into()]);
+    (details.label, details.notes) = (format!("address {}{who}", words::address(address)), Default::default());
+    (finding.kind, finding.message) = (kind, format!("{subject} {what}"));
+    finding.help.set([help]);
     Ok(())
 }

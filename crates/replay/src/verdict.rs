@@ -3,15 +3,10 @@
 use super::code::Code;
 use super::translate::{address_of, holder, translate, verb};
 use culprit_report::recipe::{Recipe, Trial};
-use culprit_report::{Buffer, Evidence, Finding, Kind, Report, Severity, Unchecked, words};
+use culprit_report::{Buffer, Evidence, Finding, Kind, Remark, Report, Severity, Topic, Unchecked, words};
 
-/// How the note begins that says why a finding is as it was.
-pub const NOT_REPLAYED: &str = "not confirmed by a replay: ";
-const REPLAYED: &str = "the launch was replayed";
 const FOR_THE_LINE: &str = "to get the line, run it again with `culprit check`";
-/// How the notes end that say what the GPU did not tell.
-const LINE_IS_UNSURE: &str = "so the line may be an earlier one";
-pub(crate) const LINE_IS_UNKNOWN: &str = "so the line and the thread are unknown";
+
 const PAGE: u64 = 2 << 20;
 /// An access this far outside a shared or local array is outside all of them, most likely.
 const FAR_FROM_AN_ARRAY: i64 = 1 << 10;
@@ -44,7 +39,7 @@ pub fn is_about_an_address(kind: &Kind) -> bool {
 }
 
 fn line(finding: &Finding) -> Option<(&str, u32)> {
-    let is_sure = !finding.details.notes.iter().any(|note| note.ends_with(LINE_IS_UNSURE));
+    let is_sure = !finding.details.notes.iter().any(|note| note.is(Topic::LineUncertain));
     let site = finding.details.stack.first().filter(|_| is_sure)?;
     Some((words::file_name(site.file.as_ref()?), site.line?))
 }
@@ -130,9 +125,9 @@ impl Attempt {
 
     /// Makes the original finding exact, or says in it why not.
     pub fn settle(&self, finding: &mut Finding) {
-        finding.details.notes.retain(|note| !note.starts_with(NOT_REPLAYED) && !note.starts_with(REPLAYED));
+        finding.details.notes.forget(&[Topic::NotReplayed, Topic::Replayed]);
         let (Some(same), None) = (&self.same, self.objection()) else {
-            return finding.details.notes.extend(self.objection().map(|why| format!("{NOT_REPLAYED}{why}")));
+            return finding.details.notes.extend(self.objection().map(Remark::not_replayed));
         };
         // For a bad pointer, the original knows more: which argument or row it was, and who freed it.
         let is_news = same.kind != finding.kind || matches!(same.kind, Kind::OutOfBounds | Kind::KernelFault);
@@ -140,14 +135,14 @@ impl Attempt {
             (finding.kind, finding.details.buffer) = (same.kind.clone(), same.details.buffer.clone());
             finding.message.clone_from(&same.message);
             // Only Taichi's own checks know the Python line.
-            let first = finding.help.drain(..finding.help.len().min(1)).next();
-            let line = first.filter(|help| help.contains("`culprit check`")).map(|_| FOR_THE_LINE.into());
-            finding.help.splice(..0, same.help.iter().take(1).cloned().chain(line));
+            let line = finding.help.first().filter(|help| help.is(Topic::RunCheck)).map(|_| FOR_THE_LINE.into());
+            let first = ..finding.help.len().min(1);
+            finding.help.splice(first, same.help.iter().take(1).cloned().chain(line));
         }
         let lacks_line = line(finding).is_none();
         let (details, found) = (&mut finding.details, &same.details);
         if is_about_an_address(&same.kind) {
-            let within = if details.label.starts_with("in this loop") { "in this loop, " } else { "" };
+            let within = if details.in_loop { "in this loop, " } else { "" };
             details.label = format!("{within}{}", found.label);
             (details.access, details.block, details.thread) = (found.access.clone(), found.block, found.thread);
         }
@@ -165,17 +160,17 @@ impl Attempt {
             details.launch.clone_from(&found.launch);
         }
         // Who wrote the buffer that was overrun is beside the point.
-        let overrun = details.buffer.as_ref().map(|buffer| format!("`{}` may last have been written", buffer.name));
-        details.notes.retain(|note| overrun.as_ref().is_none_or(|start| !note.starts_with(start)));
-        details.notes.retain(|note| !note.ends_with(LINE_IS_UNKNOWN) && !note.ends_with(LINE_IS_UNSURE));
+        let overrun = details.buffer.as_ref().map(|buffer| &buffer.name);
+        details.notes.retain(|note| !note.is(Topic::Writer) || Some(&note.subject) != overrun);
+        details.notes.forget(&[Topic::LineUnknown, Topic::LineUncertain]);
         let place = if self.device.simulated { " on the simulator" } else { "" };
         let part = self.block.map(|block| format!(", block {} alone,", words::triple(block))).unwrap_or_default();
-        details.notes.push(format!("{REPLAYED}{place}{part} from memory that already holds some of its writes"));
+        let note = format!("the launch was replayed{place}{part} from memory that already holds some of its writes");
+        details.notes.push(Topic::Replayed.says(note));
         if self.fit == Fit::Possible {
-            let conflicting_accesses =
+            let others =
                 self.others.iter().filter(|other| is_about_an_address(&other.kind) && line(other) != line(same));
-            let places =
-                conflicting_accesses.filter_map(|other| Some((&other.message, other.details.location.as_ref()?.at())));
+            let places = others.filter_map(|other| Some((&other.message, other.details.location.as_ref()?.at())));
             details
                 .notes
                 .extend(places.take(3).map(|(message, place)| format!("or the fault was where {message}, {place}")));

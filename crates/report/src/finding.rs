@@ -1,6 +1,7 @@
 //! One thing that went wrong, as every output format shows it.
 
-use serde::{Deserialize, Serialize};
+use crate::remark::{self, Remark, Remarks, TopicEntry};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 macro_rules! open_enum {
     ($(#[doc = $doc:literal])* $name:ident { $($variant:ident = $text:literal,)+ }) => {
@@ -92,6 +93,11 @@ open_enum!(
     Evidence { Observed = "observed", Replayed = "replayed", Inferred = "inferred", }
 );
 
+open_enum!(
+    /// Whether a pointer was one of the launch's arguments, or a row of one.
+    PointerOrigin { Argument = "argument", DeviceHeap = "device-heap", Unknown = "unknown", }
+);
+
 /// Declares a struct whose empty fields are left out of the JSON, and may be missing from it.
 macro_rules! sparse {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)+ }) => {
@@ -113,14 +119,19 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Finding"))]
+#[serde(remote = "Self")]
 pub struct Finding {
     pub kind: Kind,
     pub severity: Severity,
     pub evidence: Evidence,
     pub message: String,
     #[serde(default)]
-    pub help: Vec<String>,
+    pub help: Remarks,
+    /// What the notes and the help are about.
+    // It is filled only on the way to JSON and back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    topics: Vec<TopicEntry>,
     #[serde(flatten)]
     pub details: Details,
     /// From a later version of culprit.
@@ -128,12 +139,27 @@ pub struct Finding {
     pub unknown: serde_json::Map<String, serde_json::Value>,
 }
 
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let topics = remark::list_topics(&self.details.notes, &self.help);
+        Self::serialize(&Self { topics, ..self.clone() }, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Finding {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut finding = Self::deserialize(deserializer)?;
+        remark::restore_topics(std::mem::take(&mut finding.topics), &mut finding.details.notes, &mut finding.help);
+        Ok(finding)
+    }
+}
+
 impl Finding {
     /// An observed error.
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         let (severity, evidence) = (Severity::Error, Evidence::Observed);
-        let (help, details, unknown) = Default::default();
-        Self { kind, severity, evidence, message: message.into(), help, details, unknown }
+        let (help, topics, details, unknown) = Default::default();
+        Self { kind, severity, evidence, message: message.into(), help, topics, details, unknown }
     }
 
     pub fn inferred(self) -> Self {
@@ -144,19 +170,13 @@ impl Finding {
         Self { severity: Severity::Warning, ..self }
     }
 
-    pub fn help(mut self, text: impl Into<String>) -> Self {
-        self.help.push(text.into());
+    pub fn help(mut self, help: impl Into<Remark>) -> Self {
+        self.help.push(help);
         self
     }
 
-    pub fn note_once(&mut self, note: String) {
-        if !self.details.notes.contains(&note) {
-            self.details.notes.push(note);
-        }
-    }
-
-    pub fn note(mut self, text: impl Into<String>) -> Self {
-        self.details.notes.push(text.into());
+    pub fn note(mut self, note: impl Into<Remark>) -> Self {
+        self.details.notes.push(note);
         self
     }
 }
@@ -174,11 +194,17 @@ sparse!(
         thread: Option<[u32; 3]>,
         /// What happened at `location`, in a few words.
         label: String,
+        /// `location` is only the start of the loop in which it happened.
+        in_loop: bool,
         /// The calls that led to `location`, innermost first: on the device for a fault, else on the host.
         stack: Vec<Site>,
         /// What the GPU itself objected to.
         exception: Option<String>,
         assertion: Option<String>,
+        /// The signal that ended the process, such as `SIGSEGV`.
+        signal: Option<String>,
+        /// Where a null pointer came from.
+        pointer_origin: Option<PointerOrigin>,
         /// The launch at fault, when the evidence points to one.
         launch: Option<Launch>,
         /// The launches that may be at fault, when it does not.
@@ -189,7 +215,7 @@ sparse!(
         surfaced: Option<Call>,
         /// What the GPU was given before, oldest first.
         history: Vec<Activity>,
-        notes: Vec<String>,
+        notes: Remarks,
         /// How often it happened, when more than once.
         count: Option<u64>,
         /// When it was found, in seconds since 1970.
@@ -298,6 +324,13 @@ sparse!(Argument {
     /// What the value is, in words.
     meaning: String,
 });
+
+impl Argument {
+    /// One whose name is unknown goes by its position: `#2`.
+    pub fn known_name(&self) -> Option<&str> {
+        (!self.name.starts_with('#')).then_some(&self.name)
+    }
+}
 
 sparse!(Call {
     /// As the program spells it. Empty for the wait that culprit makes when the program exits.

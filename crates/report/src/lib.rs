@@ -8,9 +8,11 @@ mod html;
 pub mod job;
 mod json;
 mod junit;
+mod migrate;
 pub mod npy;
 pub mod recipe;
 mod recording;
+mod remark;
 mod render;
 mod report;
 #[cfg(test)]
@@ -26,6 +28,7 @@ pub use case_files::CaseFiles;
 pub use finding::*;
 pub use junit::junit;
 pub use recording::{Blame, CallKind, Excerpt, MappedBuffer, RecordedCall, Recording};
+pub use remark::{Remark, Remarks, Topic, TopicEntry};
 pub use render::{View, display_folder, harmless_json, render, render_calls};
 pub use report::{
     ARRAYS_FOLDER, Coverage, Device, Exit, FORMAT, REPORT_FILE, ReadError, Report, SNAPSHOTS_FOLDER, Unchecked,

@@ -130,7 +130,11 @@ impl Report {
         }
         crate::json::check(json).map_err(ReadError::TooLarge)?;
         match serde_json::from_slice::<Version>(json).map_err(ReadError::Damaged)?.format {
-            ..=FORMAT => serde_json::from_slice(json).map_err(ReadError::Damaged),
+            ..=FORMAT => {
+                let mut report: Self = serde_json::from_slice(json).map_err(ReadError::Damaged)?;
+                report.findings.iter_mut().for_each(crate::migrate::migrate);
+                Ok(report)
+            }
             newer => Err(ReadError::Newer(newer)),
         }
     }

@@ -84,10 +84,22 @@ pub fn command(words: &[impl AsRef<str>]) -> String {
     words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
+/// `by thread (9,0,0) of block (3,0,0)`.
+pub fn by_thread(thread: [u32; 3], block: [u32; 3]) -> String {
+    format!("by thread {} of block {}", triple(thread), triple(block))
+}
+
 impl Site {
+    /// The file that a replay puts accesses in when they have no lines. Each one's line is its number.
+    pub const ACCESSES: &str = "<accesses>";
+
+    pub fn known_line(&self) -> Option<(&str, u32)> {
+        self.file.as_deref().filter(|file| *file != Self::ACCESSES).zip(self.line)
+    }
+
     /// ``solver.cu:57 in `step` ``, or as much of it as is known.
     pub fn describe(&self) -> String {
-        let line = self.file.as_deref().zip(self.line).map(|(file, line)| format!("{}:{line}", file_name(file)));
+        let line = self.known_line().map(|(file, line)| format!("{}:{line}", file_name(file)));
         match (line, &self.function, self.object.as_deref().map(file_name)) {
             (Some(line), Some(function), _) => format!("{line} in `{function}`"),
             (Some(line), None, _) => line,
@@ -99,7 +111,7 @@ impl Site {
 
     /// ``at solver.cu:57 in `step` `` or ``in `step` (libsolver.so)``.
     pub fn at(&self) -> String {
-        format!("{} {}", if self.line.is_some() { "at" } else { "in" }, self.describe())
+        format!("{} {}", if self.known_line().is_some() { "at" } else { "in" }, self.describe())
     }
 }
 

@@ -119,9 +119,7 @@ impl Files {
             };
             let name = words::file_name(path);
             let note = format!("{name} {what}, so no line or buffer name is taken from it: {remedy} to see them");
-            if !finding.details.notes.contains(&note) {
-                finding.details.notes.push(note);
-            }
+            finding.details.notes.push_once(note);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::process_state::{Node, Origin};
 use crate::{Diagnoser, Saved};
-use culprit_report::{Finding, Kernel, Kind, Site, words};
+use culprit_report::{Finding, Kind, Site, Topic, words};
 
 const USERS_SHOWN: usize = 5;
 
@@ -17,10 +17,7 @@ impl Diagnoser<'_> {
         let ProgramFinding { mut finding, origin } = program_finding;
         let details = &mut finding.details;
         if details.location.is_none() {
-            let trace = self.trace(&origin);
-            // The header's functions are compiled into the program.
-            let is_own = |site: &&Site| !site.function.as_ref().is_some_and(|name| name.starts_with("culprit_"));
-            details.stack = trace.sites.iter().filter(is_own).cloned().collect();
+            details.stack = self.trace(&origin).sites.clone();
             details.location = details.stack.first().filter(|site| site.line.is_some()).cloned();
         }
         self.quote(&mut finding);
@@ -94,7 +91,7 @@ impl Diagnoser<'_> {
         let has_names = launches().flat_map(|launch| &launch.arguments).any(|argument| !argument.meaning.is_empty());
         if ran_on && has_names && self.state.buffers.has_found_blocks() {
             let note = "these are the names at the time of the fault: a later array may have taken a temporary's place";
-            details.notes.push(note.into());
+            details.notes.push(note);
         }
     }
 
@@ -104,11 +101,6 @@ impl Diagnoser<'_> {
         let label = &first.label;
         if all.iter().any(|other| other.label != *label) {
             return;
-        }
-        // Without a dump it may be any of one kernel's tasks.
-        if finding.details.kernel.is_none() {
-            finding.message = finding.message.replacen("a kernel", &format!("`{}`", label.kernel), 1);
-            finding.details.kernel = Some(Kernel { name: label.kernel.clone(), ..Kernel::default() });
         }
         if label.file.is_empty() {
             return;
@@ -131,8 +123,11 @@ impl Diagnoser<'_> {
             return;
         }
         match loops[..] {
-            [_] if in_loop => details.label = format!("in this loop, {}", details.label).trim_end_matches(", ").into(),
-            [] => details.notes.push("it happened outside the kernel's parallel loops".into()),
+            [_] if in_loop => {
+                let comma = if details.label.is_empty() { "" } else { ", " };
+                (details.in_loop, details.label) = (true, format!("in this loop{comma}{}", details.label));
+            }
+            [] => details.notes.push("it happened outside the kernel's parallel loops"),
             _ => {
                 let places: Vec<String> = loops
                     .iter()
@@ -148,10 +143,11 @@ impl Diagnoser<'_> {
         details.launch.iter_mut().chain(&mut details.candidates).for_each(|launch| launch.arguments.clear());
         let is_index = matches!(finding.kind, Kind::IllegalAccess | Kind::OutOfBounds | Kind::NullPointer);
         if is_index {
-            finding.help = vec!["if an index is bad, `culprit check` gives the field, the index and the line".into()];
+            let help = "if an index is bad, `culprit check` gives the field, the index and the line";
+            finding.help.set([Topic::RunCheck.says(help)]);
             Saved::mention_non_finite(saved, finding);
         } else {
-            finding.help.retain(|help| !help.contains("line tables"));
+            finding.help.forget(&[Topic::BuildOptions]);
         }
     }
 }

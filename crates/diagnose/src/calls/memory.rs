@@ -7,7 +7,7 @@ use culprit_cuda_abi::types::Ordinal;
 use culprit_explain::advice;
 use culprit_journal::event::{Memory, Position};
 use culprit_report::words::{bytes, counted};
-use culprit_report::{Finding, Kind};
+use culprit_report::{Finding, Kind, Remark, Topic};
 use std::collections::HashMap;
 
 const HOLDERS_SHOWN: usize = 5;
@@ -27,7 +27,9 @@ impl Diagnoser<'_> {
         }
         let mut finding = Finding::new(Kind::OutOfMemory, message);
         let held;
-        (held, finding.details.notes) = self.holders(failed.failure.device, on_host);
+        let notes;
+        (held, notes) = self.holders(failed.failure.device, on_host);
+        finding.details.notes.set(notes);
         let device = failed.failure.device.and_then(|device| self.state.device(device)).filter(|_| !on_host);
         let mut others = device.map(|device| self.environment.other_users(device)).unwrap_or_default();
         others.sort_by_key(|user| std::cmp::Reverse(user.bytes));
@@ -85,11 +87,9 @@ impl Diagnoser<'_> {
     }
 
     /// A note on the allocation that failed before `time`, which may be where a null pointer came from.
-    pub(crate) fn failed_allocation(&self, time: Position) -> Option<String> {
+    pub(crate) fn failed_allocation(&self, time: Position) -> Option<Remark> {
         let origin = self.state.failed_allocation.as_ref().filter(|origin| origin.position < time)?;
-        Some(format!(
-            "an allocation failed earlier, and may have left it null: {}",
-            self.call(origin, None, "").describe()
-        ))
+        let call = self.call(origin, None, "").describe();
+        Some(Topic::HostCode.says(format!("an allocation failed earlier, and may have left it null: {call}")))
     }
 }

@@ -106,7 +106,7 @@ impl Diagnoser<'_> {
         let call = self.call(origin, code, &failure.text);
         finding.details.location = call.location.clone().filter(|site| site.line.is_some());
         if call.location.as_ref().is_none_or(|site| site.line.is_none()) && call.library.is_none() {
-            finding.help.push("build with -g to get the line of this call".into());
+            finding.help.push("build with -g to get the line of this call");
         }
         finding.details.call = Some(call);
         finding.details.stack.clone_from(&trace.sites);

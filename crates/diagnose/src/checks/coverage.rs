@@ -6,7 +6,7 @@ use crate::process_state::Origin;
 use crate::{Diagnoser, ProcessState};
 use culprit_check_abi::{Check, Checks, Gap, Mailbox};
 use culprit_images::signature;
-use culprit_journal::coverage::Obstacle;
+use culprit_journal::coverage::{Obstacle, Refusal};
 use culprit_report::{Unchecked, words};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +20,8 @@ const KERNELS_NAMED_IN_A_LIMIT: usize = 3;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
     NoPtx(String),
+    /// With the virtual architecture that would do.
+    OtherPtx(String, String),
     Failed(String),
     /// A framework's, which the user cannot rebuild.
     Framework(&'static str, String),
@@ -40,8 +42,7 @@ impl Coverage {
         diagnoser: Diagnoser,
         origin: &Origin,
         kernel: String,
-        why: String,
-        obstacle: Obstacle,
+        Refusal { why, obstacle, .. }: Refusal,
         option: Option<&'static str>,
     ) {
         let (name, package) = (signature::short_name(&kernel), diagnoser.package_of(origin));
@@ -58,7 +59,8 @@ impl Coverage {
             (.., Some("torch"), Obstacle::NoPtx) => Reason::Framework("PyTorch", why),
             (.., Some("jax_plugins" | "jaxlib"), _) => Reason::Framework("JAX", why),
             (.., Obstacle::NoPtx) => Reason::NoPtx(why),
-            (.., Obstacle::Other) => Reason::Failed(why),
+            (.., Obstacle::NoPtxFor(name)) => Reason::OtherPtx(why, name),
+            (.., Obstacle::Other | Obstacle::SelfChecked) => Reason::Failed(why),
         };
         self.0.entry(reason).or_default().push(kernel);
     }
@@ -81,14 +83,13 @@ impl Coverage {
                     );
                     Unchecked::lost(what, why, step)
                 }
-                Reason::Failed(why) => match why.split_once("if it is yours, ") {
-                    Some((_, step)) => Unchecked::lost(what, why, format!("{step}{accept}")),
-                    None => Unchecked::lost(
-                        what,
-                        why,
-                        format!("remove what stops {} ({why}){accept}", name_kernels(kernels.iter(), 1)),
-                    ),
-                },
+                Reason::OtherPtx(why, name) => {
+                    Unchecked::lost(what, why, format!("build it with -gencode arch={name},code={name} too{accept}"))
+                }
+                Reason::Failed(why) => {
+                    let step = format!("remove what stops {} ({why}){accept}", name_kernels(kernels.iter(), 1));
+                    Unchecked::lost(what, why, step)
+                }
                 Reason::Support(owner) => {
                     Unchecked::new(what, format!("it belongs to {owner}, which culprit cannot rewrite"))
                 }

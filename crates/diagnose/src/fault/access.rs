@@ -13,7 +13,7 @@ use culprit_explain::advice;
 use culprit_images::dump::{Access, Fault, LaneAddress};
 use culprit_images::sass::{AccessKind, Space};
 use culprit_report::words::{address as hex, bytes, grouped};
-use culprit_report::{Finding, Kind};
+use culprit_report::{Finding, Kind, PointerOrigin, Topic};
 
 /// How far past a pointer an address can be and still be taken for an index into it.
 const REACH: u64 = 1 << 28;
@@ -146,7 +146,7 @@ impl Diagnoser<'_> {
                 None if let Some((buffer, lane)) = guarded() => {
                     let (label, target) = (format!("`{}`", self.name(buffer)), Target::Live(buffer.clone()));
                     let sort = buffer.element.map_or(Sort::Untyped, Sort::Declared);
-                    let pointer = Pointer { label, offset: 0, address: buffer.start(), target, sort };
+                    let pointer = Pointer { sort, ..Pointer::new(label, buffer.start(), target) };
                     self.bad_index(subject, access, &pointer, buffer, &[lane])
                         .note("the address is in the unmapped pages that --guard keeps around this buffer")
                 }
@@ -202,10 +202,8 @@ impl Diagnoser<'_> {
         time: u64,
     ) -> Finding {
         let [first, .., last] = alike[..] else { return self.bad_pointer(subject, access, flaw, pointer, lane, time) };
-        let table = |it: &Pointer| it.label.strip_prefix("row ")?.split_once(" of ").map(|(_, table)| table.to_owned());
-        let label = table(first)
-            .filter(|_| table(first) == table(last))
-            .map_or("one of its pointers".into(), |table| format!("a row of {table}"));
+        let table = first.table.as_ref().filter(|_| first.table == last.table);
+        let label = table.map_or("one of its pointers".into(), |table| format!("a row of {table}"));
         // Rows that lead to different buffers give no right to name one.
         let is_one = alike.iter().all(|other| other.address == pointer.address);
         let target = if is_one { pointer.target.clone() } else { Target::Unknown };
@@ -237,10 +235,10 @@ impl Diagnoser<'_> {
         (inside.is_some() || (addresses.is_empty() && is_unordered)).then_some(())?;
         let freed_pointer = Pointer { target: Target::Freed(buffer.clone()), ..pointer.clone() };
         let mut finding = self.bad_pointer(subject, access, Flaw::Freed, &freed_pointer, inside, freed.position);
-        finding.help = vec![match buffer.freed_in {
-            Some(_) => "free it in the kernel's stream, or have the freeing stream wait for an event that is recorded after the launch".into(),
-            None => "wait for the kernel before giving its memory back".into(),
-        }];
+        finding.help.set([match buffer.freed_in {
+Some(_) => "free it in the kernel's stream, or have the freeing stream wait for an event that is recorded after the launch",
+None => "wait for the kernel before giving its memory back",
+}]);
         let place = if buffer.freed_in.is_some() { "was in another stream, and " } else { "" };
         Some(finding.note(format!("that free came after the launch, but it {place}did not wait for the kernel")))
     }
@@ -307,8 +305,13 @@ impl Diagnoser<'_> {
         finding.details.buffer = buffer.map(|buffer| self.describe_buffer(buffer));
         finding.details.access = access.map(describe);
         match (flaw, buffer.and_then(|buffer| buffer.freed.as_ref())) {
-            (Flaw::Null, _) => finding.details.notes.extend(self.failed_allocation(time)),
-            (Flaw::Freed, Some(freed)) => finding.details.notes.push(format!("`{name}` was freed {}", self.by(freed))),
+            (Flaw::Null, _) => {
+                finding.details.pointer_origin = Some(PointerOrigin::Argument);
+                finding.details.notes.extend(self.failed_allocation(time));
+            }
+            (Flaw::Freed, Some(freed)) => {
+                finding.details.notes.push(Topic::HostCode.says(format!("`{name}` was freed {}", self.by(freed))))
+            }
             _ => {}
         }
         if let Some(lane) = lane {
@@ -320,7 +323,7 @@ impl Diagnoser<'_> {
     /// An address inside one of the host's variables is no accident of a wild index.
     fn stray_into_host(&self, lane: &LaneAddress, suspect: &Suspect) -> Option<Pointer> {
         let (address, target) = (lane.address, self.target(lane.address, suspect.times().1));
-        let pointer = Pointer { label: "a pointer".into(), offset: u32::MAX, address, target, sort: Sort::Untyped };
+        let pointer = Pointer::new("a pointer".into(), address, target);
         (self.flaw(&pointer, suspect) == Some(Flaw::Host) && self.host_variable(address).is_some()).then_some(pointer)
     }
 
@@ -399,6 +402,7 @@ fn unexplained(subject: &str, access: Option<&Access>, near_null: Option<&LaneAd
             .help("check this access's index against the length of its buffer, and where its pointer came from"),
     };
     finding.details.access = access.map(describe);
+    finding.details.pointer_origin = near_null.map(|_| PointerOrigin::Unknown);
     // Of several threads' addresses, some may be good ones in memory that the journal does not know.
     let only = access.and_then(|access| <&[_; 1]>::try_from(&access.addresses[..]).ok()).map(|[only]| only);
     if let Some(lane) = near_null.or(only) {

@@ -25,7 +25,7 @@ impl Diagnoser<'_> {
                 let target = self.target(address, suspect.times().1);
                 strays += usize::from(!matches!(target, Target::Live(_) | Target::Null));
                 let label = format!("row {row} of {}", table.label);
-                loaded.push(Pointer { label, offset: u32::MAX, address, target, sort: Sort::Untyped });
+                loaded.push(Pointer { table: Some(table.label.clone()), ..Pointer::new(label, address, target) });
                 if strays > MOST_STRAY_POINTERS {
                     return loaded;
                 }
@@ -113,8 +113,8 @@ impl Saved {
         let effect = if is_index { ": an index computed from such a value is garbage" } else { "" };
         let note = |saved: &Self| Some(format!("`{}` holds {}{effect}", saved.array.name, saved.array.non_finite()?));
         let notes: Vec<String> = all.into_iter().filter_map(note).take(MOST_MENTIONS).collect();
-        if is_index && !notes.is_empty() && finding.help.iter().all(|help| help != HELP) {
-            finding.help.push(HELP.into());
+        if is_index && !notes.is_empty() {
+            finding.help.push_once(HELP);
         }
         finding.details.notes.extend(notes.iter().cloned());
         notes

@@ -96,7 +96,7 @@ impl Diagnoser<'_> {
                 "look for a loop that the data keeps from ending, a lock or flag that nothing releases, or a barrier \
                  that some threads never reach",
             );
-            finding.help.extend(stalled.map(|_| "if it is only slow, raise --hang-after".into()));
+            finding.help.extend(stalled.map(|_| "if it is only slow, raise --hang-after"));
         }
         finding.details.kernel = kernel;
         self.list_launches(&mut finding, &suspects);

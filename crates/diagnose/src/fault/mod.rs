@@ -15,14 +15,14 @@ mod writers;
 
 pub use crate::checks::device::SiteTables;
 pub use crate::frameworks::torch::indices::{Invalid, Valid};
-use crate::process_state::Origin;
+use crate::process_state::{Node, Origin};
 use crate::{Diagnoser, library};
 pub use bare_dump::{Piece, dump_findings, dump_pieces};
 use culprit_cuda_abi::Code;
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::event::{NoDump, Position};
-use culprit_report::{Call, Finding, Kernel, Kind, Site};
+use culprit_report::{Call, Finding, Kernel, Kind, Site, Topic};
 pub use inventory::{Saved, Spare, Wanted};
 use std::collections::HashSet;
 pub(crate) use suspects::Suspect;
@@ -100,9 +100,7 @@ impl Diagnoser<'_> {
                     let elsewhere = other.details.location.filter(|site| Some(site) != first.details.location.as_ref());
                     let note =
                         elsewhere.map(|site| format!("other threads faulted {} ({})", site.at(), fault.exception));
-                    if let Some(note) = note.filter(|note| !first.details.notes.contains(note)) {
-                        first.details.notes.push(note);
-                    }
+                    note.into_iter().for_each(|note| first.details.notes.push_once(note));
                 }
                 None => findings.push(other),
             }
@@ -138,6 +136,7 @@ impl Diagnoser<'_> {
             .filter(|suspect| Some(suspect.node.kernel.name.as_str()) == kernel)
             .map(|suspect| &suspect.node.origin);
         let kernel = kernel.and_then(|name| self.describe_kernel(name, launched_by));
+        let kernel = kernel.or_else(|| shared_label(suspects.iter().map(|suspect| &suspect.node)));
         let subject = kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
 
         let mut finding = self.cause(&subject, fault, &suspects, saved);
@@ -164,19 +163,9 @@ impl Diagnoser<'_> {
         advise_on_library_call(&mut finding);
         self.explain_probabilities(&mut finding, &suspects, saved);
         self.mention_mps(&mut finding, fault);
-        if self.ran_on(incident)
-            && self
-                .state
-                .work
-                .queued()
-                .next_back()
-                .zip(suspects.first())
-                .is_some_and(|(last, first)| last.origin.position > first.times().0)
-        {
-            finding
-                .details
-                .notes
-                .push("the driver may have run later launches before it stopped, and changed the arrays".into());
+        let last_and_first = self.state.work.queued().next_back().zip(suspects.first());
+        if self.ran_on(incident) && last_and_first.is_some_and(|(last, first)| last.origin.position > first.times().0) {
+            return finding.note("the driver may have run later launches before it stopped, and changed the arrays");
         }
         finding
     }
@@ -283,18 +272,16 @@ impl Diagnoser<'_> {
                 Some("cupy" | "cupy_backends") => "to get its line, compile it with options=(\"-lineinfo\",)",
                 _ => "build it with -lineinfo to get its line, at no cost in speed",
             };
-            finding.help.push(format!("the kernel has no line tables: {how}"));
+            finding.help.push(Topic::BuildOptions.says(format!("the kernel has no line tables: {how}")));
         }
         if fault.is_some_and(|fault| !fault.pc_is_exact) && has_lines {
-            finding
-                .details
-                .notes
-                .push("the GPU stopped a little after the fault, so the line may be an earlier one".into());
+            let note = "the GPU stopped a little after the fault, so the line may be an earlier one";
+            finding.details.notes.push(Topic::LineUncertain.says(note));
         }
         let lacks_host_line =
             |suspect: &Suspect| self.site_of(&suspect.node.origin).is_some_and(|site| site.line.is_none());
         if suspects.first().is_some_and(lacks_host_line) {
-            finding.help.push("build with -g to get the host line of the launch".into());
+            finding.help.push(Topic::BuildOptions.says("build with -g to get the host line of the launch"));
         }
         finding.details.stack = stack;
     }
@@ -336,8 +323,15 @@ impl Diagnoser<'_> {
             (_, Some(NoDump::Unsupported)) => "GPU core dumps are not available here".into(),
             (_, None) => "the driver wrote no GPU core dump".into(),
         };
-        finding.details.notes.push(format!("{why}, so the line and the thread are unknown"));
+        finding.details.notes.push(Topic::LineUnknown.says(format!("{why}, so the line and the thread are unknown")));
     }
+}
+
+/// Without a dump the fault may be in any of several launches, which a framework may have made of one kernel.
+fn shared_label<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<Kernel> {
+    let labels: Vec<_> = nodes.map(|node| Some(&node.kernel.labelled.as_ref()?.label)).collect::<Option<_>>()?;
+    let label = labels.first().filter(|first| labels.iter().all(|other| other == *first))?;
+    Some(Kernel { name: label.kernel.clone(), ..Kernel::default() })
 }
 
 impl Incident {
@@ -354,7 +348,7 @@ fn advise_on_library_call(finding: &mut Finding) {
     if let (Kind::IllegalAccess | Kind::OutOfBounds, Some(library), Some(help)) =
         (&finding.kind, kernel.and_then(|it| it.library.as_deref()), finding.help.first_mut())
     {
-        *help = match library {
+        help.text = match library {
             "cuBLAS" | "cuSOLVER" => format!(
                 "check the call's sizes and leading dimensions against its buffers: {library} is column-major, so a matrix of n columns spans n times its leading dimension"
             ),

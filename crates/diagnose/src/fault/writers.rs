@@ -7,7 +7,7 @@ use crate::pointers::Target;
 use crate::process_state::{Buffer, Node, Origin, Queued, Task};
 use culprit_images::signature::Class;
 use culprit_journal::event::Position;
-use culprit_report::{Finding, Kind, Writer};
+use culprit_report::{Finding, Kind, Remark, Topic, Writer};
 use std::collections::HashSet;
 
 const MOST_WRITERS: usize = 32;
@@ -51,7 +51,8 @@ impl Diagnoser<'_> {
             let (name, writer) = (self.name(buffer), self.last_writer(buffer, suspect.times().0));
             let is_table = pointer.sort == Sort::Declared(culprit_images::signature::Element::Pointer);
             if (depends_on_data || is_table) && overrun.as_ref() != Some(&name) {
-                notes.extend(writer.as_ref().map(|(_, words)| format!("`{name}` {words}")));
+                let note = |words| Remark { subject: name.clone(), ..Topic::Writer.says(format!("`{name}` {words}")) };
+                notes.extend(writer.as_ref().map(|(_, words)| note(words)));
             }
             finding.details.writers.extend(writer.map(|(writer, _)| Writer { buffer: name, ..writer }));
         }

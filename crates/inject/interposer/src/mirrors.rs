@@ -209,7 +209,7 @@ impl Mirrors {
         process.libraries.of(owner).is_none().then_some(())?;
         let known = self.state.lock().modules.get(&owner).cloned();
         let kernels = known.unwrap_or_else(|| {
-            let kernels = match process.instrumenter.order(&source, architecture(), RequestKind::Variables) {
+            let kernels = match process.instrumenter.ask(&source, architecture(), RequestKind::Variables) {
                 Answer::Variables(kernels) => Arc::new(Kernels::from_iter(kernels)),
                 _ => Arc::default(),
             };

@@ -37,7 +37,8 @@ const LAID_OUT: [&str; 26] = [
     "count",
 ];
 /// These are for programs to read: the notes say the same in words.
-const UNSHOWN: [&str; 5] = ["time", "survivable", "also_in", "echoes", "changes"];
+const UNSHOWN: [&str; 9] =
+    ["topics", "in_loop", "signal", "pointer_origin", "time", "survivable", "also_in", "echoes", "changes"];
 
 pub fn finding(finding: &Finding, recordings: &[Recording], with_process: bool, open: bool) -> Markup {
     let details = &finding.details;
@@ -65,13 +66,13 @@ pub fn finding(finding: &Finding, recordings: &[Recording], with_process: bool, 
                 None => { @if !details.label.is_empty() { p.where { (prose(&details.label)) } } }
             }
             @if !details.notes.is_empty() {
-                ul.notes { @for note in details.notes.iter().take(ITEMS_SHOWN) { li { (prose(note)) } } }
+                ul.notes { @for note in details.notes.texts().take(ITEMS_SHOWN) { li { (prose(note)) } } }
                 (more(details.notes.len(), ITEMS_SHOWN, "note"))
             }
             @if !finding.help.is_empty() {
                 div.help {
                     strong { "Help" }
-                    ul { @for help in finding.help.iter().take(ITEMS_SHOWN) { li { (prose(help)) } } }
+                    ul { @for help in finding.help.texts().take(ITEMS_SHOWN) { li { (prose(help)) } } }
                 }
             }
             dl { (facts(finding, recordings)) }

@@ -44,7 +44,7 @@ fn as_echo(finding: &Finding) -> Option<&'static str> {
     let libraries = [details.kernel.as_ref().map(|k| &k.library), details.call.as_ref().map(|call| &call.library)];
     let communicates = libraries.into_iter().flatten().flatten().any(|library| library == "NCCL");
     match finding.kind {
-        Kind::HostCrash if finding.message.contains("SIGABRT") => Some("aborted"),
+        Kind::HostCrash if details.signal.as_deref() == Some("SIGABRT") => Some("aborted"),
         Kind::Hang if communicates => Some("waited in an NCCL kernel"),
         Kind::Hang if details.launch.is_none() && details.candidates.is_empty() => Some("waited on the host"),
         Kind::ApiError if communicates => Some("had a call fail inside NCCL"),

@@ -40,7 +40,7 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
     if let Some(exception) = &details.exception {
         layout.fact(&format!("the GPU reported: {exception}"));
     }
-    details.notes.iter().for_each(|note| layout.fact(note));
+    details.notes.texts().for_each(|note| layout.fact(note));
     layout.stack(&details.stack);
     layout.launches(details);
     layout.history(details);
@@ -50,7 +50,7 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
     if let Some(count) = details.count {
         layout.fact(&format!("this happened {}", words::counted(count, "time")));
     }
-    for help in &finding.help {
+    for help in finding.help.texts() {
         layout.page.line(&[(Style::Strong, "help"), (Style::Plain, &format!(": {help}"))]);
     }
     layout.page.text

@@ -7,8 +7,9 @@ mod linked;
 mod source;
 
 use crate::config::Checking;
-use culprit_check_abi::{Check, Refusal, SiteTable, Variant};
+use culprit_check_abi::{Check, SiteTable, Variant};
 use culprit_instrument::{Options, Program};
+use culprit_journal::coverage::Refusal;
 use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind};
 pub use footprints::Footprints;
 pub use source::newest_ptx;
@@ -23,7 +24,7 @@ pub struct Instrumenter<'a> {
 }
 
 fn refused(why: impl Into<String>, uses_heap: bool) -> Answer {
-    Answer::Refused(Refusal { why: why.into(), uses_heap })
+    Answer::Refused(Refusal::new(why, uses_heap))
 }
 
 impl<'a> Instrumenter<'a> {
@@ -81,9 +82,10 @@ impl<'a> Instrumenter<'a> {
         let program = match self.latest.take().filter(|(hash, _)| *hash == module) {
             Some((_, program)) => program,
             None => {
-                match source::texts(request, variant).and_then(|texts| Program::parse(texts).map_err(|why| why.0)) {
+                let parse = |texts| Program::parse(texts).map_err(|why| Refusal::new(why.0, false));
+                match source::texts(request, variant).and_then(parse) {
                     Ok(program) => program,
-                    Err(why) => return (refused(why, false), None),
+                    Err(refusal) => return (Answer::Refused(refusal), None),
                 }
             }
         };

@@ -3,6 +3,7 @@
 use culprit_check_abi::Variant;
 use culprit_images::fatbin::{self, Entry, Kind};
 use culprit_instrument::{Program, mend_taichi};
+use culprit_journal::coverage::{Obstacle, Refusal};
 use culprit_journal::instrumenter::InstrumentRequest;
 
 /// Whether a device can run code that was compiled for the entry's architecture.
@@ -19,14 +20,15 @@ fn newest<'a, 'e>(entries: &'a [Entry<'e>], kind: Kind, fits: impl Fn(&Entry) ->
     entries.iter().filter(|entry| entry.kind == kind && fits(entry)).max_by_key(|entry| entry.architecture)
 }
 
-fn text(entry: &Entry) -> Result<String, String> {
-    let contents = entry.contents().map_err(|error| format!("its PTX cannot be unpacked: {error}"))?;
+fn text(entry: &Entry) -> Result<String, Refusal> {
+    let contents =
+        entry.contents().map_err(|error| Refusal::new(format!("its PTX cannot be unpacked: {error}"), false))?;
     Ok(String::from_utf8_lossy(contents.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned())
 }
 
 /// The texts from which to make an instrumented kernel. A linked library, such as the device runtime, may have
 /// none that fits. That matters only to a kernel that calls it.
-pub fn texts(request: &InstrumentRequest, variant: &Variant) -> Result<Vec<String>, String> {
+pub fn texts(request: &InstrumentRequest, variant: &Variant) -> Result<Vec<String>, Refusal> {
     let mut all = text_of_each(request, variant.compiled_for);
     if all.iter().flatten().any(|text| text.contains(&variant.kernel)) {
         all.retain(Result::is_ok);
@@ -54,10 +56,11 @@ pub fn machine_code(image: &[u8], device: u32) -> Option<Vec<u8>> {
 ///
 /// Code may differ between architectures, and libraries such as CUB size their launches by the one that the kernel was
 /// compiled for. So an instrumented kernel made from the PTX of another would not do.
-fn text_of_each(request: &InstrumentRequest, compiled_for: Option<u32>) -> Vec<Result<String, String>> {
+fn text_of_each(request: &InstrumentRequest, compiled_for: Option<u32>) -> Vec<Result<String, Refusal>> {
     let device = request.architecture;
     let choose = |image: &[u8]| {
-        let entries = fatbin::entries(image).map_err(|error| format!("its module cannot be read: {error}"))?;
+        let entries = fatbin::entries(image)
+            .map_err(|error| Refusal::new(format!("its module cannot be read: {error}"), false))?;
         let machine_code = newest(&entries, Kind::Cubin, |entry| suits(entry, device)).map(|entry| entry.architecture);
         let wanted = machine_code.map(|own| compiled_for.filter(|_| request.images.len() == 1).unwrap_or(own.sm));
         let is_same = |entry: &Entry| {
@@ -71,9 +74,10 @@ fn text_of_each(request: &InstrumentRequest, compiled_for: Option<u32>) -> Vec<R
             None => {
                 let suffix = machine_code.and_then(|own| own.suffix).map(String::from).unwrap_or_default();
                 let name = format!("compute_{}{suffix}", wanted.unwrap_or(device));
-                Err(format!(
+                let why = format!(
                     "its PTX is not of the code that runs here: if it is yours, build it with -gencode arch={name},code={name} too"
-                ))
+                );
+                Err(Obstacle::NoPtxFor(name).because(why))
             }
         }
     };

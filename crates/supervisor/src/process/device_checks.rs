@@ -103,9 +103,9 @@ impl DeviceChecks {
         }
         for (origin, note) in std::mem::take(&mut process.state.notes) {
             match note {
-                Note::Unchecked { kernel, why, obstacle } => {
+                Note::Unchecked { kernel, refusal } => {
                     let option = checking.leaves_out(&kernel);
-                    process.diagnose(|it| self.coverage.add(it, &origin, kernel, why, obstacle, option));
+                    process.diagnose(|it| self.coverage.add(it, &origin, kernel, refusal, option));
                 }
                 Note::Lost { what, why } => process.run.outcome().lose(what, why, "run it on a smaller input"),
                 Note::LeftOut { what, why } => process.run.outcome().gap(what, why),
@@ -166,7 +166,7 @@ impl DeviceChecks {
             let mut outcome = process.run.outcome();
             outcome.promote(number, &consequence);
             if is_sure {
-                outcome.verdicts.finding(number).note_once(consequence);
+                outcome.verdicts.finding(number).details.notes.push_once(consequence);
                 return Some(Disposition::Echo(number));
             }
         }
@@ -176,7 +176,7 @@ impl DeviceChecks {
             (echoes::refused_load(&self.taken, &site_tables, report, finding, shares_buffers)?, process.run.outcome());
         Some(match cause {
             echoes::Cause::Finding(number, note) => {
-                note.into_iter().for_each(|note| outcome.verdicts.finding(number).note_once(note));
+                note.into_iter().for_each(|note| outcome.verdicts.finding(number).details.notes.push_once(note));
                 Disposition::Echo(number)
             }
             echoes::Cause::Suppressed(gap) => {
@@ -192,7 +192,7 @@ impl DeviceChecks {
         let (number, note) = echoes::of_fault(&self.taken, &process.connection.site_tables.lock(), fault, is_running)?;
         if let Some(note) = note {
             console::say(&note);
-            process.run.outcome().verdicts.finding(number).note_once(note);
+            process.run.outcome().verdicts.finding(number).details.notes.push_once(note);
         }
         Some(number)
     }

@@ -15,7 +15,7 @@ pub fn report_crash(process: &ProcessContext) {
         return;
     };
     if let Some(failure) = process.failed_calls.last.filter(|_| signals::is_abort(signal)) {
-        return run.outcome().verdicts.finding(failure).details.notes.push("the process later aborted".into());
+        return run.outcome().verdicts.finding(failure).details.notes.push("the process later aborted");
     }
     let frames = recorded.frames.iter().map(|frame| frame.load(Ordering::Relaxed)).take_while(|frame| *frame != 0);
     let frames: Vec<u64> = frames.collect();

@@ -15,7 +15,7 @@ use culprit_diagnose::{DumpEvidence, Incident, Saved, Verdict};
 use culprit_images::dump::Dump;
 use culprit_journal::link::Request;
 use culprit_journal::{DumpStage, RescueStage};
-use culprit_report::{Array, Finding, Unsaved, text};
+use culprit_report::{Array, Finding, Remark, Unsaved, text};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -138,8 +138,8 @@ fn investigate(process: &mut ProcessContext, checks: &DeviceChecks, snapshots: &
     for (index, each) in findings.iter().enumerate() {
         match (index, &each.details.surfaced) {
             (0, surfaced) if let Some(early) = printed.as_ref().filter(|early| early.message == each.message) => {
-                let is_new = |text: &&String| !early.details.notes.contains(text) && !early.help.contains(text);
-                each.details.notes.iter().chain(&each.help).filter(is_new).for_each(console::say);
+                let is_new = |it: &&Remark| !early.details.notes.contains(it) && !early.help.contains(it);
+                each.details.notes.iter().chain(each.help.iter()).filter(is_new).for_each(|it| console::say(&it.text));
                 console::print(
                     &surfaced.as_ref().map(|call| text::surfaced(call, console::colour())).unwrap_or_default(),
                 );

@@ -9,8 +9,8 @@ use culprit_console as console;
 use culprit_diagnose::{Incident, Saved};
 use culprit_images::signature;
 use culprit_launcher::device::Device;
-use culprit_replay::{Attempt, Case, HeapUse, NOT_REPLAYED};
-use culprit_report::{Evidence, Finding, Kind};
+use culprit_replay::{Attempt, Case, HeapUse};
+use culprit_report::{Evidence, Finding, Kind, Remark};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -71,7 +71,7 @@ pub fn begin_replay(
             .and_then(|case| start_replay(process, case, finding.clone(), heap))
         {
             Ok(pending) => return Some(pending),
-            Err(error) => finding.details.notes.push(format!("{NOT_REPLAYED}{error:#}")),
+            Err(error) => finding.details.notes.push(Remark::not_replayed(format!("{error:#}"))),
         }
     }
     process.diagnose(|diagnoser| diagnoser.advise_without_replay(finding));
@@ -124,7 +124,7 @@ pub fn await_replay(
             attempt.settle(finding);
             pending.heap.iter().filter(|_| attempt.is_uneventful()).for_each(|heap| heap.blame_unguarded(finding));
         }
-        Err(error) => finding.details.notes.push(format!("{NOT_REPLAYED}{error:#}")),
+        Err(error) => finding.details.notes.push(Remark::not_replayed(format!("{error:#}"))),
     }
     process.diagnose(|diagnoser| diagnoser.advise_without_replay(finding));
     None
@@ -169,7 +169,7 @@ pub fn await_late_replay(
         outcome.print(&finding);
     } else {
         let help = finding.help.iter().filter(|help| !shown.help.contains(help));
-        finding.details.notes.last().into_iter().chain(help).for_each(console::say);
+        finding.details.notes.last().into_iter().chain(help).for_each(|it| console::say(&it.text));
     }
     *outcome.verdicts.finding(number) = finding;
     outcome.save();

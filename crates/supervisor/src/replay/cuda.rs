@@ -20,6 +20,7 @@ pub struct Cuda {
     /// Takes an address, a size, and whether the buffer is absent.
     pub place_buffer: extern "C" fn(Address, u64, c_int),
     pub block_allocated: extern "C" fn(Address, u64),
+    name_launches: unsafe extern "C" fn(*const c_char, *const c_char, c_int),
     tell: unsafe extern "C" fn(*const c_char, c_int),
     not_checked: unsafe extern "C" fn(*const c_char, *const c_char),
 }
@@ -52,6 +53,7 @@ impl Cuda {
                     driver: Driver::new(|name| library.symbol(name)),
                     place_buffer: library.function(c"culprit_place_buffer")?,
                     block_allocated: library.function(c"culprit_block_allocated")?,
+                    name_launches: library.function(c"culprit_name_launches")?,
                     tell: library.function(c"culprit_tell")?,
                     not_checked: library.function(c"culprit_not_checked")?,
                 })
@@ -65,6 +67,15 @@ impl Cuda {
     pub fn tell(&self, message: serde_json::Value) {
         // SAFETY: it is a C string.
         unsafe { (self.tell)(c_string(message.to_string()).as_ptr(), 0) };
+    }
+
+    /// Has the findings call the kernel and its parameters what the original program did.
+    pub fn name(&self, trial: &Trial) {
+        // SAFETY: it is a C string, and the file may be null.
+        unsafe { (self.name_launches)(c_string(&*trial.launch.kernel).as_ptr(), null(), 0) };
+        if let Some(names) = trial.launch.arguments.iter().map(|it| it.known_name()).collect::<Option<Vec<_>>>() {
+            self.tell(serde_json::json!({ "parameters": { "kernel": trial.symbol, "names": names } }));
+        }
     }
 
     pub fn not_checked(&self, what: &str, why: &str) {

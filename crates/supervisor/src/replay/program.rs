@@ -94,6 +94,7 @@ fn replay(program: &Assignment, case: &Case, cuda: &Cuda) -> Result<()> {
     for (symbol, held) in recipe.variables.iter().filter_map(|(symbol, at)| Some((symbol, recipe.buffers.get(*at)?))) {
         cuda.set_variable(kernel, symbol, &held.buffer.range().unwrap_or_default());
     }
+    cuda.name(trial);
     cuda.run(kernel, trial)
 }
 

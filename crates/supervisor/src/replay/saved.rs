@@ -5,8 +5,8 @@ use anyhow::{Context, Result, anyhow};
 use culprit_check_abi::Check;
 use culprit_console as console;
 use culprit_launcher::device::{self, Device};
-use culprit_replay::{Case, NOT_REPLAYED};
-use culprit_report::{Report, Unchecked};
+use culprit_replay::Case;
+use culprit_report::{Report, Topic, Unchecked};
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,8 +18,8 @@ pub fn replay(
     limit: Option<Duration>,
 ) -> Result<Report> {
     let Some((original, name)) = case.findings.iter().find_map(|it| Some((it, it.details.replay.as_ref()?))) else {
-        let mut notes = case.findings.iter().flat_map(|finding| &finding.details.notes);
-        let why = notes.find_map(|note| note.strip_prefix(NOT_REPLAYED));
+        let mut notes = case.findings.iter().flat_map(|finding| finding.details.notes.iter());
+        let why = notes.find(|note| note.is(Topic::NotReplayed)).map(|note| note.subject.as_str());
         return Err(anyhow!(why.unwrap_or("it holds no launch that faulted, with its PTX and its memory").to_owned()));
     };
     let devices = match device {

@@ -9,7 +9,7 @@ use culprit_check_abi as checks;
 use culprit_check_abi::{Bounds, Operation, Owner, Root};
 use culprit_images::signature::{self, Element};
 use culprit_report::words::{self, address as hex, grouped};
-use culprit_report::{Access, Finding, Kind};
+use culprit_report::{Access, Finding, Kind, PointerOrigin, Remark, Topic};
 use std::ops::Range;
 
 /// What a pointer was made from.
@@ -204,7 +204,9 @@ impl Diagnoser<'_> {
             } else {
                 &origins[..usize::from(thing.described.allocated.is_some())]
             };
-            finding.details.notes.extend((!shown.is_empty()).then(|| format!("{name} was {}", shown.join(", and "))));
+            let topic = thing.buffer.as_ref().map(|_| Topic::HostCode);
+            let note = Remark { topic, ..format!("{name} was {}", shown.join(", and ")).into() };
+            finding.details.notes.extend((!shown.is_empty()).then_some(note));
         }
         finding
     }
@@ -241,7 +243,10 @@ impl Diagnoser<'_> {
             }
             (_, Some(thing)) => self.out_of_bounds(seen, &thing, pointer.as_ref()),
             (Owner::FailedMalloc, _) => {
-                self.about(seen, Kind::NullPointer, "through the null that `malloc` or `new` returned", None)
+                let mut finding =
+                    self.about(seen, Kind::NullPointer, "through the null that `malloc` or `new` returned", None);
+                finding.details.pointer_origin = Some(PointerOrigin::DeviceHeap);
+                finding
             }
             // A small number is no address, so a larger one was not made from it.
             _ if seen.address() < NULL_PAGES
@@ -249,6 +254,8 @@ impl Diagnoser<'_> {
             {
                 let what = pointer.as_ref().map_or("through a null pointer".into(), |_| through("is null"));
                 let mut finding = self.about(seen, Kind::NullPointer, &what, None);
+                finding.details.pointer_origin =
+                    Some(pointer.map_or(PointerOrigin::Unknown, |_| PointerOrigin::Argument));
                 finding.details.notes.extend(self.failed_allocation(seen.time()));
                 finding.help("allocate it before the launch, and check that the allocation succeeded")
             }

@@ -72,7 +72,7 @@ pub fn failed_malloc(earlier: &[Taken], report: &DeviceReport, finding: &mut Fin
             consequence: format!("the null was then used {}", place_of(finding)),
         });
     }
-    finding.details.notes.push("before this, a `malloc` or `new` in a kernel returned null".into());
+    finding.details.notes.push("before this, a `malloc` or `new` in a kernel returned null");
     Some(NullFromHeap { number, is_sure: false, consequence: "a null pointer was then used".into() })
 }
 

@@ -4,7 +4,7 @@ use super::{Seen, SiteTables};
 use crate::{Diagnoser, Verdict};
 use culprit_check_abi::{HeapUsage, Owner};
 use culprit_report::words::{self, address as hex, bytes, counted};
-use culprit_report::{Finding, Kind, Site};
+use culprit_report::{Finding, Kind, Remark, Site, Topic};
 
 const SITE_BITS: u32 = 24;
 
@@ -68,10 +68,9 @@ impl Diagnoser<'_> {
         let is_window = matches!(seen.bounds().owner(), Owner::Shared | Owner::Local);
         if let Some(described) = thing.map(|thing| thing.described).filter(|_| !is_window) {
             let origins = [("it was allocated", &described.allocated), ("it was first freed", &described.freed)];
-            finding
-                .details
-                .notes
-                .extend(origins.into_iter().filter_map(|(what, site)| Some(format!("{what} {}", site.as_ref()?.at()))));
+            let topic = matches!(seen.bounds().owner(), Owner::Buffer | Owner::FreedBuffer).then_some(Topic::HostCode);
+            let notes = origins.into_iter().filter_map(|(what, site)| Some(format!("{what} {}", site.as_ref()?.at())));
+            finding.details.notes.extend(notes.map(|note| Remark { topic: topic.clone(), ..note.into() }));
             finding.details.buffer = Some(described);
         }
         finding

@@ -16,7 +16,7 @@ use culprit_check_abi::{DeviceReport, Problem, SiteTable};
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::launch_id::launch_id_at;
-use culprit_report::words::triple;
+use culprit_report::words::by_thread;
 use culprit_report::{Finding, Kind, Site};
 
 /// The site tables of a process's instrumented kernels.
@@ -152,14 +152,11 @@ impl Diagnoser<'_> {
         details.thread.get_or_insert(device_report.thread);
         if device_report.problem != Problem::HeapExhausted && !is_named {
             let comma = if details.label.is_empty() { "" } else { ", " };
-            details.label +=
-                &format!("{comma}by thread {} of block {}", triple(device_report.thread), triple(device_report.block));
+            details.label += &format!("{comma}{}", by_thread(device_report.thread, device_report.block));
         }
         details.count = (device_report.count > 1).then_some(device_report.count);
         if site.frames.first().is_some_and(|frame| frame.is_nearby) {
-            details
-                .notes
-                .push("the compiler gave this instruction no line, so this is the nearest one before it".into());
+            details.notes.push("the compiler gave this instruction no line, so this is the nearest one before it");
         }
         self.mention_contents(finding, &suspects, saved);
         self.list_launches(finding, &suspects);

@@ -133,7 +133,9 @@ impl Diagnoser<'_> {
         };
         let details = &mut finding.details;
         details.access.iter_mut().for_each(|access| access.operation = spell(shown.usage).0.into());
-        details.notes.splice(0..0, [format!("first, {}", earlier.story()), format!("then, {}", later.story())]);
+        details
+            .notes
+            .splice(0..0, [format!("first, {}", earlier.story()), format!("then, {}", later.story())].map(Into::into));
         (details.block, details.thread) = shown.who.unzip();
         if let Some((block, thread)) = shown.who {
             let verb = ["read", "written", "updated"][operation(shown.usage) as usize];

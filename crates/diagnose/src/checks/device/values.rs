@@ -93,7 +93,7 @@ impl Diagnoser<'_> {
         if let Some(arithmetic) = Arithmetic::decode(form) {
             let (label, help) = describe(arithmetic, &operands, is_nan);
             finding.details.label = label;
-            finding.help.push(help.into());
+            finding.help.push(help);
         }
         let site = self.device_site(seen.site_tables, store as u32).filter(|site| site.line.is_some());
         let line = site.map(|site| format!(" {}", site.at())).unwrap_or_default();

@@ -64,7 +64,7 @@ impl<'a> Diagnoser<'a> {
                 _ => finding.details.notes.push(format!("it is {}", self.launched(work))),
             }
         }
-        finding.help = fixes(touch, buffer);
+        finding.help.set(fixes(touch, buffer));
         finding.details.label = format!("{verb} here, with the GPU still active");
         finding.details.buffer = buffer.map(|buffer| self.describe_buffer(buffer));
         finding.details.access = Some(Access {

@@ -219,8 +219,8 @@ impl<'a> Diagnoser<'a> {
         finding.details.location = sites.first().filter(|site| site.line.is_some()).cloned();
         finding.details.stack = sites.to_vec();
         if let Some(site) = sites.first().filter(|site| site.line.is_none()) {
-            finding.details.notes.insert(0, format!("this was {}", site.at()));
-            finding.help.push("build with -g to get the line".into());
+            finding.details.notes.insert(0, format!("this was {}", site.at()).into());
+            finding.help.push("build with -g to get the line");
         }
     }
 }

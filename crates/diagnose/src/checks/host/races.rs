@@ -275,7 +275,7 @@ impl Diagnoser<'_> {
         if let Some(doubt) = doubt {
             finding = finding.warning().note(format!("this is only a warning: {doubt}"));
         }
-        finding.help = fixes(pair, in_one_graph);
+        finding.help.set(fixes(pair, in_one_graph));
         (finding.details.access, finding.details.buffer) = (Some(access.clone()), Some(self.describe_buffer(buffer)));
         if let Some((actor, node)) = pair.iter().rev().find_map(|actor| Some((actor, actor.node()?)))
             && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == actor.origin.position)

@@ -5,7 +5,6 @@
 
 use super::CheckedCall;
 use super::check_state::{CheckState, GRAPH_BYTES};
-use super::kernels::refusal;
 use super::launches::{Arguments, context_bytes};
 use super::serials::Finish;
 use crate::driver::{self, cuda};
@@ -13,6 +12,7 @@ use crate::hooks::launches;
 use culprit_check_abi::{PrecomputedRange, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, Role, answer};
+use culprit_journal::coverage::Refusal;
 use culprit_os::sync::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
@@ -183,7 +183,7 @@ impl CheckedCall<'_> {
         let node = crate::hooks::graphs::either_handle(parameters);
         let current = driver::current_context();
         let give_up = |why: &str| {
-            checker.admit(process, &process.kernels.name(node.function), &refusal(why));
+            checker.record_unchecked(process, &process.kernels.name(node.function), &Refusal::new(why, false));
             None
         };
         if parameters.context != current && (parameters.context != 0 || !process.contexts.is_only(current)) {
@@ -237,7 +237,11 @@ impl CheckedCall<'_> {
         let (mut nodes, mut swapped) = (Vec::new(), Vec::new());
         driver::relaxed(|| {
             if kernel_nodes(self.words[1], &mut nodes) == Ok(true) {
-                self.checker.admit(self.process, "", &refusal("they are in a graph's conditional node"));
+                self.checker.record_unchecked(
+                    self.process,
+                    "",
+                    &Refusal::new("they are in a graph's conditional node", false),
+                );
                 self.trust_all();
             }
             for &node in &nodes {
@@ -285,7 +289,11 @@ impl CheckedCall<'_> {
     fn refuse_node(&self, owned: &Owned, checked: Checked) {
         self.trust_all();
         let name = self.process.kernels.name(crate::hooks::graphs::either_handle(owned.parameters).function);
-        self.checker.admit(self.process, &name, &refusal("the driver would not take its checked form into a graph"));
+        self.checker.record_unchecked(
+            self.process,
+            &name,
+            &Refusal::new("the driver would not take its checked form into a graph", false),
+        );
         self.checker.graphs.give_up([checked]);
     }
 

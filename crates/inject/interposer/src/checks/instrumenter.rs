@@ -2,7 +2,7 @@
 
 use crate::images::Source;
 use crate::process::Process;
-use culprit_check_abi::Refusal;
+use culprit_journal::coverage::Refusal;
 use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind};
 use culprit_os::channel::Channel;
 use culprit_os::descriptors::Kept;
@@ -34,7 +34,7 @@ impl Instrumenter {
         Self { channel, is_open: Mutex::new(true) }
     }
 
-    pub fn order(&self, source: &Source, architecture: u32, kind: RequestKind) -> Answer {
+    pub fn ask(&self, source: &Source, architecture: u32, kind: RequestKind) -> Answer {
         let callers = Process::existing().filter(|_| !source.is_empty()).map(callers).unwrap_or_default();
         let images = source.iter().map(|image| image.bytes().to_vec().into()).collect();
         let (order, mut is_open) = (InstrumentRequest { images, architecture, kind, callers }, self.is_open.lock());
@@ -43,8 +43,6 @@ impl Instrumenter {
         };
         let answer = Process::existing().zip(self.channel.get()).filter(|_| *is_open).map(ask);
         *is_open = matches!(answer, Some(Ok(_)));
-        answer
-            .and_then(Result::ok)
-            .unwrap_or(Answer::Refused(Refusal { why: "culprit did not answer".into(), uses_heap: true }))
+        answer.and_then(Result::ok).unwrap_or(Answer::Refused(Refusal::new("culprit did not answer", true)))
     }
 }

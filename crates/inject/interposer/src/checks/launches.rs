@@ -1,7 +1,7 @@
 //! Launches a kernel's instrumented kernel, with the bounds of its arguments.
 
 use super::check_state::{self, CheckState};
-use super::kernels::{Loaded, refusal};
+use super::kernels::Loaded;
 use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
@@ -11,6 +11,7 @@ use culprit_check_abi::{
 };
 use culprit_cuda_abi::types::{Address, KernelNode, LaunchConfig, pointer_attribute};
 use culprit_cuda_abi::{Code, Role, answer};
+use culprit_journal::coverage::Refusal;
 use culprit_journal::launch_id::launch_id_at;
 use std::ffi::c_void;
 
@@ -116,10 +117,10 @@ impl Checker {
         (words, epoch)
     }
 
-    pub(super) fn admit_refused(&self, process: &Process, node: &KernelNode, instrumented: &Loaded, code: Code) {
-        let refusal = refusal(format!("the driver would not launch its checked form ({code})"));
-        let refusal = culprit_check_abi::Refusal { uses_heap: instrumented.instrumented.uses_heap, ..refusal };
-        self.admit(process, &process.kernels.name(node.function), &refusal);
+    pub(super) fn record_refused(&self, process: &Process, node: &KernelNode, instrumented: &Loaded, code: Code) {
+        let why = format!("the driver would not launch its checked form ({code})");
+        let refusal = Refusal::new(why, instrumented.instrumented.uses_heap);
+        self.record_unchecked(process, &process.kernels.name(node.function), &refusal);
     }
 }
 
@@ -140,7 +141,7 @@ impl CheckedCall<'_> {
         let code = self.forward();
         if code.is_ok() {
             let why = format!("they were launched with `{}`, which CUDA has deprecated", self.invocation.call.name());
-            self.checker.admit(self.process, "", &refusal(why));
+            self.checker.record_unchecked(self.process, "", &Refusal::new(why, false));
             self.process.recorder.journal.mailbox().count_launches(1, 0);
         }
         code
@@ -208,7 +209,7 @@ impl CheckedCall<'_> {
                 self.trust_arguments(&node);
                 let code = self.forward();
                 if code.is_ok() {
-                    checker.admit_refused(process, &node, &instrumented, refused);
+                    checker.record_refused(process, &node, &instrumented, refused);
                 }
                 counted(code, 0)
             }

@@ -60,7 +60,7 @@ impl CheckedCall<'_> {
         stream: Handle,
     ) -> Result<(), Code> {
         let load = || {
-            let Answer::Ptx(ptx) = self.checker.instrumenter.order(&Vec::new(), architecture(), RequestKind::Marker)
+            let Answer::Ptx(ptx) = self.checker.instrumenter.ask(&Vec::new(), architecture(), RequestKind::Marker)
             else {
                 return Err(Code::NOT_SUPPORTED);
             };

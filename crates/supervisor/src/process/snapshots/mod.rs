@@ -78,7 +78,7 @@ impl Snapshots {
             let finding = outcome.verdicts.finding(number);
             let known = finding.details.notes.len();
             changes(finding);
-            finding.details.notes[known..].iter().for_each(culprit_console::say);
+            finding.details.notes.texts().skip(known).for_each(culprit_console::say);
             outcome.save();
         }
         announce(process);

@@ -178,7 +178,7 @@ fn judge(folder: &Path, found: &Report, original: &culprit_report::Finding) {
     let Ok(case) = open(folder) else { return };
     let mut numbered = found.clone();
     for site in &mut numbered.findings[0].details.stack {
-        (site.file, site.line) = (Some(culprit_replay::code::ACCESSES.into()), Some(1));
+        (site.file, site.line) = (Some(culprit_report::Site::ACCESSES.into()), Some(1));
     }
     let Some((trial, Ok(code))) = case.recipe.trials.first().map(|trial| (trial, case.code(trial))) else { return };
     for found in [found.clone(), numbered] {

@@ -189,7 +189,7 @@ impl BadIndex<'_> {
                 .push("the kernel does not say which tensor its index came from, and no other has such a value".into());
         }
         notes.push(assertion);
-        details.notes = notes;
+        details.notes.set(notes);
         details.buffer = Some(culprit_report::Buffer {
             name: name.clone(),
             bytes: self.array.bytes,
@@ -198,14 +198,14 @@ impl BadIndex<'_> {
             freed: None,
         });
         finding.evidence = if self.is_certain && !may_have_changed { Evidence::Observed } else { Evidence::Inferred };
-        finding.help = vec![match (self.role, value) {
+        finding.help.set([match (self.role, value) {
             (Role::Target, ..0) => format!("if {value} marks padding, give the loss ignore_index={value}"),
             (Role::Target, _) => "labels count from 0, and the model needs an output for each of them".into(),
             (Role::Index, ..0) => "replace padding and other negative markers before they are used as indices".into(),
             (Role::Index, _) => {
                 format!("the table needs {} entries for this index: check its size against the data", value as u64 + 1)
             }
-        }];
+        }]);
     }
 }
 

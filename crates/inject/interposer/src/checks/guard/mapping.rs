@@ -58,12 +58,12 @@ impl Mapping {
             let start = reserved.inspect_err(|_| _ = cuda().cuMemRelease(physical))? + plan.guard_gap_bytes;
             let mapping = Self { place: Guarded { address: start + plan.offset, ..plan }, physical, context, device };
             let mapped = cuda().cuMemMap(start, plan.mapped_bytes as usize, 0, physical, 0);
-            mapped.and_then(|()| mapping.admit(device, true)).map(|()| mapping).inspect_err(|_| mapping.destroy())
+            mapped.and_then(|()| mapping.set_access(device, true)).map(|()| mapping).inspect_err(|_| mapping.destroy())
         }
     }
 
-    pub fn admit(&self, device: Ordinal, admitted: bool) -> Result<(), Code> {
-        let access = Access { location: Location::device(device), flags: if admitted { ACCESS_READ_WRITE } else { 0 } };
+    pub fn set_access(&self, device: Ordinal, recorded: bool) -> Result<(), Code> {
+        let access = Access { location: Location::device(device), flags: if recorded { ACCESS_READ_WRITE } else { 0 } };
         // SAFETY: the mapping is ours.
         unsafe { cuda().cuMemSetAccess(self.place.mapping().start, self.place.mapped_bytes as usize, &access, 1) }
     }

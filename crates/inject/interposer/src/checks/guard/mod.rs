@@ -238,11 +238,11 @@ impl CheckedCall<'_> {
         };
         let prepare = |mapping: Mapping| {
             let peers = checker.guards.state.lock().peers.clone();
-            let admitted = peers
+            let recorded = peers
                 .iter()
                 .filter(|(_, owner)| *owner == context)
-                .try_for_each(|(peer, _)| mapping.admit(*peer, true));
-            admitted
+                .try_for_each(|(peer, _)| mapping.set_access(*peer, true));
+            recorded
                 .and_then(|()| mapping.set_canaries(own_stream(process)?))
                 .map(|()| mapping)
                 .inspect_err(|_| mapping.destroy())
@@ -293,15 +293,15 @@ impl CheckedCall<'_> {
     }
 
     /// Peer access covers no virtual memory, so each buffer is granted apart.
-    fn set_peer(self, owner: Handle, admitted: bool) -> Code {
+    fn set_peer(self, owner: Handle, recorded: bool) -> Code {
         let code = self.forward();
         if let (true, Some(device)) = (code.is_ok(), driver::current_device()) {
             let mut state = self.checker.guards.state.lock();
-            _ = if admitted { state.peers.insert((device, owner)) } else { state.peers.remove(&(device, owner)) };
+            _ = if recorded { state.peers.insert((device, owner)) } else { state.peers.remove(&(device, owner)) };
             let theirs: Vec<Mapping> =
                 state.own().filter(|it| it.context == owner && it.device != device).copied().collect();
             drop(state);
-            return theirs.iter().try_for_each(|mapping| mapping.admit(device, admitted)).err().unwrap_or(code);
+            return theirs.iter().try_for_each(|mapping| mapping.set_access(device, recorded)).err().unwrap_or(code);
         }
         code
     }

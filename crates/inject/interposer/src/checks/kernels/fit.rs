@@ -1,13 +1,14 @@
 //! A launch that fits without checks must fit with them, and one that does not must fail as it would have.
 
-use super::{Loaded, Original, attribute, refusal};
+use super::{Loaded, Original, attribute};
 use crate::checks::check_state::CheckState;
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use culprit_check_abi::{Refusal, SharedNeed, SharedPlan};
+use culprit_check_abi::{SharedNeed, SharedPlan};
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, function_attribute};
+use culprit_journal::coverage::Refusal;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -46,7 +47,7 @@ impl Original {
             return Ok(None);
         }
         let mut chosen = instrumented(None)?;
-        let refuse = |why: &str| Refusal { uses_heap: chosen.instrumented.uses_heap, ..refusal(why) };
+        let refuse = |why: &str| Refusal::new(why, chosen.instrumented.uses_heap);
         let (no_fit, no_stack) = (
             refuse("with checks, a launch of it does not fit"),
             refuse("it recurses, and its stack could not be enlarged"),

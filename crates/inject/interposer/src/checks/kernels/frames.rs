@@ -12,8 +12,7 @@ const PTX_INPUT: u64 = 1;
 
 /// Empty where no machine code can be had.
 pub fn of(checker: &Checker, source: &Source, variant: &Variant) -> Vec<(String, u32)> {
-    let ask =
-        |source: &Source| checker.instrumenter.order(source, architecture(), RequestKind::Frames(variant.clone()));
+    let ask = |source: &Source| checker.instrumenter.ask(source, architecture(), RequestKind::Frames(variant.clone()));
     let answer = match ask(source) {
         Answer::Ptx(ptx) => compile(ptx).map(|cubin| ask(&vec![cubin])),
         answer => Some(answer),

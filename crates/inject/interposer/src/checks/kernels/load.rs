@@ -1,15 +1,15 @@
 //! Has an instrumented kernel made, and loads it beside the original.
 
-use super::{Original, architecture, attribute, refusal};
+use super::{Original, architecture, attribute};
 use crate::checks::Checker;
 use crate::checks::check_state::CheckState;
 use crate::driver::cuda;
 use crate::hooks::memory;
 use crate::process::Process;
-use culprit_check_abi::{CONSTANTS, Gap, InstrumentedKernel, Refusal, ShadowMap, Variant};
+use culprit_check_abi::{CONSTANTS, Gap, InstrumentedKernel, ShadowMap, Variant};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, answer, ptx};
-use culprit_journal::coverage::Note;
+use culprit_journal::coverage::{Note, Refusal};
 use culprit_journal::event::{Allocation, Event, Memory};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use std::ffi::{CStr, CString};
@@ -83,14 +83,14 @@ impl Original {
         mut variant: Variant,
     ) -> Result<Loaded, Refusal> {
         let (mut instrumented, places) = loop {
-            let instrumented = match checker.instrumenter.order(
+            let instrumented = match checker.instrumenter.ask(
                 &self.source,
                 architecture(),
                 RequestKind::InstrumentedKernel(variant.clone()),
             ) {
                 Answer::InstrumentedKernel(instrumented) => *instrumented,
                 Answer::Refused(refusal) => return Err(refusal),
-                _ => return Err(refusal("culprit gave the wrong answer")),
+                _ => return Err(Refusal::new("culprit gave the wrong answer", false)),
             };
             let places: Vec<_> = instrumented.variables.iter().map(|name| variable(self.module, name)).collect();
             let absent =
@@ -102,7 +102,7 @@ impl Original {
             }
         };
         let uses_heap = instrumented.uses_heap;
-        let failed = |why: String| Refusal { why: format!("its checked form could not be loaded: {why}"), uses_heap };
+        let failed = |why: String| Refusal::new(format!("its checked form could not be loaded: {why}"), uses_heap);
         let places = places.into_iter().collect::<Result<Vec<_>, _>>().map_err(|code| failed(code.to_string()))?;
         let ptx = std::mem::take(&mut instrumented.ptx);
         let compiling = |kernel| process.recorder.note(None, Event::Checked(Note::Compiling(kernel)));

@@ -11,11 +11,11 @@ use crate::driver::{self, cuda};
 use crate::images::{Image, Source};
 use crate::libraries;
 use crate::process::Process;
-use culprit_check_abi::{Gap, Refusal, ShadowMap, SharedPlan, Variant};
+use culprit_check_abi::{Gap, ShadowMap, SharedPlan, Variant};
 use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
 use culprit_cuda_abi::{Call, Code, answer, ptx};
-use culprit_journal::coverage::{Note, Obstacle};
+use culprit_journal::coverage::{Note, Obstacle, Refusal};
 use culprit_journal::event::{Event, Memory};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
@@ -37,7 +37,7 @@ type Slot<T> = Arc<OnceLock<Result<Arc<T>, Refusal>>>;
 pub struct InstrumentedKernels {
     /// By context, and by the handle that the program launches.
     originals: Mutex<HashMap<(Handle, Handle), Slot<Original>>>,
-    admitted: Mutex<HashSet<(String, String)>>,
+    recorded: Mutex<HashSet<(String, String)>>,
 }
 
 /// One of the program's kernels, in one context.
@@ -51,10 +51,6 @@ pub struct Original {
     max_threads: u32,
     instrumented_kernels: Mutex<HashMap<Form, Slot<Loaded>>>,
     caps: Mutex<HashMap<Occupancy, Option<u32>>>,
-}
-
-pub fn refusal(why: impl Into<String>) -> Refusal {
-    Refusal { why: why.into(), uses_heap: false }
 }
 
 fn attribute(function: Handle, which: i32) -> Option<i32> {
@@ -77,14 +73,15 @@ impl InstrumentedKernels {
 }
 
 impl Original {
-    fn meet(process: &Process, handle: Handle) -> Result<Arc<Self>, Refusal> {
-        let (owner, source) = process.images.of_kernel(handle).ok_or(refusal("culprit found no PTX for it"))?;
+    fn new(process: &Process, handle: Handle) -> Result<Arc<Self>, Refusal> {
+        let (owner, source) =
+            process.images.of_kernel(handle).ok_or(Obstacle::NoPtx.because("culprit found no PTX for it"))?;
         if process.libraries.of(owner).is_some() {
-            return Err(refusal("it is NVIDIA's"));
+            return Err(Obstacle::NvidiasLibrary.because("it is NVIDIA's"));
         } else if source.is_empty() {
-            return Err(refusal("there is only machine code, and no PTX"));
+            return Err(Obstacle::NoPtx.because("there is only machine code, and no PTX"));
         } else if self_checked::covers(&source) {
-            return Err(refusal(self_checked::SELF_CHECKED));
+            return Err(Obstacle::SelfChecked.because("its compiler checks it"));
         }
         // SAFETY: the program is about to launch this handle, and the pointers are to locals.
         let (function, module) = unsafe {
@@ -93,7 +90,7 @@ impl Original {
         };
         let (Ok(module), Some(max_threads)) = (module, attribute(function, function_attribute::MAX_THREADS_PER_BLOCK))
         else {
-            return Err(refusal("the driver does not describe it"));
+            return Err(Obstacle::Other.because("the driver does not describe it"));
         };
         let (name, max_threads, (instrumented_kernels, caps)) =
             (process.kernels.name(handle), max_threads as u32, Default::default());
@@ -148,26 +145,22 @@ impl Checker {
             self.instrumented_kernels.originals.lock().entry((driver::current_context(), handle)).or_default(),
         );
         let is_first = slot.get().is_none();
-        let original = match slot.get_or_init(|| driver::relaxed(|| Original::meet(process, handle))) {
+        let original = match slot.get_or_init(|| driver::relaxed(|| Original::new(process, handle))) {
             Ok(original) => original,
-            Err(refusal) if refusal.why == self_checked::SELF_CHECKED => {
+            Err(refusal) if refusal.obstacle == Obstacle::SelfChecked => {
                 process.recorder.journal.mailbox().count_launches(0, u64::from(!for_graph));
                 return None;
             }
             Err(refusal) => {
                 // Most of a framework's launches come this way.
                 if is_first {
-                    let obstacle = match driver::relaxed(|| process.images.of_kernel(handle)) {
-                        Some((owner, _)) if process.libraries.of(owner).is_some() => Obstacle::NvidiasLibrary,
-                        Some((_, source)) if !source.is_empty() => Obstacle::Other,
-                        _ => Obstacle::NoPtx,
-                    };
-                    self.admit_for(obstacle, process, &process.kernels.name(handle), refusal);
+                    self.record_unchecked(process, &process.kernels.name(handle), refusal);
                 }
                 return None;
             }
         };
-        let no_room = |code: Code| refusal(format!("culprit could not set itself up on the GPU ({code})"));
+        let no_room =
+            |code: Code| Obstacle::Other.because(format!("culprit could not set itself up on the GPU ({code})"));
         let chosen = self.check_state(process).map_err(no_room).and_then(|check_state| {
             let instrumented = original.choose(
                 |cap| original.instrumented(self, process, &check_state, (for_graph, cap)),
@@ -183,28 +176,24 @@ impl Checker {
             }
             Ok(Some((check_state, instrumented, plan)))
         });
-        chosen.inspect_err(|refusal| self.admit(process, &original.name, refusal)).ok()?
+        chosen.inspect_err(|refusal| self.record_unchecked(process, &original.name, refusal)).ok()?
     }
 
     fn leave_out_shared(&self, process: &Process, kernel: &str) {
         let why = "its shared memory leaves no room for the shadow that --for needs";
-        if self.instrumented_kernels.admitted.lock().insert((kernel.to_owned(), why.into())) {
-            let note = Note::Unchecked { kernel: kernel.to_owned(), why: why.into(), obstacle: Obstacle::Other };
+        if self.instrumented_kernels.recorded.lock().insert((kernel.to_owned(), why.into())) {
+            let note = Note::Unchecked { kernel: kernel.to_owned(), refusal: Refusal::new(why, false) };
             process.recorder.note(None, Event::Checked(note));
         }
     }
 
     /// Records that a kernel runs unchecked.
-    pub(super) fn admit(&self, process: &Process, kernel: &str, refusal: &Refusal) {
-        self.admit_for(Obstacle::Other, process, kernel, refusal);
-    }
-
-    fn admit_for(&self, obstacle: Obstacle, process: &Process, kernel: &str, refusal: &Refusal) {
+    pub(super) fn record_unchecked(&self, process: &Process, kernel: &str, refusal: &Refusal) {
         let mailbox = process.recorder.journal.mailbox();
         mailbox.note_gap(if refusal.uses_heap { Gap::HeapUntracked } else { Gap::UncheckedRan });
-        if self.instrumented_kernels.admitted.lock().insert((kernel.to_owned(), refusal.why.clone())) {
+        if self.instrumented_kernels.recorded.lock().insert((kernel.to_owned(), refusal.why.clone())) {
             // With the stack, which shows a library that is linked statically.
-            let note = Note::Unchecked { kernel: kernel.to_owned(), why: refusal.why.clone(), obstacle };
+            let note = Note::Unchecked { kernel: kernel.to_owned(), refusal: refusal.clone() };
             process.recorder.record(None, Event::Checked(note));
         }
     }
@@ -225,7 +214,7 @@ impl CheckedCall<'_> {
         if let [only] = &source[..]
             && only.ptx_bytes() <= LARGEST_REPLACED
             && let Answer::Replacement { ptx: mut text, has_machine_code } =
-                self.checker.instrumenter.order(&source, architecture(), RequestKind::Replacement)
+                self.checker.instrumenter.ask(&source, architecture(), RequestKind::Replacement)
         {
             let kept = Image::Copied(text.as_bytes().into());
             text.push('\0');

@@ -4,9 +4,6 @@ use crate::images::Source;
 use culprit_os::sync::Mutex;
 use std::ffi::{CStr, c_char};
 
-/// Stands where the reason for a refusal would.
-pub const SELF_CHECKED: &str = "its compiler checks it";
-
 static MARKS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// From now on, PTX that holds `mark` checks its own accesses, and the caller reports what it finds.

@@ -72,7 +72,7 @@ impl Checker {
             return known.clone();
         }
         let declared: Arc<[Declared]> =
-            match self.instrumenter.order(&Vec::new(), 0, RequestKind::Signature(name.clone())) {
+            match self.instrumenter.ask(&Vec::new(), 0, RequestKind::Signature(name.clone())) {
                 Answer::Signature(declared) => declared.into(),
                 _ => Arc::default(),
             };
