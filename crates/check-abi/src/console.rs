@@ -1,10 +1,10 @@
-//! The lines that one device's kernels print as they run. `crates/instrument/device/layout.h` says the same in CUDA C++.
+//! The lines that one device's kernels print as they run. 
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
-const LINES: usize = 32;
-const LINE_BYTES: usize = 1020;
+pub const LINES: usize = 32;
+pub const LINE_BYTES: usize = 1020;
 
 #[repr(C)]
 pub struct Console {

@@ -1,5 +1,5 @@
-//! An instrumented kernel is a kernel with checks, in a module of its own. The interposer orders one from the
-//! supervisor at a kernel's first launch, and launches it in the original's place with one more argument.
+//! An instrumented kernel is a kernel with checks, in a module of its own. The interposer asks the
+//! supervisor for one at a kernel's first launch, and launches it in the original's place with one more argument.
 //!
 //! That argument is a launch id, an epoch, a [serial number](super::SERIAL_WORD) of two words and a [`SharedPlan`], of
 //! four bytes a word, then the [`Bounds`](super::Bounds) of each [`Slot`], and then the words of each
@@ -10,10 +10,17 @@ use super::PrecomputedRange;
 use culprit_cuda_abi::launch::Parameter;
 use serde::{Deserialize, Serialize};
 
-/// An instrumented kernel's constants, which the interposer fills in: the address of the context's state,
-/// [`InstrumentedKernel::first_site`], the table of each [`ShadowMap`](super::ShadowMap), and then the address of each
-/// of [`InstrumentedKernel::variables`].
+/// The symbol of an instrumented kernel's [`Constants`].
 pub const CONSTANTS: &str = "__culprit_instrumented";
+
+/// The interposer fills these in. The address of each of [`InstrumentedKernel::variables`] follows them.
+#[repr(C)]
+pub struct Constants {
+    state: *mut crate::State,
+    first_site: u64,
+    init_table: *const u64,
+    race_table: *const u64,
+}
 
 /// The kernel that sets or clears the bits of `--for init`, given the shadow map's table, an address, a length and a
 /// bool.
@@ -121,11 +128,3 @@ pub struct Slot {
     pub writes: bool,
 }
 
-/// What one line of the program holds of the device heap.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct HeapUsage {
-    pub site: u64,
-    pub blocks: i64,
-    pub bytes: i64,
-}

@@ -1,30 +1,23 @@
-//! What checked kernels share with the host.
+//! What checked kernels share with the host. The constants, and the types with a `repr`, are the one definition of each
+//! layout: `tests/header.rs` writes them to `layout.h`, which the device code includes.
 
-mod arithmetic;
-mod bounds;
+mod checks;
 mod console;
 mod kernel;
 mod mailbox;
-mod precomputed_range;
-mod race;
+mod report;
+mod scratch;
 mod selection;
-mod serial;
 mod shadow_map;
 mod sites;
-mod table;
-mod textures;
-mod unchecked;
+mod state;
 
-pub use arithmetic::{Arithmetic, Real, nan_origin};
-pub use bounds::{Bounds, FAR, Owner, ZONE, tag};
-pub use kernel::{CONSTANTS, HeapUsage, InstrumentedKernel, MARK, SharedNeed, SharedPlan, Slot, VariableUse, Variant};
-pub use mailbox::{DeviceReport, Gap, Mailbox, PARTITIONS, Problem, RecordId};
-pub use precomputed_range::{Index, PrecomputedRange};
-pub use race::{CommonScope, Conflict, ConflictingAccess, Divergence, MissingSync, Race, RaceUsage};
+pub use checks::*;
+pub use kernel::*;
+pub use mailbox::*;
+pub use report::*;
+pub use scratch::*;
 pub use selection::{CHECKS, Check, Checks};
-pub use serial::{MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, SERIAL_WORD, scratch_bytes, serials_of};
-pub use shadow_map::ShadowMap;
-pub use sites::{Frame, LoadDependencies, Operation, Root, Site, SiteTable, Variable};
-pub use table::{Entry, TABLE_AT, Table};
-pub use textures::{TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
-pub use unchecked::{Declared, Float, Guarded};
+pub use shadow_map::*;
+pub use sites::*;
+pub use state::*;

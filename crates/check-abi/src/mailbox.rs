@@ -1,18 +1,22 @@
-//! The part of the journal's memory that checked kernels write to. `crates/instrument/device/layout.h` says the same in
-//! CUDA C++.
+//! The part of the journal's memory that checked kernels write to. 
 //!
 //! A GPU's atomics on host memory are not atomic with the host's or another GPU's, so each word has one kind of writer.
 
+use crate::console::Console;
+use crate::{DeviceReport, Problem};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 /// Each device has a partition of the records.
 pub const PARTITIONS: usize = 16;
-const RECORDS: usize = 2048;
-const RANGES: usize = 2048;
-const POSTED: u32 = 1;
-const TAKEN: u32 = 2;
+pub const RECORDS: usize = 2048;
+pub const RANGES: usize = 2048;
+pub const EDGES: usize = 2 * RANGES;
+pub const VALUES: usize = 8;
+/// The stages of a record, after zero.
+pub const POSTED: u32 = 1;
+pub const TAKEN: u32 = 2;
 
 #[repr(C)]
 pub struct Mailbox {
@@ -26,7 +30,7 @@ pub struct Mailbox {
     /// The latest answer, and the room for the next.
     ranges: [Ranges; 2],
     records: [[Record; RECORDS]; PARTITIONS],
-    pub consoles: [super::console::Console; PARTITIONS],
+    pub consoles: [Console; PARTITIONS],
     /// The host's count of the kernels that it has launched, and of those that were instrumented kernels.
     launches: [AtomicU64; 2],
 }
@@ -34,10 +38,11 @@ pub struct Mailbox {
 #[repr(C)]
 struct Ranges {
     count: AtomicU64,
-    edges: [AtomicU64; 2 * RANGES],
+    edges: [AtomicU64; EDGES],
 }
 
 /// Something that the checks have missed. The first three are reasons for kernels to give the benefit of the doubt.
+#[repr(u32)]
 #[derive(Clone, Copy)]
 pub enum Gap {
     /// Some kernel ran unchecked, and may have called `malloc`.
@@ -57,63 +62,9 @@ struct Record {
     stage: AtomicU32,
     /// Odd while the description is being replaced.
     version: AtomicU32,
-    words: [AtomicU32; 12],
+    problem: AtomicU32, site: AtomicU32, caller: AtomicU32, launch_id: AtomicU32, tag: AtomicU32, reserved: AtomicU32, block: [AtomicU32; 3], thread: [AtomicU32; 3],
     count: AtomicU64,
-    values: [AtomicU64; 8],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr)]
-pub enum Problem {
-    /// The values are the address, the alignment above the bytes, the bounds, and a heap block's two sites.
-    BadAccess,
-    /// As for a bad access.
-    Misaligned,
-    /// The value is a pointer to no function.
-    BadCall,
-    /// The values are the bytes asked for, the heap's size, the bytes live, and of the site that holds the most, its
-    /// bytes and its blocks above its number.
-    HeapExhausted,
-    /// As for a bad access.
-    BadFree,
-    /// The values are the address, the bytes, the bounds, and the first address that nothing wrote.
-    Unwritten,
-    /// The site is where it was made. The values are the address that it reached, the store's form above its site, the
-    /// form of the [`Arithmetic`](super::Arithmetic), and the operands.
-    NonFinite,
-    /// The same, for one that has only reached other threads of its block.
-    NonFiniteShared,
-    /// The first two of those values, from a thread that did not make what it stored.
-    NonFiniteRelayed,
-    /// The values start as for a bad access, and end with a [`Race`](super::Race).
-    Race,
-    DoubtfulRace,
-    /// The values are a [`Divergence`](super::Divergence).
-    Divergence,
-    DoubtfulDivergence,
-    /// The thread is about to execute a `trap`.
-    Trap,
-    /// The values are the bytes of stack that the original's recursion would have taken, and its limit.
-    StackOverflow,
-    /// The value is the handle of a texture or surface object that has been destroyed, or whose memory has been freed.
-    DeadTexture,
-}
-
-/// What went wrong at one site: how often, and the nearest miss of its first launch.
-#[derive(Clone, Debug, PartialEq)]
-pub struct DeviceReport {
-    pub problem: Problem,
-    pub site: u32,
-    /// The user's line that called the library function that holds `site`, or zero.
-    pub caller: u32,
-    /// Names the launch: see [`launch_id_at`](culprit_journal::launch_id::launch_id_at).
-    pub launch_id: u32,
-    /// Of the pointer's bounds.
-    pub tag: u32,
-    pub block: [u32; 3],
-    pub thread: [u32; 3],
-    /// Exact up to 65,536, and then short by less than 1,024.
-    pub count: u64,
-    pub values: [u64; 8],
+    values: [AtomicU64; VALUES],
 }
 
 /// A record's partition, and its place there.
@@ -163,24 +114,16 @@ impl Mailbox {
     pub fn read(&self, (partition, index): RecordId) -> Option<DeviceReport> {
         let record = &self.records[partition][index];
         let version = record.version.load(Acquire);
-        let [problem, site, caller, launch_id, tag, _, x, y, z, i, j, k] =
-            record.words.each_ref().map(|word| word.load(Relaxed));
-        let values = record.values.each_ref().map(|value| value.load(Relaxed));
-        fence(Acquire);
-        let problem = Problem::from_repr(problem as usize)?;
-        let (block, thread, count) = ([x, y, z], [i, j, k], record.count.load(Relaxed));
-        (version.is_multiple_of(2) && record.version.load(Relaxed) == version).then_some(DeviceReport {
-            problem,
-            site,
-            caller,
-            launch_id,
-            tag,
-            block,
-            thread,
-            count,
-            values,
-        })
-    }
+        let [problem, site, caller, launch_id, tag] =
+[&record.problem, &record.site, &record.caller, &record.launch_id, &record.tag].map(|it| it.load(Relaxed));
+let [block, thread] = [&record.block, &record.thread].map(|it| it.each_ref().map(|it| it.load(Relaxed)));
+let (count, values) = (record.count.load(Relaxed), record.values.each_ref().map(|value| value.load(Relaxed)));
+fence(Acquire);
+(version.is_multiple_of(2) && record.version.load(Relaxed) == version).then_some(())?;
+let problem = Problem::from_repr(problem)?;
+let (access, detail) = problem.decode(tag, values)?;
+Some(DeviceReport { problem, site, caller, launch_id, block, thread, count, access, detail })
+}
 
     /// Lets the thread that posted a record go on.
     pub fn take(&self, (partition, index): RecordId) {
@@ -216,4 +159,4 @@ impl Mailbox {
     }
 }
 
-const _: () = assert!(size_of::<Record>() == 128);
+

@@ -4,7 +4,10 @@
 //! low bits. An entry is the shadow's address, plus one more than the rest of the page's number. So a kernel finds a
 //! shadow with one load.
 
-use super::Check;
+use crate::{Check, PAGE_SHIFT};
+
+pub const SHADOW_SLOTS: u64 = 1 << 18;
+pub const SHADOW_ALIGNMENT: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ShadowMap {
@@ -16,9 +19,7 @@ pub enum ShadowMap {
 
 impl ShadowMap {
     pub const ALL: [Self; 2] = [Self::Init, Self::Race];
-    pub const PAGE_SHIFT: u32 = 21;
-    pub const SLOTS: u64 = 1 << 18;
-    pub const ALIGNMENT: u64 = 1024;
+    
 
     pub fn check(self) -> Check {
         match self {
@@ -29,7 +30,7 @@ impl ShadowMap {
 
     /// Of the shadow of one page, which starts as zeros.
     pub fn bytes(self) -> u64 {
-        let page = 1 << Self::PAGE_SHIFT;
+        let page = 1 << PAGE_SHIFT;
         match self {
             Self::Init => page / 8,
             Self::Race => 2 * page,
@@ -37,6 +38,6 @@ impl ShadowMap {
     }
 
     pub fn entry(page: u64, shadow: u64) -> u64 {
-        shadow | (page / Self::SLOTS + 1)
+        shadow | (page / SHADOW_SLOTS + 1)
     }
 }

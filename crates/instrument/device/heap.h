@@ -3,6 +3,8 @@
 #pragma once
 #include "regions.h"
 
+enum BlockStage : u32 { GONE, LIVE, QUARANTINED };
+
 // An entry keeps its address for good, since a heap hands out the same ones again.
 INLINE Block* block_at(u64 start, bool make) {
   constexpr u32 PROBES = 64;

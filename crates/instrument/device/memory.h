@@ -19,16 +19,7 @@ EXPORTED Bounds __culprit_bounds(u64 pointer, u32 epoch) {
   return bounds.tag == UNKNOWN && known_passable(pointer) ? unbounded() : bounds;
 }
 
-// An access, as the slow path of its instruction writes it down.
-struct Question {
-  u64 base;
-  i64 low, high;
-  u32 tag;
-  int offset;
-  // The owner of the address's window, if any, above its alignment.
-  u32 form, bytes;
-  Place place;
-
+struct Question : AccessQuestion {
   __device__ u64 address() const {
     if (form >> 16 == SHARED) return reinterpret_cast<u64>(__cvta_shared_to_generic(u32(base) + offset));
     if (form >> 16 == LOCAL) return reinterpret_cast<u64>(__cvta_local_to_generic(u32(base) + offset));
@@ -82,12 +73,6 @@ EXPORTED void __culprit_accuse(const Question* pointer, u32 problem, Report* int
   local(into) = {problem, question.tag, question.place, distance, {address, size, u64(question.low), u64(question.high)}};
   if (question.is_heap()) local(into).values[4] = sites_of(block_at(start, false));
 }
-
-// Follows the question in the thread's frame. Nothing sets it up, so it says whose it is.
-struct Refusals {
-  u64 owner;
-  u32 count;
-};
 
 // Ends a thread that keeps branching on refused loads: their zeroes may never let it leave its loop. Once a site has
 // been refused very often, its other threads get fewer turns.

@@ -9,40 +9,17 @@
 #pragma once
 #include "scratch.h"
 
-enum Scope : u32 { OF_BLOCK, OF_DEVICE, NO_SCOPE };
+constexpr Scope NO_SCOPE = Scope(2);
 // The third kind of release: a block's earlier phases, to the device.
 constexpr u32 OF_PHASES = 2;
 constexpr u32 CLOCK_BITS = 20, LAST_CLOCK = (1 << CLOCK_BITS) - 2, LAST_MOMENT = 1 << 19, NEVER = ~0u;
 
-// The rewriter gives the first, or else the last if the kernel has any poll. Otherwise the thread earns them.
-enum Trait : u32 { RELEASES = 1, HAS_MET = 2, HAS_POLLED = 4 };
-
-struct alignas(8) Thread {
-  // Its own number in the launch and its block's, and how many of the launch's threads are watched.
-  u32 index, block, count, stride;
-  u32 clock, ticks, traits;
-  // Stamps below these are behind it, of all its warp and of the lanes among `mates`.
-  u32 warp_known, mates_known, mates;
-  u32 seen[2], acquired[2];
-  // A hash of the lock that it last tried, and a bit for each scope at which it has made no fence since.
-  u32 lock, unfenced;
-  u32 first_cell, finding;
-  u64 first_serial;
-  // A filter of the cells that it has written in this phase.
-  u64 written;
-  // The other access of its latest finding, and where they met.
-  u64 other, address;
-
+struct Thread : RaceThread {
   MEMBER u32 phase() const { return clock & ~ticks; }
   MEMBER Note note(u32 column, u32 of) const { return Note(column, first_serial + of); }
   MEMBER void tick_past(u32 latest) { clock = min(min(latest + 1, clock | ticks), LAST_CLOCK); }
   MEMBER bool is_idle() const { return first_serial == 0; }
 };
-
-static_assert(sizeof(Thread) == 104);
-// `crates/instrument/src/write/watch/brief.rs` reads these.
-static_assert(offsetof(Thread, clock) == 16 && offsetof(Thread, first_cell) == 64 && offsetof(Thread, first_serial) == 72 &&
-              offsetof(Thread, written) == 80);
 
 INLINE void begin(Thread& me, u64 first_serial, u32 ticks, u32 traits) {
   me = {};
@@ -208,26 +185,23 @@ INLINE void note_unfenced(const Thread& me) {
   }
 }
 
-enum Distance : u32 { SAME_THREAD, SAME_WARP, SAME_BLOCK, SAME_GRID };
-
-INLINE Distance distance_to(const Thread& me, u32 index) {
+INLINE CommonScope distance_to(const Thread& me, u32 index) {
   if (index - me.block >= me.stride) return SAME_GRID;
   return index == me.index ? SAME_THREAD : index / LANES == me.index / LANES ? SAME_WARP : SAME_BLOCK;
 }
 
 // The quick test, of barriers alone.
-INLINE bool is_behind(const Thread& me, Distance distance, u32 stamp) {
+INLINE bool is_behind(const Thread& me, CommonScope distance, u32 stamp) {
   return distance == SAME_THREAD || (distance <= SAME_BLOCK && stamp < me.phase()) ||
          (distance == SAME_WARP && stamp < me.warp_known);
 }
 
-// From `FENCE_TOO_NARROW` on, nothing orders the two accesses.
-enum Order : u32 { ORDERED, UNACQUIRED, OTHER_UNACQUIRED, FENCE_TOO_NARROW, UNRELEASED, UNORDERED };
+constexpr MissingSync ORDERED = MissingSync(0);
 
 // How the access that thread `index` stamped stands to this thread's next.
-EXPORTED Order __culprit_order(u64 state, u32 index, u32 stamp) {
+EXPORTED MissingSync __culprit_order(u64 state, u32 index, u32 stamp) {
   const Thread& me = in_frame<Thread>(state);
-  const Distance distance = distance_to(me, index);
+  const CommonScope distance = distance_to(me, index);
   if (is_behind(me, distance, stamp)) return ORDERED;
   if (distance == SAME_WARP && stamp < me.mates_known &&
       (me.mates >> index % LANES & 1 || me.note(TANGLED, me.index).value())) {

@@ -19,7 +19,7 @@ INLINE int print_later(const char* format, const char* arguments) {
 }
 
 // Counts the bytes of a line, and writes them too if there is somewhere to.
-struct Emitter {
+struct LineWriter {
   char* out;
   u32 bytes;
 
@@ -38,10 +38,10 @@ struct Emitter {
 // Packs the format, and then each argument: a string's text, or eight bytes. Gives the size and the number of
 // arguments.
 EXPORTED u64 __culprit_pack(const char* format, const char* arguments, char* out) {
-  Emitter emitter = {out, 0};
+  LineWriter writer = {out, 0};
   u32 offset = 0, count = 0;
   bool converts = false, is_wide = false;
-  emitter.put_text(format);
+  writer.put_text(format);
 #pragma unroll 1
   for (char letter; (letter = *format); format++) {
     if (!converts) {
@@ -59,12 +59,12 @@ EXPORTED u64 __culprit_pack(const char* format, const char* arguments, char* out
       u64 value = size == 8 ? *reinterpret_cast<const u64*>(arguments + offset) : *reinterpret_cast<const u32*>(arguments + offset);
       offset += size, count++, converts = letter == '*';
       if (letter == 's' && !value) return LINE_BYTES + 1;
-      if (letter == 's') emitter.put_text(reinterpret_cast<const char*>(value));
+      if (letter == 's') writer.put_text(reinterpret_cast<const char*>(value));
 #pragma unroll 1
-      for (u32 byte = 0; byte < 8 && letter != 's'; byte++, value >>= 8) emitter.put(value);
+      for (u32 byte = 0; byte < 8 && letter != 's'; byte++, value >>= 8) writer.put(value);
     }
   }
-  return u64(count) << 32 | emitter.bytes;
+  return u64(count) << 32 | writer.bytes;
 }
 
 // What does not fit in a line, or finds nobody listening, goes the usual way and appears later.

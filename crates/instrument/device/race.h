@@ -9,19 +9,16 @@
 #include "order.h"
 #include "shadow.h"
 
-// `crates/journal/src/checks/race.rs` describes these two.
-enum Usage : u32 { READ, WRITE, VOLATILE_READ, VOLATILE_WRITE, POLL, SIGNAL, UPDATE, SUM };
-enum Conflict : u32 { NO_CONFLICT, SAME_VALUE, VOLATILE, STALE_READ, SCOPE_TOO_NARROW, PLAIN };
+constexpr Conflict NO_CONFLICT = Conflict(0);
 
 INLINE bool modifies(u32 usage) { return usage != READ && usage != VOLATILE_READ && usage != POLL; }
 INLINE bool is_store(u32 usage) { return usage == WRITE || usage == VOLATILE_WRITE; }
 INLINE bool is_flag(u32 usage) { return usage == POLL || usage == SIGNAL; }
 
-constexpr u32 SERIALS = 1 << 28, STAMP_BITS = 15, LAST_STAMP = (1 << STAMP_BITS) - 1, WHOLE = 7;
-constexpr u32 MOST_WORDS = 8, DIGEST_BITS = 5, ANY_DIGEST = (1 << DIGEST_BITS) - 1;
+constexpr u32 SERIALS = 1 << 28,  LAST_STAMP = (1 << STAMP_BITS) - 1, WHOLE = 7;
 
 // A store's flags are a digest of its value, and that another thread stored the same. The others' start with the widest
-// `Distance` between the threads that share the word.
+// `CommonScope` between the threads that share the word.
 enum Flag : u32 { DIGEST = ANY_DIGEST, AGREED = 32, SPREAD = 3, DISPLACED = 4, DISPLACED_PLAIN = 8, NARROW = 16 };
 
 struct Mark {
@@ -31,7 +28,7 @@ struct Mark {
   // nvcc would put a constant in a global variable, which instrumented kernels do not get.
   static MEMBER Mark none(u64 zero = 0) { return {zero}; }
   static MEMBER Mark of(u32 serial, u32 usage, u32 site, u32 stamp) {
-    return {serial % SERIALS | u64(usage) << 28 | u64(site % 512) << 31 | u64(stamp) << 40};
+    return {serial % SERIALS | u64(usage) << 28 | u64(site % MARK_SITES) << 31 | u64(stamp) << 40};
   }
   MEMBER u32 usage() const { return u32(bits) >> 28 & 7; }
   MEMBER u32 site() const { return bits >> 31 & 511; }
@@ -45,14 +42,10 @@ struct Mark {
   MEMBER bool overlaps(Mark other) const { return 0xfc384210u >> 4 * part() & 0xfc384210u >> 4 * other.part() & 15; }
 };
 
-// A finding is its conflict above its order, and these. `SAME_VALUE` says only that the digests allow it, unless
-// `COMPARED`.
-constexpr u32 ANONYMOUS = 1 << 8, CERTAIN = 1 << 9, COMPARED = 1 << 10;
-
 INLINE bool outranks(u32 finding, u32 other) { return finding && (!other || (finding ^ ANONYMOUS) > (other ^ ANONYMOUS)); }
 
 // Whether two accesses to the same bytes need an order.
-INLINE Conflict conflict_of(Mark earlier, Mark later, Distance distance) {
+INLINE Conflict conflict_of(Mark earlier, Mark later, CommonScope distance) {
   const u32 first = earlier.usage(), second = later.usage(), low = min(first, second), high = max(first, second);
   if (!modifies(first) && !modifies(second)) return NO_CONFLICT;
   if (low >= POLL) return (earlier.flags() | later.flags()) & NARROW && distance == SAME_GRID ? SCOPE_TOO_NARROW : NO_CONFLICT;
@@ -95,7 +88,7 @@ struct Visit {
     return {(entry.x ^ entry.y) == reinterpret_cast<u64>(cell) ? entry.x : 0};
   }
 
-  MEMBER u32 keep(Conflict conflict, Order order, Mark other, u32 more = 0) const {
+  MEMBER u32 keep(Conflict conflict, MissingSync order, Mark other, u32 more = 0) const {
     const u32 finding = (conflict >= SCOPE_TOO_NARROW && order >= FENCE_TOO_NARROW ? CERTAIN : 0) | conflict << 4 | order | more;
     if (outranks(finding, me().finding)) me().finding = finding, me().other = other.bits;
     return finding;
@@ -103,28 +96,28 @@ struct Visit {
 
   MEMBER u32 weigh(Mark other) const {
     if (!matters(other) || !other.overlaps(mine)) return 0;
-    const Distance distance = distance_to(me(), index_of(other));
+    const CommonScope distance = distance_to(me(), index_of(other));
     const Conflict conflict = conflict_of(other, mine, distance);
     if (!conflict || is_behind(me(), distance, clock_of(other))) return 0;
     // It reads what it stored itself, whoever else did.
     if (is_store(other.usage()) && other.flags() & AGREED && !modifies(mine.usage()) && me().written & filter_bit()) {
       return SAME_VALUE << 4;
     }
-    const Order order = __culprit_order(__cvta_generic_to_local(&thread), index_of(other), clock_of(other));
+    const MissingSync order = __culprit_order(__cvta_generic_to_local(&thread), index_of(other), clock_of(other));
     return order == ORDERED ? 0 : keep(conflict, order, other);
   }
 
   // How far apart the threads are that share the word, unless a barrier has put them behind this one.
-  MEMBER Distance open_spread(Mark old, Distance distance) const {
+  MEMBER CommonScope open_spread(Mark old, CommonScope distance) const {
     const u32 spread = old.flags() & SPREAD, clock = clock_of(old);
     const bool is_open = spread == SAME_GRID || (spread == SAME_BLOCK ? clock >= me().phase()
                                                  : distance == SAME_THREAD && clock >= max(me().phase(), me().mates_known));
-    return is_open ? Distance(spread) : SAME_THREAD;
+    return is_open ? CommonScope(spread) : SAME_THREAD;
   }
 
   // What `follow` would give, where that is plain to see. Otherwise nothing.
   MEMBER Mark follow_quickly(Mark old) const {
-    const Distance distance = distance_to(me(), index_of(old));
+    const CommonScope distance = distance_to(me(), index_of(old));
     const bool is_own_store = old.usage() == WRITE && distance == SAME_THREAD;
     const bool is_alone = is_own_store ? !(old.flags() & AGREED) : old.usage() == READ && distance == SAME_THREAD && !old.flags();
     if (is_store(mine.usage())) return {is_alone && mine.usage() == WRITE ? mine.bits : 0};
@@ -139,13 +132,13 @@ struct Visit {
 
   // Judges the access against all that the cell knows, and gives what the cell should hold then.
   MEMBER Mark follow(Mark old) const {
-    const Distance distance = distance_to(me(), index_of(old));
+    const CommonScope distance = distance_to(me(), index_of(old));
     const bool behind = is_behind(me(), distance, clock_of(old)), only_barriers = !(me().traits & RELEASES);
     const u32 before = old.usage(), flags = is_store(before) ? 0 : old.flags();
     u32 found = 0;
 #pragma unroll 1
     for (u32 source = 0; source < 3; source++) {
-      const Distance spread = source == 2 && flags & SPREAD ? open_spread(old, distance) : SAME_THREAD;
+      const CommonScope spread = source == 2 && flags & SPREAD ? open_spread(old, distance) : SAME_THREAD;
       const Conflict conflict = source == 1 ? PLAIN : conflict_of(old, mine, spread);
       if (source == 1 ? !(flags & DISPLACED) || behind : source == 2 && !(flags & SPREAD && conflict)) continue;
       const u32 finding = weigh(source == 0 ? old : shelved(source - 1));

@@ -17,7 +17,7 @@ template <bool fresh, class T> INLINE T table(u32 offset) {
 template <bool fresh> INLINE Bounds region_of(u64 pointer, u32 epoch) {
   const auto field = [=](u32 high, u32 low) { return u32(pointer >> low) % (1 << (high - low)) * 4; };
   if (pointer >> ADDRESS_BITS) return ownerless(pointer);
-  u32 link = table<fresh, u32>(DIRECTORY_AT + field(ADDRESS_BITS, DIRECTORY_SHIFT));
+  u32 link = table<fresh, u32>(TABLE_AT + field(ADDRESS_BITS, DIRECTORY_SHIFT));
   if (link) link = table<fresh, u32>(link + field(DIRECTORY_SHIFT, PAGE_SHIFT));
   if (link & LEAF) link = table<fresh, u32>(link - LEAF + field(PAGE_SHIFT, GRANULE_SHIFT));
   while (link) {

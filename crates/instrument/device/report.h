@@ -1,10 +1,12 @@
 // Tells the supervisor of a problem, through host memory that survives a fault.
 #pragma once
-#include "layout.h"
+#include "../../check-abi/layout.h"
+
+constexpr u32 SITE = (1 << SITE_BITS) - 1;
 
 // The rewriter defines this in each instrumented kernel.
 extern "C" {
-extern __constant__ InstrumentedKernel __culprit_instrumented;
+extern __constant__ Constants __culprit_instrumented;
 }
 
 #define EXPORTED extern "C" __device__ __noinline__

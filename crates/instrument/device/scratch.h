@@ -6,9 +6,8 @@
 // An instrumented kernel gets only the exported functions, so the rest must be inlined.
 #define MEMBER __device__ __forceinline__
 
-constexpr u64 SCRATCH_AT = DIRECTORY_AT + (16 << 20);
 constexpr u32 LANES = 32, ALL_LANES = ~0u, WARP_ROWS = 1 << 16, ATTIC_ROWS = 1 << 19, ARENA_CELLS = 1 << 23;
-constexpr u32 MOST_THREADS = 1 << 27;
+constexpr u32 MOST_THREADS = MOST_NUMBERED;
 
 // What is noted of a warp. A block uses the row of its first warp, and a launch that of its first block. Where there
 // are two of a column, they are for the scope of a block and for that of the device.
@@ -61,4 +60,4 @@ INLINE u32 lanes_of_warp() {
   return left < LANES ? (1u << left) - 1 : ALL_LANES;
 }
 
-static_assert(sizeof(Scratch) == 89 << 20);
+static_assert(sizeof(Scratch) == NOTES_BYTES + MARKS_BYTES);

@@ -1,8 +1,8 @@
-// Finds a shadow map's shadow of global memory. `crates/journal/src/checks/shadow_map.rs` describes the table.
+// Finds a shadow map's shadow of global memory. `shadow_map.rs` in `check-abi` describes the table.
 #pragma once
 #include "report.h"
 
-constexpr u64 SHADOW_SLOTS = 1 << 18, SHADOW_ALIGNMENT = 1024, PAGE_BYTES = 1 << PAGE_SHIFT;
+constexpr u64  PAGE_BYTES = 1 << PAGE_SHIFT;
 
 // The shadow of the page that holds `address`, or null.
 template <class T> INLINE T* shadow_of(const u64* table, u64 address) {

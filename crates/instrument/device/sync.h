@@ -4,16 +4,7 @@
 #pragma once
 #include "scratch.h"
 
-// `crates/journal/src/checks/race.rs` describes these.
-enum Divergence : u32 { OTHER_BARRIER, EXITED_BLOCK, COUNT_TOO_LARGE, OUTSIDE_MASK, OTHER_MASK, OTHER_OPERATION, ABSENT, EXITED_WARP };
-
-// A thread that has parted from the others is out of step at each barrier after that, so only the first is told.
-struct Party {
-  u64 first_serial;
-  u32 parted_block, parted_warp;
-};
-
-INLINE void tell_parting(bool is_certain, Divergence how, Place place, u64 first, u64 second, u64 other_site = 0) {
+INLINE void report_divergence(bool is_certain, DivergenceKind how, Place place, u64 first, u64 second, u64 other_site = 0) {
   const u64 rank = block_rank() * 1024 + thread_rank();
   report({is_certain ? DIVERGENCE : DOUBTFUL_DIVERGENCE, UNKNOWN, place, rank, {how, first, second, other_site}});
 }
@@ -39,7 +30,7 @@ INLINE u32 least_site(u32 site, bool takes_part) {
 // Every thread that is left comes here if they are not all at one barrier. `code` tells its barrier from others, and
 // `is_aligned` says that PTX requires the whole block to run that very instruction.
 EXPORTED void __culprit_miss_barrier(u64 state, u32 code, u32 is_aligned, Place place) {
-  Party& party = in_frame<Party>(state);
+  SyncThread& party = in_frame<SyncThread>(state);
   if (party.parted_block == 2) return;
   const u32 left = count_at_barrier(true);
   bool is_here = true;
@@ -50,7 +41,7 @@ EXPORTED void __culprit_miss_barrier(u64 state, u32 code, u32 is_aligned, Place 
     if (without && without != here) here = without, is_here &= !(code & bit);
   }
   if (here == left) {
-    if (party.parted_block == 0) tell_parting(false, EXITED_BLOCK, place, left, block_threads());
+    if (party.parted_block == 0) report_divergence(false, EXITED_BLOCK, place, left, block_threads());
     party.parted_block = 1;
     return;
   }
@@ -59,22 +50,22 @@ EXPORTED void __culprit_miss_barrier(u64 state, u32 code, u32 is_aligned, Place 
   if (count_at_barrier(site != first)) is_here = site == first;
   const u32 other = least_site(site, !is_here), count = count_at_barrier(is_here);
   const bool is_certain = count_at_barrier(is_aligned) == left;
-  if (is_here) tell_parting(is_certain, OTHER_BARRIER, place, count, block_threads(), numbered(other));
+  if (is_here) report_divergence(is_certain, OTHER_BARRIER, place, count, block_threads(), numbered(other));
   party.parted_block = 2;
 }
 
 // Before a barrier for more threads than the block has.
 EXPORTED void __culprit_overcount(u32 threads, Place place) {
-  tell_parting(true, COUNT_TOO_LARGE, place, threads, block_threads());
+  report_divergence(true, COUNT_TOO_LARGE, place, threads, block_threads());
 }
 
-INLINE Note exited_lanes(const Party& party) {
+INLINE Note exited_lanes(const SyncThread& party) {
   return Note(EXITED, party.first_serial + block_rank() * block_stride() + thread_rank());
 }
 
 // Before a lane exits that others of its warp may outlive.
 EXPORTED void __culprit_leave(u64 state, u32 here) {
-  const Party& party = in_frame<Party>(state);
+  const SyncThread& party = in_frame<SyncThread>(state);
   if (!is_numbered(party.first_serial) || here == lanes_of_warp()) return;
   // One lane speaks for all, and the others stay until it has.
   if (thread_rank() % LANES == __ffs(here) - 1) {
@@ -89,7 +80,7 @@ EXPORTED void __culprit_leave(u64 state, u32 here) {
 
 // Before a warp operation, unless the whole warp is there with a full mask.
 EXPORTED void __culprit_muster(u64 state, u32 mask, u32 here, u32 operation, Place place) {
-  Party& party = in_frame<Party>(state);
+  SyncThread& party = in_frame<SyncThread>(state);
   const u32 lane = thread_rank() % LANES, beside = mask & here | 1 << lane;
   const u32 lowest = __shfl_sync(here, mask, __ffs(beside) - 1), highest = __shfl_sync(here, mask, 31 - __clz(beside));
   const u32 expected = mask & lanes_of_warp(), site = place.caller ? place.caller : place.site;
@@ -118,6 +109,6 @@ EXPORTED void __culprit_muster(u64 state, u32 mask, u32 here, u32 operation, Pla
   const u32 gravity = how == ~0u ? 0 : how == EXITED_WARP ? 1 : 2;
   if (gravity > party.parted_warp) {
     party.parted_warp = gravity;
-    tell_parting(gravity == 2, Divergence(how), place, mask, detail, numbered(other_site));
+    report_divergence(gravity == 2, DivergenceKind(how), place, mask, detail, numbered(other_site));
   }
 }

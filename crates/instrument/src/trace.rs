@@ -4,6 +4,7 @@
 //! offset. Its [`Origin`] says whose bounds hold for it. Both hold for the whole function, since compilers give nearly
 //! every value a register of its own; where they do not, the bounds are carried at run time.
 
+use culprit_check_abi::SITE_BITS;
 use crate::Program;
 use crate::access::{self, Space};
 use crate::code::{Action, Body, Callee, Instruction, Name, Operand, Passed, Register, System};
@@ -56,9 +57,9 @@ pub enum Origin {
 }
 
 /// It was computed from a difference of pointers, so it may have been led from one buffer into another on purpose.
-pub const DOUBTFUL: u8 = 1;
+pub const DOUBTFUL: u8 = (culprit_check_abi::DOUBTFUL >> SITE_BITS) as u8;
 /// It was rounded down to a word, for the sake of some of that word's bytes.
-pub const ROUNDED: u8 = 2;
+pub const ROUNDED: u8 = (culprit_check_abi::ROUNDED >> SITE_BITS) as u8;
 
 pub struct Trace {
     pub classes: Vec<Class>,

@@ -1,5 +1,6 @@
 //! Calls: the program's own, which gain a context, and those to the heap and to culprit's runtime.
 
+use culprit_check_abi::STEERS;
 use super::bounds::Held;
 use super::emitter::Argument;
 use super::function::{self, Writer};
@@ -12,8 +13,6 @@ use culprit_check_abi::{FAR, Operation, Owner, Root, Site, tag};
 
 /// After a `free`, at most this many of a function's pointers are asked whether it was theirs.
 const MOST_REFRESHED: usize = 32;
-/// Above a site's number and the trace's marks: what it loads can decide a branch.
-const STEERS: u32 = 1 << 26;
 
 /// The operands of the runtime's `Place`.
 pub struct Place([String; 4]);

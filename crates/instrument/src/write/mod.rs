@@ -26,6 +26,7 @@ mod test;
 mod verdict;
 mod watch;
 
+use culprit_check_abi::FrameHeader;
 use crate::code::{Code, System};
 use crate::demand::{self, Plan};
 use crate::sites::Sites;
@@ -39,11 +40,10 @@ use symbols::Symbols;
 
 /// The name of the parameter that each function gains.
 const CONTEXT: &str = "__culprit_context";
-/// The local memory in which the slow paths work. It starts with a header: the runtime's `Question` and `Refusals`, and
-/// the stack that the original's recursion would have taken.
+/// The local memory in which the slow paths work.
 const FRAME: &str = "__culprit_frame";
-const STACK_USED_AT: usize = 72;
-const FRAME_HEADER: usize = 80;
+const STACK_USED_AT: usize = std::mem::offset_of!(FrameHeader, stack_used);
+const FRAME_HEADER: usize = size_of::<FrameHeader>();
 const BOUNDS_BYTES: usize = size_of::<Bounds>();
 /// Where dynamic shared memory starts.
 const DYNAMIC_SHARED: &str = "__culprit_dynamic";

@@ -13,7 +13,7 @@ use culprit_ptx::{Linkage, StateSpace, Type, Variable};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The state's address, the first site and the shadow maps' tables come before the variables.
-const CONSTANTS_HEADER: usize = 16 + 8 * checks::ShadowMap::ALL.len();
+const CONSTANTS_HEADER: usize = size_of::<checks::Constants>();
 const COMPILERS_OWN: [&str; 4] = ["$str", "__unnamed_", "__cudart_", "_$_str"];
 
 pub struct Symbols<'a> {

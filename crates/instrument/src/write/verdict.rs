@@ -1,5 +1,7 @@
 //! Has the runtime judge an access that failed its quick test, and makes it only if that allows.
 
+use culprit_check_abi::AccessQuestion;
+use std::mem::offset_of;
 use super::bounds::Held;
 use super::function::Writer;
 use crate::Result;
@@ -69,7 +71,7 @@ impl Writer<'_, '_> {
         }
     }
 
-    /// Writes the runtime's `Question` at the start of the frame. The runtime works out the address, because the
+    /// Writes the runtime's `AccessQuestion` at the start of the frame. The runtime works out the address, because the
     /// compiler would hoist any arithmetic here out of its loop, and spend registers on it.
     pub fn ask(&mut self, index: usize, instruction: &Instruction, access: &Access) -> Result<()> {
         self.ask_further(index, instruction, access, None)
@@ -112,10 +114,10 @@ impl Writer<'_, '_> {
         }
         let (offset, form) = (offset.to_string(), ((window as u32) << 16 | access.alignment).to_string());
         let [low, high, tag] = bounds.fields();
-        let fields = [(bits, &*base), low, high].into_iter().zip((0..).step_by(8));
+        let fields = [(bits, &*base), low, high].into_iter().zip((offset_of!(AccessQuestion, base)..).step_by(8));
         let words = [tag, (32, &*offset), (32, &*form), (32, &*bytes)].into_iter().chain(place.fields());
         let frame = self.frame();
-        for ((bits, value), at) in fields.chain(words.zip((24..).step_by(4))) {
+        for ((bits, value), at) in fields.chain(words.zip((offset_of!(AccessQuestion, tag)..).step_by(4))) {
             emit!(self.emitter, "st.local.b{bits} [{frame}+{at}], {value};");
         }
         Ok(())

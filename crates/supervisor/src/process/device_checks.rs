@@ -94,8 +94,8 @@ impl DeviceChecks {
             let mut read: Vec<_> = waiting.iter().filter_map(read).collect();
             // A warning on the line of an error is folded into it.
             read.sort_by_key(|(_, it)| matches!(it.problem, Problem::DoubtfulRace | Problem::DoubtfulDivergence));
-            for (record, device_report) in read {
-                let taken = self.judge(process, snapshots, record, device_report);
+            for (record, report) in read {
+                let taken = self.judge(process, snapshots, record, report);
                 self.taken.push(taken);
             }
             self.taken_at = Some(Instant::now());

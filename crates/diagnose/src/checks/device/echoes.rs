@@ -65,7 +65,7 @@ pub fn failed_malloc(earlier: &[Taken], report: &DeviceReport, finding: &mut Fin
         (Problem::HeapExhausted, Disposition::Counted(number)) => Some((&it.report, number)),
         _ => None,
     })?;
-    if Owner::of(report.tag) == Owner::FailedMalloc || failed.launch_id == report.launch_id {
+    if report.access.bounds.owner() == Owner::FailedMalloc || failed.launch_id == report.launch_id {
         return Some(NullFromHeap {
             number,
             is_sure: true,
@@ -124,8 +124,8 @@ mod tests {
     use culprit_check_abi::{LoadDependencies, Site, SiteTable};
 
     fn report(problem: Problem, site: u32, launch_id: u32) -> DeviceReport {
-        let (block, thread, values) = Default::default();
-        DeviceReport { problem, site, caller: 0, launch_id, tag: 0, block, thread, count: 1, values }
+        let ((access, detail), [block, thread]) = (problem.decode(0, [0; 8]).unwrap(), [[0; 3]; 2]);
+        DeviceReport { problem, site, caller: 0, launch_id,  block, thread, count: 1, access, detail }
     }
 
     fn taken(problem: Problem, disposition: Disposition) -> [Taken; 1] {

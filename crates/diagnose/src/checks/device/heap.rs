@@ -1,19 +1,20 @@
 //! In-kernel `malloc` and `free`.
 
+use culprit_check_abi::HeapExhaustion;
 use super::{Seen, SiteTables};
 use crate::{Diagnoser, Verdict};
 use culprit_check_abi::{HeapUsage, Owner};
 use culprit_report::words::{self, address as hex, bytes, counted};
 use culprit_report::{Finding, Kind, Remark, Site, Topic};
 
-const SITE_BITS: u32 = 24;
+
 
 impl Diagnoser<'_> {
     /// `stack` becomes that of the line that holds the most, which is the one that ran the heap dry.
-    pub(super) fn heap_exhausted(&self, seen: &Seen, stack: &mut Vec<Site>) -> Finding {
-        let [asked, limit, live, most_bytes, most, ..] = seen.device_report.values;
-        let (blocks, holder) = (most >> SITE_BITS, most as u32 % (1 << SITE_BITS));
-        let failed = [seen.device_report.caller, seen.device_report.site]
+    pub(super) fn heap_exhausted(&self, seen: &Seen, stack: &mut Vec<Site>, heap: HeapExhaustion) -> Finding {
+let HeapExhaustion { asked, limit, live, most } = heap;
+let (most_bytes, blocks, holder) = (most.bytes, most.blocks, most.site as u32);
+        let failed = [seen.report.caller, seen.report.site]
             .into_iter()
             .find_map(|site| self.device_site(seen.site_tables, site));
         let mut finding = Finding::new(Kind::HeapExhausted, format!("the device heap ran dry in {}", seen.subject))

@@ -1,13 +1,16 @@
 //! What a checked kernel saw go wrong.
 
-mod access;
+mod init;
+mod memory;
 pub mod echoes;
 mod heap;
 mod race;
 mod refused_loads;
 mod sync;
-mod values;
+mod nan;
 
+use culprit_check_abi::Detail;
+use crate::fault::cause;
 use crate::fault::{Incident, Saved, Suspect};
 use crate::process_state::{Node, Queued, Task};
 use crate::{Diagnoser, Verdict};
@@ -16,7 +19,7 @@ use culprit_check_abi::{DeviceReport, Problem, SiteTable};
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::launch_id::launch_id_at;
-use culprit_report::words::by_thread;
+use culprit_report::words::{by_thread, bytes};
 use culprit_report::{Finding, Kind, Site};
 
 /// The site tables of a process's instrumented kernels.
@@ -59,7 +62,7 @@ impl SiteTables {
 
 /// A device report, with what it refers to.
 struct Seen<'a> {
-    device_report: &'a DeviceReport,
+    report: &'a DeviceReport,
     site_tables: &'a SiteTables,
     site_table: &'a SiteTable,
     site: &'a checks::Site,
@@ -76,8 +79,8 @@ impl Seen<'_> {
     }
 }
 
-fn is_node(node: &Node, in_graph: bool, site_table: &SiteTable, device_report: &DeviceReport) -> bool {
-    node.kernel.name == site_table.kernel && (!in_graph || node.launch.launch_id() == device_report.launch_id)
+fn is_node(node: &Node, in_graph: bool, site_table: &SiteTable, report: &DeviceReport) -> bool {
+    node.kernel.name == site_table.kernel && (!in_graph || node.launch.launch_id() == report.launch_id)
 }
 
 impl Diagnoser<'_> {
@@ -85,14 +88,14 @@ impl Diagnoser<'_> {
     /// unfinished.
     pub fn incident_of(
         &self,
-        device_report: &DeviceReport,
+        report: &DeviceReport,
         site_tables: &SiteTables,
         reached: impl Fn(u32) -> bool,
     ) -> Incident {
-        let Some((site_table, _)) = site_tables.site(device_report.site) else { return Incident::about(Vec::new()) };
+        let Some((site_table, _)) = site_tables.site(report.site) else { return Incident::about(Vec::new()) };
         let fits = |work: &&Queued| match &work.task {
-            Task::Kernel(_) => launch_id_at(work.origin.position) == device_report.launch_id,
-            Task::Graph(nodes) => nodes.iter().any(|node| is_node(node, true, site_table, device_report)),
+            Task::Kernel(_) => launch_id_at(work.origin.position) == report.launch_id,
+            Task::Graph(nodes) => nodes.iter().any(|node| is_node(node, true, site_table, report)),
         };
         let all: Vec<&Queued> = self.state.work.queued().filter(fits).collect();
         let is_over = |work: &&Queued| {
@@ -105,56 +108,56 @@ impl Diagnoser<'_> {
     /// `saved` is what the rescue has found so far. There is no verdict on a record that has been overwritten.
     pub fn device_report(
         &self,
-        device_report: &DeviceReport,
+        report: &DeviceReport,
         site_tables: &SiteTables,
         incident: &Incident,
         saved: &[Saved],
     ) -> Option<Verdict> {
-        let (site_table, site) = site_tables.site(device_report.site)?;
-        let mut stack = self.device_frames(site_tables, device_report.site);
-        stack.extend(self.device_frames(site_tables, device_report.caller));
+        let (site_table, site) = site_tables.site(report.site)?;
+        let mut stack = self.device_frames(site_tables, report.site);
+        stack.extend(self.device_frames(site_tables, report.caller));
         let mut suspects = self.suspects(
             incident,
             None,
-            stack.last().filter(|_| is_in_kernel(site_tables, device_report, site_table)),
+            stack.last().filter(|_| is_in_kernel(site_tables, report, site_table)),
         );
         let in_graph = |suspect: &Suspect| suspect.first.is_some_and(|work| matches!(work.task, Task::Graph(_)));
-        suspects.retain(|suspect| is_node(&suspect.node, in_graph(suspect), site_table, device_report));
+        suspects.retain(|suspect| is_node(&suspect.node, in_graph(suspect), site_table, report));
         suspects.truncate(1);
 
         let kernel = self.describe_kernel(&site_table.kernel, suspects.first().map(|suspect| &suspect.node.origin));
         let subject = format!("`{}`", kernel.as_ref().map_or("", |kernel| &kernel.name));
-        let seen = Seen { device_report, site_tables, site_table, site, subject, suspect: suspects.first(), saved };
-        let mut verdict = match device_report.problem {
-            Problem::BadAccess => Verdict::settled(self.bad_access(&seen)),
-            Problem::Misaligned => Verdict::settled(self.misaligned_access(&seen)),
-            Problem::BadCall => Verdict::settled(bad_call(&seen)),
-            Problem::BadFree => Verdict::settled(self.bad_free(&seen)),
-            Problem::Unwritten => Verdict::settled(self.unwritten(&seen, &stack)?),
-            Problem::NonFinite => Verdict::settled(self.made_non_finite(&seen)),
-            Problem::NonFiniteShared | Problem::NonFiniteRelayed => return None,
-            Problem::Race | Problem::DoubtfulRace if self.state.annotations.racy.contains(&seen.address()) => {
-                return None;
-            }
-            Problem::Race | Problem::DoubtfulRace => Verdict::settled(self.data_race(&seen, &mut stack)?),
-            Problem::Divergence | Problem::DoubtfulDivergence => Verdict::settled(self.divergence(&seen)?),
-            Problem::Trap => Verdict::settled(crate::fault::cause::trap(&seen.subject)),
-            Problem::StackOverflow => Verdict::settled(deep_recursion(&seen)),
-            Problem::DeadTexture => Verdict::settled(self.used_dead_texture(&seen)),
-            Problem::HeapExhausted => Verdict::doubtful(self.heap_exhausted(&seen, &mut stack)),
-        };
-        let finding = &mut verdict.finding;
+        let seen = Seen { report, site_tables, site_table, site, subject, suspect: suspects.first(), saved };
+        let finding = match (report.problem, report.detail) {
+(Problem::NonFiniteShared | Problem::NonFiniteRelayed, _) => return None,
+(_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,
+(_, Detail::Race(race)) => self.data_race(&seen, &mut stack, race)?,
+(_, Detail::Unwritten(first, may_be_unused)) => self.unwritten(&seen, &stack, first, may_be_unused)?,
+(_, Detail::Divergence(divergence)) => self.divergence(&seen, divergence),
+(_, Detail::NonFinite(made)) => self.made_non_finite(&seen, made),
+(_, Detail::HeapExhausted(heap)) => self.heap_exhausted(&seen, &mut stack, heap),
+(_, Detail::StackOverflow(used, limit)) => cause::stack_overflow(&seen.subject).note(format!("its recursion had taken {}, and the limit is {}", bytes(used), bytes(limit))),
+(Problem::Misaligned, _) => self.misaligned_access(&seen),
+(Problem::BadCall, _) => bad_call(&seen),
+(Problem::BadFree, _) => self.bad_free(&seen),
+(Problem::Trap, _) => cause::trap(&seen.subject),
+(Problem::DeadTexture, _) => self.used_dead_texture(&seen),
+(_, Detail::HeapBlock(_)) => self.bad_access(&seen),
+};
+let is_heap = report.problem == Problem::HeapExhausted;
+let mut verdict = if is_heap { Verdict::doubtful(finding) } else { Verdict::settled(finding) };
+let finding = &mut verdict.finding;
         let details = &mut finding.details;
         // A race may be shown at the other thread's access.
         let is_named = details.thread.is_some() || finding.kind == Kind::BarrierDivergence;
         details.kernel = kernel;
-        details.block.get_or_insert(device_report.block);
-        details.thread.get_or_insert(device_report.thread);
-        if device_report.problem != Problem::HeapExhausted && !is_named {
+        details.block.get_or_insert(report.block);
+        details.thread.get_or_insert(report.thread);
+        if !is_heap && !is_named {
             let comma = if details.label.is_empty() { "" } else { ", " };
-            details.label += &format!("{comma}{}", by_thread(device_report.thread, device_report.block));
+            details.label += &format!("{comma}{}", by_thread(report.thread, report.block));
         }
-        details.count = (device_report.count > 1).then_some(device_report.count);
+        details.count = (report.count > 1).then_some(report.count);
         if site.frames.first().is_some_and(|frame| frame.is_nearby) {
             details.notes.push("the compiler gave this instruction no line, so this is the nearest one before it");
         }
@@ -173,7 +176,7 @@ impl Diagnoser<'_> {
             if seen.site.operation == checks::Operation::Read { "read" } else { "wrote to" }
         );
         let forgotten = || Finding::new(Kind::UseAfterFree, format!("{action} a texture after it was destroyed"));
-        self.dead_texture(&action, seen.device_report.values[0], seen.time()).unwrap_or_else(forgotten)
+        self.dead_texture(&action, seen.address(), seen.time()).unwrap_or_else(forgotten)
     }
 
     /// Innermost first.
@@ -199,19 +202,15 @@ impl Diagnoser<'_> {
 }
 
 /// Whether the outermost frame that is known is the kernel's own.
-fn is_in_kernel(site_tables: &SiteTables, device_report: &DeviceReport, site_table: &SiteTable) -> bool {
-    let outermost = site_tables.site(device_report.caller).or(site_tables.site(device_report.site));
+fn is_in_kernel(site_tables: &SiteTables, report: &DeviceReport, site_table: &SiteTable) -> bool {
+    let outermost = site_tables.site(report.caller).or(site_tables.site(report.site));
     outermost.and_then(|(_, site)| site.frames.last()).is_some_and(|frame| frame.function == site_table.kernel)
 }
 
-fn deep_recursion(seen: &Seen) -> Finding {
-    let [used, limit] = [0, 1].map(|index| culprit_report::words::bytes(seen.device_report.values[index]));
-    crate::fault::cause::stack_overflow(&seen.subject)
-        .note(format!("its recursion had taken {used}, and the limit is {limit}"))
-}
+
 
 fn bad_call(seen: &Seen) -> Finding {
-    let (subject, target) = (&seen.subject, seen.device_report.values[0]);
+    let (subject, target) = (&seen.subject, seen.address());
     let (kind, what) = match target {
         0 => (Kind::NullPointer, "a null function pointer".to_owned()),
         _ => (

@@ -66,30 +66,30 @@ impl Diagnoser<'_> {
         conflicting_access: &ConflictingAccess,
         usage: RaceUsage,
     ) -> Option<u32> {
-        let first = seen.site_tables.first_site(seen.device_report.site)?;
+        let first = seen.site_tables.first_site(seen.report.site)?;
         let is_plain = matches!(usage, RaceUsage::Read | RaceUsage::Write);
         let fits = |&number: &u32| {
             let site = number.checked_sub(1).map(|index| &seen.site_table.sites[index as usize]);
             site.is_some_and(|site| !is_plain || [operation(usage), Operation::Call].contains(&site.operation))
         };
         let mut fitting = (conflicting_access.site..=seen.site_table.sites.len() as u32)
-            .step_by(ConflictingAccess::SITES as usize)
+            .step_by(culprit_check_abi::MARK_SITES as usize)
             .filter(fits);
         let (site, line) = (first + fitting.next()?, |site| self.device_site(seen.site_tables, site));
         fitting.all(|other| line(first + other) == line(site)).then_some(site)
     }
 
     /// `stack` is that of the later access, and becomes that of the one that the finding is shown at.
-    pub(super) fn data_race(&self, seen: &Seen, stack: &mut Vec<Site>) -> Option<Finding> {
-        let (race, device_report) = (Race::of(seen.device_report)?, seen.device_report);
-        let line = [device_report.caller, device_report.site]
+    pub(super) fn data_race(&self, seen: &Seen, stack: &mut Vec<Site>, race: Race) -> Option<Finding> {
+let report = seen.report;
+        let line = [report.caller, report.site]
             .into_iter()
             .find_map(|site| self.device_site(seen.site_tables, site));
         let later = Side {
             usage: race.usage,
             stack: stack.clone(),
             line,
-            who: Some((device_report.block, device_report.thread)),
+            who: Some((report.block, report.thread)),
         };
         let site = race
             .other
@@ -118,9 +118,9 @@ impl Diagnoser<'_> {
         let is_shared = seen.bounds().owner() == Owner::Shared;
         let memory = thing.as_ref().map_or("memory", |thing| &thing.words);
         let threads = match race.common_scope {
-            CommonScope::Warp => "two threads of one warp",
-            CommonScope::Block => "two warps of one block",
-            CommonScope::Grid => "two blocks",
+            CommonScope::SameThread | CommonScope::SameWarp => "two threads of one warp",
+            CommonScope::SameBlock => "two warps of one block",
+            CommonScope::SameGrid => "two blocks",
         };
         let mut finding = self.about(seen, Kind::DataRace, "", thing.as_ref());
         finding.message = match (race.missing_sync, race.conflict) {
@@ -142,7 +142,7 @@ impl Diagnoser<'_> {
             details.label += &format!(", {verb} by thread {} of block {}", triple(thread), triple(block));
         }
         *stack = shown.stack.clone();
-        if device_report.problem == Problem::DoubtfulRace {
+        if report.problem == Problem::DoubtfulRace {
             finding = finding.warning().note(format!("this is only a warning: {}", doubt(&race)));
         }
         // Such a kernel's author writes loops, and no barriers.
@@ -197,13 +197,13 @@ fn fix(race: &Race, shown: &Side, other: &Side, is_shared: bool) -> String {
     };
     let usages = [shown, other].map(|side| operation(side.usage));
     let is_one_line = number(shown).is_some() && number(shown) == number(other);
-    let fence = if race.common_scope == CommonScope::Grid { "__threadfence()" } else { "__threadfence_block()" };
+    let fence = if race.common_scope == CommonScope::SameGrid { "__threadfence()" } else { "__threadfence_block()" };
     let barrier = match race.common_scope {
-        CommonScope::Warp if is_shared => {
+        CommonScope::SameWarp if is_shared => {
             format!("put __syncthreads() {between}, or __syncwarp() if only one warp shares it")
         }
-        CommonScope::Warp | CommonScope::Block => format!("put __syncthreads() {between}"),
-        CommonScope::Grid => {
+        CommonScope::SameThread | CommonScope::SameWarp | CommonScope::SameBlock => format!("put __syncthreads() {between}"),
+        CommonScope::SameGrid => {
             "__syncthreads() does not order blocks: write to a second buffer, or split the kernel in two".into()
         }
     };

@@ -2,7 +2,7 @@
 
 use super::SiteTables;
 use crate::{Diagnoser, Incident};
-use culprit_check_abi::{Arithmetic, DeviceReport, LoadDependencies, Problem};
+use culprit_check_abi::{ DeviceReport, LoadDependencies, Problem};
 use culprit_report::{Finding, Kind};
 use std::collections::HashSet;
 
@@ -15,14 +15,14 @@ impl SiteTables {
         dependencies.copied().unwrap_or_default()
     }
 
-    pub fn is_refused_load(&self, device_report: &DeviceReport) -> bool {
-        matches!(device_report.problem, Problem::BadAccess | Problem::Misaligned | Problem::DeadTexture)
-            && self.dependencies(device_report.site).own != 0
+    pub fn is_refused_load(&self, report: &DeviceReport) -> bool {
+        matches!(report.problem, Problem::BadAccess | Problem::Misaligned | Problem::DeadTexture)
+            && self.dependencies(report.site).own != 0
     }
 
     /// Whether it is a refused load on whose value the kernel may branch.
-    pub fn steers(&self, device_report: &DeviceReport) -> bool {
-        self.is_refused_load(device_report) && self.dependencies(device_report.site).steers
+    pub fn steers(&self, report: &DeviceReport) -> bool {
+        self.is_refused_load(report) && self.dependencies(report.site).steers
     }
 
     /// Within one launch. `finding` is what `later` would be reported as.
@@ -43,7 +43,7 @@ impl SiteTables {
             _ if finding.kind == Kind::NullPointer => {
                 let is_argument =
                     finding.details.access.as_ref().is_some_and(|access| access.argument_offset.is_some());
-                !is_argument && earlier.values[1] as u32 >= 8
+                !is_argument && earlier.access.bytes >= 8
             }
             // A function's arguments do not count here, or a helper's second bad call would pass for an echo of its
             // first.
@@ -64,18 +64,13 @@ impl SiteTables {
         }
     }
 
-    pub fn is_nan_from_zero(device_report: &DeviceReport) -> bool {
-        let [_, _, form, operands @ ..] = device_report.values;
-        let has_zero =
-            |it: Arithmetic| operands[..it.count].iter().any(|bits| it.operands.values(*bits).contains(&0.0));
-        device_report.problem == Problem::NonFinite && Arithmetic::decode(form as u32).is_some_and(has_zero)
-    }
+    
 
     /// For an assert that failed in the same launch.
-    pub fn may_have_failed_assert(&self, device_report: &DeviceReport, assert: &Finding) -> bool {
+    pub fn may_have_failed_assert(&self, report: &DeviceReport, assert: &Finding) -> bool {
         let is_same_thread =
-            (assert.details.block, assert.details.thread) == (Some(device_report.block), Some(device_report.thread));
-        self.steers(device_report) && (is_same_thread || device_report.count > 1)
+            (assert.details.block, assert.details.thread) == (Some(report.block), Some(report.thread));
+        self.steers(report) && (is_same_thread || report.count > 1)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Threads that did not all come to a barrier or a warp operation.
 
+use culprit_check_abi::DivergenceKind::*;
 use super::Seen;
 use crate::Diagnoser;
 use culprit_check_abi::{Divergence, Problem};
@@ -16,57 +17,57 @@ fn lanes(mask: u32) -> String {
 }
 
 impl Diagnoser<'_> {
-    pub(super) fn divergence(&self, seen: &Seen) -> Option<Finding> {
-        let (divergence, subject) = (Divergence::of(seen.device_report)?, &seen.subject);
+    pub(super) fn divergence(&self, seen: &Seen, divergence: Divergence) -> Finding {
+let (Divergence { kind, numbers, site }, subject) = (divergence, &seen.subject);
         let at = |site| {
             let site = self.device_site(seen.site_tables, site).filter(|site| site.line.is_some());
             site.map(|site| format!(" {}", site.at())).unwrap_or_default()
         };
         let mismatch = format!("a warp mask in {subject} does not match the lanes that arrive");
-        let (message, label, note, help) = match divergence {
-            Divergence::OtherBarrier { came, threads, site } => (
+        let (message, label, note, help) = match (kind, numbers) {
+            (OtherBarrier, [came, threads]) => (
                 format!("only part of a block reaches a barrier in {subject}"),
                 format!("{came} of {threads} threads came here"),
                 format!("others went to another barrier{}, and each took the other for its own", at(site)),
                 "move the barrier out of the branch or loop, or make its condition the same for the whole block",
             ),
-            Divergence::ExitedBlock { came, threads } => (
+            (ExitedBlock, [came, threads]) => (
                 format!("part of a block has exited before a barrier in {subject}"),
                 format!("{came} of {threads} threads came here"),
                 "this is only a warning: a barrier does not wait for threads that have exited".into(),
                 "if the others have work to do before it, guard their accesses and let them reach the barrier too",
             ),
-            Divergence::CountTooLarge { wanted, threads } => (
+            (CountTooLarge, [wanted, threads]) => (
                 format!("a barrier in {subject} waits for more threads than its block has"),
                 format!("it waits for {wanted} threads"),
                 format!("the block has {threads}"),
                 "launch larger blocks, or give the barrier the number of threads that use it",
             ),
-            Divergence::OutsideMask { mask, lane } => (
+            (OutsideMask, [mask, lane]) => (
                 mismatch,
                 format!("the mask {mask:#010x} leaves out lane {lane}, which came here"),
                 "each lane that makes the call must be in the mask".into(),
                 MASK_FIRST,
             ),
-            Divergence::OtherMask { mask, other } => (
+            (OtherMask, [mask, other]) => (
                 mismatch,
                 format!("the mask is {mask:#010x}"),
                 format!("one of its lanes came with the mask {other:#010x}"),
                 "give all the lanes of a mask that same mask",
             ),
-            Divergence::OtherOperation { mask, lanes: others, site } => (
+            (OtherOperation, [mask, others]) => (
                 mismatch,
                 format!("the mask is {mask:#010x}"),
                 format!("{} went to another kind of warp operation{}", lanes(others), at(site)),
                 MASK_FIRST,
             ),
-            Divergence::Absent { mask, lanes: absent } => (
+            (Absent, [mask, absent]) => (
                 mismatch,
                 format!("the mask is {mask:#010x}"),
                 format!("{} did not come, and had not exited: a GPU may wait for ever", lanes(absent)),
                 MASK_FIRST,
             ),
-            Divergence::ExitedWarp { mask, lanes: exited } => (
+            (ExitedWarp, [mask, exited]) => (
                 format!("a warp mask in {subject} names lanes that have exited"),
                 format!("the mask is {mask:#010x}, and {} exited", lanes(exited)),
                 "this is only a warning: nothing waits for them, but a shuffle from one gets an undefined value".into(),
@@ -75,12 +76,9 @@ impl Diagnoser<'_> {
         };
         let mut finding = Finding::new(Kind::BarrierDivergence, message).note(note).help(help);
         finding.details.label = label;
-        match divergence {
-            _ if seen.device_report.problem == Problem::Divergence => Some(finding),
-            Divergence::OtherBarrier { .. } => Some(
-                finding.warning().note("this is only a warning: PTX lets `barrier.sync` be met from several places"),
-            ),
-            _ => Some(finding.warning()),
-        }
+        match kind {
+_ if seen.report.problem == Problem::Divergence => finding,
+OtherBarrier => finding.warning().note("this is only a warning: PTX lets `barrier.sync` be met from several places"),
+_ => finding.warning(), }
     }
 }

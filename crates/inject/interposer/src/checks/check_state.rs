@@ -1,5 +1,7 @@
-//! What the checks keep in each context's GPU memory. `crates/instrument/device/layout.h` has its layout.
+//! What the checks keep in each context's GPU memory.  [`State`] has its layout.
 
+use culprit_check_abi::{Block, HOLDINGS, SCRATCH_AT, State, TABLE_BYTES};
+use std::mem::offset_of;
 use super::Checker;
 use super::serials::Serials;
 use super::shadows::Shadow;
@@ -16,14 +18,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
-const TABLE_BYTES: usize = 12 << 20;
-pub const GRAPH_BYTES: u64 = 4 << 20;
-/// The state's fields that the host uses.
-const HEAP_AT: usize = 24;
-const STACK_AT: u64 = 48;
-const HOLDINGS_AT: u64 = 56;
-const HOLDINGS: usize = 1024;
-const BLOCK_BYTES: usize = 24;
+
 /// In nanoseconds: how long a kernel waits for the supervisor where a display's watchdog would end it.
 const WATCHED_WAIT: u64 = 1_000_000_000;
 const WATCHDOG_ATTRIBUTE: i32 = 17;
@@ -120,11 +115,11 @@ impl Checker {
         let read = driver::relaxed(|| unsafe {
             cuda().cuCtxPushCurrent_v2(context)?;
             let (to, bytes) = (holdings.as_mut_ptr().cast(), size_of_val(&holdings[..]));
-            let copied = cuda().cuMemcpyDtoHAsync_v2(to, check_state.state + HOLDINGS_AT, bytes, check_state.stream);
+            let copied = cuda().cuMemcpyDtoHAsync_v2(to, check_state.state + offset_of!(State, holdings) as u64, bytes, check_state.stream);
             let copied = copied.and_then(|()| cuda().cuStreamSynchronize(check_state.stream));
             cuda().cuCtxPopCurrent_v2(&mut 0).and(copied)
         });
-        holdings.retain(|holding| holding.blocks > 0);
+        holdings.retain(|holding| holding.blocks as i64 > 0);
         if read.is_ok() && !holdings.is_empty() {
             process.recorder.note(None, Event::Checked(Note::HeapLeft { holdings, heap_bytes }));
         }
@@ -141,7 +136,7 @@ impl CheckState {
         };
         let check_state = Self {
             context: context.clone(),
-            state: zeroed(TABLE_AT + TABLE_BYTES + GRAPH_BYTES as usize + scratch_bytes(process.selected), stream)?,
+            state: zeroed(SCRATCH_AT as usize +  scratch_bytes(process.selected), stream)?,
             multiprocessors: attribute(device_attribute::MULTIPROCESSORS).max(1) as u64,
             reaches_host_memory: attribute(device_attribute::PAGEABLE_MEMORY_ACCESS) != 0,
             stream,
@@ -154,7 +149,8 @@ impl CheckState {
             stack: Mutex::default(),
         };
         let longest_wait = if attribute(WATCHDOG_ATTRIBUTE) != 0 { WATCHED_WAIT } else { u64::MAX };
-        check_state.write([(check_state.state + 8, &[context.device as u64 % PARTITIONS as u64, longest_wait][..])])?;
+        let partition = context.device as u64 % PARTITIONS as u64;
+check_state.set([(offset_of!(State, partition), partition), (offset_of!(State, longest_wait), longest_wait)])?;
         check_state.connect(process).map(|()| check_state)
     }
 
@@ -170,8 +166,12 @@ impl CheckState {
             );
             answer(|address| cuda().cuMemHostGetDevicePointer_v2(address, start, 0))?
         };
-        self.write([(self.state, &[address][..])])
-    }
+        self.set([(offset_of!(State, mailbox), address)]) }
+
+/// Writes fields of the state, by their offsets.
+fn set<const N: usize>(&self, fields: [(usize, u64); N]) -> Result<(), Code> {
+ self.write(fields.iter().map(|(at, value)| (self.state + *at as u64, std::slice::from_ref(value))))
+}
 
     /// Copies to the device in order, past whatever the program has queued, and waits for that.
     pub fn write<'a, T: 'a>(&self, copies: impl IntoIterator<Item = (Address, &'a [T])>) -> Result<(), Code> {
@@ -196,7 +196,7 @@ impl CheckState {
 
     /// The race and sync checks' own memory, if they are on.
     pub fn scratch(&self) -> Address {
-        self.graph_room() + GRAPH_BYTES
+        self.state + SCRATCH_AT
     }
 
     /// Makes the table of heap blocks, the first time.
@@ -204,11 +204,10 @@ impl CheckState {
         *self.heap_bytes.get_or_init(|| {
             let heap_bytes = limit(HEAP_LIMIT)?;
             let blocks = (heap_bytes / 16).next_power_of_two().clamp(1 << 16, 1 << 20);
-            let fields = [zeroed(blocks * BLOCK_BYTES, self.stream)?, blocks as u64, heap_bytes as u64];
-            // The address last, since a kernel that is running may look for it.
-            let at = self.state + HEAP_AT as u64;
-            self.write([(at + 8, &fields[1..]), (at, &fields[..1])]).map(|()| heap_bytes as u64)
-        })
+            let table = zeroed(blocks * size_of::<Block>(), self.stream)?;
+// The address last, since a kernel that is running may look for it.
+let sizes = [(offset_of!(State, block_count), blocks as u64), (offset_of!(State, heap_bytes), heap_bytes as u64)];
+self.set([sizes[0], sizes[1], (offset_of!(State, blocks), table)]).map(|()| heap_bytes as u64) })
     }
 
     /// An instrumented kernel's frames are larger than the original's, so one that recurses needs more stack to get as
@@ -225,7 +224,7 @@ impl CheckState {
             // SAFETY: no pointers.
             let raise = |growth| unsafe { cuda().cuCtxSetLimit(STACK_LIMIT, wanted(growth)) };
             raise(growth).or_else(|_| raise(4))?;
-            self.write([(self.state + STACK_AT, &[own as u64][..])])?;
+            self.set([(offset_of!(State, stack_bytes), own as u64)])?;
             *stack = (own, limit(STACK_LIMIT)?);
         }
         Ok(())

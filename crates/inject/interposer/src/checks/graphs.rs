@@ -3,8 +3,9 @@
 //! The program's own graph has them only while the driver reads it, so the program never sees one. Their bounds are in
 //! GPU memory, and are brought up to date before a launch, so that a graph that outlives a buffer is caught using it.
 
+use culprit_check_abi::GRAPH_BYTES;
 use super::CheckedCall;
-use super::check_state::{CheckState, GRAPH_BYTES};
+use super::check_state::CheckState;
 use super::launches::{Arguments, context_bytes};
 use super::serials::Finish;
 use crate::driver::{self, cuda};

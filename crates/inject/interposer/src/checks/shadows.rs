@@ -1,5 +1,8 @@
 //! Gives the program's buffers their shadow in each [`ShadowMap`] that a context uses.
 
+use culprit_check_abi::PAGE_SHIFT;
+use culprit_check_abi::SHADOW_SLOTS;
+use culprit_check_abi::SHADOW_ALIGNMENT;
 use super::Checker;
 use super::check_state::{CheckState, zeroed};
 use crate::driver::{self, cuda};
@@ -28,7 +31,7 @@ pub struct Shadow {
 }
 
 fn pages_of(range: &Range<Address>) -> Range<u64> {
-    range.start >> ShadowMap::PAGE_SHIFT..range.end.div_ceil(1 << ShadowMap::PAGE_SHIFT)
+    range.start >> PAGE_SHIFT..range.end.div_ceil(1 << PAGE_SHIFT)
 }
 
 fn left_out(process: &Process, shadow_map: ShadowMap, what: &str, why: &str) {
@@ -44,7 +47,7 @@ impl Checker {
         let mut shadow = check_state.shadows[shadow_map as usize].lock();
         if shadow.is_none() {
             let table = driver::relaxed(|| {
-                zeroed(ShadowMap::SLOTS as usize * 8, check_state.stream).and_then(|it| check_state.wait().map(|()| it))
+                zeroed(SHADOW_SLOTS as usize * 8, check_state.stream).and_then(|it| check_state.wait().map(|()| it))
             })?;
             let (pages, chunks, spare) = Default::default();
             *shadow = Some(Shadow { table, pages, chunks, spare, epoch: None, is_given_up: false });
@@ -76,7 +79,7 @@ impl Checker {
         let mut guard = check_state.shadows[shadow_map as usize].lock();
         let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
         let has = |shadow: &Shadow, page: &u64| {
-            shadow.pages.get(&(page % ShadowMap::SLOTS)).is_some_and(|(own, _)| own == page)
+            shadow.pages.get(&(page % SHADOW_SLOTS)).is_some_and(|(own, _)| own == page)
         };
         let mut wanted: Vec<u64> = ranges.iter().flat_map(pages_of).filter(|page| !has(shadow, page)).collect();
         if wanted.is_empty() {
@@ -101,7 +104,7 @@ impl Checker {
             }
         }
         let (bytes, count) = (shadow_map.bytes(), wanted.len());
-        wanted.retain(|page| !shadow.pages.contains_key(&(page % ShadowMap::SLOTS)));
+        wanted.retain(|page| !shadow.pages.contains_key(&(page % SHADOW_SLOTS)));
         let made = driver::relaxed(|| {
             let reused = shadow.spare.split_off(shadow.spare.len().saturating_sub(wanted.len()));
             // SAFETY: the memory is ours.
@@ -110,16 +113,16 @@ impl Checker {
             reused.iter().try_for_each(clear)?;
             let more = (wanted.len() - reused.len()) as u64;
             let chunk = (more > 0)
-                .then(|| zeroed((more * bytes + ShadowMap::ALIGNMENT) as usize, check_state.stream).ok())
+                .then(|| zeroed((more * bytes + SHADOW_ALIGNMENT) as usize, check_state.stream).ok())
                 .flatten();
-            shadow.chunks.extend(chunk.map(|start| start..start + more * bytes + ShadowMap::ALIGNMENT));
+            shadow.chunks.extend(chunk.map(|start| start..start + more * bytes + SHADOW_ALIGNMENT));
             let fresh = chunk
                 .into_iter()
-                .flat_map(|it| (0..more).map(move |index| it.next_multiple_of(ShadowMap::ALIGNMENT) + index * bytes));
+                .flat_map(|it| (0..more).map(move |index| it.next_multiple_of(SHADOW_ALIGNMENT) + index * bytes));
             let before = entries.len();
             for (&page, address) in wanted.iter().zip(reused.into_iter().chain(fresh)) {
-                shadow.pages.insert(page % ShadowMap::SLOTS, (page, address));
-                entries.push((page % ShadowMap::SLOTS, ShadowMap::entry(page, address)));
+                shadow.pages.insert(page % SHADOW_SLOTS, (page, address));
+                entries.push((page % SHADOW_SLOTS, ShadowMap::entry(page, address)));
             }
             let runs = entries
                 .chunk_by(|a, b| a.0 + 1 == b.0)
@@ -146,7 +149,7 @@ impl Checker {
             let emptied = process.captures.while_none(|| unsafe {
                 cuda().cuCtxSynchronize()?;
                 cuda()
-                    .cuMemsetD32Async(shadow.table, 0, ShadowMap::SLOTS as usize * 2, check_state.stream)
+                    .cuMemsetD32Async(shadow.table, 0, SHADOW_SLOTS as usize * 2, check_state.stream)
                     .and(check_state.wait())?;
                 shadow.chunks.drain(..).try_for_each(|chunk| cuda().cuMemFree_v2(chunk.start))
             });

@@ -1,13 +1,9 @@
 //! The instructions by which threads meet, or hand each other their work.
 
+use culprit_check_abi::Scope;
 use crate::code::{Instruction, Operand};
 
-/// As `Scope` in `device/order.h`. A cluster counts as the device.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
-    Block,
-    Device,
-}
+
 
 pub struct Barrier<'a> {
     /// Absent if it is in a register.
@@ -50,7 +46,7 @@ impl Instruction {
     pub(super) fn scope(&self) -> Scope {
         let is_wide = ["cluster", "shared::cluster", "gpu", "sys"].iter().any(|scope| self.has(scope));
         let is_narrow = self.has("cta") || (self.has_mbarrier() && !is_wide);
-        if is_narrow { Scope::Block } else { Scope::Device }
+        if is_narrow { Scope::OfBlock } else { Scope::OfDevice }
     }
 
     fn has_mbarrier(&self) -> bool {

@@ -10,6 +10,9 @@ mod survey;
 mod sync;
 mod usage;
 
+use culprit_check_abi::PAGE_SHIFT;
+use culprit_check_abi::SHADOW_SLOTS;
+use culprit_check_abi::SHADOW_ALIGNMENT;
 use super::function::Writer;
 use super::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::Result;
@@ -218,17 +221,17 @@ impl Writer<'_, '_> {
             "ld.const.u64",
             &format!("[{}+{}]", culprit_check_abi::CONSTANTS, 16 + 8 * shadow_map as usize),
         );
-        let page = self.emitter.value(64, "shr.u64", &format!("{address}, {}", ShadowMap::PAGE_SHIFT));
+        let page = self.emitter.value(64, "shr.u64", &format!("{address}, {}", PAGE_SHIFT));
         let page = self.emitter.value(32, "cvt.u32.u64", &page);
-        let slot = self.emitter.value(32, "and.b32", &format!("{page}, {}", ShadowMap::SLOTS - 1));
+        let slot = self.emitter.value(32, "and.b32", &format!("{page}, {}", SHADOW_SLOTS - 1));
         let place = self.emitter.value(64, "mad.wide.u32", &format!("{slot}, 8, {table}"));
         let entry = self.emitter.value(64, "ld.global.b64", &format!("[{place}]"));
         // The entry's low bits are the rest of the page's number, plus one.
-        let rest = self.emitter.value(32, "shr.u32", &format!("{page}, {}", ShadowMap::SLOTS.ilog2()));
+        let rest = self.emitter.value(32, "shr.u32", &format!("{page}, {}", SHADOW_SLOTS.ilog2()));
         let low = self.emitter.value(32, "cvt.u32.u64", &entry);
-        let low = self.emitter.value(32, "and.b32", &format!("{low}, {}", ShadowMap::ALIGNMENT - 1));
+        let low = self.emitter.value(32, "and.b32", &format!("{low}, {}", SHADOW_ALIGNMENT - 1));
         let rest = self.emitter.offset(32, rest, 1);
         let exists = self.emitter.value(1, "setp.eq.u32", &format!("{low}, {rest}"));
-        (self.emitter.value(64, "and.b64", &format!("{entry}, -{}", ShadowMap::ALIGNMENT)), exists)
+        (self.emitter.value(64, "and.b64", &format!("{entry}, -{}", SHADOW_ALIGNMENT)), exists)
     }
 }

@@ -1,9 +1,10 @@
 //! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
 
+use culprit_check_abi::{ANY_DIGEST, DIGEST_BITS, HAS_POLLED, MOST_WORDS, RELEASES, RaceThread, STAMP_BITS, Scope};
 use super::super::function::Writer;
 use super::CheckPass;
 use super::brief::Brief;
-use super::meeting::Scope;
+
 use super::phases::{self, Role};
 use super::survey::Survey;
 use super::usage::Usages;
@@ -14,16 +15,7 @@ use crate::trace::{Fixed, Flow};
 use culprit_check_abi::{Operation, RaceUsage, ShadowMap};
 use std::collections::{HashMap, HashSet};
 
-/// Of `Thread`.
-const STATE_BYTES: usize = 104;
-const RELEASES: u32 = 1;
-const HAS_POLLED: u32 = 4;
-/// Of `Stored`.
-const MOST_WORDS: usize = 8;
-const DIGEST_BITS: usize = 5;
-/// Digests are remainders of this, and it stands for a value that is not known.
-const ANY_DIGEST: u32 = (1 << DIGEST_BITS) - 1;
-const STAMP_BITS: u32 = 15;
+
 const TICK_BITS_BESIDE_PHASES: u32 = 6;
 
 /// What a kernel does through a pointer.
@@ -45,7 +37,7 @@ pub struct Race {
 }
 
 fn state(writer: &mut Writer) -> String {
-    writer.state_address("race", STATE_BYTES)
+    writer.state_address("race", size_of::<RaceThread>())
 }
 
 fn tell(writer: &mut Writer, function: &'static str, scope: Scope) {
@@ -65,7 +57,7 @@ fn instruction_at<'a>(writer: &Writer<'_, 'a>, index: usize) -> Option<&'a Instr
 fn usage_of(writer: &mut Writer, index: usize, access: &Access) -> (RaceUsage, bool) {
     let plain = if access.operation == Operation::Read { RaceUsage::Read } else { RaceUsage::Write };
     let usage = usages(&writer.survey(), writer).at(index).unwrap_or(plain);
-    (usage, instruction_at(writer, index).is_some_and(|it| it.scope() == Scope::Block))
+    (usage, instruction_at(writer, index).is_some_and(|it| it.scope() == Scope::OfBlock))
 }
 
 fn role_of(writer: &Writer, survey: &Survey, index: usize) -> Role {
@@ -313,7 +305,7 @@ impl CheckPass for Race {
             self.pending = Some(writer.address(access)?);
         }
         let scope = match instruction.barrier() {
-            Some(barrier) if !survey.is_whole(&barrier) => Scope::Block,
+            Some(barrier) if !survey.is_whole(&barrier) => Scope::OfBlock,
             None if survey.releases && (instruction.releases() || instruction.is_fence()) => instruction.scope(),
             _ => return Ok(()),
         };
@@ -354,7 +346,7 @@ impl CheckPass for Race {
                     None => call(writer, "__culprit_next_phase"),
                 });
             }
-            Some(barrier) => (barrier.waits, Some(Scope::Block)),
+            Some(barrier) => (barrier.waits, Some(Scope::OfBlock)),
             None if instruction.meeting_mask().is_some() => {
                 let Some(must_compare) = self.pending.take() else { return Ok(()) };
                 let must_compare = writer.emitter.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));

@@ -1,5 +1,6 @@
 //! `--for sync`: counts who comes to each barrier and warp operation. `device/sync.h` looks into a wrong count.
 
+use culprit_check_abi::SyncThread;
 use super::super::function::Writer;
 use super::CheckPass;
 use super::meeting::Barrier;
@@ -9,7 +10,7 @@ use crate::code::{Instruction, Operand};
 use culprit_check_abi::{Operation, Root};
 
 /// Of `Party`.
-const STATE_BYTES: usize = 16;
+const STATE_BYTES: usize = size_of::<SyncThread>();
 /// Each bit of a barrier's code costs one more barrier, so places seven apart share a code.
 const CODES: usize = 7;
 const WARP_OPERATIONS: [&str; 6] = ["bar", "shfl", "vote", "match", "redux", "elect"];
@@ -24,7 +25,7 @@ fn state(writer: &mut Writer) -> String {
 fn start(writer: &mut Writer) {
     let (state, serial) = (writer.state_address("sync", STATE_BYTES), writer.first_serial());
     emit!(writer.emitter, "st.local.b64 [{state}], {serial};");
-    emit!(writer.emitter, "st.local.b64 [{state}+8], 0;");
+    emit!(writer.emitter, "st.local.b64 [{state}+{}], 0;", std::mem::offset_of!(SyncThread, parted_block));
 }
 
 fn block_threads(writer: &mut Writer) -> String {

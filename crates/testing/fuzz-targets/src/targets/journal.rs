@@ -91,10 +91,10 @@ impl Supervisor {
         }));
         findings.extend(self.host_checker.conclude(diagnoser, true).into_iter().filter_map(new));
         site_tables.add(site_table());
-        for device_report in &self.device_reports {
-            let incident = diagnoser.incident_of(device_report, &site_tables, |_| false);
+        for report in &self.device_reports {
+            let incident = diagnoser.incident_of(report, &site_tables, |_| false);
             findings.extend(
-                diagnoser.device_report(device_report, &site_tables, &incident, &[]).map(|verdict| verdict.finding),
+                diagnoser.device_report(report, &site_tables, &incident, &[]).map(|verdict| verdict.finding),
             );
         }
         for (_, note) in &self.state.notes {
@@ -117,16 +117,15 @@ fn device_report(words: &[u64], launch: Position) -> Option<DeviceReport> {
     use Problem::*;
     let problems = [BadAccess, Misaligned, BadCall, HeapExhausted, BadFree, Unwritten, NonFinite, Race, Divergence];
     let (&[problem, site, tag, count], values) = words.split_first_chunk()?;
-    Some(DeviceReport {
-        problem: problems[problem as usize % problems.len()],
+    let problem = problems[problem as usize % problems.len()];
+let (access, detail) = problem.decode(tag as u32, values.try_into().ok()?)?;
+Some(DeviceReport { problem, access, detail,
         site: site as u32,
         caller: (site >> 32) as u32,
         launch_id: launch_id_at(launch),
-        tag: tag as u32,
         block: [(tag >> 32) as u32; 3],
         thread: [(count >> 32) as u32; 3],
         count,
-        values: values.try_into().ok()?,
     })
 }
 

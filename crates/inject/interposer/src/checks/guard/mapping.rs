@@ -1,5 +1,6 @@
 //! Physical memory, mapped between two ranges of addresses that stay unmapped.
 
+use culprit_check_abi::CANARY_BYTE;
 use crate::driver::cuda;
 use culprit_check_abi::Guarded;
 use culprit_cuda_abi::types::*;
@@ -10,7 +11,7 @@ use std::ops::Range;
 pub const ALIGNMENT: u64 = 512;
 /// Addresses cost nothing, and an index can be far out.
 const GUARD_GAP_PAGES: u64 = 32;
-const CANARY_BYTE: u8 = 0xcb;
+
 
 #[derive(Clone, Copy)]
 pub struct Mapping {

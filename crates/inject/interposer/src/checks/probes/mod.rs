@@ -1,12 +1,13 @@
 //! For a kernel that runs unchecked: a small kernel of ours looks at its buffers before and after it, in its stream.
 
-mod board;
+mod prober;
 
+use culprit_check_abi::ProbeRange;
 use super::{CheckedCall, Checker};
 use crate::driver;
 use crate::hooks::launches;
 use crate::process::Process;
-use board::{Occasion, Prober, Range};
+use prober::{Occasion, Prober};
 use culprit_check_abi::{Check, Declared, Float, Owner};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::launch::Parameter;
@@ -129,7 +130,7 @@ impl CheckedCall<'_> {
     }
 
     /// Each range of floats that the launch was given, and whether it may write there.
-    fn floats(&self, pointers: &[Pointer]) -> Vec<(Range, bool)> {
+    fn floats(&self, pointers: &[Pointer]) -> Vec<(ProbeRange, bool)> {
         let types = self.checker.probes.types.lock();
         let range = |pointer: &Pointer| {
             let (float, writes) = match pointer.declared {
@@ -142,7 +143,7 @@ impl CheckedCall<'_> {
             pointer
                 .address
                 .is_multiple_of(float.bytes())
-                .then(|| (Range::new(pointer.address..end, Some(float)), writes))
+                .then(|| (ProbeRange::new(pointer.address..end, Some(float)), writes))
         };
         pointers.iter().filter_map(range).collect()
     }
@@ -155,18 +156,18 @@ impl CheckedCall<'_> {
         }
         let (pointers, scalars) = self.read_arguments(node);
         let canaries = pointers.iter().flat_map(|pointer| checker.guards.canaries(pointer.address));
-        let mut ranges: Vec<(Range, bool)> = Vec::new();
+        let mut ranges: Vec<(ProbeRange, bool)> = Vec::new();
         let floats = if scans { self.floats(&pointers) } else { Vec::new() };
-        for range in canaries.map(|canary| (Range::new(canary, None), true)).chain(floats) {
+        for range in canaries.map(|canary| (ProbeRange::new(canary, None), true)).chain(floats) {
             if !ranges.contains(&range) {
                 ranges.push(range);
             }
         }
-        let after: Vec<Range> = ranges.iter().filter(|(_, writes)| *writes).map(|(range, _)| *range).collect();
+        let after: Vec<ProbeRange> = ranges.iter().filter(|(_, writes)| *writes).map(|(range, _)| *range).collect();
         if after.is_empty() {
             return self.forward();
         }
-        let before: Vec<Range> = ranges.iter().map(|(range, _)| *range).collect();
+        let before: Vec<ProbeRange> = ranges.iter().map(|(range, _)| *range).collect();
 
         let probes = &checker.probes;
         let prober = Arc::clone(probes.probers.lock().entry(driver::current_context()).or_default());

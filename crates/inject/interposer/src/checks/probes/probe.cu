@@ -1,45 +1,17 @@
 // Looks at a launch's buffers before and after it: for a changed canary, and for a new NaN or Inf.
-// `mod.rs` has the same structs. To make probe.ptx again, run tests/test_unchecked_kernels.py with CULPRIT_BLESS=1.
-typedef unsigned long long u64;
+// To make probe.ptx again, run tests/test_unchecked_kernels.py with CULPRIT_BLESS=1.
+#include "../../../../../check-abi/layout.h"
 
-enum { RANGES = 16, CELLS = 1024, SLOTS = 1024, CANARY_BYTE = 0xcb };
-enum Holds { CANARY, F16, BF16, F32, F64 };
+constexpr u32 CELLS = 1024, CANARY = 0;
 // A changed canary counts as the first.
 enum Flaw { NOT_A_NUMBER, INFINITE, FLAWS };
-
-struct Range {
-  u64 start, bytes;
-  unsigned holds, unused;
-};
-
-struct Slot {
-  unsigned full, holds, thread, is_after;
-  u64 position, address, bits;
-};
-
-// In host memory.
-struct Board {
-  unsigned bell, unused;
-  Slot slots[SLOTS];
-};
-
-struct Job {
-  Board *board;
-  u64 position;
-  // The same before and after one launch, and never zero.
-  unsigned launch_id;
-  unsigned thread, is_after, count;
-  // A bit for each flaw that the launch was given as an argument.
-  unsigned given, unused;
-  Range ranges[RANGES];
-};
 
 struct Cell {
   // The launch id of the launch whose buffers already had each flaw.
   unsigned had[FLAWS];
   unsigned blocks_done;
   // The complement of the lowest offset with each flaw, so that zero is none.
-  u64 first[RANGES][FLAWS];
+  u64 first[PROBE_RANGES][FLAWS];
 };
 
 __device__ Cell cells[CELLS];
@@ -63,21 +35,21 @@ __device__ Flaw flaw_of(u64 bits, unsigned holds, bool is_after) {
   return is_usual || !is_after ? NOT_A_NUMBER : FLAWS;
 }
 
-__device__ void post(const Job &job, unsigned index, unsigned holds, u64 address) {
-  volatile Slot &slot = job.board->slots[((job.launch_id * 2 + job.is_after) * RANGES * FLAWS + index) % (SLOTS - 1)];
+__device__ void post(const ProbeJob &job, unsigned index, unsigned holds, u64 address) {
+  volatile ProbeSlot &slot = job.results->slots[((job.launch_id * 2 + job.is_after) * PROBE_RANGES * FLAWS + index) % (PROBE_SLOTS - 1)];
   if (slot.full) return;
   slot.holds = holds, slot.thread = job.thread, slot.is_after = job.is_after, slot.position = job.position;
   slot.address = address, slot.bits = load(address, size_of(holds));
   __threadfence_system();
   slot.full = 1;
   __threadfence_system();
-  *(volatile unsigned *)&job.board->bell = 1;
+  *(volatile unsigned *)&job.results->has_news = 1;
 }
 
-extern "C" __global__ void culprit_probe(Job job) {
+extern "C" __global__ void culprit_probe(ProbeJob job) {
   Cell &cell = cells[job.launch_id % CELLS];
   for (unsigned index = 0; index < job.count; index++) {
-    Range range = job.ranges[index];
+    ProbeRange range = job.ranges[index];
     u64 size = size_of(range.holds), stride = size * gridDim.x * blockDim.x;
     unsigned found = 0;
     for (u64 at = size * (blockIdx.x * blockDim.x + threadIdx.x); at + size <= range.bytes; at += stride) {
@@ -98,7 +70,7 @@ extern "C" __global__ void culprit_probe(Job job) {
   unsigned index = threadIdx.x / FLAWS, flaw = threadIdx.x % FLAWS;
   if (!is_last || index >= job.count) return;
   u64 first = atomicExch(&cell.first[index][flaw], 0);
-  Range range = job.ranges[index];
+  ProbeRange range = job.ranges[index];
   bool is_old = range.holds != CANARY && (cell.had[flaw] == job.launch_id || job.given >> flaw & 1);
   if (first == 0 || is_old) return;
   post(job, threadIdx.x, range.holds, range.start + ~first);

@@ -4,7 +4,7 @@ mod blocks;
 mod textures;
 
 use blocks::Blocks;
-use culprit_check_abi::{Bounds, Entry, Gap, Mailbox, Owner, Table, ZONE, tag};
+use culprit_check_abi::{Bounds, Gap, Mailbox, Owner, Table, ZONE, tag};
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
 use culprit_journal::event::{Allocation, Memory};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
@@ -225,7 +225,8 @@ impl Regions {
                     | self.sureness(start, region)
                     | padded
                     | if region.is_tracked { tag::TRACKED } else { 0 };
-                if table.put(Entry { start, end: region.end, tag, born: region.born, died: region.died }).is_err() {
+                let (end, born, died) = (region.end, region.born, region.died);
+if table.put(culprit_check_abi::Region { start, end, next: 0, tag, born, died }).is_err() {
                     mailbox.note_gap(Gap::TableIncomplete);
                 }
             }

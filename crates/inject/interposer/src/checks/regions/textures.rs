@@ -1,7 +1,7 @@
 //! Texture and surface objects, and the table through which kernels learn that one is dead.
 
 use super::Regions;
-use culprit_check_abi::{TEXTURE_ENTRIES, TEXTURE_ENTRY_BYTES, TEXTURES_AT};
+use culprit_check_abi::{TEXTURES, Texture, TEXTURES_AT};
 use culprit_cuda_abi::types::{Address, Handle};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -19,7 +19,7 @@ pub struct Textures {
 
 impl Textures {
     fn change(&mut self, context: Handle, handle: u64, died: u32) {
-        self.changes.entry(context).or_default().insert(handle % TEXTURE_ENTRIES, (handle, died));
+        self.changes.entry(context).or_default().insert(handle % TEXTURES, (handle, died));
     }
 
     fn forget_memory(&mut self, context: Handle, handle: u64) {
@@ -50,7 +50,7 @@ impl Textures {
     /// Each with its offset in the context's state.
     pub fn take_changes(&mut self, context: Handle) -> impl Iterator<Item = (usize, Vec<u32>)> {
         self.changes.remove(&context).into_iter().flatten().map(|(entry, (handle, died))| {
-            (TEXTURES_AT + (entry * TEXTURE_ENTRY_BYTES) as usize, vec![handle as u32, (handle >> 32) as u32, died])
+            (TEXTURES_AT + entry as usize * size_of::<Texture>(), vec![handle as u32, (handle >> 32) as u32, died])
         })
     }
 }

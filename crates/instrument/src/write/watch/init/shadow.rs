@@ -1,5 +1,6 @@
 //! Finds, tests and clears the bits that say which bytes are unwritten.
 
+use culprit_check_abi::PAGE_SHIFT;
 use super::super::Setting;
 use crate::write::function::Writer;
 use culprit_check_abi::ShadowMap;
@@ -57,7 +58,7 @@ impl Bits {
                 let address = writer.emitter.offset(64, base.clone(), offset);
                 let (page, exists) = writer.shadow_page(ShadowMap::Init, &address);
                 let low = writer.emitter.value(32, "cvt.u32.u64", &address);
-                let within = writer.emitter.value(32, "bfe.u32", &format!("{low}, 5, {}", ShadowMap::PAGE_SHIFT - 5));
+                let within = writer.emitter.value(32, "bfe.u32", &format!("{low}, 5, {}", PAGE_SHIFT - 5));
                 ("global", writer.emitter.value(64, "mad.wide.u32", &format!("{within}, 4, {page}")), exists, low)
             }
             Spot::Shared(base) => {
@@ -77,7 +78,7 @@ impl Bits {
 
     /// A predicate that holds if a run of this many bytes may need words of another page's shadow.
     pub fn leaves_page(&self, writer: &mut Writer, bytes: i64) -> String {
-        let page = 1 << ShadowMap::PAGE_SHIFT;
+        let page = 1 << PAGE_SHIFT;
         let within = writer.emitter.value(32, "and.b32", &format!("{}, {}", self.address, page - 1));
         writer.emitter.value(1, "setp.ge.u32", &format!("{within}, {}", page - bytes - 64))
     }

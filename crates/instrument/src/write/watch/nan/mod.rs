@@ -15,7 +15,7 @@ use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand, Register};
 use crate::write::function::Writer;
 use culprit_check_abi::{Arithmetic, Operation, Real, Root, nan_origin};
-use origins::{clear_nan_origins, note};
+use origins::{clear, note};
 use std::collections::HashSet;
 
 /// How many instructions share one test. Their operands stay in registers until then.
@@ -168,7 +168,7 @@ impl CheckPass for Nan {
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
         self.absorbed = absorbed::absorbed(writer);
         if writer.is_kernel {
-            writer.put_off("nan", clear_nan_origins);
+            writer.put_off("nan", clear);
         }
         Ok(())
     }

@@ -1,14 +1,13 @@
 //! A thread's record of the lines at which it has made a NaN or an Inf. All of this runs only once it has made one.
 
+use culprit_check_abi::{NAN_ORIGINS, NanOrigin};
 use super::{Made, either, test, test_result};
 use crate::write::function::Writer;
 use culprit_check_abi::{Operation, Root, nan_origin};
 
-/// As `device/nan.h` has them.
-const NAN_ORIGINS: usize = 4;
-const NAN_ORIGIN_BYTES: usize = 40;
+const NAN_ORIGIN_BYTES: usize = size_of::<NanOrigin>();
 
-fn nan_origins(writer: &mut Writer) -> (String, usize) {
+fn place(writer: &mut Writer) -> (String, usize) {
     (writer.frame(), writer.thread_state("nan", NAN_ORIGINS * NAN_ORIGIN_BYTES))
 }
 
@@ -17,19 +16,19 @@ pub fn address(writer: &mut Writer) -> String {
     writer.state_address("nan", NAN_ORIGINS * NAN_ORIGIN_BYTES)
 }
 
-pub fn clear_nan_origins(writer: &mut Writer) {
-    let (frame, at) = nan_origins(writer);
-    for nan_origin in 0..NAN_ORIGINS {
-        emit!(writer.emitter, "st.local.b32 [{frame}+{}], 0;", at + nan_origin * NAN_ORIGIN_BYTES);
+pub fn clear(writer: &mut Writer) {
+    let (frame, at) = place(writer);
+    for index in 0..NAN_ORIGINS {
+        emit!(writer.emitter, "st.local.b32 [{frame}+{}], 0;", at + index * NAN_ORIGIN_BYTES);
     }
 }
 
 /// A register with the local address for a NaN origin at `site`: that site's own, or the first free one, or else the
 /// last.
 fn slot(writer: &mut Writer, site: &str) -> String {
-    let ((frame, at), emitter) = (nan_origins(writer), &mut writer.emitter);
+    let ((frame, at), emitter) = (place(writer), &mut writer.emitter);
     let mut chosen = (at + (NAN_ORIGINS - 1) * NAN_ORIGIN_BYTES).to_string();
-    for at in (0..NAN_ORIGINS - 1).rev().map(|nan_origin| at + nan_origin * NAN_ORIGIN_BYTES) {
+    for at in (0..NAN_ORIGINS - 1).rev().map(|index| at + index * NAN_ORIGIN_BYTES) {
         let known = emitter.value(32, "ld.local.b32", &format!("[{frame}+{at}]"));
         let is_free = emitter.value(1, "setp.eq.u32", &format!("{known}, 0"));
         let will_do = emitter.value(1, "setp.eq.or.u32", &format!("{known}, {site}, {is_free}"));
@@ -82,7 +81,7 @@ fn note_line(writer: &mut Writer, line: &[Made]) {
         emit!(emitter, "st.local.b32 [{slot}+{}], {word};", 4 * offset);
     }
     for (offset, operand) in operands.iter().enumerate() {
-        emit!(emitter, "st.local.b{bits} [{slot}+{}], {operand};", 16 + 8 * offset);
+        emit!(emitter, "st.local.b{bits} [{slot}+{}], {operand};", std::mem::offset_of!(NanOrigin, operands) + 8 * offset);
     }
     emit!(emitter, "{done}:");
 }

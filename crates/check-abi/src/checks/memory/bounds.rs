@@ -1,9 +1,10 @@
-//! The bounds that travel with a pointer. `crates/instrument/device/layout.h` says the same in CUDA C++.
+//! The bounds that travel with a pointer. 
 
 use culprit_cuda_abi::types::Address;
 use std::ops::Range;
 
 /// What a pointer was made from.
+#[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr)]
 pub enum Owner {
     /// Each access is judged by where it lands.
@@ -43,6 +44,8 @@ pub mod tag {
 
 /// How far outside a padded buffer a pointer still belongs to it.
 pub const ZONE: u64 = 256;
+/// Nothing is ever mapped below this.
+pub const NULL_PAGES: u64 = 64 << 10;
 /// Beyond any address, yet far enough from overflowing that an offset can be added.
 pub const FAR: i64 = 1 << 62;
 
@@ -58,7 +61,7 @@ pub struct Bounds {
 
 impl Owner {
     pub fn of(tag: u32) -> Self {
-        Self::from_repr((tag & tag::OWNER) as usize).unwrap_or(Self::Unknown)
+        Self::from_repr(tag & tag::OWNER).unwrap_or(Self::Unknown)
     }
 
     fn is_swapped(self) -> bool {

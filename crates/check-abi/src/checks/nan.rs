@@ -1,5 +1,27 @@
-//! How `--for nan` describes the instruction that made a NaN or an Inf. `crates/instrument/device/nan.h` has the flags
-//! too.
+//! `--for nan`: how it describes the instruction that made a NaN or an Inf.
+
+/// A thread remembers this many.
+pub const NAN_ORIGINS: usize = 4;
+
+/// An instruction at which a thread has made a NaN or an Inf.
+#[repr(C)]
+pub struct NanOrigin {
+    pub site: u32,
+    pub caller: u32,
+    /// An [`Arithmetic::code`], and flags.
+    pub form: u32,
+    pub operands: [u64; 3],
+}
+
+/// A NaN or an Inf that was stored. `form` and `operands` are its origin's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NonFinite {
+    pub store_site: u32,
+    /// The store's type, and flags.
+    pub stored: u32,
+    pub form: u32,
+    pub operands: [u64; 3],
+}
 
 /// The flags above an [`Arithmetic::code`], and above the type of a store.
 pub mod nan_origin {
@@ -78,24 +100,7 @@ impl Real {
         self as u32 / 2 + u32::from(self == Self::F64)
     }
 
-    /// Each of the values in these bits.
-    pub fn values(self, bits: u64) -> Vec<f64> {
-        let half = |bits: u64| {
-            let (sign, exponent, fraction) =
-                (if bits >> 15 & 1 == 1 { -1.0 } else { 1.0 }, (bits >> 10 & 31) as i32, (bits & 1023) as f64);
-            match exponent {
-                _ if matches!(self, Self::Bf16 | Self::Bf16Pair) => f32::from_bits((bits as u32) << 16).into(),
-                0 => sign * fraction * 2f64.powi(-24),
-                31 => sign * if fraction == 0.0 { f64::INFINITY } else { f64::NAN },
-                _ => sign * (1024.0 + fraction) * 2f64.powi(exponent - 25),
-            }
-        };
-        match self {
-            Self::F64 => vec![f64::from_bits(bits)],
-            Self::F32 => vec![f32::from_bits(bits as u32).into()],
-            _ => [half(bits), half(bits >> 16)][..1 + usize::from(self.is_pair())].to_vec(),
-        }
-    }
+    
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,63 +1,64 @@
-//! What both sides know of the two checks for kernels that cannot be rewritten: guards, and scans for NaN.
+//! The probe: a kernel that looks at an unchecked kernel's buffers before and after it, for a changed canary or a new NaN.
 
-use culprit_cuda_abi::types::Address;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-const GUARDED: u64 = u64::from_le_bytes(*b"culprit!");
+pub const PROBE_RANGES: usize = 16;
+pub const PROBE_SLOTS: usize = 1024;
 
-/// An allocation that ends at the end of its mapping, but for its alignment. The driver has no IPC handle for such
-/// memory, so this takes the handle's place.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Guarded {
-    pub address: Address,
+#[repr(C)]
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ProbeRange {
+    start: u64,
     pub bytes: u64,
-    /// Of `address` in the mapping.
-    pub offset: u64,
-    pub mapped_bytes: u64,
-    /// The addresses on either side of the mapping that stay unmapped.
-    pub guard_gap_bytes: u64,
-    /// Names the socket at which its process hands out its physical memory, or is zero.
-    pub exporter: u64,
+    /// Zero for a canary, or else a [`Float`].
+    holds: u32,
 }
 
-impl Guarded {
-    pub fn token(self) -> [u64; 8] {
-        [GUARDED, self.address, self.bytes, self.offset, self.mapped_bytes, self.guard_gap_bytes, self.exporter, 0]
-    }
-
-    pub fn from_token(
-        [mark, address, bytes, offset, mapped_bytes, guard_gap_bytes, exporter, _]: [u64; 8],
-    ) -> Option<Self> {
-        let is_sound = offset.checked_add(bytes).is_some_and(|end| end <= mapped_bytes)
-            && mapped_bytes.max(guard_gap_bytes) < 1 << 48;
-        (mark == GUARDED && is_sound).then_some(Self {
-            address,
-            bytes,
-            offset,
-            mapped_bytes,
-            guard_gap_bytes,
-            exporter,
-        })
-    }
-
-    pub fn end(self) -> Address {
-        self.address + self.bytes
-    }
-
-    pub fn mapping(self) -> Range<Address> {
-        self.address - self.offset..self.address - self.offset + self.mapped_bytes
-    }
-
-    /// The mapping with its guard gaps. No other memory is there.
-    pub fn reservation(self) -> Range<Address> {
-        self.mapping().start - self.guard_gap_bytes..self.mapping().end + self.guard_gap_bytes
+impl ProbeRange {
+    pub fn new(Range { start, end }: Range<u64>, float: Option<Float>) -> Self {
+        Self { start, bytes: end - start, holds: float.map_or(0, |float| float as u32) }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Float {
-    F16,
+/// The probe's one argument.
+#[repr(C)]
+pub struct ProbeJob {
+    pub results: *mut ProbeResults,
+    pub position: u64,
+    /// The same before and after one launch, and never zero.
+    pub launch_id: u32,
+    pub thread: u32,
+    pub is_after: u32,
+    pub count: u32,
+    /// A bit each for a NaN and an Inf that the launch was given as an argument.
+    pub given: u32,
+    pub ranges: [ProbeRange; PROBE_RANGES],
+}
+
+/// In host memory.
+#[repr(C)]
+pub struct ProbeResults {
+    pub has_news: AtomicU32,
+    pub slots: [ProbeSlot; PROBE_SLOTS],
+}
+
+#[repr(C)]
+pub struct ProbeSlot {
+    pub full: AtomicU32,
+    pub holds: AtomicU32,
+    pub thread: AtomicU32,
+    pub is_after: AtomicU32,
+    pub position: AtomicU64,
+    pub address: AtomicU64,
+    pub bits: AtomicU64,
+}
+
+
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::FromRepr)]
+pub enum Float { F16 = 1,
     Bf16,
     F32,
     F64,
@@ -80,11 +81,11 @@ impl Float {
     pub const ALL: [Self; 4] = [Self::F16, Self::Bf16, Self::F32, Self::F64];
 
     pub fn bytes(self) -> u64 {
-        [2, 2, 4, 8][self as usize]
+        [2, 2, 4, 8][self as usize - 1]
     }
 
     pub fn infinity(self) -> u64 {
-        [0x7c00, 0x7f80, 0x7f80_0000, 0x7ff0 << 48][self as usize]
+        [0x7c00, 0x7f80, 0x7f80_0000, 0x7ff0 << 48][self as usize - 1]
     }
 
     pub fn sign(self) -> u64 {

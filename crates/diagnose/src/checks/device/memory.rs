@@ -1,5 +1,6 @@
 //! An access that a checked kernel refused to make.
 
+use culprit_check_abi::Detail;
 use super::Seen;
 use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
@@ -51,16 +52,15 @@ impl Thing {
 
 impl Seen<'_> {
     pub(super) fn address(&self) -> u64 {
-        self.device_report.values[0]
+        self.report.access.address
     }
 
     fn bytes(&self) -> u64 {
-        self.device_report.values[1] & u64::from(u32::MAX)
+        self.report.access.bytes
     }
 
     pub(super) fn bounds(&self) -> Bounds {
-        let [_, _, low, high, ..] = self.device_report.values;
-        Bounds { low: low as i64, high: high as i64, tag: self.device_report.tag }
+        self.report.access.bounds
     }
 
     fn verb(&self) -> &'static str {
@@ -118,9 +118,8 @@ impl Diagnoser<'_> {
                 .map_or_else(|| plain("a shared array".into(), "shared memory".into(), None), variable),
             Owner::HeapBlock | Owner::FreedHeapBlock => {
                 let mut block = plain(format!("a heap block of {}", words::bytes(bytes)), "heap block".into(), None);
-                let sites = seen.device_report.values[4];
-                block.described.allocated = self.device_site(seen.site_tables, (sites >> 32) as u32);
-                block.described.freed = self.device_site(seen.site_tables, sites as u32);
+                if let Detail::HeapBlock(sites) = seen.report.detail {
+[block.described.allocated, block.described.freed] = sites.map(|site| self.device_site(seen.site_tables, site)); }
                 block
             }
             _ if let Root::Variable(named) = &seen.site.root => variable(named),
@@ -318,7 +317,7 @@ impl Diagnoser<'_> {
     }
 
     pub(super) fn misaligned_access(&self, seen: &Seen) -> Finding {
-        let (thing, alignment) = (self.thing(seen), seen.device_report.values[1] >> 32);
+        let (thing, alignment) = (self.thing(seen), seen.report.access.alignment);
         let place = thing.as_ref().map(|thing| format!("{} ", to(seen, &thing.words))).unwrap_or_default();
         let what = format!("{place}at an address that is not a multiple of the access's {}", words::bytes(alignment));
         let mut finding = self.about(seen, Kind::Misaligned, &what, thing.as_ref());

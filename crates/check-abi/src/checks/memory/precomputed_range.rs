@@ -1,6 +1,6 @@
 //! The host does what it can of a test beforehand, so that little more than one comparison is left to each thread.
 
-use super::Bounds;
+use crate::Bounds;
 use culprit_cuda_abi::types::Address;
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl PrecomputedRange {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Owner;
+    use crate::Owner;
     use super::*;
 
     const START: u64 = 0x7f00_0000_0000;

@@ -1,88 +1,65 @@
-//! Values that a kernel should not have had: ones that nothing wrote, and NaN and Inf.
+//! The instruction that made a NaN or an Inf.
 
-use super::access::Thing;
+use super::memory::Thing;
 use super::{Seen, SiteTables};
 use crate::Diagnoser;
 use crate::pointers::Target;
-use culprit_check_abi::{Arithmetic, DeviceReport, Owner, Problem, Real, nan_origin};
+use culprit_check_abi::{Arithmetic, Detail, DeviceReport, NonFinite, Problem, Real};
+use culprit_check_abi::nan_origin::*;
 use culprit_report::words::{self, address as hex};
-use culprit_report::{Access, Finding, Kind, Site};
+use culprit_report::{Access, Finding, Kind};
 
 impl SiteTables {
     /// What a device report amounts to, given the `earlier` ones: a NaN or an Inf that has now reached a buffer may be
     /// the work of another thread. The causes are ranked as `device/nan.h` ranks a thread's own.
-    pub fn completed<'a>(
-        device_report: &DeviceReport,
-        earlier: impl Iterator<Item = &'a DeviceReport>,
-    ) -> DeviceReport {
-        let has = |it: &DeviceReport, flag: u32| it.values[2] as u32 & flag != 0;
-        let rank = |it: &DeviceReport| {
-            let is_unsure = has(it, nan_origin::MAY_BE_LOST);
-            (has(it, nan_origin::FROM_INF), is_unsure, is_unsure && !has(it, nan_origin::MADE_NAN))
-        };
-        let stored = (device_report.values[1] >> 32) as u32;
-        let is_better = |it: &DeviceReport| match device_report.problem {
-            Problem::NonFiniteRelayed => true,
-            Problem::NonFinite => stored & nan_origin::MAY_BE_RELAYED != 0 && rank(it) < rank(device_report),
-            _ => false,
-        };
-        let explains = |it: &DeviceReport| stored & nan_origin::STORES_NAN != 0 || !has(it, nan_origin::MADE_NAN);
-        let causes: Vec<_> = earlier
-            .filter(|it| (it.problem, it.launch_id) == (Problem::NonFiniteShared, device_report.launch_id))
-            .filter(|it| is_better(it) && explains(it))
-            .collect();
-        let Some(&made) = causes.iter().min_by_key(|it| rank(it)) else { return device_report.clone() };
-        let mut whole = DeviceReport { problem: Problem::NonFinite, ..made.clone() };
-        whole.values[..2].copy_from_slice(&device_report.values[..2]);
-        if causes.iter().filter(|it| rank(it) == rank(made)).count() > 1 {
-            whole.values[2] |= u64::from(nan_origin::MAY_BE_LOST);
-        }
-        whole
-    }
+    pub fn completed<'a>(report: &DeviceReport, earlier: impl Iterator<Item = &'a DeviceReport>) -> DeviceReport {
+ let Detail::NonFinite(own) = report.detail else { return report.clone() };
+ let rank = |it: &NonFinite| {
+  let [from_inf, is_unsure, made_nan] = [FROM_INF, MAY_BE_LOST, MADE_NAN].map(|flag| it.form & flag != 0);
+  (from_inf, is_unsure, is_unsure && !made_nan)
+ };
+ let is_better = |it: &NonFinite| match report.problem {
+  Problem::NonFiniteRelayed => true,
+  Problem::NonFinite => own.stored & MAY_BE_RELAYED != 0 && rank(it) < rank(&own),
+  _ => false,
+ };
+ let causes: Vec<_> = earlier
+  .filter(|it| (it.problem, it.launch_id) == (Problem::NonFiniteShared, report.launch_id))
+  .filter_map(|it| if let Detail::NonFinite(origin) = it.detail { Some((it, origin)) } else { None })
+  .filter(|(_, it)| is_better(it) && (own.stored & STORES_NAN != 0 || it.form & MADE_NAN == 0))
+  .collect();
+ let Some(&(made, origin)) = causes.iter().min_by_key(|(_, it)| rank(it)) else { return report.clone() };
+ let is_one_of_several = causes.iter().filter(|(_, it)| rank(it) == rank(&origin)).count() > 1;
+ let form = origin.form | if is_one_of_several { MAY_BE_LOST } else { 0 };
+ let detail = Detail::NonFinite(NonFinite { form, operands: origin.operands, ..own });
+ DeviceReport { problem: Problem::NonFinite, access: report.access, detail, ..made.clone() }
+}
+
+pub fn is_nan_from_zero(report: &DeviceReport) -> bool {
+ let (Problem::NonFinite, Detail::NonFinite(made)) = (report.problem, report.detail) else { return false };
+ let has_zero = |it: Arithmetic| made.operands[..it.count].iter().any(|bits| values(it.operands, *bits).contains(&0.0));
+ Arithmetic::decode(made.form).is_some_and(has_zero)
+}
+}
+
+/// Each of the values in these bits.
+fn values(real: Real, bits: u64) -> Vec<f64> {
+ let halves = [bits as u16, (bits >> 16) as u16].into_iter().take(1 + usize::from(real.is_pair()));
+ match real {
+  Real::F64 => vec![f64::from_bits(bits)],
+  Real::F32 => vec![f32::from_bits(bits as u32).into()],
+  Real::F16 | Real::F16Pair => halves.map(|bits| half::f16::from_bits(bits).to_f64()).collect(),
+  Real::Bf16 | Real::Bf16Pair => halves.map(|bits| half::bf16::from_bits(bits).to_f64()).collect(),
+ }
 }
 
 impl Diagnoser<'_> {
-    pub(super) fn unwritten(&self, seen: &Seen, stack: &[Site]) -> Option<Finding> {
-        if seen.device_report.values[5] == 0 {
-            return Some(self.unwritten_read(seen));
-        }
-        // CUB's merge, for one, reads a key ahead in its own tile. Nothing that the user can do would change that.
-        let is_a_librarys = stack.first().and_then(|site| site.file.as_deref()).is_some_and(crate::library::is_header);
-        let doubt = "the kernel may not go on to use the value, and then no harm is done";
-        (!is_a_librarys || seen.bounds().owner() != Owner::Shared)
-            .then(|| self.unwritten_read(seen).note(doubt).warning())
-    }
-
-    fn unwritten_read(&self, seen: &Seen) -> Finding {
-        let thing = self.thing(seen).filter(|thing| !thing.range.is_empty());
-        let (memory, help) = match seen.bounds().owner() {
-            Owner::Shared => (
-                "shared memory",
-                "shared memory starts with leftovers: have the block write each element, and then call __syncthreads()",
-            ),
-            _ => (
-                "a buffer",
-                "cudaMalloc does not clear memory: fill it with cudaMemset or a copy, and check that a copy's size is in bytes",
-            ),
-        };
-        let what = format!(
-            "{} before anything wrote there",
-            super::access::to(seen, thing.as_ref().map_or(memory, |it| &it.words))
-        );
-        let mut finding = self.about(seen, Kind::UninitializedRead, &what, thing.as_ref()).help(help);
-        if let Some(into) = seen.device_report.values[4].checked_sub(seen.address()).filter(|into| *into > 0) {
-            finding = finding.note(format!("the first {} of the read had been written", words::bytes(into)));
-        }
-        finding
-    }
-
-    pub(super) fn made_non_finite(&self, seen: &Seen) -> Finding {
-        let [address, store, form, operands @ ..] = seen.device_report.values;
-        let (form, stored) = (form as u32, (store >> 32) as u32);
-        let is_nan = form & nan_origin::MADE_NAN != 0;
+    pub(super) fn made_non_finite(&self, seen: &Seen, made: NonFinite) -> Finding {
+let (NonFinite { store_site, stored, form, operands }, address) = (made, seen.address());
+        let is_nan = form & MADE_NAN != 0;
         let (made, reached) = (
             if is_nan { "a NaN" } else { "an Inf" },
-            if stored & nan_origin::STORES_NAN != 0 { "a NaN" } else { "an Inf" },
+            if stored & STORES_NAN != 0 { "a NaN" } else { "an Inf" },
         );
         let target = self.target(address, seen.time());
         let array = target.buffer().and_then(|buffer| Thing::array_in(buffer, address));
@@ -95,7 +72,7 @@ impl Diagnoser<'_> {
             finding.details.label = label;
             finding.help.push(help);
         }
-        let site = self.device_site(seen.site_tables, store as u32).filter(|site| site.line.is_some());
+        let site = self.device_site(seen.site_tables, store_site).filter(|site| site.line.is_some());
         let line = site.map(|site| format!(" {}", site.at())).unwrap_or_default();
         if let (Target::Live(buffer), Some(described)) = (&target, described) {
             let offset = address - array.as_ref().map_or(buffer.start(), |array| array.range.start);
@@ -112,13 +89,13 @@ impl Diagnoser<'_> {
         } else {
             finding = finding.note(format!("{reached} was stored{line}"));
         }
-        if stored & nan_origin::MAY_BE_MEANT != 0 && stored & nan_origin::STORES_NAN == 0 {
+        if stored & MAY_BE_MEANT != 0 && stored & STORES_NAN == 0 {
             return finding
                 .note("that value may instead be a constant that is meant to be infinite")
                 .warning()
                 .inferred();
         }
-        if form & nan_origin::MAY_BE_LOST != 0 || stored & nan_origin::MAY_BE_NO_FLOAT != 0 {
+        if form & MAY_BE_LOST != 0 || stored & MAY_BE_NO_FLOAT != 0 {
             finding.inferred()
         } else {
             finding
@@ -131,7 +108,7 @@ fn describe(arithmetic: Arithmetic, operands: &[u64], is_nan: bool) -> (String, 
     let number = |value: f64| {
         if arithmetic.operands == Real::F64 { format!("{value:?}") } else { format!("{:?}", value as f32) }
     };
-    let spell = |bits: &u64| match &arithmetic.operands.values(*bits)[..] {
+    let spell = |bits: &u64| match &values(arithmetic.operands, *bits)[..] {
         [low, high] => format!("({}, {})", number(*low), number(*high)),
         all => number(all[0]),
     };
@@ -146,18 +123,18 @@ fn describe(arithmetic: Arithmetic, operands: &[u64], is_nan: bool) -> (String, 
     if let ("fma", [value, "inf", "inf"]) = (arithmetic.opcode, &Vec::from_iter(all.iter().map(String::as_str))[..]) {
         return (format!("a logarithm that was given {value} is NaN in {}", arithmetic.result.name()), logarithm);
     }
-    let is_mask = all.iter().any(|operand| operand.contains("inf"));
+    let is_mask = operands[..arithmetic.count].iter().flat_map(|bits| values(arithmetic.operands, *bits)).any(f64::is_infinite);
     let (text, help) = match (arithmetic.opcode, &all[..]) {
         ("log", _) => {
             // The library has scaled it up, as it does all that is below the least normal number.
             let scale = 2f64.powi(if arithmetic.operands == Real::F64 { 54 } else { 23 });
-            let argument = number(arithmetic.operands.values(operands[0])[0] / scale);
+            let argument = number(values(arithmetic.operands, operands[0])[0] / scale);
             (format!("log({argument})"), logarithm)
         }
         ("exp", [a]) => (format!("exp({a})"), exponential),
         ("exp", _) => {
             // The library has come as far as two factors of the result.
-            let logarithms = operands[..2].iter().map(|bits| arithmetic.operands.values(*bits)[0].ln());
+            let logarithms = operands[..2].iter().map(|bits| values(arithmetic.operands, *bits)[0].ln());
             (format!("exp(about {:.0} or more)", logarithms.sum::<f64>().floor()), exponential)
         }
         ("pow", [a]) => {

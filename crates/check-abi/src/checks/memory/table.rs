@@ -5,27 +5,31 @@
 //! hold it. Kernels read the table while it changes, so it changes in place: new nodes are uploaded before the links to
 //! them, and a removed region keeps its own link for a long time.
 
-use super::{ZONE, tag};
+use crate::{TABLE_AT, ZONE, tag};
 use culprit_cuda_abi::types::Address;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-/// Where the table starts in a context's state. Its links are offsets from the state's start.
-pub const TABLE_AT: usize = 512 << 10;
-const LEAF: u32 = 1;
+/// A link is an offset from the start of the context's state. This bit marks one to a leaf.
+pub const LEAF: u32 = 1;
+pub const ADDRESS_BITS: u32 = 48;
+pub const DIRECTORY_SHIFT: u32 = 34;
+pub const PAGE_SHIFT: u32 = 21;
+pub const GRANULE_SHIFT: u32 = 12;
 /// The lowest bit that each level of the tree looks at, after the highest of the first.
-const SHIFTS: [u32; 4] = [48, 34, 21, 12];
+const SHIFTS: [u32; 4] = [ADDRESS_BITS, DIRECTORY_SHIFT, PAGE_SHIFT, GRANULE_SHIFT];
 /// A page with fewer regions than this needs no leaf.
 const CROWD: usize = 4;
-const ENTRY_WORDS: usize = 8;
-const NEXT: usize = 4;
+const ENTRY_WORDS: usize = size_of::<Region>() / 4;
+const NEXT: usize = std::mem::offset_of!(Region, next) / 4;
 /// How many entries are removed before the first is used again.
 const RESTING: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Entry {
-    pub start: Address,
-    pub end: Address,
+#[repr(C, align(16))]
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct Region { pub start: u64, pub end: u64,
+/// The table sets this link.
+pub next: u32,
     pub tag: u32,
     /// The first epoch whose launches know it.
     pub born: u32,
@@ -70,7 +74,7 @@ impl Table {
     }
 
     /// Adds a region, which overlaps no other, or changes the one with this start and end.
-    pub fn put(&mut self, Entry { start, end, tag, born, died }: Entry) -> Result<(), Full> {
+    pub fn put(&mut self, region @ Region { start, end, tag, .. }: Region) -> Result<(), Full> {
         let reach = end.saturating_add(if tag & tag::PADDED != 0 { ZONE } else { 0 });
         let known = self.regions.get(&start).map(|(at, _)| *at);
         let at = match known {
@@ -79,8 +83,7 @@ impl Table {
             None if self.resting.len() > RESTING => self.resting.pop_front().ok_or(Full)?,
             None => self.grow(ENTRY_WORDS)?,
         };
-        let words =
-            [start as u32, (start >> 32) as u32, end as u32, (end >> 32) as u32, self.after(start), tag, born, died];
+        let words: [u32; ENTRY_WORDS] = bytemuck::cast(Region { next: self.after(start), ..region });
         if self.words[at..at + ENTRY_WORDS] != words {
             self.words[at..at + ENTRY_WORDS].copy_from_slice(&words);
             self.touch(0, at..at + ENTRY_WORDS);
@@ -209,7 +212,7 @@ mod tests {
                 Some(other) => assert!(model.remove(&other).is_some() && table.remove(other).is_ok()),
                 None => {
                     model.insert(start, end);
-                    assert!(table.put(Entry { start, end, tag: 2, born: 0, died: 0 }).is_ok());
+                    assert!(table.put(Region { start, end, next: 0, tag: 2, born: 0, died: 0 }).is_ok());
                 }
             }
             if random(10) == 0 {

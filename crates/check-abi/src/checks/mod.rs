@@ -1,0 +1,15 @@
+//! What each check keeps and reports.
+
+mod guard;
+mod memory;
+mod nan;
+mod probe;
+mod race;
+mod sync;
+
+pub use guard::*;
+pub use memory::*;
+pub use nan::*;
+pub use probe::*;
+pub use race::*;
+pub use sync::*;
