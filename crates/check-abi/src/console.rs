@@ -1,4 +1,4 @@
-//! The lines that one device's kernels print as they run. 
+//! The lines that one device's kernels print as they run.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32};

@@ -127,4 +127,3 @@ pub struct Slot {
     pub reads: bool,
     pub writes: bool,
 }
-

@@ -1,6 +1,8 @@
 //! What checked kernels share with the host. The constants, and the types with a `repr`, are the one definition of each
 //! layout: `tests/header.rs` writes them to `layout.h`, which the device code includes.
 
+#![forbid(unsafe_code)]
+
 mod checks;
 mod console;
 mod kernel;

@@ -1,4 +1,4 @@
-//! The part of the journal's memory that checked kernels write to. 
+//! The part of the journal's memory that checked kernels write to.
 //!
 //! A GPU's atomics on host memory are not atomic with the host's or another GPU's, so each word has one kind of writer.
 
@@ -62,7 +62,14 @@ struct Record {
     stage: AtomicU32,
     /// Odd while the description is being replaced.
     version: AtomicU32,
-    problem: AtomicU32, site: AtomicU32, caller: AtomicU32, launch_id: AtomicU32, tag: AtomicU32, reserved: AtomicU32, block: [AtomicU32; 3], thread: [AtomicU32; 3],
+    problem: AtomicU32,
+    site: AtomicU32,
+    caller: AtomicU32,
+    launch_id: AtomicU32,
+    tag: AtomicU32,
+    reserved: AtomicU32,
+    block: [AtomicU32; 3],
+    thread: [AtomicU32; 3],
     count: AtomicU64,
     values: [AtomicU64; VALUES],
 }
@@ -115,15 +122,15 @@ impl Mailbox {
         let record = &self.records[partition][index];
         let version = record.version.load(Acquire);
         let [problem, site, caller, launch_id, tag] =
-[&record.problem, &record.site, &record.caller, &record.launch_id, &record.tag].map(|it| it.load(Relaxed));
-let [block, thread] = [&record.block, &record.thread].map(|it| it.each_ref().map(|it| it.load(Relaxed)));
-let (count, values) = (record.count.load(Relaxed), record.values.each_ref().map(|value| value.load(Relaxed)));
-fence(Acquire);
-(version.is_multiple_of(2) && record.version.load(Relaxed) == version).then_some(())?;
-let problem = Problem::from_repr(problem)?;
-let (access, detail) = problem.decode(tag, values)?;
-Some(DeviceReport { problem, site, caller, launch_id, block, thread, count, access, detail })
-}
+            [&record.problem, &record.site, &record.caller, &record.launch_id, &record.tag].map(|it| it.load(Relaxed));
+        let [block, thread] = [&record.block, &record.thread].map(|it| it.each_ref().map(|it| it.load(Relaxed)));
+        let (count, values) = (record.count.load(Relaxed), record.values.each_ref().map(|value| value.load(Relaxed)));
+        fence(Acquire);
+        (version.is_multiple_of(2) && record.version.load(Relaxed) == version).then_some(())?;
+        let problem = Problem::from_repr(problem)?;
+        let (access, detail) = problem.decode(tag, values)?;
+        Some(DeviceReport { problem, site, caller, launch_id, block, thread, count, access, detail })
+    }
 
     /// Lets the thread that posted a record go on.
     pub fn take(&self, (partition, index): RecordId) {
@@ -158,5 +165,3 @@ Some(DeviceReport { problem, site, caller, launch_id, block, thread, count, acce
         self.answers.store(answers, Release);
     }
 }
-
-

@@ -19,7 +19,6 @@ pub enum ShadowMap {
 
 impl ShadowMap {
     pub const ALL: [Self; 2] = [Self::Init, Self::Race];
-    
 
     pub fn check(self) -> Check {
         match self {

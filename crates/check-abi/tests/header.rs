@@ -2,7 +2,6 @@
 //! then the tests of the device code that includes it.
 
 use cbindgen::{Builder, Config, RenameRule};
-
 use std::path::Path;
 
 /// These and what they hold.
@@ -20,9 +19,20 @@ using i64 = long long;
 
 /// The device code has its own names for the integers, and counts in 32 bits. Each item gets one line.
 const EDITS: [(&str, &str); 14] = [
-("uint32_t", "u32"), ("uintptr_t", "u32"), ("AtomicU32", "u32"), ("uint64_t", "u64"), ("AtomicU64", "u64"), ("int64_t", "i64"),
-("int32_t", "int"), ("uint8_t", "u8"), ("AtomicU8", "char"), ("constexpr static const", "constexpr"), ("(1 << 62)", "(1LL << 62)"),
-("\n  ", " "), ("\n};", " };"), ("\n\n", "\n"),
+    ("uint32_t", "u32"),
+    ("uintptr_t", "u32"),
+    ("AtomicU32", "u32"),
+    ("uint64_t", "u64"),
+    ("AtomicU64", "u64"),
+    ("int64_t", "i64"),
+    ("int32_t", "int"),
+    ("uint8_t", "u8"),
+    ("AtomicU8", "char"),
+    ("constexpr static const", "constexpr"),
+    ("(1 << 62)", "(1LL << 62)"),
+    ("\n  ", " "),
+    ("\n};", " };"),
+    ("\n\n", "\n"),
 ];
 
 fn header(folder: &Path) -> String {
@@ -36,9 +46,10 @@ fn header(folder: &Path) -> String {
     Builder::new().with_config(config).with_src(folder.join("src/lib.rs")).generate().unwrap().write(&mut bytes);
     let edit = |text: String, (from, to): (&str, &str)| text.replace(from, to);
     let text = EDITS.into_iter().fold(String::from_utf8(bytes).unwrap(), edit);
-// Associated constants, such as `Float_ALL`, are the host's own.
-let is_associated = |line: &str| line.starts_with("constexpr") && line.split(' ').nth(2).unwrap().contains(char::is_lowercase);
-text.lines().filter(|line| !is_associated(line)).fold(START.to_owned(), |header, line| header + line + "\n")
+    // Associated constants, such as `Float_ALL`, are the host's own.
+    let is_associated =
+        |line: &str| line.starts_with("constexpr") && line.split(' ').nth(2).unwrap().contains(char::is_lowercase);
+    text.lines().filter(|line| !is_associated(line)).fold(START.to_owned(), |header, line| header + line + "\n")
 }
 
 #[test]

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 culprit_os::at_load!(culprit_supervisor::before_main());
 
 fn main() -> ExitCode {
+    culprit_console::start_log(culprit_journal::link::LOG_VARIABLE);
     match Arguments::parse().command {
         Command::Run(run) => commands::run::run(run, None),
         Command::Check(check) => commands::check::check(check),

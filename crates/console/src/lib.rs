@@ -30,6 +30,17 @@ pub fn answer(answer: anyhow::Result<String>) -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// Starts the debug log, if `variable` asks for one. Each line has the seconds since now.
+pub fn start_log(variable: &str) {
+    let start = std::time::Instant::now();
+    let mut builder = env_logger::Builder::from_env(env_logger::Env::new().filter_or(variable, "off"));
+    builder.format(move |out, record| {
+        let text = secrets::mask(&record.args().to_string()).to_string();
+        writeln!(out, "culprit: [{:.3} {}] {}", start.elapsed().as_secs_f64(), record.target(), harmless(&text))
+    });
+    builder.init();
+}
+
 pub fn say(message: impl std::fmt::Display) {
     print(&format!("culprit: {}\n", harmless(&secrets::mask(&format!("{message:#}")))));
 }

@@ -4,6 +4,8 @@
 //! reads it. Everything outside the process state comes through a [`Environment`], so nothing here touches a file or a
 //! process.
 
+#![forbid(unsafe_code)]
+
 mod annotations;
 mod arguments;
 mod calls;

@@ -3,6 +3,8 @@
 //! The knowledge is data, in `knowledge/`. A log is cut into pages (`log`), searched for errors and clues (`scan`), and
 //! judged (`judge`). Nothing here is specific to an operating system.
 
+#![forbid(unsafe_code)]
+
 mod advice;
 mod causes;
 mod evidence;

@@ -8,6 +8,8 @@
 //!
 //! The slow paths are CUDA C++, in `device/`.
 
+#![forbid(unsafe_code)]
+
 mod access;
 mod blocks;
 mod code;

@@ -4,11 +4,11 @@
 //! offset. Its [`Origin`] says whose bounds hold for it. Both hold for the whole function, since compilers give nearly
 //! every value a register of its own; where they do not, the bounds are carried at run time.
 
-use culprit_check_abi::SITE_BITS;
 use crate::Program;
 use crate::access::{self, Space};
 use crate::code::{Action, Body, Callee, Instruction, Name, Operand, Passed, Register, System};
 use crate::program::Symbol;
+use culprit_check_abi::SITE_BITS;
 use culprit_ptx::StateSpace;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -148,6 +148,8 @@ pub enum Event {
         after: bool,
     },
     Annotation(crate::annotation::Annotation),
+    /// A line for the debug log.
+    Log(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

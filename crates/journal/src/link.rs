@@ -11,6 +11,8 @@ pub const SOCKET_VARIABLE: &str = "CULPRIT_SOCKET";
 pub const NO_DUMP_VARIABLE: &str = "CULPRIT_NO_CORE_DUMP";
 /// Holds the path of a file through which a process can reach the supervisor when it has no journal.
 pub const INBOX_VARIABLE: &str = "CULPRIT_INBOX";
+/// Turns the debug log on, and filters it as `RUST_LOG` would.
+pub const LOG_VARIABLE: &str = "CULPRIT_LOG";
 
 /// How long a process works on a [`Request::ArrayScan`] at most.
 pub const LONGEST_ARRAY_SCAN: Duration = Duration::from_secs(30);

@@ -4,7 +4,7 @@ use crate::{Driver, Installation};
 use anyhow::Result;
 use culprit_console as console;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Device {
     Auto,
     Gpu,

@@ -1,5 +1,7 @@
 //! Reads what a case holds for a replay, and judges what the replay found. It runs nothing: the supervisor does.
 
+#![forbid(unsafe_code)]
+
 mod case;
 pub mod code;
 mod fields;

@@ -1,5 +1,7 @@
 //! Findings, the case folder's format, and the ways to show them. Nothing here is specific to an operating system.
 
+#![forbid(unsafe_code)]
+
 mod arrays;
 mod case_files;
 mod coverage;

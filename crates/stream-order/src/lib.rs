@@ -1,5 +1,7 @@
 //! Which pieces of GPU work are ordered, by vector clocks, and which memory each touches.
 
+#![forbid(unsafe_code)]
+
 mod clocks;
 mod footprint;
 mod steps;

@@ -9,7 +9,7 @@ use culprit_os::shared_memory;
 use culprit_os::sync::Mutex;
 use serde::Deserialize;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 
 /// What culprit's own libraries put in the inbox.
 #[derive(Deserialize)]
@@ -20,6 +20,8 @@ enum Notice {
     /// The program of this name loaded the driver directly.
     Bypassed(String),
     LookedUpDriver,
+    /// With the message of a panic, which was then caught.
+    Panicked(String),
 }
 
 pub struct Inbox(File);
@@ -28,6 +30,13 @@ impl Inbox {
     pub fn new(environment: &mut Environment) -> io::Result<Self> {
         let file = shared_memory::new("culprit-inbox")?;
         environment.set(INBOX_VARIABLE, shared_memory::path_of(&file));
+        // The supervisor survives a panic in most of its threads. The report must not hide that.
+        let (print, own) = (std::panic::take_hook(), File::options().append(true).open(shared_memory::path_of(&file))?);
+        std::panic::set_hook(Box::new(move |panic| {
+            let notice = serde_json::json!([std::process::id(), { "panicked": panic.to_string().replace('\n', " ") }]);
+            let _ = (&own).write_all(format!("{notice}\n").as_bytes());
+            print(panic);
+        }));
         Ok(Self(file))
     }
 
@@ -51,6 +60,7 @@ impl Inbox {
                 Ok((pid, Notice::Unrecorded(why))) => outcome.lock().unrecorded(pid, &why),
                 Ok((pid, Notice::Bypassed(name))) => outcome.lock().bypassed(pid, &name),
                 Ok((_, Notice::LookedUpDriver)) => outcome.lock().looked_up_driver = true,
+                Ok((_, Notice::Panicked(why))) => outcome.lock().panicked(&why),
                 Err(_) => {}
             }
         }

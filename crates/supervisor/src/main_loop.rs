@@ -72,15 +72,8 @@ pub fn watch(run: &Run, listener: &Listener, inbox: &Inbox, socket: &str, signal
                     }
                 }
             }
-            for finished in monitors.extract_if(.., |monitor| monitor.is_finished()) {
-                if finished.join().is_err() {
-                    run.outcome().lose(
-                        "one of the program's processes",
-                        "culprit failed while watching it",
-                        "please report this",
-                    );
-                }
-            }
+            // One that panicked has said so in the inbox.
+            monitors.extract_if(.., |monitor| monitor.is_finished()).for_each(|finished| _ = finished.join());
             inbox.empty_into(&run.outcome);
             if let Ok(Some((channel, pid))) = question {
                 let _ = std::thread::Builder::new()

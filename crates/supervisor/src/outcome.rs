@@ -289,6 +289,14 @@ impl Outcome {
         }
     }
 
+    pub fn panicked(&mut self, message: &str) {
+        self.lose(
+            "part of the run",
+            format!("culprit caught a failure of its own: it {message}"),
+            "please report this",
+        );
+    }
+
     pub fn outlived(&mut self, pid: u32, name: &str) {
         let why = format!("`{name}` was still running when the program ended");
         self.lost_processes.insert(pid);
@@ -306,6 +314,7 @@ impl Outcome {
     }
 
     pub fn add_gap(&mut self, gap: Unchecked) {
+        log::debug!("{gap:?}");
         let is_same = |old: &Unchecked| {
             old.what == gap.what && (old.why == gap.why || (old.lost && gap.lost && old.step == gap.step))
         };

@@ -55,4 +55,3 @@ impl Guarded {
         self.mapping().start - self.guard_gap_bytes..self.mapping().end + self.guard_gap_bytes
     }
 }
-

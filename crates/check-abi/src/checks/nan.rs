@@ -99,8 +99,6 @@ impl Real {
     pub fn range(self) -> u32 {
         self as u32 / 2 + u32::from(self == Self::F64)
     }
-
-    
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

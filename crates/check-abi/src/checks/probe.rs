@@ -55,10 +55,10 @@ pub struct ProbeSlot {
     pub bits: AtomicU64,
 }
 
-
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::FromRepr)]
-pub enum Float { F16 = 1,
+pub enum Float {
+    F16 = 1,
     Bf16,
     F32,
     F64,

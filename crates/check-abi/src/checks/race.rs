@@ -88,16 +88,18 @@ pub enum Conflict {
     /// A plain read may get the value from before an atomic replaced it.
     StaleRead,
     /// An atomic for its own block met another block's.
-    ScopeTooNarrow, Plain,
-/// Two stores whose values may be equal, and could not be compared.
-Uncompared, }
+    ScopeTooNarrow,
+    Plain,
+    /// Two stores whose values may be equal, and could not be compared.
+    Uncompared,
+}
 
 /// What is missing between them. From `FenceTooNarrow` on, nothing orders the two.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub enum MissingSync {
     /// The later thread saw a flag, and made no fence after that.
-Unacquired = 1,
+    Unacquired = 1,
     /// The earlier one did the same with a lock that both took.
     OtherUnacquired,
     /// The earlier thread's fence was for its own block only.
@@ -111,7 +113,11 @@ Unacquired = 1,
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub enum CommonScope {
-    SameThread, SameWarp, SameBlock, SameGrid, }
+    SameThread,
+    SameWarp,
+    SameBlock,
+    SameGrid,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Race {

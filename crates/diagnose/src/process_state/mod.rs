@@ -208,6 +208,7 @@ impl ProcessState {
             Event::Checked(Note::Compiling(Some(kernel))) => _ = self.compiling.insert(origin.thread, kernel),
             Event::Checked(Note::Compiling(None)) => _ = self.compiling.remove(&origin.thread),
             Event::Checked(note) => self.notes.push((origin, note)),
+            Event::Log(_) => {}
             Event::Abandoned => self.abandoned = true,
             Event::Annotation(annotation) => self.hear(annotation, origin),
 

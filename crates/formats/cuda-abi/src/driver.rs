@@ -12,6 +12,12 @@ pub fn answer<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Code>) -> Resu
     call(&mut value).map(|()| value)
 }
 
+/// Many callers can do without a call, and drop its error.
+#[cold]
+fn log_failure(call: &str, code: Code) {
+    log::debug!("culprit's own {call} gave {code}");
+}
+
 macro_rules! driver {
     ($($name:ident($($argument:ident: $type:ty),*);)+) => {
         /// A loaded driver. A call that this driver is too old to have returns [`Code::NOT_SUPPORTED`].
@@ -40,7 +46,8 @@ macro_rules! driver {
 
             $(pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), Code> {
                 // SAFETY: the caller keeps the C function's contract.
-                unsafe { self.$name.ok_or(Code::NOT_SUPPORTED)?($($argument),*) }.ok()
+                let code = self.$name.map_or(Code::NOT_SUPPORTED, |call| unsafe { call($($argument),*) });
+                code.ok().inspect_err(|code| log_failure(stringify!($name), *code))
             })+
         }
     };

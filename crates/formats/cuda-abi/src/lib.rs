@@ -1,5 +1,6 @@
 //! The CUDA driver's C types, calls and error codes.
 
+mod arguments;
 mod call;
 mod code;
 mod driver;
@@ -12,6 +13,7 @@ pub mod types;
 pub mod unknown;
 pub mod variants;
 
+pub use arguments::Argument;
 pub use call::{Call, Role};
 pub use code::Code;
 pub use driver::{Driver, answer};

@@ -5,6 +5,8 @@
 //!
 //! Nothing here borrows the text: a name is a [`Span`], and `&text[span]` is its spelling.
 
+#![forbid(unsafe_code)]
+
 mod declaration;
 mod module;
 mod operand;

@@ -61,13 +61,13 @@ impl Captures {
 
     pub fn begin_for_graphics(&self, invocation: &Invocation) -> Code {
         let code = self.begin(invocation);
-        self.graphics_streams().extend(code.is_ok().then(|| invocation.stream(invocation.words[0])));
+        self.graphics_streams().extend(code.is_ok().then(|| invocation.own_stream()));
         code
     }
 
     pub fn end_for_graphics(&self, invocation: &Invocation) -> Code {
         let code = self.end(invocation);
-        self.graphics_streams().retain(|stream| !code.is_ok() || *stream != invocation.stream(invocation.words[0]));
+        self.graphics_streams().retain(|stream| !code.is_ok() || *stream != invocation.own_stream());
         code
     }
 

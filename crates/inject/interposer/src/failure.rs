@@ -4,7 +4,7 @@ use crate::driver::{self, cuda};
 use crate::hooks::{entry_points, launches, transfers};
 use crate::invocation::Invocation;
 use crate::process::Process;
-use culprit_cuda_abi::{Code, Role, answer};
+use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::{Detail, Event, Failure};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -53,15 +53,17 @@ fn text(code: Code) -> String {
 
 fn detail(invocation: &Invocation, code: Code) -> Option<Detail> {
     use Role::*;
-    let words = &invocation.words;
+    let [_, _, width, height, ..] = invocation.words;
     Some(match invocation.call.role() {
         Alloc | AllocManaged | AllocHost | RegisterHost | AllocAsync | AllocFromPool | CreatePhysical => {
-            allocation(words[1])
+            allocation(invocation.get(Argument::Bytes))
         }
-        AllocPitch => allocation(words[2].saturating_mul(words[3])),
-        Free | FreeHost | FreeAsync | Unmap | CloseImport => Detail::Free { address: words[0] },
+        AllocPitch => allocation(width.saturating_mul(height)),
+        Free | FreeHost | FreeAsync | Unmap | CloseImport => {
+            Detail::Free { address: invocation.get(Argument::Address) }
+        }
         Launch | LaunchCooperative | LaunchEx => launches::rejected(invocation)?,
-        LoadImage => Detail::Image { address: words[1] },
+        LoadImage => Detail::Image { address: invocation.get(Argument::Image) },
         LoadFile => Detail::File { path: invocation.module_file()? },
         GetFunction => Detail::Lookup { name: invocation.string(2)? },
         GetVariable => Detail::Lookup { name: invocation.string(3)? },

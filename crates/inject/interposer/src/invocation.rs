@@ -4,7 +4,7 @@ use crate::api::array_scan;
 use crate::process::Process;
 use crate::{driver, driver_log};
 use culprit_cuda_abi::types::{Handle, STREAM_LEGACY, STREAM_PER_THREAD};
-use culprit_cuda_abi::{Call, Code, Role};
+use culprit_cuda_abi::{Argument, Call, Code, Role};
 use std::cell::{Cell, RefCell};
 use std::ffi::CStr;
 
@@ -88,6 +88,21 @@ impl Invocation {
         // SAFETY: the caller vouches for the words, and `Function` says why one signature serves every call.
         let make = || unsafe { function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, x, y) };
         driver_log::collect(&self.log, || array_scan::while_in(self.call, make))
+    }
+
+    /// Zero if the call has none.
+    pub fn get(&self, argument: Argument) -> u64 {
+        self.call.position(argument).map_or(0, |index| self.words[index])
+    }
+
+    /// The stream that it names.
+    pub fn own_stream(&self) -> Handle {
+        self.stream(self.get(Argument::Stream))
+    }
+
+    /// The executable graph that it names, or that it has made.
+    pub fn executable(&self) -> Handle {
+        if self.call.role() == Role::Instantiate { self.output() } else { self.get(Argument::Executable) }
     }
 
     /// What the pointer argument at `index` points to, unless it is null. `T` is the plain C type that `cuda.h` gives.

@@ -10,6 +10,7 @@ mod checks;
 mod console;
 mod contexts;
 
+mod debug;
 mod dispatch;
 mod driver;
 mod driver_log;

@@ -1,4 +1,4 @@
-//! What a process with no journal has to tell the supervisor. It goes to the inbox, as a line of JSON.
+//! What a process has to tell the supervisor without a journal. It goes to the inbox, as a line of JSON.
 
 use culprit_journal::link::INBOX_VARIABLE;
 use std::io::Write;
@@ -10,8 +10,9 @@ fn post(notice: &str) -> bool {
     inbox.is_some_and(|mut inbox| inbox.write_all(line.as_bytes()).is_ok())
 }
 
-pub fn report_unrecorded(why: &str) -> bool {
-    post(&format!(r#"{{"unrecorded":"{}"}}"#, why.replace(|c: char| c.is_control() || "\"\\".contains(c), " ")))
+pub fn report(kind: &str, text: impl ToString) -> bool {
+    let text = text.to_string().replace(|c: char| c.is_control() || "\"\\".contains(c), " ");
+    post(&format!(r#"{{"{kind}":"{text}"}}"#))
 }
 
 /// A CUDA runtime that finds the driver too old, or damaged, gives up before its first real call.

@@ -102,7 +102,7 @@ impl Process {
                 // If culprit has exited and left this process running, its inbox has gone too.
                 let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
                 let why = if is_refused { "it is in another network namespace".into() } else { error.to_string() };
-                if !crate::notices::report_unrecorded(&why) && !is_refused {
+                if !crate::notices::report("unrecorded", &why) && !is_refused {
                     let _ = writeln!(io::stderr(), "culprit: process {} is not recorded: {error}", std::process::id());
                 }
             }
@@ -115,14 +115,15 @@ impl Process {
         let (journal, journal_file) = Journal::create()?;
         let dump = shared_memory::new("culprit-core-dump")?;
         let (requests, their_end) = Channel::pair()?;
-        let (orders, instrumenter) = Channel::pair()?;
+        let (to_instrumenter, instrumenter) = Channel::pair()?;
         let selected = Checks::from_environment();
         let rank = Place::of_this_process().map(|place| place.rank);
         supervisor.send(&Hello { rank }, &[&journal_file, &dump, &their_end.0, &instrumenter.0])?;
         drop((journal_file, their_end, instrumenter));
-        let (recorder, orders) = (Recorder::new(journal, Kept::new(supervisor.0)?), Kept::new(orders.0)?);
+        let (recorder, to_instrumenter) =
+            (Recorder::new(journal, Kept::new(supervisor.0)?), Kept::new(to_instrumenter.0)?);
         recorder.await_welcome();
-        let instrumenter = Arc::new(Instrumenter::new(orders));
+        let instrumenter = Arc::new(Instrumenter::new(to_instrumenter));
         Ok(Process {
             id: std::process::id(),
             recorder,

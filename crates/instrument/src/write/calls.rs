@@ -1,6 +1,5 @@
 //! Calls: the program's own, which gain a context, and those to the heap and to culprit's runtime.
 
-use culprit_check_abi::STEERS;
 use super::bounds::Held;
 use super::emitter::Argument;
 use super::function::{self, Writer};
@@ -9,7 +8,7 @@ use crate::code::{Action, Call, Callee, Guard, Operand, Passed, Register, System
 use crate::program::Symbol;
 use crate::trace::Flow;
 use crate::{Result, Unsupported};
-use culprit_check_abi::{FAR, Operation, Owner, Root, Site, tag};
+use culprit_check_abi::{FAR, Operation, Owner, Root, STEERS, Site, tag};
 
 /// After a `free`, at most this many of a function's pointers are asked whether it was theirs.
 const MOST_REFRESHED: usize = 32;

@@ -1,13 +1,13 @@
 //! The checks for faults other than a bad address: a trap, a recursion that goes too deep, and a dead texture.
 
-use std::mem::offset_of;
 use super::function::Writer;
 use super::{STACK_USED_AT, Whole};
 use crate::Result;
 use crate::code::{Instruction, Operand};
 use crate::program::Symbol;
-use culprit_check_abi::{CONSTANTS, Operation, Root, TEXTURES, Texture, TEXTURES_AT};
+use culprit_check_abi::{CONSTANTS, Operation, Root, TEXTURES, TEXTURES_AT, Texture};
 use culprit_ptx::StateSpace;
+use std::mem::offset_of;
 
 const RETURN_ADDRESS_BYTES: u32 = 8;
 
@@ -45,7 +45,8 @@ impl Writer<'_, '_> {
         let state = self.emitter.value(64, "ld.const.u64", &format!("[{CONSTANTS}]"));
         let number = self.emitter.value(64, "and.b64", &format!("{handle}, {}", TEXTURES - 1));
         let entry = self.emitter.value(64, "mad.lo.u64", &format!("{number}, {}, {state}", size_of::<Texture>()));
-        let died = self.emitter.value(32, "ld.global.u32", &format!("[{entry}+{}]", TEXTURES_AT + offset_of!(Texture, died)));
+        let died =
+            self.emitter.value(32, "ld.global.u32", &format!("[{entry}+{}]", TEXTURES_AT + offset_of!(Texture, died)));
         let mut is_doubtful = self.emitter.value(1, "setp.ne.u32", &format!("{died}, 0"));
         if let Some(guard) = instruction.guard {
             is_doubtful = self.emitter.value(1, "and.pred", &format!("{is_doubtful}, {}", self.condition(guard)));

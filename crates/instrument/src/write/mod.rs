@@ -26,12 +26,11 @@ mod test;
 mod verdict;
 mod watch;
 
-use culprit_check_abi::FrameHeader;
 use crate::code::{Code, System};
 use crate::demand::{self, Plan};
 use crate::sites::Sites;
 use crate::{Options, Program, Result, Unsupported};
-use culprit_check_abi::{Bounds, InstrumentedKernel, PrecomputedRange, SharedNeed, SiteTable, Slot};
+use culprit_check_abi::{Bounds, FrameHeader, InstrumentedKernel, PrecomputedRange, SharedNeed, SiteTable, Slot};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_ptx::Variable;
 use function::Writer;

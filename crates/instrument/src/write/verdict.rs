@@ -1,14 +1,13 @@
 //! Has the runtime judge an access that failed its quick test, and makes it only if that allows.
 
-use culprit_check_abi::AccessQuestion;
-use std::mem::offset_of;
 use super::bounds::Held;
 use super::function::Writer;
 use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Instruction, Name};
 use crate::trace::{Fixed, Flow, ROUNDED};
-use culprit_check_abi::{Owner, Root};
+use culprit_check_abi::{AccessQuestion, Owner, Root};
+use std::mem::offset_of;
 
 impl Writer<'_, '_> {
     /// A register with the runtime's verdict on what has been asked.

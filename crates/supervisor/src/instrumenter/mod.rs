@@ -34,6 +34,7 @@ impl<'a> Instrumenter<'a> {
 
     /// An instrumented kernel comes with its site table.
     pub fn answer(&mut self, request: &InstrumentRequest) -> (Answer, Option<SiteTable>) {
+        log::debug!("request for sm_{}: {:?}", request.architecture, request.kind);
         let failed = |_| (refused("culprit failed while rewriting it; please report this", true), None);
         catch_unwind(AssertUnwindSafe(|| match &request.kind {
             RequestKind::Replacement | RequestKind::InstrumentedKernel(_) | RequestKind::Variables

@@ -23,7 +23,7 @@ use std::time::Duration;
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// Why a process's connection has closed.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Disconnection {
     Ended,
     /// By `exec`. The next program connects by itself.
@@ -91,6 +91,9 @@ impl<'a> Connection<'a> {
                 Err(error) if error.kind() == ErrorKind::TimedOut => return Ok(()),
                 request => instrumenter.answer(&request?),
             };
+            if let Answer::Refused(refusal) = &answer {
+                log::debug!("the request was refused: {refusal:?}");
+            }
             if let (Answer::InstrumentedKernel(kernel), Some(site_table)) = (&mut answer, site_table) {
                 kernel.first_site = site_tables.lock().add(site_table);
             }

@@ -67,10 +67,15 @@ impl<'a> ProcessContext<'a> {
         state.incomplete |= connection.journal.header().lost.load(Ordering::Relaxed) != 0;
         let had_session = state.session.is_some();
         let drained = reader.drain(&connection.journal, |position, record| {
-            has_news = true;
-            if let Event::ModuleLoaded { file: Some(path) } = &record.event {
-                connection.files.note_module(path);
+            match &record.event {
+                Event::Log(line) => {
+                    return log::debug!(target: "culprit_interposer", "process {}: {line}", connection.id.pid);
+                }
+                Event::ModuleLoaded { file: Some(path) } => connection.files.note_module(path),
+                _ => {}
             }
+            log::trace!("process {} at {position}: {:?} {:?}", connection.id.pid, record.call, record.event);
+            has_news = true;
             if let Some(failed) = state.apply(position, record) {
                 failed_calls.report(connection, state, &failed);
             }

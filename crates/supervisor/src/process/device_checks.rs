@@ -102,6 +102,7 @@ impl DeviceChecks {
             waiting.iter().for_each(|record| mailbox.take(*record));
         }
         for (origin, note) in std::mem::take(&mut process.state.notes) {
+            log::debug!("{note:?}");
             match note {
                 Note::Unchecked { kernel, refusal } => {
                     let option = checking.leaves_out(&kernel);

@@ -20,6 +20,7 @@ const QUICK_POLL: Duration = Duration::from_millis(1);
 pub const RAISE_LIMITS: &str = "raise the limits on open files and file size (ulimit -n, ulimit -f)";
 
 pub fn watch(run: &Run, link: Channel, pid: u32) {
+    log::debug!("process {pid} has connected");
     run.outcome().used_cuda = true;
     match Connection::accept(run, link, pid) {
         Ok(connection) => connection.while_serving(|| follow(&mut ProcessContext::new(&connection))),
@@ -48,6 +49,7 @@ fn follow(process: &mut ProcessContext) {
         process.take_in(if last_round { Duration::ZERO } else { poll });
         match &mut fault {
             None if header.has_fault() => {
+                log::debug!("process {} has faulted", process.pid());
                 checks.read_reports(process, &mut snapshots);
                 fault = Some(Fault::handle(process, &checks, &mut snapshots));
                 recorder.poll(process, Stage::Fault);
@@ -69,6 +71,7 @@ fn follow(process: &mut ProcessContext) {
     }
     drop(registration);
     let disconnection = process.gone.then(|| process.connection.disconnection());
+    log::debug!("process {} is no longer followed: {disconnection:?}", process.pid());
     hang.conclude(process);
     fault.iter_mut().for_each(|fault| fault.finish_replay(process, Duration::MAX));
     // After a fault, an abort is only its echo.

@@ -163,7 +163,7 @@ impl Replay {
         command.arg("--").arg(&culprit).arg("replay-program").arg(serde_json::to_string(&assignment)?);
         // Whatever job this is part of, the replay is a job of its own, and its findings are not the user's tests'.
         command.envs([("RANK", "0"), ("WORLD_SIZE", "1"), (NO_SOURCES_VARIABLE, "1")]).env_remove("CULPRIT_JUNIT");
-        command.env_remove("CULPRIT_SUPPRESSIONS");
+        command.env_remove("CULPRIT_SUPPRESSIONS").env_remove(culprit_journal::link::LOG_VARIABLE);
         match (device, &self.card) {
             (Device::Sim, _) => command.env_remove("CUDA_VISIBLE_DEVICES"),
             (_, card) => command.envs(card.iter().map(|card| ("CUDA_VISIBLE_DEVICES", card))),
@@ -171,6 +171,7 @@ impl Replay {
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.try_clone()?);
         // A kernel may never end, so nothing of a replay may outlive what started it.
         culprit_os::process::tie_to_this_thread(&mut command);
+        log::debug!("replaying launch {trial} on {device:?}, block {block:?}");
         let mut child = command.spawn().context("culprit cannot start itself")?;
         let status = loop {
             if let Some(status) = child.try_wait()? {
@@ -181,6 +182,7 @@ impl Replay {
             }
             std::thread::sleep(Duration::from_millis(5));
         };
+        log::debug!("the replay ended with {status}");
         let json = std::fs::read(path_of(&out))?;
         if json.is_empty() || culprit_os::process::signal_of(&status).is_some() && Report::from_json(&json).is_err() {
             let log = String::from_utf8_lossy(&std::fs::read(path_of(&log))?).into_owned();

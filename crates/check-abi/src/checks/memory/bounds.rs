@@ -1,4 +1,4 @@
-//! The bounds that travel with a pointer. 
+//! The bounds that travel with a pointer.
 
 use culprit_cuda_abi::types::Address;
 use std::ops::Range;

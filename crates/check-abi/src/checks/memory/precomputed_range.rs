@@ -55,8 +55,8 @@ impl PrecomputedRange {
 
 #[cfg(test)]
 mod tests {
-    use crate::Owner;
     use super::*;
+    use crate::Owner;
 
     const START: u64 = 0x7f00_0000_0000;
 

@@ -27,9 +27,11 @@ const RESTING: usize = 4096;
 
 #[repr(C, align(16))]
 #[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
-pub struct Region { pub start: u64, pub end: u64,
-/// The table sets this link.
-pub next: u32,
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    /// The table sets this link.
+    pub next: u32,
     pub tag: u32,
     /// The first epoch whose launches know it.
     pub born: u32,

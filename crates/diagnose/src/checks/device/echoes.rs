@@ -125,7 +125,7 @@ mod tests {
 
     fn report(problem: Problem, site: u32, launch_id: u32) -> DeviceReport {
         let ((access, detail), [block, thread]) = (problem.decode(0, [0; 8]).unwrap(), [[0; 3]; 2]);
-        DeviceReport { problem, site, caller: 0, launch_id,  block, thread, count: 1, access, detail }
+        DeviceReport { problem, site, caller: 0, launch_id, block, thread, count: 1, access, detail }
     }
 
     fn taken(problem: Problem, disposition: Disposition) -> [Taken; 1] {

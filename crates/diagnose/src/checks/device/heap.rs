@@ -1,19 +1,16 @@
 //! In-kernel `malloc` and `free`.
 
-use culprit_check_abi::HeapExhaustion;
 use super::{Seen, SiteTables};
 use crate::{Diagnoser, Verdict};
-use culprit_check_abi::{HeapUsage, Owner};
+use culprit_check_abi::{HeapExhaustion, HeapUsage, Owner};
 use culprit_report::words::{self, address as hex, bytes, counted};
 use culprit_report::{Finding, Kind, Remark, Site, Topic};
-
-
 
 impl Diagnoser<'_> {
     /// `stack` becomes that of the line that holds the most, which is the one that ran the heap dry.
     pub(super) fn heap_exhausted(&self, seen: &Seen, stack: &mut Vec<Site>, heap: HeapExhaustion) -> Finding {
-let HeapExhaustion { asked, limit, live, most } = heap;
-let (most_bytes, blocks, holder) = (most.bytes, most.blocks, most.site as u32);
+        let HeapExhaustion { asked, limit, live, most } = heap;
+        let (most_bytes, blocks, holder) = (most.bytes, most.blocks, most.site as u32);
         let failed = [seen.report.caller, seen.report.site]
             .into_iter()
             .find_map(|site| self.device_site(seen.site_tables, site));

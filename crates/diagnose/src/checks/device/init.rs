@@ -7,10 +7,12 @@ use culprit_report::{Finding, Kind, Site, words};
 
 impl Diagnoser<'_> {
     /// `first` is the first address that nothing wrote.
-pub(super) fn unwritten(&self, seen: &Seen, stack: &[Site], first: u64, may_be_unused: bool) -> Option<Finding> {
-// CUB's merge, for one, reads a key ahead in its own tile. Nothing that the user can do would change that.
-let is_a_librarys = stack.first().and_then(|site| site.file.as_deref()).is_some_and(crate::library::is_header);
-if may_be_unused && is_a_librarys && seen.bounds().owner() == Owner::Shared { return None; }
+    pub(super) fn unwritten(&self, seen: &Seen, stack: &[Site], first: u64, may_be_unused: bool) -> Option<Finding> {
+        // CUB's merge, for one, reads a key ahead in its own tile. Nothing that the user can do would change that.
+        let is_a_librarys = stack.first().and_then(|site| site.file.as_deref()).is_some_and(crate::library::is_header);
+        if may_be_unused && is_a_librarys && seen.bounds().owner() == Owner::Shared {
+            return None;
+        }
         let thing = self.thing(seen).filter(|thing| !thing.range.is_empty());
         let (memory, help) = match seen.bounds().owner() {
             Owner::Shared => (
@@ -30,7 +32,7 @@ if may_be_unused && is_a_librarys && seen.bounds().owner() == Owner::Shared { re
         if let Some(into) = first.checked_sub(seen.address()).filter(|into| *into > 0) {
             finding = finding.note(format!("the first {} of the read had been written", words::bytes(into)));
         }
-let doubt = "the kernel may not go on to use the value, and then no harm is done";
-Some(if may_be_unused { finding.note(doubt).warning() } else { finding }) }
-
+        let doubt = "the kernel may not go on to use the value, and then no harm is done";
+        Some(if may_be_unused { finding.note(doubt).warning() } else { finding })
+    }
 }

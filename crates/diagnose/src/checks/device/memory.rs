@@ -1,13 +1,12 @@
 //! An access that a checked kernel refused to make.
 
-use culprit_check_abi::Detail;
 use super::Seen;
 use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
 use crate::pointers::{NULL_PAGES, Target};
 use crate::process_state::Buffer;
 use culprit_check_abi as checks;
-use culprit_check_abi::{Bounds, Operation, Owner, Root};
+use culprit_check_abi::{Bounds, Detail, Operation, Owner, Root};
 use culprit_images::signature::{self, Element};
 use culprit_report::words::{self, address as hex, grouped};
 use culprit_report::{Access, Finding, Kind, PointerOrigin, Remark, Topic};
@@ -119,7 +118,9 @@ impl Diagnoser<'_> {
             Owner::HeapBlock | Owner::FreedHeapBlock => {
                 let mut block = plain(format!("a heap block of {}", words::bytes(bytes)), "heap block".into(), None);
                 if let Detail::HeapBlock(sites) = seen.report.detail {
-[block.described.allocated, block.described.freed] = sites.map(|site| self.device_site(seen.site_tables, site)); }
+                    [block.described.allocated, block.described.freed] =
+                        sites.map(|site| self.device_site(seen.site_tables, site));
+                }
                 block
             }
             _ if let Root::Variable(named) = &seen.site.root => variable(named),

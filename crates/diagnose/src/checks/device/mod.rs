@@ -1,21 +1,19 @@
 //! What a checked kernel saw go wrong.
 
-mod init;
-mod memory;
 pub mod echoes;
 mod heap;
+mod init;
+mod memory;
+mod nan;
 mod race;
 mod refused_loads;
 mod sync;
-mod nan;
 
-use culprit_check_abi::Detail;
-use crate::fault::cause;
-use crate::fault::{Incident, Saved, Suspect};
+use crate::fault::{Incident, Saved, Suspect, cause};
 use crate::process_state::{Node, Queued, Task};
 use crate::{Diagnoser, Verdict};
 use culprit_check_abi as checks;
-use culprit_check_abi::{DeviceReport, Problem, SiteTable};
+use culprit_check_abi::{Detail, DeviceReport, Problem, SiteTable};
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::launch_id::launch_id_at;
@@ -116,11 +114,8 @@ impl Diagnoser<'_> {
         let (site_table, site) = site_tables.site(report.site)?;
         let mut stack = self.device_frames(site_tables, report.site);
         stack.extend(self.device_frames(site_tables, report.caller));
-        let mut suspects = self.suspects(
-            incident,
-            None,
-            stack.last().filter(|_| is_in_kernel(site_tables, report, site_table)),
-        );
+        let mut suspects =
+            self.suspects(incident, None, stack.last().filter(|_| is_in_kernel(site_tables, report, site_table)));
         let in_graph = |suspect: &Suspect| suspect.first.is_some_and(|work| matches!(work.task, Task::Graph(_)));
         suspects.retain(|suspect| is_node(&suspect.node, in_graph(suspect), site_table, report));
         suspects.truncate(1);
@@ -129,24 +124,28 @@ impl Diagnoser<'_> {
         let subject = format!("`{}`", kernel.as_ref().map_or("", |kernel| &kernel.name));
         let seen = Seen { report, site_tables, site_table, site, subject, suspect: suspects.first(), saved };
         let finding = match (report.problem, report.detail) {
-(Problem::NonFiniteShared | Problem::NonFiniteRelayed, _) => return None,
-(_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,
-(_, Detail::Race(race)) => self.data_race(&seen, &mut stack, race)?,
-(_, Detail::Unwritten(first, may_be_unused)) => self.unwritten(&seen, &stack, first, may_be_unused)?,
-(_, Detail::Divergence(divergence)) => self.divergence(&seen, divergence),
-(_, Detail::NonFinite(made)) => self.made_non_finite(&seen, made),
-(_, Detail::HeapExhausted(heap)) => self.heap_exhausted(&seen, &mut stack, heap),
-(_, Detail::StackOverflow(used, limit)) => cause::stack_overflow(&seen.subject).note(format!("its recursion had taken {}, and the limit is {}", bytes(used), bytes(limit))),
-(Problem::Misaligned, _) => self.misaligned_access(&seen),
-(Problem::BadCall, _) => bad_call(&seen),
-(Problem::BadFree, _) => self.bad_free(&seen),
-(Problem::Trap, _) => cause::trap(&seen.subject),
-(Problem::DeadTexture, _) => self.used_dead_texture(&seen),
-(_, Detail::HeapBlock(_)) => self.bad_access(&seen),
-};
-let is_heap = report.problem == Problem::HeapExhausted;
-let mut verdict = if is_heap { Verdict::doubtful(finding) } else { Verdict::settled(finding) };
-let finding = &mut verdict.finding;
+            (Problem::NonFiniteShared | Problem::NonFiniteRelayed, _) => return None,
+            (_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,
+            (_, Detail::Race(race)) => self.data_race(&seen, &mut stack, race)?,
+            (_, Detail::Unwritten(first, may_be_unused)) => self.unwritten(&seen, &stack, first, may_be_unused)?,
+            (_, Detail::Divergence(divergence)) => self.divergence(&seen, divergence),
+            (_, Detail::NonFinite(made)) => self.made_non_finite(&seen, made),
+            (_, Detail::HeapExhausted(heap)) => self.heap_exhausted(&seen, &mut stack, heap),
+            (_, Detail::StackOverflow(used, limit)) => cause::stack_overflow(&seen.subject).note(format!(
+                "its recursion had taken {}, and the limit is {}",
+                bytes(used),
+                bytes(limit)
+            )),
+            (Problem::Misaligned, _) => self.misaligned_access(&seen),
+            (Problem::BadCall, _) => bad_call(&seen),
+            (Problem::BadFree, _) => self.bad_free(&seen),
+            (Problem::Trap, _) => cause::trap(&seen.subject),
+            (Problem::DeadTexture, _) => self.used_dead_texture(&seen),
+            (_, Detail::HeapBlock(_)) => self.bad_access(&seen),
+        };
+        let is_heap = report.problem == Problem::HeapExhausted;
+        let mut verdict = if is_heap { Verdict::doubtful(finding) } else { Verdict::settled(finding) };
+        let finding = &mut verdict.finding;
         let details = &mut finding.details;
         // A race may be shown at the other thread's access.
         let is_named = details.thread.is_some() || finding.kind == Kind::BarrierDivergence;
@@ -206,8 +205,6 @@ fn is_in_kernel(site_tables: &SiteTables, report: &DeviceReport, site_table: &Si
     let outermost = site_tables.site(report.caller).or(site_tables.site(report.site));
     outermost.and_then(|(_, site)| site.frames.last()).is_some_and(|frame| frame.function == site_table.kernel)
 }
-
-
 
 fn bad_call(seen: &Seen) -> Finding {
     let (subject, target) = (&seen.subject, seen.address());

@@ -4,8 +4,8 @@ use super::memory::Thing;
 use super::{Seen, SiteTables};
 use crate::Diagnoser;
 use crate::pointers::Target;
-use culprit_check_abi::{Arithmetic, Detail, DeviceReport, NonFinite, Problem, Real};
 use culprit_check_abi::nan_origin::*;
+use culprit_check_abi::{Arithmetic, Detail, DeviceReport, NonFinite, Problem, Real};
 use culprit_report::words::{self, address as hex};
 use culprit_report::{Access, Finding, Kind};
 
@@ -13,54 +13,53 @@ impl SiteTables {
     /// What a device report amounts to, given the `earlier` ones: a NaN or an Inf that has now reached a buffer may be
     /// the work of another thread. The causes are ranked as `device/nan.h` ranks a thread's own.
     pub fn completed<'a>(report: &DeviceReport, earlier: impl Iterator<Item = &'a DeviceReport>) -> DeviceReport {
- let Detail::NonFinite(own) = report.detail else { return report.clone() };
- let rank = |it: &NonFinite| {
-  let [from_inf, is_unsure, made_nan] = [FROM_INF, MAY_BE_LOST, MADE_NAN].map(|flag| it.form & flag != 0);
-  (from_inf, is_unsure, is_unsure && !made_nan)
- };
- let is_better = |it: &NonFinite| match report.problem {
-  Problem::NonFiniteRelayed => true,
-  Problem::NonFinite => own.stored & MAY_BE_RELAYED != 0 && rank(it) < rank(&own),
-  _ => false,
- };
- let causes: Vec<_> = earlier
-  .filter(|it| (it.problem, it.launch_id) == (Problem::NonFiniteShared, report.launch_id))
-  .filter_map(|it| if let Detail::NonFinite(origin) = it.detail { Some((it, origin)) } else { None })
-  .filter(|(_, it)| is_better(it) && (own.stored & STORES_NAN != 0 || it.form & MADE_NAN == 0))
-  .collect();
- let Some(&(made, origin)) = causes.iter().min_by_key(|(_, it)| rank(it)) else { return report.clone() };
- let is_one_of_several = causes.iter().filter(|(_, it)| rank(it) == rank(&origin)).count() > 1;
- let form = origin.form | if is_one_of_several { MAY_BE_LOST } else { 0 };
- let detail = Detail::NonFinite(NonFinite { form, operands: origin.operands, ..own });
- DeviceReport { problem: Problem::NonFinite, access: report.access, detail, ..made.clone() }
-}
+        let Detail::NonFinite(own) = report.detail else { return report.clone() };
+        let rank = |it: &NonFinite| {
+            let [from_inf, is_unsure, made_nan] = [FROM_INF, MAY_BE_LOST, MADE_NAN].map(|flag| it.form & flag != 0);
+            (from_inf, is_unsure, is_unsure && !made_nan)
+        };
+        let is_better = |it: &NonFinite| match report.problem {
+            Problem::NonFiniteRelayed => true,
+            Problem::NonFinite => own.stored & MAY_BE_RELAYED != 0 && rank(it) < rank(&own),
+            _ => false,
+        };
+        let causes: Vec<_> = earlier
+            .filter(|it| (it.problem, it.launch_id) == (Problem::NonFiniteShared, report.launch_id))
+            .filter_map(|it| if let Detail::NonFinite(origin) = it.detail { Some((it, origin)) } else { None })
+            .filter(|(_, it)| is_better(it) && (own.stored & STORES_NAN != 0 || it.form & MADE_NAN == 0))
+            .collect();
+        let Some(&(made, origin)) = causes.iter().min_by_key(|(_, it)| rank(it)) else { return report.clone() };
+        let is_one_of_several = causes.iter().filter(|(_, it)| rank(it) == rank(&origin)).count() > 1;
+        let form = origin.form | if is_one_of_several { MAY_BE_LOST } else { 0 };
+        let detail = Detail::NonFinite(NonFinite { form, operands: origin.operands, ..own });
+        DeviceReport { problem: Problem::NonFinite, access: report.access, detail, ..made.clone() }
+    }
 
-pub fn is_nan_from_zero(report: &DeviceReport) -> bool {
- let (Problem::NonFinite, Detail::NonFinite(made)) = (report.problem, report.detail) else { return false };
- let has_zero = |it: Arithmetic| made.operands[..it.count].iter().any(|bits| values(it.operands, *bits).contains(&0.0));
- Arithmetic::decode(made.form).is_some_and(has_zero)
-}
+    pub fn is_nan_from_zero(report: &DeviceReport) -> bool {
+        let (Problem::NonFinite, Detail::NonFinite(made)) = (report.problem, report.detail) else { return false };
+        let has_zero =
+            |it: Arithmetic| made.operands[..it.count].iter().any(|bits| values(it.operands, *bits).contains(&0.0));
+        Arithmetic::decode(made.form).is_some_and(has_zero)
+    }
 }
 
 /// Each of the values in these bits.
 fn values(real: Real, bits: u64) -> Vec<f64> {
- let halves = [bits as u16, (bits >> 16) as u16].into_iter().take(1 + usize::from(real.is_pair()));
- match real {
-  Real::F64 => vec![f64::from_bits(bits)],
-  Real::F32 => vec![f32::from_bits(bits as u32).into()],
-  Real::F16 | Real::F16Pair => halves.map(|bits| half::f16::from_bits(bits).to_f64()).collect(),
-  Real::Bf16 | Real::Bf16Pair => halves.map(|bits| half::bf16::from_bits(bits).to_f64()).collect(),
- }
+    let halves = [bits as u16, (bits >> 16) as u16].into_iter().take(1 + usize::from(real.is_pair()));
+    match real {
+        Real::F64 => vec![f64::from_bits(bits)],
+        Real::F32 => vec![f32::from_bits(bits as u32).into()],
+        Real::F16 | Real::F16Pair => halves.map(|bits| half::f16::from_bits(bits).to_f64()).collect(),
+        Real::Bf16 | Real::Bf16Pair => halves.map(|bits| half::bf16::from_bits(bits).to_f64()).collect(),
+    }
 }
 
 impl Diagnoser<'_> {
     pub(super) fn made_non_finite(&self, seen: &Seen, made: NonFinite) -> Finding {
-let (NonFinite { store_site, stored, form, operands }, address) = (made, seen.address());
+        let (NonFinite { store_site, stored, form, operands }, address) = (made, seen.address());
         let is_nan = form & MADE_NAN != 0;
-        let (made, reached) = (
-            if is_nan { "a NaN" } else { "an Inf" },
-            if stored & STORES_NAN != 0 { "a NaN" } else { "an Inf" },
-        );
+        let (made, reached) =
+            (if is_nan { "a NaN" } else { "an Inf" }, if stored & STORES_NAN != 0 { "a NaN" } else { "an Inf" });
         let target = self.target(address, seen.time());
         let array = target.buffer().and_then(|buffer| Thing::array_in(buffer, address));
         let whole = || target.buffer().map(|buffer| self.describe_buffer(buffer));
@@ -95,11 +94,7 @@ let (NonFinite { store_site, stored, form, operands }, address) = (made, seen.ad
                 .warning()
                 .inferred();
         }
-        if form & MAY_BE_LOST != 0 || stored & MAY_BE_NO_FLOAT != 0 {
-            finding.inferred()
-        } else {
-            finding
-        }
+        if form & MAY_BE_LOST != 0 || stored & MAY_BE_NO_FLOAT != 0 { finding.inferred() } else { finding }
     }
 }
 
@@ -123,7 +118,8 @@ fn describe(arithmetic: Arithmetic, operands: &[u64], is_nan: bool) -> (String, 
     if let ("fma", [value, "inf", "inf"]) = (arithmetic.opcode, &Vec::from_iter(all.iter().map(String::as_str))[..]) {
         return (format!("a logarithm that was given {value} is NaN in {}", arithmetic.result.name()), logarithm);
     }
-    let is_mask = operands[..arithmetic.count].iter().flat_map(|bits| values(arithmetic.operands, *bits)).any(f64::is_infinite);
+    let is_mask =
+        operands[..arithmetic.count].iter().flat_map(|bits| values(arithmetic.operands, *bits)).any(f64::is_infinite);
     let (text, help) = match (arithmetic.opcode, &all[..]) {
         ("log", _) => {
             // The library has scaled it up, as it does all that is below the least normal number.

@@ -81,16 +81,9 @@ impl Diagnoser<'_> {
 
     /// `stack` is that of the later access, and becomes that of the one that the finding is shown at.
     pub(super) fn data_race(&self, seen: &Seen, stack: &mut Vec<Site>, race: Race) -> Option<Finding> {
-let report = seen.report;
-        let line = [report.caller, report.site]
-            .into_iter()
-            .find_map(|site| self.device_site(seen.site_tables, site));
-        let later = Side {
-            usage: race.usage,
-            stack: stack.clone(),
-            line,
-            who: Some((report.block, report.thread)),
-        };
+        let report = seen.report;
+        let line = [report.caller, report.site].into_iter().find_map(|site| self.device_site(seen.site_tables, site));
+        let later = Side { usage: race.usage, stack: stack.clone(), line, who: Some((report.block, report.thread)) };
         let site = race
             .other
             .as_ref()
@@ -202,7 +195,9 @@ fn fix(race: &Race, shown: &Side, other: &Side, is_shared: bool) -> String {
         CommonScope::SameWarp if is_shared => {
             format!("put __syncthreads() {between}, or __syncwarp() if only one warp shares it")
         }
-        CommonScope::SameThread | CommonScope::SameWarp | CommonScope::SameBlock => format!("put __syncthreads() {between}"),
+        CommonScope::SameThread | CommonScope::SameWarp | CommonScope::SameBlock => {
+            format!("put __syncthreads() {between}")
+        }
         CommonScope::SameGrid => {
             "__syncthreads() does not order blocks: write to a second buffer, or split the kernel in two".into()
         }

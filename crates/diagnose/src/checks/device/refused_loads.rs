@@ -2,7 +2,7 @@
 
 use super::SiteTables;
 use crate::{Diagnoser, Incident};
-use culprit_check_abi::{ DeviceReport, LoadDependencies, Problem};
+use culprit_check_abi::{DeviceReport, LoadDependencies, Problem};
 use culprit_report::{Finding, Kind};
 use std::collections::HashSet;
 
@@ -64,12 +64,9 @@ impl SiteTables {
         }
     }
 
-    
-
     /// For an assert that failed in the same launch.
     pub fn may_have_failed_assert(&self, report: &DeviceReport, assert: &Finding) -> bool {
-        let is_same_thread =
-            (assert.details.block, assert.details.thread) == (Some(report.block), Some(report.thread));
+        let is_same_thread = (assert.details.block, assert.details.thread) == (Some(report.block), Some(report.thread));
         self.steers(report) && (is_same_thread || report.count > 1)
     }
 }

@@ -1,8 +1,8 @@
 //! Threads that did not all come to a barrier or a warp operation.
 
-use culprit_check_abi::DivergenceKind::*;
 use super::Seen;
 use crate::Diagnoser;
+use culprit_check_abi::DivergenceKind::*;
 use culprit_check_abi::{Divergence, Problem};
 use culprit_report::{Finding, Kind};
 
@@ -18,7 +18,7 @@ fn lanes(mask: u32) -> String {
 
 impl Diagnoser<'_> {
     pub(super) fn divergence(&self, seen: &Seen, divergence: Divergence) -> Finding {
-let (Divergence { kind, numbers, site }, subject) = (divergence, &seen.subject);
+        let (Divergence { kind, numbers, site }, subject) = (divergence, &seen.subject);
         let at = |site| {
             let site = self.device_site(seen.site_tables, site).filter(|site| site.line.is_some());
             site.map(|site| format!(" {}", site.at())).unwrap_or_default()
@@ -77,8 +77,11 @@ let (Divergence { kind, numbers, site }, subject) = (divergence, &seen.subject);
         let mut finding = Finding::new(Kind::BarrierDivergence, message).note(note).help(help);
         finding.details.label = label;
         match kind {
-_ if seen.report.problem == Problem::Divergence => finding,
-OtherBarrier => finding.warning().note("this is only a warning: PTX lets `barrier.sync` be met from several places"),
-_ => finding.warning(), }
+            _ if seen.report.problem == Problem::Divergence => finding,
+            OtherBarrier => {
+                finding.warning().note("this is only a warning: PTX lets `barrier.sync` be met from several places")
+            }
+            _ => finding.warning(),
+        }
     }
 }

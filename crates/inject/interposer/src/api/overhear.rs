@@ -3,7 +3,7 @@
 use crate::interpreter;
 use crate::invocation::Invocation;
 use crate::process::Process;
-use culprit_cuda_abi::Role;
+use culprit_cuda_abi::{Argument, Role};
 use culprit_journal::annotation::Annotation;
 use culprit_journal::event::Event;
 use std::cell::Cell;
@@ -73,18 +73,18 @@ fn miss_adapters(process: &Process) {
 }
 
 fn listen(process: &Process, invocation: &Invocation, role: Role) {
-    let (listening, words) = (LISTENING.get(), &invocation.words);
+    let (listening, bytes) = (LISTENING.get(), invocation.get(Argument::Bytes));
     if role == Role::LoadImage {
         if listening.tasks {
             // SAFETY: the driver took it for an image: PTX text, which ends in a null, or a binary, whose header has
             // one.
-            let image = unsafe { CStr::from_ptr(words[1] as _) }.to_string_lossy();
+            let image = unsafe { CStr::from_ptr(invocation.get(Argument::Image) as _) }.to_string_lossy();
             process.recorder.note(None, Event::Annotation(Annotation::Tasks(entries(&image))));
         }
     } else if listening.count < listening.capacity {
         let overheard = match role {
-            Role::Fill8 => Overheard { fill: 1, address: words[0], bytes: words[2] },
-            _ => Overheard { fill: 0, address: invocation.output(), bytes: words[1] },
+            Role::Fill8 => Overheard { fill: 1, address: invocation.get(Argument::Address), bytes },
+            _ => Overheard { fill: 0, address: invocation.output(), bytes },
         };
         // SAFETY: see `culprit_overhear`.
         unsafe { listening.room.add(listening.count).write(overheard) };

@@ -1,23 +1,23 @@
 //! What the checks keep in each context's GPU memory.  [`State`] has its layout.
 
-use culprit_check_abi::{Block, HOLDINGS, SCRATCH_AT, State, TABLE_BYTES};
-use std::mem::offset_of;
 use super::Checker;
 use super::serials::Serials;
 use super::shadows::Shadow;
 use crate::contexts::Context;
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use culprit_check_abi::{HeapUsage, PARTITIONS, ShadowMap, TABLE_AT, scratch_bytes};
+use culprit_check_abi::{
+    Block, HOLDINGS, HeapUsage, PARTITIONS, SCRATCH_AT, ShadowMap, State, TABLE_AT, TABLE_BYTES, scratch_bytes,
+};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::Event;
 use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, HashMap};
+use std::mem::offset_of;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-
 
 /// In nanoseconds: how long a kernel waits for the supervisor where a display's watchdog would end it.
 const WATCHED_WAIT: u64 = 1_000_000_000;
@@ -115,7 +115,12 @@ impl Checker {
         let read = driver::relaxed(|| unsafe {
             cuda().cuCtxPushCurrent_v2(context)?;
             let (to, bytes) = (holdings.as_mut_ptr().cast(), size_of_val(&holdings[..]));
-            let copied = cuda().cuMemcpyDtoHAsync_v2(to, check_state.state + offset_of!(State, holdings) as u64, bytes, check_state.stream);
+            let copied = cuda().cuMemcpyDtoHAsync_v2(
+                to,
+                check_state.state + offset_of!(State, holdings) as u64,
+                bytes,
+                check_state.stream,
+            );
             let copied = copied.and_then(|()| cuda().cuStreamSynchronize(check_state.stream));
             cuda().cuCtxPopCurrent_v2(&mut 0).and(copied)
         });
@@ -136,7 +141,7 @@ impl CheckState {
         };
         let check_state = Self {
             context: context.clone(),
-            state: zeroed(SCRATCH_AT as usize +  scratch_bytes(process.selected), stream)?,
+            state: zeroed(SCRATCH_AT as usize + scratch_bytes(process.selected), stream)?,
             multiprocessors: attribute(device_attribute::MULTIPROCESSORS).max(1) as u64,
             reaches_host_memory: attribute(device_attribute::PAGEABLE_MEMORY_ACCESS) != 0,
             stream,
@@ -150,7 +155,8 @@ impl CheckState {
         };
         let longest_wait = if attribute(WATCHDOG_ATTRIBUTE) != 0 { WATCHED_WAIT } else { u64::MAX };
         let partition = context.device as u64 % PARTITIONS as u64;
-check_state.set([(offset_of!(State, partition), partition), (offset_of!(State, longest_wait), longest_wait)])?;
+        check_state
+            .set([(offset_of!(State, partition), partition), (offset_of!(State, longest_wait), longest_wait)])?;
         check_state.connect(process).map(|()| check_state)
     }
 
@@ -166,12 +172,13 @@ check_state.set([(offset_of!(State, partition), partition), (offset_of!(State, l
             );
             answer(|address| cuda().cuMemHostGetDevicePointer_v2(address, start, 0))?
         };
-        self.set([(offset_of!(State, mailbox), address)]) }
+        self.set([(offset_of!(State, mailbox), address)])
+    }
 
-/// Writes fields of the state, by their offsets.
-fn set<const N: usize>(&self, fields: [(usize, u64); N]) -> Result<(), Code> {
- self.write(fields.iter().map(|(at, value)| (self.state + *at as u64, std::slice::from_ref(value))))
-}
+    /// Writes fields of the state, by their offsets.
+    fn set<const N: usize>(&self, fields: [(usize, u64); N]) -> Result<(), Code> {
+        self.write(fields.iter().map(|(at, value)| (self.state + *at as u64, std::slice::from_ref(value))))
+    }
 
     /// Copies to the device in order, past whatever the program has queued, and waits for that.
     pub fn write<'a, T: 'a>(&self, copies: impl IntoIterator<Item = (Address, &'a [T])>) -> Result<(), Code> {
@@ -205,9 +212,11 @@ fn set<const N: usize>(&self, fields: [(usize, u64); N]) -> Result<(), Code> {
             let heap_bytes = limit(HEAP_LIMIT)?;
             let blocks = (heap_bytes / 16).next_power_of_two().clamp(1 << 16, 1 << 20);
             let table = zeroed(blocks * size_of::<Block>(), self.stream)?;
-// The address last, since a kernel that is running may look for it.
-let sizes = [(offset_of!(State, block_count), blocks as u64), (offset_of!(State, heap_bytes), heap_bytes as u64)];
-self.set([sizes[0], sizes[1], (offset_of!(State, blocks), table)]).map(|()| heap_bytes as u64) })
+            // The address last, since a kernel that is running may look for it.
+            let sizes =
+                [(offset_of!(State, block_count), blocks as u64), (offset_of!(State, heap_bytes), heap_bytes as u64)];
+            self.set([sizes[0], sizes[1], (offset_of!(State, blocks), table)]).map(|()| heap_bytes as u64)
+        })
     }
 
     /// An instrumented kernel's frames are larger than the original's, so one that recurses needs more stack to get as

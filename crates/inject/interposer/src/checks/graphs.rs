@@ -3,16 +3,15 @@
 //! The program's own graph has them only while the driver reads it, so the program never sees one. Their bounds are in
 //! GPU memory, and are brought up to date before a launch, so that a graph that outlives a buffer is caught using it.
 
-use culprit_check_abi::GRAPH_BYTES;
 use super::CheckedCall;
 use super::check_state::CheckState;
 use super::launches::{Arguments, context_bytes};
 use super::serials::Finish;
 use crate::driver::{self, cuda};
 use crate::hooks::launches;
-use culprit_check_abi::{PrecomputedRange, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
+use culprit_check_abi::{GRAPH_BYTES, PrecomputedRange, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Call, Code, Role, answer};
+use culprit_cuda_abi::{Argument, Call, Code, Role, answer};
 use culprit_journal::coverage::Refusal;
 use culprit_os::sync::Mutex;
 use std::collections::{HashMap, VecDeque};
@@ -237,7 +236,7 @@ impl CheckedCall<'_> {
     pub(super) fn define_graph(self) -> Code {
         let (mut nodes, mut swapped) = (Vec::new(), Vec::new());
         driver::relaxed(|| {
-            if kernel_nodes(self.words[1], &mut nodes) == Ok(true) {
+            if kernel_nodes(self.invocation.get(Argument::Graph), &mut nodes) == Ok(true) {
                 self.checker.record_unchecked(
                     self.process,
                     "",
@@ -274,8 +273,7 @@ impl CheckedCall<'_> {
             }
         }
         if code.is_ok() {
-            let graph =
-                if self.invocation.call.role() == Role::Instantiate { self.invocation.output() } else { self.words[0] };
+            let graph = self.invocation.executable();
             let kernels = nodes.len() as u64;
             let nodes = swapped.into_iter().map(|(node, _, checked)| (node, checked)).collect();
             let mut executables = self.checker.graphs.executables.lock();
@@ -328,14 +326,14 @@ impl CheckedCall<'_> {
     }
 
     pub(super) fn launch_graph(self) -> Code {
-        let (Self { process, checker, .. }, stream) = (self, self.invocation.stream(self.words[1]));
+        let (Self { process, checker, .. }, stream) = (self, self.invocation.own_stream());
         let is_captured = process.captures.includes(stream);
         let now = checker.regions.lock().epoch;
         let mut executables = checker.graphs.executables.lock();
         let (mut due, mut finish) = (Vec::<Checked>::new(), None);
         // Each launch has serial numbers of its own.
         let is_numbered = scratch_bytes(process.selected) != 0;
-        if let Some(executable) = executables.get_mut(&self.words[0]).filter(|_| !is_captured) {
+        if let Some(executable) = executables.get_mut(&self.invocation.executable()).filter(|_| !is_captured) {
             process.recorder.journal.mailbox().count_launches(executable.kernels, executable.nodes.len() as u64);
             if executable.epoch.replace(now) != Some(now) || is_numbered {
                 due.extend(executable.nodes.values().cloned());
@@ -374,13 +372,18 @@ impl CheckedCall<'_> {
             && let Some(finish) = finish.or_else(|| Finish::new().map(Arc::new))
         {
             finish.record(stream);
-            checker.graphs.executables.lock().entry(self.words[0]).and_modify(|it| it.finish = Some(finish));
+            checker
+                .graphs
+                .executables
+                .lock()
+                .entry(self.invocation.executable())
+                .and_modify(|it| it.finish = Some(finish));
         }
         code
     }
 
     pub(super) fn destroy_graph(self) -> Code {
-        let old = self.checker.graphs.executables.lock().remove(&self.words[0]);
+        let old = self.checker.graphs.executables.lock().remove(&self.invocation.executable());
         old.iter().flat_map(|old| &old.finish).for_each(|finish| finish.destroy());
         self.checker.graphs.give_up(old.into_iter().flat_map(|old| old.nodes.into_values()));
         self.forward()

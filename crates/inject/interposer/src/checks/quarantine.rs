@@ -4,7 +4,7 @@ use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
-use culprit_cuda_abi::{Code, Role, answer};
+use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::{Launch, Memory};
 use culprit_os::sync::Mutex;
 use std::collections::VecDeque;
@@ -125,7 +125,8 @@ impl Checker {
 
 impl CheckedCall<'_> {
     pub(super) fn free(self) -> Code {
-        let (start, is_async) = (self.words[0], self.invocation.call.role() == Role::FreeAsync);
+        let (start, is_async) =
+            (self.invocation.get(Argument::Address), self.invocation.call.role() == Role::FreeAsync);
         if !is_async && crate::api::postpone_free(start) {
             return Code::SUCCESS;
         }
@@ -133,7 +134,7 @@ impl CheckedCall<'_> {
         if region.died != 0 {
             return Code::INVALID_VALUE;
         }
-        let stream = self.invocation.stream(self.words[1]);
+        let stream = self.invocation.own_stream();
         // A graph frees it, each time that it runs.
         if is_async && self.process.captures.includes(stream) {
             return self.forward();

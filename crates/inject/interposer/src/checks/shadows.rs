@@ -1,13 +1,10 @@
 //! Gives the program's buffers their shadow in each [`ShadowMap`] that a context uses.
 
-use culprit_check_abi::PAGE_SHIFT;
-use culprit_check_abi::SHADOW_SLOTS;
-use culprit_check_abi::SHADOW_ALIGNMENT;
 use super::Checker;
 use super::check_state::{CheckState, zeroed};
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use culprit_check_abi::ShadowMap;
+use culprit_check_abi::{PAGE_SHIFT, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Address;
 use culprit_journal::coverage::Note;
@@ -78,9 +75,8 @@ impl Checker {
     ) -> bool {
         let mut guard = check_state.shadows[shadow_map as usize].lock();
         let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
-        let has = |shadow: &Shadow, page: &u64| {
-            shadow.pages.get(&(page % SHADOW_SLOTS)).is_some_and(|(own, _)| own == page)
-        };
+        let has =
+            |shadow: &Shadow, page: &u64| shadow.pages.get(&(page % SHADOW_SLOTS)).is_some_and(|(own, _)| own == page);
         let mut wanted: Vec<u64> = ranges.iter().flat_map(pages_of).filter(|page| !has(shadow, page)).collect();
         if wanted.is_empty() {
             return true;

@@ -124,8 +124,9 @@ impl CheckedCall<'_> {
         let (start, bytes) = match (transfer.and_then(|transfer| transfer.destination), pitched_fill) {
             (Some(to), _) => (to.address, to.span),
             (None, Some(bits)) => {
-                let rows = words[1].saturating_mul(words[4].saturating_sub(1));
-                (words[0], rows.saturating_add(words[3].saturating_mul(bits / 8)))
+                let [start, pitch, _, width, height, ..] = words;
+                let rows = pitch.saturating_mul(height.saturating_sub(1));
+                (start, rows.saturating_add(width.saturating_mul(bits / 8)))
             }
             (None, None) => return self.note_other_writes(role, name),
         };

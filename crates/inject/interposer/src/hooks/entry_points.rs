@@ -22,12 +22,12 @@ pub fn newest_version() -> u32 {
 
 /// Lets the driver choose the variant, and swaps its answer for our function of the same name.
 pub fn look_up(invocation: &Invocation) -> Code {
-    let code = invocation.forward();
+    let (code, [_, out, version, ..]) = (invocation.forward(), invocation.words);
     if code.is_ok()
         && let Some(found) = invocation.pointee::<usize>(1).filter(|found| *found != 0)
         && let Some(name) = invocation.string(0)
     {
-        NEWEST_VERSION.fetch_max(invocation.words[2] as u32, Ordering::Relaxed);
+        NEWEST_VERSION.fetch_max(version as u32, Ordering::Relaxed);
         let is_found = |call: &Call| driver::function(*call).is_some_and(|function| function as usize == found);
         let wrapper = |call: Call| WRAPPERS[call.index()] as usize;
         let ours = (Call::all().find(is_found).map(wrapper))
@@ -36,7 +36,7 @@ pub fn look_up(invocation: &Invocation) -> Code {
             .or_else(|| unknown::matters(&name).then(|| spares::bind(&name, found)).flatten());
         if let Some(ours) = ours {
             // SAFETY: the driver has just written there.
-            unsafe { (invocation.words[1] as *mut usize).write_unaligned(ours) };
+            unsafe { (out as *mut usize).write_unaligned(ours) };
         }
     }
     code
@@ -47,7 +47,8 @@ pub fn look_up(invocation: &Invocation) -> Code {
 /// The answer may be a variant that the table lacks, with other parameters. So the driver must give the same one for
 /// the versions in which the name means the chosen variant.
 fn choose_by_name(invocation: &Invocation, name: &str, found: usize) -> Option<Call> {
-    let (version, is_per_thread) = (invocation.words[2] as u32, invocation.words[3] & PER_THREAD_STREAM != 0);
+    let [_, _, version, flags, ..] = invocation.words;
+    let (version, is_per_thread) = (version as u32, flags & PER_THREAD_STREAM != 0);
     let call = variants::choose(name, version, is_per_thread, |call| driver::function(call).is_some())?;
     let ask = |version: u32| {
         let (mut words, mut answer, mut status) = (invocation.words, 0usize, 0u32);

@@ -5,7 +5,7 @@ use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
 use culprit_cuda_abi::types::{Handle, KernelNode, KernelNodeV2, NODE_GRAPH, NODE_KERNEL};
-use culprit_cuda_abi::{Code, Role, answer};
+use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::{Event, Launch};
 
 /// Recorded only for its stack: the supervisor matches it to the graph's kernel by its arguments.
@@ -31,9 +31,9 @@ pub fn begin_graphics_capture(process: &'static Process, invocation: &Invocation
 pub fn define(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if code.is_ok() {
-        let graph = if invocation.call.role() == Role::Instantiate { invocation.output() } else { invocation.words[0] };
+        let graph = invocation.executable();
         process.recorder.note(Some(invocation.call), Event::GraphDefined { graph });
-        driver::relaxed(|| announce_kernels(process, graph, invocation.words[1]));
+        driver::relaxed(|| announce_kernels(process, graph, invocation.get(Argument::Graph)));
     }
     code
 }
@@ -100,12 +100,12 @@ pub fn update_kernel_node(process: &'static Process, invocation: &Invocation) ->
 
 pub fn destroy(process: &'static Process, invocation: &Invocation) -> Code {
     // Before the call, because another thread's next graph may get the same handle.
-    process.recorder.note(Some(invocation.call), Event::GraphDestroyed { graph: invocation.words[0] });
+    process.recorder.note(Some(invocation.call), Event::GraphDestroyed { graph: invocation.executable() });
     invocation.forward()
 }
 
 pub fn launch(process: &'static Process, invocation: &Invocation) -> Code {
-    let (graph, stream) = (invocation.words[0], invocation.stream(invocation.words[1]));
+    let (graph, stream) = (invocation.executable(), invocation.own_stream());
     if process.captures.includes(stream) {
         return invocation.forward();
     }

@@ -67,15 +67,15 @@ pub fn submit(process: &Process, invocation: &Invocation, stream: Handle, event:
 
 /// A launch call's arguments, in the form that graph nodes have, and its stream.
 pub fn decode(invocation: &Invocation) -> Option<(KernelNode, Handle)> {
-    let words = &invocation.words;
     let role = invocation.call.role();
     let (function, config, parameters, extra) = if role == Role::LaunchEx {
-        (words[1], invocation.pointee::<LaunchConfig>(0)?, words[2], words[3])
+        let [_, function, parameters, extra, ..] = invocation.words;
+        (function, invocation.pointee::<LaunchConfig>(0)?, parameters, extra)
     } else {
-        let dimensions = |at: usize| [words[at] as u32, words[at + 1] as u32, words[at + 2] as u32];
-        let config =
-            LaunchConfig { grid: dimensions(1), block: dimensions(4), shared_bytes: words[7] as u32, stream: words[8] };
-        (words[0], config, words[9], if role == Role::Launch { words[10] } else { 0 })
+        let [function, gx, gy, gz, x, y, z, shared_bytes, stream, parameters, extra, ..] = invocation.words;
+        let [grid, block] = [[gx, gy, gz], [x, y, z]].map(|sizes| sizes.map(|size| size as u32));
+        let config = LaunchConfig { grid, block, shared_bytes: shared_bytes as u32, stream };
+        (function, config, parameters, if role == Role::Launch { extra } else { 0 })
     };
     let LaunchConfig { grid, block, shared_bytes, stream } = config;
     let node = KernelNode { function, grid, block, shared_bytes, parameters: parameters as _, extra: extra as _ };

@@ -6,7 +6,7 @@ use crate::process::Process;
 use crate::{agent, driver_log, fault};
 use culprit_cuda_abi::types::device_attribute::*;
 use culprit_cuda_abi::types::{Handle, Ordinal};
-use culprit_cuda_abi::{Code, Role, answer};
+use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::{Device, Event, Position, Session};
 use std::ffi::CStr;
 
@@ -73,7 +73,7 @@ pub fn enable_peer(process: &'static Process, invocation: &Invocation) -> Code {
 }
 
 pub fn destroy_context(process: &'static Process, invocation: &Invocation) -> Code {
-    let context = invocation.words[0];
+    let context = invocation.get(Argument::Context);
     fault::finish_work(process, Vec::from_iter(process.contexts.find(context)), Some(invocation.call));
     let since = process.recorder.position();
     process.contexts.remove(context);
@@ -85,7 +85,7 @@ pub fn destroy_context(process: &'static Process, invocation: &Invocation) -> Co
 }
 
 pub fn end_primary_context(process: &'static Process, invocation: &Invocation) -> Code {
-    let device = invocation.words[0] as Ordinal;
+    let device = invocation.get(Argument::Device) as Ordinal;
     let Some(context) = primary_context(device) else { return invocation.forward() };
     let resets = invocation.call.role() == Role::ResetPrimary;
     if resets {

@@ -6,7 +6,7 @@ use crate::process::Process;
 use crate::{contexts, fault};
 use culprit_check_abi::Guarded;
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Code, Role, answer};
+use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::{Allocation, Event, Memory, Scope};
 
 pub fn allocate(process: &'static Process, invocation: &Invocation) -> Code {
@@ -87,7 +87,7 @@ pub fn create_physical(_: &'static Process, invocation: &Invocation) -> Code {
 /// `cuMemFree` waits for the context's work, and while a fault is being dumped that wait succeeds and the buffer is
 /// lost. So the waiting is done here first. Freeing a pool's memory this way does not wait, so neither do we.
 pub fn free(process: &'static Process, invocation: &Invocation) -> Code {
-    let address = invocation.words[0];
+    let address = invocation.get(Argument::Address);
     let pool = || {
         // SAFETY: the pointer is to a local.
         answer::<Handle>(|out| unsafe { cuda().cuPointerGetAttribute(out.cast(), pointer_attribute::POOL, address) })
@@ -113,7 +113,7 @@ pub fn release(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if code.is_ok() && address != 0 {
         let bytes = if invocation.call.role() == Role::Unmap { bytes } else { 0 };
-        let stream = || contexts::stream(driver::current_context(), invocation.stream(invocation.words[1]));
+        let stream = || contexts::stream(driver::current_context(), invocation.own_stream());
         let stream = (invocation.call.role() == Role::FreeAsync).then(stream);
         process.recorder.record(Some(invocation.call), Event::Freed { address, bytes, since, stream });
     }

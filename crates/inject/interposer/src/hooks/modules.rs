@@ -110,9 +110,9 @@ pub fn get_function(process: &'static Process, invocation: &Invocation) -> Code 
 }
 
 pub fn get_kernels_function(process: &'static Process, invocation: &Invocation) -> Code {
-    let code = invocation.forward();
+    let (code, [_, kernel, ..]) = (invocation.forward(), invocation.words);
     if code.is_ok() {
-        relate(process, invocation.output(), invocation.words[1]);
+        relate(process, invocation.output(), kernel);
     }
     code
 }

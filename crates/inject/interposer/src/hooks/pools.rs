@@ -9,7 +9,7 @@ use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Call, Code, Role, answer};
+use culprit_cuda_abi::{Argument, Call, Code, Role, answer};
 use culprit_journal::event::{Allocation, Event, Memory};
 use culprit_os::sync::Mutex;
 use std::collections::HashMap;
@@ -131,7 +131,7 @@ fn current_pool(stream: Handle) -> Option<Handle> {
 }
 
 pub fn free(process: &'static Process, invocation: &Invocation) -> Code {
-    if process.captures.includes(invocation.stream(invocation.words[1])) {
+    if process.captures.includes(invocation.own_stream()) {
         invocation.forward()
     } else {
         memory::release(process, invocation)
@@ -147,7 +147,7 @@ pub fn create(process: &'static Process, invocation: &Invocation) -> Code {
 }
 
 pub fn destroy(process: &'static Process, invocation: &Invocation) -> Code {
-    let handle = invocation.words[0];
+    let handle = invocation.get(Argument::Pool);
     // Taken out first, because another thread's next pool may get the same handle.
     let Some(pool) = process.pools.0.lock().remove(&handle) else { return invocation.forward() };
     let code = invocation.forward();
@@ -161,7 +161,7 @@ pub fn destroy(process: &'static Process, invocation: &Invocation) -> Code {
 }
 
 pub fn configure(process: &'static Process, invocation: &Invocation) -> Code {
-    let handle = invocation.words[0];
+    let handle = invocation.get(Argument::Pool);
     let code = invocation.forward();
     if code.is_ok()
         && let Some(exportable_pool) = process.pools.get(handle).exportable_pool

@@ -4,16 +4,16 @@ use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::{contexts, driver, fault};
 use culprit_cuda_abi::types::Handle;
-use culprit_cuda_abi::{Code, Role};
+use culprit_cuda_abi::{Argument, Code, Role};
 use culprit_journal::event::{Event, Scope};
 use std::sync::atomic::Ordering;
 
 pub fn wait(process: &'static Process, invocation: &Invocation) -> Code {
-    let (context, subject) = (driver::current_context(), invocation.words[0]);
+    let (context, given) = (driver::current_context(), invocation.get(Argument::Context));
     let scope = match invocation.call.role() {
-        Role::WaitStream => Scope::Stream(contexts::stream(context, invocation.stream(subject))),
-        Role::WaitEvent => Scope::Event(subject),
-        Role::WaitGivenContext if subject != 0 => Scope::Context(subject),
+        Role::WaitStream => Scope::Stream(contexts::stream(context, invocation.own_stream())),
+        Role::WaitEvent => Scope::Event(invocation.get(Argument::Event)),
+        Role::WaitGivenContext if given != 0 => Scope::Context(given),
         _ => Scope::Context(context),
     };
     let whole = process.contexts.find(context).filter(|_| scope == Scope::Context(context));
@@ -32,7 +32,7 @@ pub fn confirm(process: &Process, context: Handle, launches: Option<u64>) -> Res
 }
 
 pub fn record_event(process: &'static Process, invocation: &Invocation) -> Code {
-    let (event, stream) = (invocation.words[0], invocation.stream(invocation.words[1]));
+    let (event, stream) = (invocation.get(Argument::Event), invocation.own_stream());
     let since = process.recorder.position();
     let code = invocation.forward();
     if code.is_ok() && !process.captures.includes(stream) {

@@ -19,7 +19,7 @@ use culprit_cuda_abi::types::device_attribute::{
     CONCURRENT_MANAGED_ACCESS, DIRECT_MANAGED_ACCESS, PAGEABLE_MEMORY_ACCESS, USES_HOST_PAGE_TABLES,
 };
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Code, Role, answer};
+use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark};
 use culprit_os::sync::Mutex;
@@ -225,7 +225,9 @@ pub fn intercept(process: &'static Process, invocation: &Invocation, proceed: Pr
         // The driver may use the pages for something else as soon as they are freed.
         Role::DestroyContext | Role::ReleasePrimary | Role::ResetPrimary => managed.suspended(|| proceed(invocation)),
         Role::Unload => {
-            managed.forget(|origin| matches!(origin, Origin::Variable(module) if *module == invocation.words[0]));
+            managed.forget(
+                |origin| matches!(origin, Origin::Variable(module) if *module == invocation.get(Argument::Module)),
+            );
             proceed(invocation)
         }
         _ if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => {
@@ -273,7 +275,7 @@ fn add_variable(process: &Process, invocation: &Invocation) -> Option<()> {
         .ok()?;
     let origin = match managed.strict_device.load(Relaxed) {
         true => Origin::Untouched { context: 0 },
-        false => Origin::Variable(invocation.words[2]),
+        false => Origin::Variable(invocation.get(Argument::Module)),
     };
     let buffer = Buffer::new(bytes, Association::new(Attachment::Global), origin);
     (is_managed != 0).then(|| managed.add(process, address, buffer, None))

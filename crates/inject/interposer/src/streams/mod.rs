@@ -11,7 +11,7 @@ use crate::{contexts, managed};
 pub use callbacks::is_in_callback;
 use culprit_check_abi::Check;
 use culprit_cuda_abi::types::{Handle, LaunchConfig, STREAM_NON_BLOCKING, STREAM_PER_THREAD};
-use culprit_cuda_abi::{Call, Code, Role, answer};
+use culprit_cuda_abi::{Argument, Call, Code, Role, answer};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
 use culprit_stream_order::{Step, WorkQueue};
@@ -92,33 +92,39 @@ pub fn launch_stream(invocation: &Invocation) -> Option<Handle> {
     }
 }
 
+/// These order work in ways that the checks do not model.
+const UNFOLLOWABLE: &str = "cuStreamWaitValue32 cuStreamWaitValue64 cuStreamBatchMemOp cuWaitExternalSemaphoresAsync \
+    cuFabricCpyBatchAsync cuIpcOpenEventHandle cuCtxRecordEvent cuCtxWaitEvent cuGreenCtxCreate \
+    cuGraphExecEventRecordNodeSetEvent cuGraphExecEventWaitNodeSetEvent";
+
 /// What a call that has succeeded did.
 fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
-    let (call, [first, second, ..]) = (invocation.call, invocation.words);
+    let (call, [first, second, third, ..]) = (invocation.call, invocation.words);
     let work_queue_at = |index: usize| work_queue(process, invocation, invocation.words[index]);
+    let own_queue = || work_queue_at(call.position(Argument::Stream)?);
     Some(match call.role() {
         Role::Launch | Role::LaunchCooperative | Role::LaunchEx => {
             Step::Kernel(work_queue(process, invocation, launch_stream(invocation)?)?)
         }
-        Role::LaunchGraph => Step::Graph { work_queue: work_queue_at(1)?, graph: first },
-        Role::Instantiate => return graphs::define(process, invocation.output(), second),
-        Role::UpdateGraph => return graphs::define(process, first, second),
+        Role::LaunchGraph => Step::Graph { work_queue: own_queue()?, graph: invocation.executable() },
+        Role::Instantiate | Role::UpdateGraph => {
+            return graphs::define(process, invocation.executable(), invocation.get(Argument::Graph));
+        }
         // The process state follows this change, and the kernel stays one.
         Role::UpdateKernelNode => return None,
         Role::WaitGivenContext if first != 0 => Step::ContextFinished(first),
         Role::WaitContext | Role::WaitGivenContext => Step::ContextFinished(driver::current_context()),
-        Role::WaitStream => Step::StreamFinished(work_queue_at(0)?),
+        Role::WaitStream => Step::StreamFinished(own_queue()?),
         Role::WaitEvent => Step::EventFinished(first),
-        Role::RecordEvent => Step::Record { work_queue: work_queue_at(1)?, event: first },
+        Role::RecordEvent => Step::Record { work_queue: own_queue()?, event: first },
         Role::Free | Role::FreeHost | Role::Unmap | Role::CloseImport if first != 0 => Step::Drained,
-        Role::AllocAsync => Step::Pass(work_queue_at(2)?),
-        Role::AllocFromPool => Step::Pass(work_queue_at(3)?),
+        Role::AllocAsync | Role::AllocFromPool => Step::Pass(own_queue()?),
         Role::Query => return None,
         _ => match call.name() {
             "cuStreamWaitEvent" => Step::Await { work_queue: work_queue_at(0)?, event: second },
             "cuEventElapsedTime" => {
                 take(process, Some(call), Step::EventFinished(second));
-                Step::EventFinished(invocation.words[2])
+                Step::EventFinished(third)
             }
             "cuStreamWriteValue32" | "cuStreamWriteValue64" => Step::Signal(work_queue_at(0)?),
             "cuSignalExternalSemaphoresAsync" => Step::Signal(work_queue_at(3)?),
@@ -126,20 +132,12 @@ fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
             "cuGraphUpload" => Step::Pass(work_queue_at(1)?),
             "cuGraphicsMapResources" | "cuGraphicsUnmapResources" => Step::Pass(work_queue_at(2)?),
             "cuMemPrefetchAsync" => Step::Pass(work_queue_at(if call.symbol().contains("_v2") { 4 } else { 3 })?),
-            "cuStreamWaitValue32" | "cuStreamWaitValue64" | "cuStreamBatchMemOp" | "cuWaitExternalSemaphoresAsync" => {
-                Step::Unfollowable(call)
-            }
-            "cuFabricCpyBatchAsync" => Step::Unfollowable(call),
-            "cuIpcOpenEventHandle" | "cuCtxRecordEvent" | "cuCtxWaitEvent" | "cuGreenCtxCreate" => {
-                Step::Unfollowable(call)
-            }
-            "cuGraphExecChildGraphNodeSetParams" | "cuGraphExecNodeSetParams" => {
-                Step::NodeChanged { graph: first, node: second }
-            }
-            "cuGraphExecEventRecordNodeSetEvent" | "cuGraphExecEventWaitNodeSetEvent" => Step::Unfollowable(call),
-            "cuGraphExecMemcpyNodeSetParams" | "cuGraphExecMemsetNodeSetParams" | "cuGraphNodeSetEnabled" => {
-                Step::NodeChanged { graph: first, node: second }
-            }
+            "cuGraphExecChildGraphNodeSetParams"
+            | "cuGraphExecNodeSetParams"
+            | "cuGraphExecMemcpyNodeSetParams"
+            | "cuGraphExecMemsetNodeSetParams"
+            | "cuGraphNodeSetEnabled" => Step::NodeChanged { graph: first, node: second },
+            name if UNFOLLOWABLE.split(' ').any(|it| it == name) => Step::Unfollowable(call),
             _ => return moves::describe(process, invocation),
         },
     })

@@ -1,13 +1,21 @@
 //! A thread's part in the race check, kept in registers. `Brief` in `device/order.h` says when and why.
 
-use culprit_check_abi::RaceThread;
-use std::mem::offset_of;
 use super::super::function::Writer;
 use crate::Result;
 use crate::write::emitter::Argument;
+use culprit_check_abi::RaceThread;
+use std::mem::offset_of;
 
 /// Where a `Thread` has each field of a `Brief`, and then its clock and its filter.
-const PLACES: [usize; 7] = [offset_of!(RaceThread, first_serial), offset_of!(RaceThread, index), offset_of!(RaceThread, block), offset_of!(RaceThread, count), offset_of!(RaceThread, first_cell), offset_of!(RaceThread, clock), offset_of!(RaceThread, written)];
+const PLACES: [usize; 7] = [
+    offset_of!(RaceThread, first_serial),
+    offset_of!(RaceThread, index),
+    offset_of!(RaceThread, block),
+    offset_of!(RaceThread, count),
+    offset_of!(RaceThread, first_cell),
+    offset_of!(RaceThread, clock),
+    offset_of!(RaceThread, written),
+];
 /// The runtime stops watching long before this, so the clock need not go on, and never wraps.
 const LATEST: u32 = 1 << 30;
 

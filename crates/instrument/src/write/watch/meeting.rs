@@ -1,9 +1,7 @@
 //! The instructions by which threads meet, or hand each other their work.
 
-use culprit_check_abi::Scope;
 use crate::code::{Instruction, Operand};
-
-
+use culprit_check_abi::Scope;
 
 pub struct Barrier<'a> {
     /// Absent if it is in a register.

@@ -10,15 +10,12 @@ mod survey;
 mod sync;
 mod usage;
 
-use culprit_check_abi::PAGE_SHIFT;
-use culprit_check_abi::SHADOW_SLOTS;
-use culprit_check_abi::SHADOW_ALIGNMENT;
 use super::function::Writer;
 use super::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::Result;
 use crate::access::Access;
 use crate::code::{Body, Instruction};
-use culprit_check_abi::{Check, Checks, ShadowMap, SharedNeed};
+use culprit_check_abi::{Check, Checks, PAGE_SHIFT, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap, SharedNeed};
 pub use init::{stores_addresses, writes_unseen};
 use std::ops::Range;
 pub use survey::Survey;

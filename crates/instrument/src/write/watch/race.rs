@@ -1,10 +1,8 @@
 //! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
 
-use culprit_check_abi::{ANY_DIGEST, DIGEST_BITS, HAS_POLLED, MOST_WORDS, RELEASES, RaceThread, STAMP_BITS, Scope};
 use super::super::function::Writer;
 use super::CheckPass;
 use super::brief::Brief;
-
 use super::phases::{self, Role};
 use super::survey::Survey;
 use super::usage::Usages;
@@ -12,9 +10,11 @@ use crate::Result;
 use crate::access::{Access, Space};
 use crate::code::{Action, Instruction, Operand};
 use crate::trace::{Fixed, Flow};
-use culprit_check_abi::{Operation, RaceUsage, ShadowMap};
+use culprit_check_abi::{
+    ANY_DIGEST, DIGEST_BITS, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS, Scope,
+    ShadowMap,
+};
 use std::collections::{HashMap, HashSet};
-
 
 const TICK_BITS_BESIDE_PHASES: u32 = 6;
 

@@ -1,13 +1,12 @@
 //! `--for sync`: counts who comes to each barrier and warp operation. `device/sync.h` looks into a wrong count.
 
-use culprit_check_abi::SyncThread;
 use super::super::function::Writer;
 use super::CheckPass;
 use super::meeting::Barrier;
 use super::survey::BarrierPlace;
 use crate::Result;
 use crate::code::{Instruction, Operand};
-use culprit_check_abi::{Operation, Root};
+use culprit_check_abi::{Operation, Root, SyncThread};
 
 /// Of `Party`.
 const STATE_BYTES: usize = size_of::<SyncThread>();

@@ -93,9 +93,8 @@ impl Supervisor {
         site_tables.add(site_table());
         for report in &self.device_reports {
             let incident = diagnoser.incident_of(report, &site_tables, |_| false);
-            findings.extend(
-                diagnoser.device_report(report, &site_tables, &incident, &[]).map(|verdict| verdict.finding),
-            );
+            findings
+                .extend(diagnoser.device_report(report, &site_tables, &incident, &[]).map(|verdict| verdict.finding));
         }
         for (_, note) in &self.state.notes {
             if let Note::HeapLeft { holdings, heap_bytes } = note {
@@ -118,8 +117,11 @@ fn device_report(words: &[u64], launch: Position) -> Option<DeviceReport> {
     let problems = [BadAccess, Misaligned, BadCall, HeapExhausted, BadFree, Unwritten, NonFinite, Race, Divergence];
     let (&[problem, site, tag, count], values) = words.split_first_chunk()?;
     let problem = problems[problem as usize % problems.len()];
-let (access, detail) = problem.decode(tag as u32, values.try_into().ok()?)?;
-Some(DeviceReport { problem, access, detail,
+    let (access, detail) = problem.decode(tag as u32, values.try_into().ok()?)?;
+    Some(DeviceReport {
+        problem,
+        access,
+        detail,
         site: site as u32,
         caller: (site >> 32) as u32,
         launch_id: launch_id_at(launch),

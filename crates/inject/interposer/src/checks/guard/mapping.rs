@@ -1,8 +1,7 @@
 //! Physical memory, mapped between two ranges of addresses that stay unmapped.
 
-use culprit_check_abi::CANARY_BYTE;
 use crate::driver::cuda;
-use culprit_check_abi::Guarded;
+use culprit_check_abi::{CANARY_BYTE, Guarded};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use std::ops::Range;
@@ -11,7 +10,6 @@ use std::ops::Range;
 pub const ALIGNMENT: u64 = 512;
 /// Addresses cost nothing, and an index can be far out.
 const GUARD_GAP_PAGES: u64 = 32;
-
 
 #[derive(Clone, Copy)]
 pub struct Mapping {

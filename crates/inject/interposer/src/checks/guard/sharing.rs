@@ -6,7 +6,7 @@ use super::mapping::Mapping;
 use crate::driver::{self, cuda};
 use culprit_check_abi::Guarded;
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Code, answer};
+use culprit_cuda_abi::{Argument, Code, answer};
 use culprit_os::channel::{Channel, Listener, wait_for_any};
 use culprit_os::descriptors;
 use culprit_os::sync::Mutex;
@@ -119,7 +119,7 @@ impl CheckedCall<'_> {
     /// `cuIpcCloseMemHandle`.
     pub(super) fn give_back_borrowed(self, mapping: Mapping) -> Code {
         let mut borrowed = self.checker.guards.sharing.borrowed.lock();
-        match borrowed.values_mut().find(|(address, _)| *address == self.words[0]) {
+        match borrowed.values_mut().find(|(address, _)| *address == self.invocation.get(Argument::Address)) {
             None => Code::INVALID_VALUE,
             Some((_, times @ 2..)) => {
                 *times -= 1;

@@ -14,7 +14,7 @@ use crate::process::Process;
 use culprit_check_abi::{Gap, ShadowMap, SharedPlan, Variant};
 use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
-use culprit_cuda_abi::{Call, Code, answer, ptx};
+use culprit_cuda_abi::{Argument, Call, Code, answer, ptx};
 use culprit_journal::coverage::{Note, Obstacle, Refusal};
 use culprit_journal::event::{Event, Memory};
 use culprit_journal::instrumenter::{Answer, RequestKind};
@@ -237,7 +237,7 @@ impl CheckedCall<'_> {
 
     pub(super) fn unload(self) -> Code {
         let is_over = |_: &_, slot: &mut Slot<Original>| match slot.get() {
-            Some(Ok(original)) => original.owner == self.words[0],
+            Some(Ok(original)) => original.owner == self.invocation.get(Argument::Module),
             // Its handle may be about to mean another kernel.
             _ => true,
         };

@@ -2,13 +2,11 @@
 
 mod prober;
 
-use culprit_check_abi::ProbeRange;
 use super::{CheckedCall, Checker};
 use crate::driver;
 use crate::hooks::launches;
 use crate::process::Process;
-use prober::{Occasion, Prober};
-use culprit_check_abi::{Check, Declared, Float, Owner};
+use culprit_check_abi::{Check, Declared, Float, Owner, ProbeRange};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::{Address, Handle, KernelNode};
@@ -16,6 +14,7 @@ use culprit_journal::event::{Event, Memory};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
+use prober::{Occasion, Prober};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};

@@ -1,12 +1,11 @@
 //! The kernel in `probe.cu`, and the host memory in which it reports.
 
-use culprit_check_abi::{PROBE_RANGES, ProbeJob, ProbeRange, ProbeResults, ProbeSlot};
-use std::ptr::null;
 use crate::driver::cuda;
-use culprit_check_abi::Float;
+use culprit_check_abi::{Float, PROBE_RANGES, ProbeJob, ProbeRange, ProbeResults, ProbeSlot};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
+use std::ptr::null;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 const PTX: &str = concat!(include_str!("probe.ptx"), "\0");
@@ -38,8 +37,6 @@ pub struct Prober {
     results_on_device: Address,
 }
 
-
-
 impl Prober {
     pub fn load() -> Result<Self, Code> {
         // SAFETY: the text ends in a null, the pointers are to locals, and zeroes are a valid results.
@@ -49,9 +46,10 @@ impl Prober {
             let results = &Box::leak(Box::<Aligned>::new_zeroed().assume_init()).0;
             let start = std::ptr::from_ref(results).cast_mut().cast();
             let flags = HOST_REGISTER_PORTABLE | HOST_REGISTER_DEVICE_MAP;
-cuda().cuMemHostRegister_v2(start, size_of::<Aligned>(), flags)?;
-let results_on_device = answer(|out| cuda().cuMemHostGetDevicePointer_v2(out, start, 0))?;
-Ok(Self { function, results, results_on_device }) }
+            cuda().cuMemHostRegister_v2(start, size_of::<Aligned>(), flags)?;
+            let results_on_device = answer(|out| cuda().cuMemHostGetDevicePointer_v2(out, start, 0))?;
+            Ok(Self { function, results, results_on_device })
+        }
     }
 
     /// # Safety
@@ -59,7 +57,8 @@ Ok(Self { function, results, results_on_device }) }
     pub unsafe fn queue(&self, occasion: Occasion, ranges: &[ProbeRange], is_after: bool) -> Result<(), Code> {
         let Occasion { stream, launch, launch_id, given } = occasion;
         ranges.chunks(PROBE_RANGES).try_for_each(|ranges| {
-            let job = ProbeJob { results: self.results_on_device as _,
+            let job = ProbeJob {
+                results: self.results_on_device as _,
                 position: launch.before,
                 launch_id,
                 thread: launch.thread,
@@ -71,8 +70,8 @@ Ok(Self { function, results, results_on_device }) }
             let largest = ranges.iter().map(|range| range.bytes).max().unwrap_or_default();
             let blocks = largest.div_ceil(BYTES_PER_BLOCK).clamp(1, MOST_BLOCKS) as u32;
             let (arguments, kernel) = ([(&raw const job).cast()], self.function);
-// SAFETY: the kernel takes a job, and the caller answers for its ranges.
-unsafe { cuda().cuLaunchKernel(kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments.as_ptr(), null()) }
+            // SAFETY: the kernel takes a job, and the caller answers for its ranges.
+            unsafe { cuda().cuLaunchKernel(kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments.as_ptr(), null()) }
         })
     }
 
@@ -84,7 +83,8 @@ unsafe { cuda().cuLaunchKernel(kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, a
         let read = |slot: &ProbeSlot| {
             let launch = LaunchMark { thread: slot.thread.load(Relaxed), before: slot.position.load(Relaxed) };
             let (address, is_after) = (slot.address.load(Relaxed), slot.is_after.load(Relaxed) != 0);
-            let host_event = match Float::from_repr(slot.holds.load(Relaxed)) { Some(float) => HostEvent::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
+            let host_event = match Float::from_repr(slot.holds.load(Relaxed)) {
+                Some(float) => HostEvent::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
                 None => HostEvent::CanaryChanged { address, launch: Some(launch), is_after },
             };
             slot.full.store(0, Release);

@@ -226,7 +226,7 @@ impl Regions {
                     | padded
                     | if region.is_tracked { tag::TRACKED } else { 0 };
                 let (end, born, died) = (region.end, region.born, region.died);
-if table.put(culprit_check_abi::Region { start, end, next: 0, tag, born, died }).is_err() {
+                if table.put(culprit_check_abi::Region { start, end, next: 0, tag, born, died }).is_err() {
                     mailbox.note_gap(Gap::TableIncomplete);
                 }
             }

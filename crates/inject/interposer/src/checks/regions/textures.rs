@@ -1,7 +1,7 @@
 //! Texture and surface objects, and the table through which kernels learn that one is dead.
 
 use super::Regions;
-use culprit_check_abi::{TEXTURES, Texture, TEXTURES_AT};
+use culprit_check_abi::{TEXTURES, TEXTURES_AT, Texture};
 use culprit_cuda_abi::types::{Address, Handle};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;

@@ -1,9 +1,8 @@
 //! Finds, tests and clears the bits that say which bytes are unwritten.
 
-use culprit_check_abi::PAGE_SHIFT;
 use super::super::Setting;
 use crate::write::function::Writer;
-use culprit_check_abi::ShadowMap;
+use culprit_check_abi::{PAGE_SHIFT, ShadowMap};
 use std::collections::BTreeMap;
 
 /// A test may read one word past the last that it needs.

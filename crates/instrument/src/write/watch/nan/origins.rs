@@ -1,9 +1,8 @@
 //! A thread's record of the lines at which it has made a NaN or an Inf. All of this runs only once it has made one.
 
-use culprit_check_abi::{NAN_ORIGINS, NanOrigin};
 use super::{Made, either, test, test_result};
 use crate::write::function::Writer;
-use culprit_check_abi::{Operation, Root, nan_origin};
+use culprit_check_abi::{NAN_ORIGINS, NanOrigin, Operation, Root, nan_origin};
 
 const NAN_ORIGIN_BYTES: usize = size_of::<NanOrigin>();
 
@@ -81,7 +80,11 @@ fn note_line(writer: &mut Writer, line: &[Made]) {
         emit!(emitter, "st.local.b32 [{slot}+{}], {word};", 4 * offset);
     }
     for (offset, operand) in operands.iter().enumerate() {
-        emit!(emitter, "st.local.b{bits} [{slot}+{}], {operand};", std::mem::offset_of!(NanOrigin, operands) + 8 * offset);
+        emit!(
+            emitter,
+            "st.local.b{bits} [{slot}+{}], {operand};",
+            std::mem::offset_of!(NanOrigin, operands) + 8 * offset
+        );
     }
     emit!(emitter, "{done}:");
 }
