@@ -147,7 +147,7 @@ def test_a_correct_framework_program_is_unchanged(culprit, framework):
 
 
 def test_the_probes_ptx_is_current_and_assembles(tmp_path):
-    folder = ROOT / "crates" / "inject" / "interposer" / "src" / "checks" / "probes"
+    folder = ROOT / "crates" / "inject" / "interposer" / "src" / "checks" / "probe"
     subprocess.run([NVCC, "-ptx", "-arch=compute_75", folder / "probe.cu", "-o", tmp_path / "probe.ptx"], check=True)
     _, body = (tmp_path / "probe.ptx").read_text().split(".address_size")
     # But for a hint, it needs nothing newer, and so loads on any card and driver that CUDA 10 does.

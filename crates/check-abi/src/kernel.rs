@@ -18,7 +18,7 @@ pub const CONSTANTS: &str = "__culprit_instrumented";
 pub struct Constants {
     state: *mut crate::State,
     first_site: u64,
-    init_table: *const u64,
+    pub init_table: *const u64,
     race_table: *const u64,
 }
 

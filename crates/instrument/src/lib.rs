@@ -2,35 +2,27 @@
 //!
 //! The passes, in order:
 //!
-//! 1. [`program`] reads the module, and [`gather`] picks out the functions that the kernel reaches, as [`code`].
-//! 2. [`trace`] follows each address back to the pointer that it came from, within functions and across [`demand`]s.
-//! 3. [`write`] prints the instrumented kernel, in which bounds travel beside those pointers and each access is tested.
+//! 1. [`ir`] reads the module, and [`analysis::gather`] picks out the functions that the kernel reaches.
+//! 2. [`analysis::trace`] follows each address back to the pointer that it came from, within functions and across calls.
+//! 3. [`emit`] prints the instrumented kernel, in which bounds travel beside those pointers and each access is tested.
+//!    It shows each instruction to the [`checks`] that `--for` adds.
 //!
 //! The slow paths are CUDA C++, in `device/`.
 
 #![forbid(unsafe_code)]
 
-mod access;
-mod blocks;
-mod code;
-mod demand;
-mod footprint;
-mod gather;
-mod limits;
-mod live;
-mod matrix;
-mod program;
-mod read;
-mod sites;
-mod sources;
-mod strides;
-mod taichi;
-mod trace;
-mod write;
+#[macro_use]
+mod emit;
 
+mod analysis;
+mod checks;
+mod ir;
+mod sites;
+mod taichi;
+
+pub use analysis::footprint::KernelSlice;
 use culprit_check_abi::{Checks, InstrumentedKernel, MARK, SiteTable, Variant};
-pub use footprint::KernelSlice;
-pub use program::Program;
+pub use ir::program::Program;
 pub use taichi::mend_taichi;
 
 /// Why a kernel cannot be rewritten, in words that follow its name in a report.
@@ -54,19 +46,19 @@ pub struct Options<'a> {
 
 /// PTX that holds the kernel [`MARK`].
 pub fn marker() -> Result<String> {
-    Ok(write::runtime_kernel(&Program::parse(Vec::new())?, MARK))
+    Ok(emit::runtime_kernel(&Program::parse(Vec::new())?, MARK))
 }
 
 impl Program {
     pub fn instrumented(&self, options: &Options) -> Result<(InstrumentedKernel, SiteTable)> {
-        let code = gather::gather(self, &options.variant.kernel)?;
-        let traces = demand::settle(self, &code);
-        write::instrumented(self, &code, &traces, options)
+        let code = analysis::gather::gather(self, &options.variant.kernel)?;
+        let traces = analysis::demand::settle(self, &code);
+        emit::instrumented(self, &code, &traces, options)
     }
 
     /// Whether the kernel can call `malloc` or `free`.
     pub fn uses_heap(&self, kernel: &str) -> bool {
-        match gather::gather(self, kernel) {
+        match analysis::gather::gather(self, kernel) {
             Ok(code) => code.uses_heap(),
             Err(_) => self.declares("malloc") || self.declares("free"),
         }

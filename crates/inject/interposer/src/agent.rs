@@ -2,8 +2,9 @@
 
 use crate::api::array_scan;
 use crate::driver::{self, cuda};
+use crate::fault;
 use crate::process::Process;
-use crate::{driver_log, fault};
+use crate::record::driver_log;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::link::{Reply, Request};
@@ -76,7 +77,7 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
             }
             Request::Images { kernel } => return Ok((nothing, process.images.export(kernel))),
             Request::Threads => {
-                crate::threads::record(process);
+                crate::fault::threads::record(process);
                 return Ok((ShareToken([culprit_os::signals::interrupts::quit_is_fatal().into(); 8]), None));
             }
             Request::Snapshot(step) => {

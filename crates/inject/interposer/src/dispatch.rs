@@ -1,9 +1,11 @@
 //! Sends each call to the hook for its role, and deals with what the driver answers.
 
-use crate::hooks::{entry_points, graphs, launches, lifetime, memory, modules, pools, transfers, waits};
+use crate::api;
+use crate::fault::{self, threads};
 use crate::invocation::Invocation;
 use crate::process::Process;
-use crate::{api, driver_log, failure, fault, fork, threads};
+use crate::record::hooks::{entry_points, graphs, launches, lifetime, memory, modules, pools, transfers, waits};
+use crate::record::{driver_log, failure, fork};
 use culprit_cuda_abi::{Call, Code, Role};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -31,13 +33,14 @@ fn pass_on(process: &'static Process, invocation: &Invocation) -> Code {
     let role = invocation.call.role();
     // Nothing may change while the arrays are saved. Afterwards the driver knows which calls should fail.
     let _ = fault::await_error(process);
-    let code = crate::streams::follow(process, invocation, |invocation| hook(invocation.call)(process, invocation));
-    crate::console::drain(process);
+    let code =
+        crate::checks::streams::follow(process, invocation, |invocation| hook(invocation.call)(process, invocation));
+    crate::checks::console::drain(process);
     if code.is_ok() {
         process.images.observe(invocation);
         api::observe(process, invocation);
-        crate::resources::observe(process, invocation);
-        crate::uploads::observe(process, invocation);
+        crate::record::resources::observe(process, invocation);
+        crate::record::uploads::observe(process, invocation);
         code
     } else if code.is_sticky() {
         fault::surface(process, Some(invocation.call), code)

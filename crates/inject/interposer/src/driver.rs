@@ -1,7 +1,7 @@
 //! The real driver.
 
-use crate::hooks::spares;
 use crate::invocation::Function;
+use crate::record::hooks::spares;
 use culprit_cuda_abi::types::{CAPTURE_MODE_RELAXED, Handle, Ordinal};
 use culprit_cuda_abi::{Call, Driver, answer};
 use culprit_os::library::Library;

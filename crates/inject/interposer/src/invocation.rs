@@ -1,8 +1,9 @@
 //! One call by the program, on its way to the driver.
 
 use crate::api::array_scan;
+use crate::driver;
 use crate::process::Process;
-use crate::{driver, driver_log};
+use crate::record::driver_log;
 use culprit_cuda_abi::types::{Handle, STREAM_LEGACY, STREAM_PER_THREAD};
 use culprit_cuda_abi::{Argument, Call, Code, Role};
 use std::cell::{Cell, RefCell};
@@ -77,7 +78,7 @@ impl Invocation {
         // SAFETY: the caller vouches for the words, and substitutes are as good as the memory that they stand for.
         let call = |words| unsafe { self.in_driver(words) };
         match Process::existing().filter(|process| process.managed.is_wanted()) {
-            Some(process) => crate::managed::substitute::pass(process, self.call, words, call),
+            Some(process) => crate::checks::managed::substitute::pass(process, self.call, words, call),
             None => call(words),
         }
     }

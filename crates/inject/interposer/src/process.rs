@@ -2,17 +2,17 @@
 //! meets a lock that another of its parent's threads held.
 
 use crate::captures::Captures;
+use crate::checks::managed::Managed;
 use crate::checks::{Checker, Instrumenter};
 use crate::contexts::Contexts;
 use crate::fault::{Dumps, Watch};
-use crate::hooks::{Kernels, Pools};
-use crate::images::Images;
-use crate::libraries::Libraries;
-use crate::managed::Managed;
-use crate::markers::Markers;
-use crate::mirrors::Mirrors;
-use crate::recorder::Recorder;
-use crate::resources::Textures;
+use crate::record::hooks::{Kernels, Pools};
+use crate::record::images::Images;
+use crate::record::libraries::Libraries;
+use crate::record::markers::Markers;
+use crate::record::mirrors::Mirrors;
+use crate::record::recorder::Recorder;
+use crate::record::resources::Textures;
 use crate::snapshots::Snapshots;
 use culprit_check_abi::{Check, Checks};
 use culprit_journal::Journal;
@@ -50,7 +50,7 @@ pub struct Process {
     pub mirrors: Mirrors,
     pub textures: Textures,
     pub instrumenter: Arc<Instrumenter>,
-    pub printer: crate::console::Printer,
+    pub printer: crate::checks::console::Printer,
     pub selected: Checks,
     pub checker: Option<Checker>,
     pub managed: Managed,

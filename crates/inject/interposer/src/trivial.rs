@@ -5,7 +5,8 @@
 use crate::api::array_scan;
 use crate::invocation::Function;
 use crate::process::Process;
-use crate::{driver, driver_log, fault};
+use crate::record::driver_log;
+use crate::{driver, fault};
 use culprit_cuda_abi::{Call, Code};
 
 type Question = unsafe extern "C" fn(u64, u64, u64) -> Code;

@@ -5,7 +5,7 @@
 //! an unused part of that buffer.
 
 use super::{Edit, instruction};
-use crate::code::type_bytes;
+use crate::ir::code::type_bytes;
 use culprit_ptx::{Operand, OperandKind, Statement};
 use std::collections::HashMap;
 

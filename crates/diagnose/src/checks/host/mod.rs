@@ -1,10 +1,10 @@
 //! The checks that rewrite no kernel: one file for each.
 
 mod conflict;
-mod leaks;
+mod leak;
 mod managed;
-mod probed;
-mod races;
+mod probe;
+mod race;
 mod timeline;
 
 use crate::Diagnoser;
@@ -94,7 +94,7 @@ impl HostChecker {
 
     /// What the kernel of this mangled name declares of each parameter. Empty when the name does not say.
     pub fn declared(kernel: &str) -> Vec<Declared> {
-        probed::declared(kernel)
+        probe::declared(kernel)
     }
 
     pub fn judge(&mut self, diagnoser: Diagnoser, HostFinding(origin, host_event): HostFinding) -> Vec<Judgement> {

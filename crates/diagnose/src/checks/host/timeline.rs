@@ -1,6 +1,6 @@
 //! Follows every stream, and finds the pairs of operations on one buffer that nothing orders.
 
-use super::races::{Actor, Deed, Judge};
+use super::race::{Actor, Deed, Judge};
 use super::{NOW, ProgramFindings};
 use crate::Diagnoser;
 use crate::process_state::{Buffer, Origin};

@@ -2,19 +2,19 @@
 //! `gpu_culprit`, which comes in the same binary.
 
 pub mod array_scan;
-mod overhear;
+mod observed_calls;
 mod placed;
 mod postpone;
 mod torch;
 
 use crate::fault;
-use crate::images::Image;
 use crate::process::Process;
+use crate::record::images::Image;
 use culprit_journal::annotation::{Annotation, Label};
 use culprit_journal::event::Event;
 use culprit_os::library::Library;
 use culprit_os::names;
-pub use overhear::observe;
+pub use observed_calls::observe;
 pub use postpone::postpone_free;
 use std::ffi::{CStr, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -98,7 +98,7 @@ unsafe extern "C" fn culprit_name_loops(kernel: *const c_char, file: *const c_ch
             line: line.max(0) as u32,
             loops: (!loops.is_null()).then(|| text(loops)),
         });
-        overhear::list_tasks(label.as_ref().is_some_and(|label| label.loops.is_some()));
+        observed_calls::list_tasks(label.as_ref().is_some_and(|label| label.loops.is_some()));
         process.recorder.note(None, Event::Annotation(Annotation::Launches(label)));
     });
 }

@@ -1,7 +1,7 @@
 //! For `culprit replay`, which maps whole pages and puts the old buffers in them.
 
 use super::with_process;
-use crate::hooks::memory;
+use crate::record::hooks::memory;
 use culprit_cuda_abi::types::Ordinal;
 use culprit_journal::event::{Allocation, Event, Memory};
 

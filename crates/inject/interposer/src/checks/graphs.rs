@@ -4,14 +4,14 @@
 //! GPU memory, and are brought up to date before a launch, so that a graph that outlives a buffer is caught using it.
 
 use super::CheckedCall;
-use super::check_state::CheckState;
 use super::launches::{Arguments, context_bytes};
-use super::serials::Finish;
+use super::race::Finish;
+use super::state::CheckState;
 use crate::driver::{self, cuda};
-use crate::hooks::launches;
+use crate::record::hooks::launches;
 use culprit_check_abi::{GRAPH_BYTES, PrecomputedRange, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Argument, Call, Code, Role, answer};
+use culprit_cuda_abi::{Argument, Call, Code, answer};
 use culprit_journal::coverage::Refusal;
 use culprit_os::sync::Mutex;
 use std::collections::{HashMap, VecDeque};
@@ -173,14 +173,14 @@ impl CheckedCall<'_> {
         // SAFETY: the caller's promise.
         let checked = unsafe { self.try_node(parameters) };
         if checked.is_none() {
-            self.trust_arguments(&crate::hooks::graphs::either_handle(parameters));
+            self.trust_arguments(&crate::record::hooks::graphs::either_handle(parameters));
         }
         checked
     }
 
     unsafe fn try_node(&self, parameters: KernelNodeV2) -> Option<(Owned, Handle, Checked)> {
         let Self { process, checker, .. } = *self;
-        let node = crate::hooks::graphs::either_handle(parameters);
+        let node = crate::record::hooks::graphs::either_handle(parameters);
         let current = driver::current_context();
         let give_up = |why: &str| {
             checker.record_unchecked(process, &process.kernels.name(node.function), &Refusal::new(why, false));
@@ -287,7 +287,7 @@ impl CheckedCall<'_> {
 
     fn refuse_node(&self, owned: &Owned, checked: Checked) {
         self.trust_all();
-        let name = self.process.kernels.name(crate::hooks::graphs::either_handle(owned.parameters).function);
+        let name = self.process.kernels.name(crate::record::hooks::graphs::either_handle(owned.parameters).function);
         self.checker.record_unchecked(
             self.process,
             &name,

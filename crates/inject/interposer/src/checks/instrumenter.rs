@@ -1,7 +1,7 @@
 //! Orders instrumented kernels from the supervisor, which does the rewriting.
 
-use crate::images::Source;
 use crate::process::Process;
+use crate::record::images::Source;
 use culprit_journal::coverage::Refusal;
 use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind};
 use culprit_os::channel::Channel;

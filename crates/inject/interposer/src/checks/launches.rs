@@ -1,11 +1,11 @@
 //! Launches a kernel's instrumented kernel, with the bounds of its arguments.
 
-use super::check_state::{self, CheckState};
 use super::kernels::Loaded;
+use super::state::{self, CheckState};
 use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
-use crate::hooks::launches;
 use crate::process::Process;
+use crate::record::hooks::launches;
 use culprit_check_abi::{
     Bounds, Gap, InstrumentedKernel, Owner, PrecomputedRange, SERIAL_WORD, SharedPlan, serials_of,
 };
@@ -90,7 +90,7 @@ impl Checker {
         let settle = |(&pointer, found): (&Address, Result<_, _>)| {
             let is_valid = || {
                 pointer >= LOWEST_MEMORY
-                    && !check_state::is_own(pointer)
+                    && !state::is_own(pointer)
                     && (check_state.reaches_host_memory || driver_knows(pointer))
             };
             match found {

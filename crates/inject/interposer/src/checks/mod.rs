@@ -4,23 +4,23 @@
 //! this pads allocations, holds freed ones back, and launches each kernel's instrumented kernel in its place. Whenever
 //! an instrumented kernel cannot be had, the original runs, and the journal says so.
 
-mod allocations;
-mod check_state;
+pub mod console;
 mod graphs;
 mod guard;
+mod init;
 mod instrumenter;
 mod kernels;
 mod launches;
-mod probes;
-mod quarantine;
-mod regions;
-mod serials;
+pub mod managed;
+pub mod memory;
+mod probe;
+mod race;
 mod shadows;
-mod written;
+mod state;
+pub mod streams;
 
 use crate::invocation::{Invocation, Words};
 use crate::process::Process;
-use check_state::CheckStates;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, Role};
 use culprit_journal::event::Event;
@@ -29,8 +29,9 @@ use graphs::Graphs;
 pub use instrumenter::Instrumenter;
 use kernels::InstrumentedKernels;
 pub use kernels::architecture;
-use quarantine::Quarantine;
-use regions::Regions;
+use memory::quarantine::Quarantine;
+use memory::regions::Regions;
+use state::CheckStates;
 use std::sync::Arc;
 
 pub struct Checker {
@@ -41,7 +42,7 @@ pub struct Checker {
     instrumented_kernels: InstrumentedKernels,
     graphs: Graphs,
     pub guards: guard::Guards,
-    probes: probes::Probes,
+    probes: probe::Probes,
     instrumenter: Arc<Instrumenter>,
 }
 
@@ -150,7 +151,7 @@ impl Checker {
         match event {
             Event::Allocated(allocation) => {
                 self.probes.forget_type(allocation.address, allocation.bytes);
-                check_state::disown(allocation.address..allocation.address.saturating_add(allocation.bytes));
+                state::disown(allocation.address..allocation.address.saturating_add(allocation.bytes));
                 self.regions.lock().add(allocation, mailbox);
             }
             Event::PeerEnabled { device } => self.regions.lock().enable_peers(*device, mailbox),
@@ -174,7 +175,7 @@ impl Checker {
 
     /// Whether the driver knows this address only because it is being held back, or is padding or our own.
     pub fn hides(&self, address: Address) -> bool {
-        check_state::is_own(address)
+        state::is_own(address)
             || self.regions.lock().around(address).is_some_and(|(_, region)| region.died != 0 || address >= region.end)
     }
 

@@ -1,7 +1,7 @@
 //! Gives the program's buffers their shadow in each [`ShadowMap`] that a context uses.
 
 use super::Checker;
-use super::check_state::{CheckState, zeroed};
+use super::state::{CheckState, zeroed};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_check_abi::{PAGE_SHIFT, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap};

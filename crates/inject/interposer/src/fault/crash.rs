@@ -1,7 +1,7 @@
 //! Records a crash on the host. It does not end the process while the arrays are being saved.
 
 use crate::process::Process;
-use crate::stacks::Stack;
+use crate::record::stacks::Stack;
 use culprit_os::signals::crashes::{self, Crash};
 use culprit_os::threads;
 use std::sync::atomic::Ordering;
@@ -25,7 +25,7 @@ fn record(process: &Process, crash: &Crash) {
     for (slot, frame) in record.frames.iter().zip(stack.frames()) {
         slot.store(*frame, Ordering::Relaxed);
     }
-    crate::managed::explain(process, crash);
+    crate::checks::managed::explain(process, crash);
     record.address.store(crash.address.unwrap_or(u64::MAX), Ordering::Relaxed);
     record.signal.store(crash.signal as u32, Ordering::Release);
 }

@@ -3,8 +3,8 @@
 use crate::api::array_scan;
 use crate::contexts::Context;
 use crate::driver::cuda;
-use crate::driver_log;
 use crate::process::Process;
+use crate::record::driver_log;
 use culprit_cuda_abi::Call;
 use culprit_journal::event::{Event, Scope};
 use std::cell::Cell;

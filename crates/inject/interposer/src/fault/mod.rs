@@ -4,8 +4,9 @@
 pub mod assertions;
 mod crash;
 mod dump;
+mod error_codes;
 mod exit;
-mod watch;
+pub mod threads;
 
 use crate::api::array_scan;
 use crate::contexts::Context;
@@ -17,11 +18,11 @@ use culprit_cuda_abi::{Call, Code, answer};
 use culprit_journal::RescueStage;
 use culprit_journal::event::Event;
 pub use dump::Dumps;
+pub use error_codes::{Watch, await_error, confirm, is_dumping, synchronise};
 pub use exit::{finish_work, settle, wait_at_exit};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
-pub use watch::{Watch, await_error, confirm, is_dumping, synchronise};
 
 const PAUSE: Duration = Duration::from_millis(2);
 /// How many pauses may pass without a heartbeat before the supervisor is taken to be stuck: about twenty seconds.

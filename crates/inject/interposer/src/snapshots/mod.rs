@@ -5,9 +5,9 @@ mod slots;
 mod stops;
 
 use crate::driver::{self, cuda};
-use crate::driver_log;
 use crate::invocation::Invocation;
 use crate::process::Process;
+use crate::record::driver_log;
 use culprit_cuda_abi::Code;
 use culprit_journal::snapshot::{Step, VARIABLE};
 use culprit_os::sync::Mutex;

@@ -2,9 +2,9 @@
 
 use crate::driver::{self, cuda};
 use crate::fault;
-use crate::hooks::launches;
 use crate::invocation::Invocation;
 use crate::process::Process;
+use crate::record::hooks::launches;
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::Event;

@@ -8,8 +8,8 @@ mod sharing;
 
 use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
-use crate::hooks::transfers;
 use crate::process::Process;
+use crate::record::hooks::transfers;
 use culprit_check_abi::{Check, Guarded};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};

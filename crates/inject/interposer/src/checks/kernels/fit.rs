@@ -1,7 +1,7 @@
 //! A launch that fits without checks must fit with them, and one that does not must fail as it would have.
 
 use super::{Loaded, Original, attribute};
-use crate::checks::check_state::CheckState;
+use crate::checks::state::CheckState;
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_check_abi::{SharedNeed, SharedPlan};

@@ -2,8 +2,8 @@
 
 use super::architecture;
 use crate::checks::Checker;
-use crate::images::{Image, Source};
 use crate::invocation::Invocation;
+use crate::record::images::{Image, Source};
 use culprit_check_abi::Variant;
 use culprit_cuda_abi::Call;
 use culprit_journal::instrumenter::{Answer, RequestKind};

@@ -2,10 +2,10 @@
 
 use super::{Original, architecture, attribute};
 use crate::checks::Checker;
-use crate::checks::check_state::CheckState;
+use crate::checks::state::CheckState;
 use crate::driver::cuda;
-use crate::hooks::memory;
 use crate::process::Process;
+use crate::record::hooks::memory;
 use culprit_check_abi::{CONSTANTS, Gap, InstrumentedKernel, ShadowMap, Variant};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, answer, ptx};

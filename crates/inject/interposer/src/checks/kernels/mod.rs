@@ -5,12 +5,12 @@ mod frames;
 mod load;
 mod self_checked;
 
-use super::check_state::CheckState;
+use super::state::CheckState;
 use super::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
-use crate::images::{Image, Source};
-use crate::libraries;
 use crate::process::Process;
+use crate::record::images::{Image, Source};
+use crate::record::libraries;
 use culprit_check_abi::{Gap, ShadowMap, SharedPlan, Variant};
 use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};

@@ -1,6 +1,6 @@
 //! Modules that need no instrumented kernels, because an adapter has had their own compiler put the memory checks in.
 
-use crate::images::Source;
+use crate::record::images::Source;
 use culprit_os::sync::Mutex;
 use std::ffi::{CStr, c_char};
 

@@ -1,0 +1,311 @@
+//! The rules of a device without `concurrentManagedAccess`.
+//!
+//! `--for managed` enforces them on any device: managed memory is closed to the host whenever such a device would own
+//! it. On a device that has them itself they are only followed, to explain the signal when the program breaks one.
+//! This is decided here and not by the supervisor, because a system call fails on a closed page instead of trapping.
+
+mod pages;
+mod rules;
+pub mod substitute;
+mod trap;
+
+use super::streams::{self, Proceed};
+use crate::driver::{self, cuda};
+use crate::invocation::Invocation;
+use crate::process::Process;
+use crate::record::hooks::launches;
+use culprit_check_abi::{Check, Checks};
+use culprit_cuda_abi::types::device_attribute::{
+    CONCURRENT_MANAGED_ACCESS, DIRECT_MANAGED_ACCESS, PAGEABLE_MEMORY_ACCESS, USES_HOST_PAGE_TABLES,
+};
+use culprit_cuda_abi::types::*;
+use culprit_cuda_abi::{Argument, Code, Role, answer};
+use culprit_journal::event::Event;
+use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark};
+use culprit_os::sync::Mutex;
+use culprit_stream_order::Step;
+use pages::{Buffer, Buffers, Origin};
+use rules::{Activity, Association};
+use std::sync::MutexGuard;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use substitute::Substitute;
+pub use trap::explain;
+
+/// Each closed buffer splits the process's memory map, of which Linux allows 65,530 pieces.
+const MOST_BUFFERS: usize = 8192;
+
+pub struct Managed {
+    checks: Checks,
+    /// Some device has the rules itself.
+    strict_device: AtomicBool,
+    /// The program has had managed memory.
+    used: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    activity: Activity,
+    buffers: Buffers,
+    /// The gaps that only matter once there is managed memory, and whether each has been told.
+    gaps: Vec<(&'static str, String, bool)>,
+}
+
+impl State {
+    fn protect(&mut self) {
+        self.buffers.protect(&self.activity, trap::arm);
+    }
+}
+
+impl Managed {
+    pub fn new(checks: Checks) -> Self {
+        Self { checks, strict_device: false.into(), used: false.into(), state: Mutex::default() }
+    }
+
+    pub fn meet_device(&self, device: Ordinal) {
+        // SAFETY: the pointer is to a local.
+        let has = |attribute| answer(|out| unsafe { cuda().cuDeviceGetAttribute(out, attribute, device) });
+        let is_strict = has(device_attribute::MANAGED_MEMORY) == Ok(1) && has(CONCURRENT_MANAGED_ACCESS) == Ok(0);
+        self.strict_device.fetch_or(is_strict, Relaxed);
+    }
+
+    fn enforces(&self) -> bool {
+        self.checks.has(Check::Managed)
+    }
+
+    /// Whether calls should come to [`intercept`].
+    pub fn is_wanted(&self) -> bool {
+        self.checks.has(Check::Memory) || self.strict_device.load(Relaxed)
+    }
+
+    pub fn follows_work(&self) -> bool {
+        self.enforces() || self.strict_device.load(Relaxed)
+    }
+
+    /// Whether a wait of our own would hand the host memory that the device would otherwise keep, and so hide a crash.
+    pub fn forbids_waiting(&self) -> bool {
+        self.strict_device.load(Relaxed) && self.used.load(Relaxed) && !self.enforces()
+    }
+
+    pub fn holds(&self, address: Address) -> bool {
+        self.enforces() && self.state.lock().buffers.find(address).is_some()
+    }
+
+    /// For a thread of the driver's that is about to run the program's code.
+    pub fn prepare_thread(&self) {
+        if self.enforces() {
+            culprit_os::signals::page_faults::unblock();
+        }
+    }
+
+    pub fn take(&self, process: &Process, step: &Step) {
+        if !self.follows_work() {
+            return;
+        }
+        let mark = LaunchMark { thread: culprit_os::threads::id(), before: process.recorder.position() };
+        let mut state = self.state.lock();
+        let State { activity, buffers, .. } = &mut *state;
+        for buffer in buffers.all.values_mut() {
+            match step {
+                Step::Kernel(_) | Step::Graph { .. } => buffer.excused = false,
+                Step::StreamDestroyed(stream) => activity.detach(&mut buffer.association, *stream, mark.before),
+                _ => break,
+            }
+        }
+        let gap = activity.take(step, mark);
+        state.protect();
+        self.admit_gaps(process, state, gap);
+    }
+
+    fn admit_gaps(&self, process: &Process, mut state: MutexGuard<State>, new: Option<(&'static str, String)>) {
+        if let Some((what, why)) = new.filter(|(what, _)| state.gaps.iter().all(|(known, ..)| known != what)) {
+            state.gaps.push((what, why, false));
+        }
+        let mut due = Vec::new();
+        for (what, why, is_reported) in state.gaps.iter_mut().filter(|_| self.enforces() && self.used.load(Relaxed)) {
+            if !std::mem::replace(is_reported, true) {
+                due.push(HostEvent::Unchecked { what: (*what).into(), why: why.clone() });
+            }
+        }
+        drop(state);
+        due.into_iter().for_each(|gap| process.recorder.note(None, Event::HostEvent(gap)));
+    }
+
+    /// Runs `work` with every buffer open.
+    pub fn suspended<T>(&self, work: impl FnOnce() -> T) -> T {
+        let change = |by| {
+            let mut state = self.state.lock();
+            state.buffers.suspended = state.buffers.suspended.saturating_add_signed(by);
+            state.protect();
+        };
+        if !self.enforces() {
+            return work();
+        }
+        change(1);
+        let result = work();
+        change(-1);
+        result
+    }
+
+    fn add(&self, process: &Process, address: Address, buffer: Buffer, gap: Option<(&'static str, String)>) {
+        if !self.used.swap(true, Relaxed) {
+            let is_strict = self.strict_device.load(Relaxed);
+            process.recorder.note(None, Event::HostEvent(HostEvent::UsesManaged { is_strict }));
+            if self.enforces() {
+                trap::watch_files();
+            }
+        }
+        let mut state = self.state.lock();
+        if self.follows_work() && gap.is_none() {
+            state.buffers.all.entry(address).or_insert(buffer);
+            state.protect();
+        }
+        self.admit_gaps(process, state, gap);
+    }
+
+    /// Takes on the allocation that `cuMemAllocManaged` has just made. Gives the address for the program.
+    fn adopt(&self, process: &Process, original: Address, bytes: u64, flags: u32) -> Address {
+        let has_room = self.state.lock().buffers.all.len() < MOST_BUFFERS;
+        let substitute = (self.enforces() && has_room).then(|| Substitute::new(original, bytes)).flatten();
+        let gap = match substitute {
+            _ if !has_room => Some("there were more than 8,192 at once"),
+            None if self.enforces() => Some("there was too little pinned memory to stand in for them"),
+            _ => None,
+        };
+        let origin = substitute.map_or(Origin::Untouched { context: driver::current_context() }, Origin::Substituted);
+        let attachment = if flags == ATTACH_HOST { Attachment::Host } else { Attachment::Global };
+        let address = substitute.map_or(original, |substitute| substitute.address);
+        let gap = gap.map(|why| ("host accesses to some managed buffers", why.to_owned()));
+        self.add(process, address, Buffer::new(bytes, Association::new(attachment), origin), gap);
+        address
+    }
+
+    /// Frees the memory at `address`, whatever it is, by giving `free` the address that the driver knows it by.
+    pub fn free(&self, address: Address, free: impl FnOnce(Address) -> Code) -> Code {
+        let take = || {
+            let buffers = &mut self.state.lock().buffers;
+            buffers.all.get(&address).filter(|buffer| !matches!(buffer.origin, Origin::Variable(_)))?;
+            buffers.remove(address)
+        };
+        // Taken out first, because another thread's next buffer may get the same address.
+        let Some(buffer) = self.follows_work().then(take).flatten() else { return free(address) };
+        let code = match buffer.origin {
+            Origin::Substituted(substitute) => substitute.release(free),
+            _ => free(address),
+        };
+        if !code.is_ok() {
+            self.state.lock().buffers.all.insert(address, buffer);
+        }
+        code
+    }
+
+    pub fn end_context(&self, process: &Process, ended: Handle) {
+        self.forget(|origin| match *origin {
+            Origin::Substituted(Substitute { context, .. }) | Origin::Untouched { context } => context == ended,
+            // A library's variables outlive contexts, and a module's do not. Forgetting one only leaves it unchecked.
+            Origin::Variable(_) => true,
+        });
+        if self.follows_work() || self.checks.has(Check::Race) {
+            streams::take(process, None, Step::ContextFinished(ended));
+        }
+    }
+
+    fn forget(&self, gone: impl Fn(&Origin) -> bool) {
+        let buffers = &mut self.state.lock().buffers;
+        let starts = buffers.all.iter().filter(|(_, buffer)| gone(&buffer.origin)).map(|(start, _)| *start);
+        starts.collect::<Vec<_>>().into_iter().for_each(|start| _ = buffers.remove(start));
+    }
+}
+
+pub fn intercept(process: &'static Process, invocation: &Invocation, proceed: Proceed) -> Code {
+    let (managed, name) = (&process.managed, invocation.call.name());
+    let code = match invocation.call.role() {
+        _ if !managed.enforces() => proceed(invocation),
+        // The driver may use the pages for something else as soon as they are freed.
+        Role::DestroyContext | Role::ReleasePrimary | Role::ResetPrimary => managed.suspended(|| proceed(invocation)),
+        Role::Unload => {
+            managed.forget(
+                |origin| matches!(origin, Origin::Variable(module) if *module == invocation.get(Argument::Module)),
+            );
+            proceed(invocation)
+        }
+        _ if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => {
+            let (code, borrowed) = trap::copying(|| proceed(invocation));
+            if borrowed {
+                let mut state = managed.state.lock();
+                state.buffers.all.values_mut().for_each(|buffer| buffer.excused = false);
+                state.protect();
+            }
+            code
+        }
+        _ => proceed(invocation),
+    };
+    if code.is_ok() {
+        match invocation.call.role() {
+            Role::GetVariable => _ = add_variable(process, invocation),
+            Role::Launch | Role::LaunchCooperative | Role::LaunchEx if managed.enforces() => {
+                _ = check_arguments(process, invocation)
+            }
+            _ if name == "cuStreamAttachMemAsync" && managed.follows_work() => _ = attach(process, invocation),
+            _ if name == "cuDeviceGetAttribute" && managed.enforces() => deny_concurrent_access(invocation),
+            _ if name == "cuMemPrefetchAsync" && managed.enforces() => {
+                process.recorder.record(Some(invocation.call), Event::HostEvent(HostEvent::NeedsConcurrentAccess));
+            }
+            _ => {}
+        }
+    }
+    code
+}
+
+/// A portable program asks, and then keeps to the rules.
+fn deny_concurrent_access(invocation: &Invocation) {
+    let denied = [CONCURRENT_MANAGED_ACCESS, PAGEABLE_MEMORY_ACCESS, USES_HOST_PAGE_TABLES, DIRECT_MANAGED_ACCESS];
+    if denied.contains(&(invocation.words[1] as i32)) {
+        // SAFETY: the driver has just written there.
+        unsafe { (invocation.words[0] as *mut i32).write_unaligned(0) };
+    }
+}
+
+fn add_variable(process: &Process, invocation: &Invocation) -> Option<()> {
+    let (managed, address) = (&process.managed, invocation.pointee::<Address>(0)?);
+    let (mut is_managed, bytes) = (0u32, invocation.pointee::<u64>(1).unwrap_or(1).max(1));
+    // SAFETY: the pointer is to a local.
+    unsafe { cuda().cuPointerGetAttribute((&raw mut is_managed).cast(), pointer_attribute::IS_MANAGED, address) }
+        .ok()?;
+    let origin = match managed.strict_device.load(Relaxed) {
+        true => Origin::Untouched { context: 0 },
+        false => Origin::Variable(invocation.get(Argument::Module)),
+    };
+    let buffer = Buffer::new(bytes, Association::new(Attachment::Global), origin);
+    (is_managed != 0).then(|| managed.add(process, address, buffer, None))
+}
+
+fn attach(process: &Process, invocation: &Invocation) -> Option<()> {
+    let [stream, address, _, flags, ..] = invocation.words;
+    let work_queue = streams::work_queue(process, invocation, stream)?;
+    let to = match flags as u32 {
+        ATTACH_HOST => Attachment::Host,
+        ATTACH_SINGLE => Attachment::Stream(work_queue.stream),
+        _ => Attachment::Global,
+    };
+    let State { activity, buffers, .. } = &mut *process.managed.state.lock();
+    activity.attach(&mut buffers.find(address)?.1.association, work_queue, to, process.recorder.position());
+    Some(())
+}
+
+/// Looks for managed memory among a launch's arguments that the program has promised to keep from its stream.
+fn check_arguments(process: &Process, invocation: &Invocation) -> Option<()> {
+    process.managed.state.lock().buffers.all.values().find(|buffer| buffer.association.now != Attachment::Global)?;
+    let (node, stream) = launches::decode(invocation)?;
+    let stream = streams::work_queue(process, invocation, stream)?.stream;
+    // SAFETY: the driver has just read the same pointers.
+    let arguments = unsafe { launches::read(process, &node) }.arguments;
+    for address in arguments.as_chunks().0.iter().map(|word| Address::from_ne_bytes(*word)) {
+        let attachment = process.managed.state.lock().buffers.find(address).map(|(_, buffer)| buffer.association.now);
+        if let Some(attachment) = attachment.filter(|attachment| !rules::is_visible(*attachment, stream)) {
+            process.recorder.note(None, Event::HostEvent(HostEvent::Misattached { address, attachment }));
+        }
+    }
+    Some(())
+}

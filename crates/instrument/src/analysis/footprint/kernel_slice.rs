@@ -1,0 +1,360 @@
+//! A kernel reduced to what a rehearsal needs, with its calls inlined.
+
+use super::value::{Half, Operator, Type};
+use crate::analysis::gather;
+use crate::ir::access::Space;
+use crate::ir::code::{self, Action, Body, Call, Callee, Code, Instruction, Name, Operand, Passed};
+use crate::{Program, Result};
+use culprit_check_abi::{Frame, Operation};
+use culprit_cuda_abi::launch::Parameter;
+use culprit_stream_order::Usage;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// Made-up addresses, above all real ones: the kernel's arguments, and then each parameter and local variable.
+pub const ARGUMENTS: u64 = 1 << 60;
+pub const PRIVATE: u64 = 1 << 61;
+const VARIABLE_ROOM: u64 = 1 << 24;
+const DEEPEST: usize = 12;
+const LONGEST: usize = 100_000;
+pub const SPECIALS: [&str; 14] = [
+    "%tid.x",
+    "%tid.y",
+    "%tid.z",
+    "%ntid.x",
+    "%ntid.y",
+    "%ntid.z",
+    "%ctaid.x",
+    "%ctaid.y",
+    "%ctaid.z",
+    "%nctaid.x",
+    "%nctaid.y",
+    "%nctaid.z",
+    "%laneid",
+    "WARP_SZ",
+];
+
+#[derive(Default)]
+pub struct KernelSlice {
+    pub(super) cues: Vec<Cue>,
+    /// The first are the [`SPECIALS`].
+    pub(super) registers: usize,
+    pub(super) lines: Vec<Rc<[(String, u32)]>>,
+    pub(super) regions: std::cell::RefCell<HashMap<usize, Rc<super::thread::Region>>>,
+}
+
+pub struct Cue {
+    /// A predicate, and the value that it must have.
+    pub guard: Option<(usize, bool)>,
+    pub act: Act,
+    /// Each is unknown afterwards unless the act says more. The sink has none.
+    pub results: Vec<Option<usize>>,
+    pub line: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    Register(usize),
+    Constant(u64),
+    Unknown,
+}
+
+pub enum Act {
+    Compute(Operator, Type, [Source; 3]),
+    Access(Access),
+    Jump(usize),
+    /// To one of these, by a table.
+    Switch(Vec<usize>),
+    /// A call that is not followed may do anything through these.
+    Escape(Vec<Source>),
+    Trap,
+    Other,
+}
+
+pub struct Access {
+    pub usage: Usage,
+    pub base: Source,
+    pub offset: i64,
+    pub element: Type,
+    pub bytes: u64,
+    pub stored: Vec<Source>,
+    /// It is sure not to be to the thread's own variables.
+    pub is_global: bool,
+    /// It reads in a way that sees another kernel's or the host's writes.
+    pub is_fresh: bool,
+    /// Libraries round asynchronous copies out to whole words, and use only what they need.
+    pub may_overshoot: bool,
+}
+
+struct Writer<'a> {
+    code: &'a Code,
+    script: KernelSlice,
+    next_variable: u64,
+    lines: HashMap<Rc<[(String, u32)]>, usize>,
+}
+
+/// One inlined copy of a function.
+struct Scope<'a> {
+    body: &'a Body,
+    first_register: usize,
+    /// The addresses of its locals.
+    locals: Vec<u64>,
+    /// What [`Name::Passed`] means.
+    passed: u64,
+    callers: Vec<(String, u32)>,
+}
+
+impl Program {
+    pub fn slice(&self, kernel: &str, parameters: &[Parameter]) -> Result<KernelSlice> {
+        let code = gather::gather(self, kernel)?;
+        let script = KernelSlice { registers: SPECIALS.len(), ..KernelSlice::default() };
+        let mut writer = Writer { code: &code, script, next_variable: PRIVATE, lines: HashMap::new() };
+        let mut scope = writer.scope(&code.bodies[0], Vec::new());
+        let offsets = parameters.iter().map(|parameter| ARGUMENTS + u64::from(parameter.offset));
+        scope.locals.iter_mut().take(code.bodies[0].parameters).zip(offsets).for_each(|(local, at)| *local = at);
+        writer.function(&scope, 0);
+        Ok(writer.script)
+    }
+}
+
+impl<'a> Writer<'a> {
+    fn scope(&mut self, body: &'a Body, callers: Vec<(String, u32)>) -> Scope<'a> {
+        let locals = body.locals.iter().map(|variable| {
+            self.next_variable += VARIABLE_ROOM;
+            // Other threads write to shared memory, so what this one put there says nothing.
+            if variable.space == culprit_ptx::StateSpace::Shared { 0 } else { self.next_variable }
+        });
+        let scope = Scope { body, first_register: self.script.registers, locals: locals.collect(), passed: 0, callers };
+        self.script.registers += body.registers.len();
+        scope
+    }
+
+    fn line(&mut self, scope: &Scope, frames: &[Frame]) -> usize {
+        let own = frames.iter().filter_map(|frame| frame.file.clone().zip(frame.line));
+        *self.lines.entry(own.chain(scope.callers.iter().cloned()).collect()).or_insert_with_key(|lines| {
+            self.script.lines.push(lines.clone());
+            self.script.lines.len() - 1
+        })
+    }
+
+    /// A jump to the end of the script ends the thread.
+    fn function(&mut self, scope: &Scope, depth: usize) {
+        let (mut labels, mut tables, mut jumps) = (HashMap::new(), HashMap::new(), Vec::new());
+        for step in &scope.body.steps {
+            let (line, here) = (self.line(scope, &step.frames), self.script.cues.len());
+            match &step.action {
+                Action::Label(label) => _ = labels.insert(*label, here),
+                Action::Targets { label, targets } => _ = tables.insert(*label, targets),
+                Action::Verbatim(_) => {}
+                Action::Call(call) => self.call(scope, call, line, depth),
+                Action::Instruction(instruction) => {
+                    self.script.cues.push(scope.cue(instruction, line));
+                    if matches!(instruction.name(), "bra" | "brx" | "ret") {
+                        jumps.push((here, instruction));
+                    }
+                }
+            }
+        }
+        let end = self.script.cues.len();
+        let place = |label: &usize| labels.get(label).copied().unwrap_or(end);
+        for (at, instruction) in jumps {
+            self.script.cues[at].act = match instruction.operands.last() {
+                Some(Operand::Name(Name::Label(label), _)) => match tables.get(label) {
+                    Some(targets) => Act::Switch(targets.iter().map(place).collect()),
+                    None => Act::Jump(place(label)),
+                },
+                _ => Act::Jump(end),
+            };
+        }
+    }
+
+    fn call(&mut self, scope: &Scope, call: &Call, line: usize, depth: usize) {
+        let by_variable =
+            call.arguments.iter().chain(&call.result).all(|passed| matches!(passed, Passed::Parameter(..)));
+        let body = match call.callee {
+            Callee::Function(symbol) if by_variable && depth < DEEPEST && self.script.cues.len() < LONGEST => {
+                &self.code.bodies[self.code.numbers[&symbol]]
+            }
+            _ => {
+                let given =
+                    call.arguments.iter().flat_map(Passed::registers).map(|it| Source::Register(scope.register(it)));
+                let act =
+                    if matches!(call.callee, Callee::System(..)) { Act::Other } else { Act::Escape(given.collect()) };
+                let results =
+                    call.result.iter().flat_map(Passed::registers).map(|it| Some(scope.register(it))).collect();
+                return self.script.cues.push(Cue { guard: scope.guard(call.guard), act, results, line });
+            }
+        };
+        let (skip, inner) = (self.script.cues.len(), self.scope(body, self.script.lines[line].to_vec()));
+        self.script.cues.push(Cue { guard: None, act: Act::Other, results: Vec::new(), line });
+        let pass = |this: &mut Self, passed: &Passed, local: Option<&u64>| {
+            let scope = Scope {
+                passed: local.copied().unwrap_or_default(),
+                locals: scope.locals.clone(),
+                callers: Vec::new(),
+                ..*scope
+            };
+            if let Passed::Parameter(_, moves) = passed {
+                this.script.cues.extend(moves.iter().map(|instruction| scope.cue(instruction, line)));
+            }
+        };
+        call.arguments.iter().enumerate().for_each(|(index, passed)| pass(self, passed, inner.locals.get(index)));
+        self.function(&inner, depth + 1);
+        call.result.iter().for_each(|passed| pass(self, passed, inner.locals.get(body.parameters)));
+        if let Some((predicate, wanted)) = scope.guard(call.guard) {
+            let act = Act::Jump(self.script.cues.len());
+            self.script.cues[skip] = Cue { guard: Some((predicate, !wanted)), act, results: Vec::new(), line };
+        }
+    }
+}
+
+impl Scope<'_> {
+    fn register(&self, register: code::Register) -> usize {
+        self.first_register + register.0
+    }
+
+    fn guard(&self, guard: Option<code::Guard>) -> Option<(usize, bool)> {
+        guard.map(|guard| (self.register(guard.predicate), !guard.negated))
+    }
+
+    fn named(&self, name: &Name, offset: i64) -> Source {
+        let at = |address: u64| {
+            if address == 0 { Source::Unknown } else { Source::Constant(address.wrapping_add_signed(offset)) }
+        };
+        match name {
+            Name::Register(register) if offset == 0 && self.body.registers[register.0].vector == 1 => {
+                Source::Register(self.register(*register))
+            }
+            Name::Local(local) => at(self.locals[*local]),
+            Name::Passed => at(self.passed),
+            Name::Special(name) => SPECIALS.iter().position(|it| it == name).map_or(Source::Unknown, Source::Register),
+            _ => Source::Unknown,
+        }
+    }
+
+    fn source(&self, operand: &Operand) -> Source {
+        match operand {
+            Operand::Name(name, offset) => self.named(name, *offset),
+            Operand::Integer(value) => Source::Constant(*value as u64),
+            Operand::Literal(text) => u64::from_str_radix(&text[2..], 16).map_or(Source::Unknown, Source::Constant),
+            _ => Source::Unknown,
+        }
+    }
+
+    fn cue(&self, instruction: &Instruction, line: usize) -> Cue {
+        let mut results: Vec<_> = instruction.results().into_iter().map(|it| Some(self.register(it))).collect();
+        let act = match instruction.name() {
+            "exit" => Act::Jump(usize::MAX),
+            "trap" => Act::Trap,
+            _ => self.access(instruction).or_else(|| self.compute(instruction)).unwrap_or(Act::Other),
+        };
+        if let (Act::Access(_), Some(Operand::Vector(all))) = (&act, instruction.operands.first()) {
+            results = all.iter().map(|operand| operand.register().map(|it| self.register(it))).collect();
+        }
+        Cue { guard: self.guard(instruction.guard), act, results, line }
+    }
+
+    fn access(&self, instruction: &Instruction) -> Option<Act> {
+        let (name, bytes) = (instruction.name(), instruction.element_bytes());
+        let element = Type { bits: (bytes * 8).clamp(1, 64), signed: types(instruction).any(|of| of.signed) };
+        let is_fresh =
+            name == "atom" || ["volatile", "acquire", "relaxed", "cv"].iter().any(|word| instruction.has(word));
+        let (usage, base, offset, bytes, space) = if instruction.is_in_parameters() && matches!(name, "ld" | "st") {
+            let (Operand::Address(base, offset), usage) = (match name {
+                "ld" => (instruction.operands.get(1)?, Usage::Read),
+                _ => (instruction.operands.first()?, Usage::Write),
+            }) else {
+                return None;
+            };
+            (usage, base.clone(), *offset, u64::from(bytes) * instruction.elements().len() as u64, Space::Local)
+        } else {
+            let is_predicate = |it: &Operand| it.register().is_some_and(|it| self.body.bytes(it) == 0);
+            let followed = [Space::Generic, Space::Global, Space::Local];
+            let access = instruction.accesses(is_predicate).into_iter().find(|it| followed.contains(&it.space))?;
+            let (Operand::Integer(bytes @ 1..), None) = (access.bytes, access.unless) else { return None };
+            let usage = match access.operation {
+                Operation::Read | Operation::Write if is_fresh || instruction.has("release") => Usage::Atomic,
+                Operation::Read => Usage::Read,
+                Operation::Write => Usage::Write,
+                _ => Usage::Atomic,
+            };
+            (usage, access.base, access.offset, bytes as u64, access.space)
+        };
+        let stored =
+            instruction.elements().into_iter().filter(|_| name == "st").map(|(it, _)| self.source(it)).collect();
+        let base = base.map_or(Source::Unknown, |base| self.named(&base, 0));
+        let (is_global, is_fresh) = (space == Space::Global, is_fresh && name != "st" && name != "red");
+        Some(Act::Access(Access {
+            usage,
+            base,
+            offset,
+            element,
+            bytes,
+            stored,
+            is_global,
+            is_fresh,
+            may_overshoot: name == "cp",
+        }))
+    }
+
+    fn compute(&self, instruction: &Instruction) -> Option<Act> {
+        use Operator::*;
+        instruction.operands.first()?.register()?;
+        let half = || match () {
+            _ if instruction.has("wide") => Half::Both,
+            _ if instruction.has("hi") => Half::High,
+            _ => Half::Low,
+        };
+        let operator = match instruction.name() {
+            "mov" | "cvta" => Move,
+            "selp" => Select,
+            _ if instruction.modifiers().any(is_unusual) => return None,
+            "cvt" => Convert(types(instruction).next()?),
+            "add" => Add,
+            "sub" => Subtract,
+            "mul" | "mad" => Multiply(half()),
+            "div" => Divide,
+            "rem" => Remainder,
+            "min" => Minimum,
+            "max" => Maximum,
+            "neg" => Negate,
+            "shl" => ShiftLeft,
+            "shr" => ShiftRight,
+            "and" => And,
+            "or" => Or,
+            "xor" => Xor,
+            "not" => Not,
+            "setp" if instruction.operands.len() == 3 => Compare(match instruction.modifiers().next()? {
+                "lt" | "lo" => [true, false, false],
+                "le" | "ls" => [true, true, false],
+                "eq" => [false, true, false],
+                "ne" => [true, false, true],
+                "ge" | "hs" => [false, true, true],
+                "gt" | "hi" => [false, false, true],
+                _ => return None,
+            }),
+            _ => return None,
+        };
+        let source = |index: usize| instruction.operands.get(index).map_or(Source::Constant(0), |it| self.source(it));
+        let of = types(instruction).last().unwrap_or(Type { bits: 64, signed: false });
+        Some(Act::Compute(operator, of, [1, 2, 3].map(source)))
+    }
+}
+
+/// Floats, packed pairs, and the variants of integer instructions that a rehearsal does not compute.
+fn is_unusual(modifier: &str) -> bool {
+    let is_number = ["eq", "ne", "lt", "le", "gt", "ge", "lo", "ls", "hi", "hs", "wide", "cc"].contains(&modifier);
+    !is_number && integer_type(modifier).is_none()
+}
+
+fn integer_type(modifier: &str) -> Option<Type> {
+    let bits = match modifier.strip_prefix(['b', 'u', 's']) {
+        _ if modifier == "pred" => 1,
+        digits => digits?.parse().ok().filter(|bits| [8, 16, 32, 64].contains(bits))?,
+    };
+    Some(Type { bits, signed: modifier.starts_with('s') })
+}
+
+fn types(instruction: &Instruction) -> impl Iterator<Item = Type> {
+    instruction.modifiers().filter_map(integer_type)
+}

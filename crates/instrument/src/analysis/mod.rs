@@ -1,0 +1,11 @@
+//! What is worked out about a kernel before any of it is printed.
+
+pub mod blocks;
+pub mod demand;
+pub mod footprint;
+pub mod gather;
+pub mod limits;
+pub mod live;
+pub mod sources;
+pub mod strides;
+pub mod trace;

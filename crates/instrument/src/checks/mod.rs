@@ -1,0 +1,229 @@
+//! The checks that `--for` adds. Each watches the program's instructions, and knows nothing of the others.
+
+mod init;
+mod meeting;
+mod nan;
+mod race;
+mod survey;
+mod sync;
+
+use crate::Result;
+use crate::emit::function::Writer;
+use crate::emit::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
+use crate::ir::access::Access;
+use crate::ir::code::{Body, Instruction};
+use culprit_check_abi::{
+    CONSTANTS, Check, Checks, Constants, PAGE_SHIFT, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap, SharedNeed,
+};
+pub use init::{stores_addresses, writes_unseen};
+use std::mem::offset_of;
+use std::ops::Range;
+pub use survey::Survey;
+
+/// A new one is made for each function. What it keeps from one function to the next goes in the thread's frame.
+///
+/// An instruction in a straight-line run may be printed twice, and each copy is watched.
+#[allow(unused_variables)]
+pub trait CheckPass {
+    /// Whether a straight-line run's next instruction may run only once every access so far has passed its test.
+    /// `is_plain` says that it only sets registers. Otherwise it may run on values that were never loaded, and then
+    /// `settle` is not reached.
+    fn waits_for_tests(&self, instruction: &Instruction, is_plain: bool) -> bool {
+        !is_plain
+    }
+
+    /// Whether it calls the runtime each time that this access is made.
+    fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> bool {
+        false
+    }
+
+    /// At the start of the function.
+    fn enter(&mut self, writer: &mut Writer) -> Result<()> {
+        Ok(())
+    }
+
+    /// Of every instruction, `ret` and `exit` included, whatever its guard says.
+    fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
+        Ok(())
+    }
+
+    /// Just before an access that the memory check lets through. It is made if the predicate `when` holds, or always.
+    fn access(&mut self, writer: &mut Writer, index: usize, access: &Access, when: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+
+    fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where paths are about to part or meet, so that nothing may be left to do later.
+    fn settle(&mut self, writer: &mut Writer) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub fn watches(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
+    let all: Vec<(Check, Box<dyn CheckPass>)> = vec![
+        (Check::Sync, Box::new(sync::Sync)),
+        (Check::Race, Box::new(race::Race::default())),
+        (Check::Init, Box::new(init::Init::default())),
+        (Check::Nan, Box::new(nan::Nan::default())),
+    ];
+    let applies = |check: Check| checks.has(check) && !(check == Check::Race && body.is_trusted);
+    all.into_iter().filter(|(check, _)| applies(*check)).map(|(_, watch)| watch).collect()
+}
+
+/// A predicate that says that a watch's state has yet to get its first value, and what prints that.
+pub type PutOff = (String, fn(&mut Writer));
+
+/// What the host says of a launch, beyond its launch id and epoch.
+#[derive(Clone, Copy)]
+pub enum Setting {
+    /// The dynamic shared memory that the program asked for.
+    OwnShared,
+    /// A multiple of 128 above every shared address of the program's, or zero if the checks' own shared memory did not
+    /// fit.
+    SharedSpan,
+}
+
+const SETTINGS: usize = 2;
+/// For all watches together.
+const THREAD_STATE_BYTES: usize = 288;
+
+impl Writer<'_, '_> {
+    pub fn each_watch(&mut self, mut visit: impl FnMut(&mut dyn CheckPass, &mut Self) -> Result<()>) -> Result<()> {
+        let mut watches = std::mem::take(&mut self.watches);
+        let visited = watches.iter_mut().try_for_each(|watch| visit(watch.as_mut(), self));
+        self.watches = watches;
+        visited
+    }
+
+    pub fn waits_for_tests(&self, instruction: &Instruction, is_plain: bool) -> bool {
+        self.watches.iter().any(|watch| watch.waits_for_tests(instruction, is_plain))
+    }
+
+    pub fn calls_within(&self, steps: Range<usize>) -> bool {
+        let calls = |index, access: &Access| self.watches.iter().any(|watch| watch.calls_at(self, index, access));
+        self.instructions(steps).any(|(index, it)| self.body.accesses(it).iter().any(|access| calls(index, access)))
+    }
+
+    pub fn enter_watches(&mut self) -> Result<()> {
+        self.whole.frame_bytes = self.whole.frame_bytes.max(self.parking_at());
+        if self.is_kernel && self.whole.code.bodies.len() > 1 && self.whole.is_watched {
+            for index in 0..SETTINGS {
+                let (value, at) =
+                    (self.context(32, KERNEL_HEADER - 4 * (SETTINGS - index)), self.thread_state("settings", 8));
+                emit!(self.emitter, "st.local.b32 [{FRAME}+{}], {value};", at + 4 * index);
+            }
+        }
+        self.each_watch(|watch, writer| watch.enter(writer))
+    }
+
+    /// Shows the watches an instruction that is about to be printed under the predicate `when`.
+    pub fn watch_before(&mut self, index: usize, instruction: &Instruction, when: Option<&str>) -> Result<()> {
+        self.each_watch(|watch, writer| watch.before(writer, index, instruction))?;
+        for access in if self.watches.is_empty() { Vec::new() } else { self.body.accesses(instruction) } {
+            let mut when = when.map(str::to_owned);
+            if let Some(unless) = &access.unless {
+                let unless = self.operand(unless)?;
+                let happens = self.emitter.value(1, "not.pred", &unless);
+                let both = |when| self.emitter.value(1, "and.pred", &format!("{happens}, {when}"));
+                when = Some(when.map_or(happens.clone(), both));
+            }
+            self.each_watch(|watch, writer| watch.access(writer, index, &access, when.as_deref()))?;
+        }
+        Ok(())
+    }
+
+    /// Where the thread's values are parked: after the watches' part of the frame.
+    pub fn parking_at(&self) -> usize {
+        FRAME_HEADER + if self.whole.is_watched { THREAD_STATE_BYTES } else { 0 }
+    }
+
+    /// Where in the thread's [`frame`](Self::frame) a watch has this many bytes, the same in every function. Only the
+    /// kernel's `enter` can be sure to run before they are read.
+    pub fn thread_state(&mut self, name: &'static str, bytes: usize) -> usize {
+        let all = &mut self.whole.thread_state;
+        if all.iter().all(|(known, _)| *known != name) {
+            all.push((name, bytes.next_multiple_of(8)));
+            assert!(all.iter().map(|(_, bytes)| bytes).sum::<usize>() <= THREAD_STATE_BYTES);
+        }
+        FRAME_HEADER + all.iter().take_while(|(known, _)| *known != name).map(|(_, bytes)| bytes).sum::<usize>()
+    }
+
+    /// Gives a watch's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so
+    /// a kernel that calls no function puts that off until [`Self::catch_up`].
+    pub fn put_off(&mut self, name: &'static str, start: fn(&mut Writer)) {
+        if self.whole.code.bodies.len() > 1 {
+            return start(self);
+        }
+        let is_due = self.emitter.value(1, "setp.eq.u32", "0, 0");
+        self.put_off.insert(name, (is_due, start));
+    }
+
+    /// Call this before each use of such a state.
+    pub fn catch_up(&mut self, name: &'static str) {
+        let Some((is_due, start)) = self.put_off.get(name).cloned() else { return };
+        let done = self.emitter.label();
+        emit!(self.emitter, "@!{is_due} bra {done};");
+        start(self);
+        emit!(self.emitter, "setp.ne.u32 {is_due}, 0, 0;");
+        emit!(self.emitter, "{done}:");
+    }
+
+    /// A 32-bit register.
+    pub fn setting(&mut self, setting: Setting) -> String {
+        if self.is_kernel {
+            return self.context(32, KERNEL_HEADER - 4 * (SETTINGS - setting as usize));
+        }
+        let (frame, at) = (self.frame(), self.thread_state("settings", 8));
+        self.emitter.value(32, "ld.local.b32", &format!("[{frame}+{}]", at + 4 * setting as usize))
+    }
+
+    /// What the program takes `%dynamic_smem_size` to be.
+    pub fn dynamic_shared_bytes(&mut self) -> String {
+        if self.whole.is_watched {
+            self.setting(Setting::OwnShared)
+        } else {
+            self.emitter.value(32, "mov.u32", "%dynamic_smem_size")
+        }
+    }
+
+    /// The shared address of a room of the watch's own, with `per_eight` bytes for every eight of
+    /// [`Setting::SharedSpan`] and `fixed` more. The room is there only if that is not zero, and starts with any
+    /// contents.
+    pub fn shared_room(&mut self, name: &'static str, per_eight: u32, fixed: u32) -> String {
+        let all = &mut self.whole.shared_rooms;
+        if all.iter().all(|(known, _)| *known != name) {
+            all.push((name, SharedNeed { per_eight, fixed: fixed.next_multiple_of(16) }));
+        }
+        let before: SharedNeed = all.iter().take_while(|(known, _)| *known != name).map(|(_, need)| *need).sum();
+        let (own, span) = (self.setting(Setting::OwnShared), self.setting(Setting::SharedSpan));
+        let start = self.emitter.value(32, "mov.u32", DYNAMIC_SHARED);
+        let end = self.emitter.value(32, "add.s32", &format!("{start}, {own}"));
+        let end = self.emitter.offset(32, end, 15 + i64::from(before.fixed));
+        let first = self.emitter.value(32, "and.b32", &format!("{end}, -16"));
+        let eighths = self.emitter.value(32, "shr.u32", &format!("{span}, 3"));
+        self.emitter.value(32, "mad.lo.s32", &format!("{eighths}, {}, {first}", before.per_eight))
+    }
+
+    /// A register with the address of a shadow map's shadow of the page that holds a global `address`, and a predicate
+    /// that says whether that page has one. `shadow_of` in `device/shadow.h` does the same.
+    pub fn shadow_page(&mut self, shadow_map: ShadowMap, address: &str) -> (String, String) {
+        self.whole.shadow_maps |= 1 << shadow_map as u32;
+        let at = offset_of!(Constants, init_table) + 8 * shadow_map as usize;
+        let table = self.emitter.value(64, "ld.const.u64", &format!("[{CONSTANTS}+{at}]"));
+        let page = self.emitter.value(64, "shr.u64", &format!("{address}, {PAGE_SHIFT}"));
+        let page = self.emitter.value(32, "cvt.u32.u64", &page);
+        let slot = self.emitter.value(32, "and.b32", &format!("{page}, {}", SHADOW_SLOTS - 1));
+        let place = self.emitter.value(64, "mad.wide.u32", &format!("{slot}, 8, {table}"));
+        let entry = self.emitter.value(64, "ld.global.b64", &format!("[{place}]"));
+        // The entry's low bits are the rest of the page's number, plus one.
+        let rest = self.emitter.value(32, "shr.u32", &format!("{page}, {}", SHADOW_SLOTS.ilog2()));
+        let low = self.emitter.value(32, "cvt.u32.u64", &entry);
+        let low = self.emitter.value(32, "and.b32", &format!("{low}, {}", SHADOW_ALIGNMENT - 1));
+        let rest = self.emitter.offset(32, rest, 1);
+        let exists = self.emitter.value(1, "setp.eq.u32", &format!("{low}, {rest}"));
+        (self.emitter.value(64, "and.b64", &format!("{entry}, -{SHADOW_ALIGNMENT}")), exists)
+    }
+}

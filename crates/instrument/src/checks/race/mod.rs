@@ -1,0 +1,375 @@
+//! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
+
+pub mod brief;
+pub mod phases;
+pub mod usage;
+
+use super::CheckPass;
+use super::survey::Survey;
+use crate::Result;
+use crate::analysis::trace::{Fixed, Flow};
+use crate::emit::function::Writer;
+use crate::ir::access::{Access, Space};
+use crate::ir::code::{Action, Instruction, Operand};
+use brief::Brief;
+use culprit_check_abi::{
+    ANY_DIGEST, DIGEST_BITS, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS, Scope,
+    ShadowMap,
+};
+use phases::Role;
+use std::collections::{HashMap, HashSet};
+use usage::Usages;
+
+const TICK_BITS_BESIDE_PHASES: u32 = 6;
+
+/// What a kernel does through a pointer.
+const READS: u8 = 1;
+const WRITES: u8 = 2;
+const ATOMICS: u8 = 4;
+const MOST_COMPARED: usize = 12;
+
+#[derive(Default)]
+pub struct Race {
+    /// The pointers whose accesses can race only if another of the kernel's leads to the same buffer, with the
+    /// predicate that says so. There is none if no other could.
+    harmless: HashMap<Fixed, Option<String>>,
+    /// The steps whose reads of shared memory no write can meet.
+    quiet: HashSet<usize>,
+    /// For after the instruction: the address of the lock that it tries, or whether its lanes have clocks to compare.
+    pending: Option<String>,
+    brief: Option<Brief>,
+}
+
+fn state(writer: &mut Writer) -> String {
+    writer.state_address("race", size_of::<RaceThread>())
+}
+
+fn tell(writer: &mut Writer, function: &'static str, scope: Scope) {
+    let state = state(writer);
+    writer.call_runtime(function, &[&[(64, &state)], &[(32, &(scope as u32).to_string())]], &[]);
+}
+
+fn usages<'s>(survey: &'s Survey, writer: &Writer) -> &'s Usages {
+    &survey.usages[writer.whole.code.numbers[&writer.body.symbol]]
+}
+
+fn instruction_at<'a>(writer: &Writer<'_, 'a>, index: usize) -> Option<&'a Instruction> {
+    if let Action::Instruction(instruction) = &writer.body.steps[index].action { Some(instruction) } else { None }
+}
+
+/// With whether it is an atomic for its own block only.
+fn usage_of(writer: &mut Writer, index: usize, access: &Access) -> (RaceUsage, bool) {
+    let plain = if access.operation == Operation::Read { RaceUsage::Read } else { RaceUsage::Write };
+    let usage = usages(&writer.survey(), writer).at(index).unwrap_or(plain);
+    (usage, instruction_at(writer, index).is_some_and(|it| it.scope() == Scope::OfBlock))
+}
+
+fn role_of(writer: &Writer, survey: &Survey, index: usize) -> Role {
+    let Some(instruction) = instruction_at(writer, index) else { return Role::Other };
+    let accesses = writer.body.accesses(instruction);
+    let may_write = |access: &Access| {
+        access.operation != Operation::Read && matches!(writer.space_of(access), Space::Shared | Space::Generic)
+    };
+    match (instruction.barrier(), &accesses[..]) {
+        (Some(barrier), _) if survey.is_whole(&barrier) => Role::Barrier { is_guarded: instruction.guard.is_some() },
+        _ if accesses.iter().any(may_write) => Role::Write,
+        (_, [read]) if writer.space_of(read) == Space::Shared => Role::Read,
+        _ => Role::Other,
+    }
+}
+
+/// Whether the same lanes have just met, with no access since.
+fn has_just_met(writer: &Writer, index: usize, mask: &Operand) -> bool {
+    let before = (0..index).rev().map_while(|at| instruction_at(writer, at));
+    let mut quiet = before.take_while(|it| writer.body.accesses(it).is_empty() && it.name() != "bra");
+    let lanes = writer.constant(mask);
+    lanes.is_some()
+        && quiet.any(|it| it.guard.is_none() && it.meeting_mask().and_then(|it| writer.constant(it)) == lanes)
+}
+
+/// The bits that a store puts into each word.
+fn stored_words(writer: &mut Writer, instruction: &Instruction) -> Result<Option<Vec<String>>> {
+    let (bytes, mut words) = (instruction.element_bytes(), Vec::<String>::new());
+    for (index, (element, _)) in instruction.elements().into_iter().enumerate() {
+        let (text, held) =
+            (writer.operand(element)?, element.register().map_or(bytes.max(4), |it| writer.body.bytes(it)));
+        let emitter = &mut writer.emitter;
+        let (low, high) = match held {
+            2 if bytes <= 2 => (emitter.narrow(), None),
+            4 if bytes <= 4 && text != "_" => (emitter.value(32, "mov.b32", &text), None),
+            8 if bytes <= 8 && text != "_" => (emitter.narrow(), Some(emitter.narrow())),
+            _ => return Ok(None),
+        };
+        match &high {
+            Some(high) => {
+                let whole = emitter.value(64, "mov.b64", &text);
+                emit!(emitter, "mov.b64 {{{low}, {high}}}, {whole};");
+            }
+            None if held == 2 => emit!(emitter, "mov.b32 {low}, {{{text}, {text}}};"),
+            None => {}
+        }
+        if bytes >= 4 {
+            words.extend([low].into_iter().chain(high.filter(|_| bytes == 8)));
+            continue;
+        }
+        let at = index as u32 * bytes % 4 * 8;
+        let so_far = if at == 0 { "0".into() } else { words.pop().unwrap_or_default() };
+        words.push(emitter.value(32, "bfi.b32", &format!("{low}, {so_far}, {at}, {}", bytes * 8)));
+    }
+    Ok(Some(words))
+}
+
+/// The fields of a `Stored`, for an ordinary store.
+fn known_value(writer: &mut Writer, index: usize) -> Result<Option<Vec<String>>> {
+    let Some(store) = instruction_at(writer, index).filter(|it| it.name() == "st" && !it.has("async")) else {
+        return Ok(None);
+    };
+    let words = stored_words(writer, store)?.filter(|words| words.len() <= MOST_WORDS);
+    Ok(words.map(|words| words.into_iter().chain(std::iter::repeat("0".into())).take(MOST_WORDS).collect()))
+}
+
+/// A register with a digest of each word that an instruction stores. A copy's source stands for its value.
+fn digests(writer: &mut Writer, instruction: &Instruction) -> Result<String> {
+    let words = match &writer.body.accesses(instruction)[..] {
+        [_, source] => Some(vec![writer.base(source, 32).map(|it| writer.emitter.offset(32, it, source.offset))?; 4]),
+        _ => stored_words(writer, instruction)?,
+    };
+    let Some(words) = words else { return Ok("-1".into()) };
+    let mut all = "0".to_owned();
+    for (index, word) in words.iter().enumerate() {
+        let digest = writer.emitter.value(32, "rem.u32", &format!("{word}, {ANY_DIGEST}"));
+        let digest = writer.emitter.value(64, "cvt.u64.u32", &digest);
+        all = writer.emitter.value(64, "mad.lo.u64", &format!("{digest}, {}, {all}", 1u64 << (index * DIGEST_BITS)));
+    }
+    Ok(all)
+}
+
+/// The runtime has one for each of the commonest accesses.
+fn quick_function(usage: RaceUsage, space: Space, bytes: i64) -> String {
+    let (verb, space) = match (usage, space) {
+        (RaceUsage::Read, Space::Shared) => ("read", "shared"),
+        (RaceUsage::Write, Space::Shared) => ("write", "shared"),
+        (RaceUsage::Read, Space::Global) => ("read", "global"),
+        (RaceUsage::Write, Space::Global) => ("write", "global"),
+        _ => return "__culprit_touch".into(),
+    };
+    format!("__culprit_{verb}_{space}{}", if bytes == 4 { "_word" } else { "" })
+}
+
+impl Race {
+    /// Most reads are of buffers that the launch does not write, and most atomics of ones that only atomics touch.
+    fn find_harmless(&mut self, writer: &mut Writer) -> Result<()> {
+        let (mut known, mut unknown) = (Vec::<(Fixed, u8)>::new(), 0);
+        for (index, instruction) in writer.body.instructions() {
+            for access in writer.body.accesses(instruction) {
+                let uses = match usage_of(writer, index, &access) {
+                    _ if !matches!(writer.space_of(&access), Space::Generic | Space::Global) => continue,
+                    (RaceUsage::Read | RaceUsage::VolatileRead, _) => READS,
+                    (RaceUsage::Write | RaceUsage::VolatileWrite, _) | (_, true) => WRITES,
+                    _ => ATOMICS,
+                };
+                match writer.flow_of(&access) {
+                    Flow::Fixed(fixed) if let Some((_, all)) = known.iter_mut().find(|(it, _)| *it == fixed) => {
+                        *all |= uses
+                    }
+                    Flow::Fixed(fixed) if fixed != Fixed::Unbounded => known.push((fixed, uses)),
+                    _ => unknown |= uses,
+                }
+            }
+        }
+        for (fixed, uses) in known.iter().filter(|(_, uses)| matches!(*uses, READS | ATOMICS) && unknown & !uses == 0) {
+            let conflicting_accesses: Vec<&Fixed> =
+                known.iter().filter(|(_, other)| other != uses).map(|(it, _)| it).collect();
+            if conflicting_accesses.len() > MOST_COMPARED {
+                continue;
+            }
+            let (own, mut overlaps) = (writer.bounds(&Flow::Fixed(fixed.clone()), None)?, None);
+            for conflicting_access in conflicting_accesses {
+                let (other, emitter) =
+                    (writer.bounds(&Flow::Fixed(conflicting_access.clone()), None)?, &mut writer.emitter);
+                let below = emitter.value(1, "setp.lt.s64", &format!("{}, {}", own.low, other.high));
+                let both = emitter.value(1, "setp.lt.and.s64", &format!("{}, {}, {below}", other.low, own.high));
+                overlaps =
+                    Some(overlaps.map_or(both.clone(), |any| emitter.value(1, "or.pred", &format!("{any}, {both}"))));
+            }
+            self.harmless.insert(fixed.clone(), overlaps);
+        }
+        Ok(())
+    }
+
+    /// Nothing if the access cannot race, and else the predicate under which it can, if that is not always.
+    fn may_race(&self, writer: &Writer, index: usize, access: &Access) -> Option<Option<&str>> {
+        match (writer.space_of(access), writer.flow_of(access)) {
+            (Space::Local | Space::Constant, _) => None,
+            (Space::Shared, _) => (!self.quiet.contains(&index)).then_some(None),
+            (_, Flow::Fixed(fixed)) if let Some(overlaps) = self.harmless.get(&fixed) => overlaps.as_deref().map(Some),
+            _ => Some(None),
+        }
+    }
+
+    fn touch(&self, writer: &mut Writer, index: usize, access: &Access, bytes: i64) -> Result<()> {
+        let (usage, is_narrow) = usage_of(writer, index, access);
+        let is_store = matches!(usage, RaceUsage::Write | RaceUsage::VolatileWrite);
+        let digests = match instruction_at(writer, index) {
+            Some(instruction) if is_store => digests(writer, instruction)?,
+            _ => "0".into(),
+        };
+        let (flow, address) = (writer.flow_of(access), writer.address(access)?);
+        let root = writer.root(access);
+        let place = writer.place(index, access.operation, root.clone(), 0);
+        // A mark has room for one site, so it is the user's own line.
+        let [_, _, (_, site), (_, caller)] = place.fields();
+        let has_caller = (caller != "0").then(|| writer.emitter.value(1, "setp.ne.u32", &format!("{caller}, 0")));
+        let blamed = has_caller
+            .map_or(site.into(), |it| writer.emitter.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
+        let form = (bytes << 16 | i64::from(is_narrow) << 8 | usage as i64).to_string();
+        let function = quick_function(usage, access.space, bytes);
+        let here = writer.lanes_here();
+        let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)], [(32, &here)]];
+        let (arguments, open) = (arguments.each_ref().map(|it| &it[..]), writer.emitter.narrow());
+        if let Some(brief) = &self.brief {
+            brief.touch(writer, &function, &arguments, &open);
+        } else {
+            let own = state(writer);
+            writer.call_runtime(&function, &[&[&[(64, &*own)][..]], &arguments[..]].concat(), &[(32, &open)]);
+        }
+        let is_open = writer.emitter.value(1, "setp.ne.u32", &format!("{open}, 0"));
+        writer.rarely(&is_open, |writer| {
+            let (state, address) = (state(writer), writer.address(access)?);
+            let (bounds, place) =
+                (writer.bounds(&flow, Some(&address))?, writer.place(index, access.operation, root, 0));
+            let numbers =
+                [[(64, &*state)], [(64, &address)], [(32, &form)], [(64, &digests)], [(32, &here)], [(32, &open)]];
+            let (bounds, place) = (bounds.fields(), place.fields());
+            let words = if is_store { known_value(writer, index)? } else { None };
+            let stored: Option<Vec<_>> = words.as_ref().map(|words| words.iter().map(|it| (32, &**it)).collect());
+            let arguments = numbers.iter().map(|it| &it[..]).chain([&bounds[..], &place]).chain(stored.as_deref());
+            let function = if stored.is_some() { "__culprit_settle_store" } else { "__culprit_settle" };
+            self.brief.iter().for_each(|brief| brief.unfold(writer, &state));
+            writer.call_runtime(function, &arguments.collect::<Vec<_>>(), &[]);
+            self.brief.iter().for_each(|brief| brief.fold(writer, &state));
+            Ok(())
+        })
+    }
+}
+
+impl CheckPass for Race {
+    fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> bool {
+        self.may_race(writer, index, access).is_some()
+    }
+
+    fn enter(&mut self, writer: &mut Writer) -> Result<()> {
+        if !writer.is_kernel {
+            return Ok(());
+        }
+        let survey = writer.survey();
+        let tick_bits = match survey.releases || survey.has_warp_meetings {
+            false => 0,
+            true if survey.barriers.is_empty() => STAMP_BITS,
+            true => TICK_BITS_BESIDE_PHASES,
+        };
+        let traits = if survey.releases { RELEASES } else { u32::from(survey.polls) * HAS_POLLED };
+        if tick_bits == 0 && writer.whole.code.bodies.len() == 1 {
+            self.brief = Some(Brief::new(writer, traits));
+        } else {
+            let (state, serial) = (state(writer), writer.first_serial());
+            let (ticks, traits) = (((1 << tick_bits) - 1).to_string(), traits.to_string());
+            let arguments = [[(64, &*state)], [(64, &serial)], [(32, &ticks)], [(32, &traits)]];
+            writer.call_runtime("__culprit_begin", &arguments.each_ref().map(|it| &it[..]), &[]);
+        }
+        if writer.whole.code.bodies.len() > 1 {
+            return Ok(());
+        }
+        let roles: Vec<Role> = (0..writer.body.steps.len()).map(|index| role_of(writer, &survey, index)).collect();
+        self.quiet = phases::quiet_reads(&writer.liveness.blocks, &roles);
+        self.find_harmless(writer)
+    }
+
+    fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
+        let (survey, guard) = (writer.survey(), instruction.guard.map(|guard| writer.condition(guard)));
+        self.pending = None;
+        writer.whole.skipped.extend(instruction.moves_matrix().then_some("races with matrix loads and stores"));
+        // A `__syncwarp` always counts, since other lanes may come to it from accesses elsewhere.
+        let is_repeat = |mask: &Operand| instruction.name() != "bar" && has_just_met(writer, index, mask);
+        if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {
+            let must_compare = self.pending.insert(writer.emitter.value(32, "mov.u32", "0"));
+            return writer.only_if(guard.as_deref(), |writer| {
+                let (state, mask, here) = (state(writer), writer.operand(mask)?, writer.lanes_here());
+                writer.call_runtime(
+                    "__culprit_meet",
+                    &[&[(64, &state)], &[(32, &mask)], &[(32, &here)]],
+                    &[(32, must_compare)],
+                );
+                Ok(())
+            });
+        }
+        if let (true, [access]) =
+            (instruction.has("cas") || instruction.has("exch"), &writer.body.accesses(instruction)[..])
+        {
+            self.pending = Some(writer.address(access)?);
+        }
+        let scope = match instruction.barrier() {
+            Some(barrier) if !survey.is_whole(&barrier) => Scope::OfBlock,
+            None if survey.releases && (instruction.releases() || instruction.is_fence()) => instruction.scope(),
+            _ => return Ok(()),
+        };
+        writer.only_if(guard.as_deref(), |writer| {
+            if instruction.is_fence() && instruction.acquires() {
+                tell(writer, "__culprit_acquire", scope);
+            }
+            if !instruction.is_fence() || instruction.releases() {
+                tell(writer, "__culprit_release", scope);
+            }
+            Ok(())
+        })
+    }
+
+    fn access(&mut self, writer: &mut Writer, index: usize, access: &Access, when: Option<&str>) -> Result<()> {
+        let is_bulk = instruction_at(writer, index).is_some_and(|it| it.has("bulk"));
+        writer.whole.skipped.extend(is_bulk.then_some("races with bulk copies"));
+        let (Some(may_race), Operand::Integer(bytes @ 1..), false) =
+            (self.may_race(writer, index, access), access.bytes.clone(), is_bulk)
+        else {
+            return Ok(());
+        };
+        writer.whole.shadow_maps |= u32::from(writer.space_of(access) != Space::Shared) << ShadowMap::Race as u32;
+        writer.only_if(when, |writer| writer.only_if(may_race, |writer| self.touch(writer, index, access, bytes)))
+    }
+
+    fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
+        let (survey, guard) = (writer.survey(), instruction.guard.map(|guard| writer.condition(guard)));
+        let call = |writer: &mut Writer, function| {
+            let state = state(writer);
+            writer.call_runtime(function, &[&[(64, &state)]], &[]);
+            Ok(())
+        };
+        let (observes, acquired) = match instruction.barrier() {
+            Some(barrier) if survey.is_whole(&barrier) => {
+                return writer.only_if(guard.as_deref(), |writer| match &self.brief {
+                    Some(brief) => brief.next_phase(writer),
+                    None => call(writer, "__culprit_next_phase"),
+                });
+            }
+            Some(barrier) => (barrier.waits, Some(Scope::OfBlock)),
+            None if instruction.meeting_mask().is_some() => {
+                let Some(must_compare) = self.pending.take() else { return Ok(()) };
+                let must_compare = writer.emitter.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));
+                return writer.rarely(&must_compare, |writer| call(writer, "__culprit_met"));
+            }
+            None => {
+                let observes = instruction.awaits() || usages(&survey, writer).observes(index);
+                (observes, instruction.acquires().then(|| instruction.scope()))
+            }
+        };
+        if !observes || !survey.releases {
+            return Ok(());
+        }
+        let lock = self.pending.take().unwrap_or("0".into());
+        writer.only_if(guard.as_deref(), |writer| {
+            let state = state(writer);
+            writer.call_runtime("__culprit_observe", &[&[(64, &state)], &[(64, &lock)]], &[]);
+            acquired.into_iter().for_each(|scope| tell(writer, "__culprit_acquire", scope));
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! `--for sync`: counts who comes to each barrier and warp operation. `device/sync.h` looks into a wrong count.
+
+use super::CheckPass;
+use super::meeting::Barrier;
+use super::survey::BarrierPlace;
+use crate::Result;
+use crate::emit::function::Writer;
+use crate::ir::code::{Instruction, Operand};
+use culprit_check_abi::{Operation, Root, SyncThread};
+
+/// Of `Party`.
+const STATE_BYTES: usize = size_of::<SyncThread>();
+/// Each bit of a barrier's code costs one more barrier, so places seven apart share a code.
+const CODES: usize = 7;
+const WARP_OPERATIONS: [&str; 6] = ["bar", "shfl", "vote", "match", "redux", "elect"];
+
+pub struct Sync;
+
+fn state(writer: &mut Writer) -> String {
+    writer.catch_up("sync");
+    writer.state_address("sync", STATE_BYTES)
+}
+
+fn start(writer: &mut Writer) {
+    let (state, serial) = (writer.state_address("sync", STATE_BYTES), writer.first_serial());
+    emit!(writer.emitter, "st.local.b64 [{state}], {serial};");
+    emit!(writer.emitter, "st.local.b64 [{state}+{}], 0;", std::mem::offset_of!(SyncThread, parted_block));
+}
+
+fn block_threads(writer: &mut Writer) -> String {
+    let [x, y, z] = ["x", "y", "z"].map(|axis| writer.emitter.value(32, "mov.u32", &format!("%ntid.{axis}")));
+    let shadow_map = writer.emitter.value(32, "mul.lo.u32", &format!("{x}, {y}"));
+    writer.emitter.value(32, "mul.lo.u32", &format!("{shadow_map}, {z}"))
+}
+
+/// The threads vote with each bit of their barrier's code. If all are here, each count is none or all of them. Every
+/// thread gets the same counts, so they all take the same way.
+fn count_block(writer: &mut Writer, index: usize, barrier: &Barrier) -> Result<()> {
+    let (survey, place) = (writer.survey(), BarrierPlace::of(writer.body, index));
+    let code = survey.barriers.iter().position(|it| *it == place).unwrap_or_default() % CODES + 1;
+    let (threads, mut wrong) = (block_threads(writer), "0".to_owned());
+    for bit in 0..=survey.barriers.len().clamp(1, CODES).ilog2() {
+        let emitter = &mut writer.emitter;
+        let vote = emitter.value(1, "setp.ne.u32", &format!("{}, 0", code >> bit & 1));
+        let count = emitter.value(32, "barrier.red.popc.u32", &format!("0, {vote}"));
+        let rest = emitter.value(32, "sub.u32", &format!("{threads}, {count}"));
+        wrong = emitter.value(32, "mad.lo.u32", &format!("{count}, {rest}, {wrong}"));
+    }
+    let is_wrong = writer.emitter.value(1, "setp.ne.u32", &format!("{wrong}, 0"));
+    writer.rarely(&is_wrong, |writer| {
+        let (state, place) = (state(writer), writer.place(index, Operation::Call, Root::Various, 0));
+        let (code, is_aligned) = (code.to_string(), u32::from(barrier.is_aligned).to_string());
+        let arguments = [&[(64, &*state)], &[(32, &*code)], &[(32, &*is_aligned)], &place.fields()[..]];
+        writer.call_runtime("__culprit_miss_barrier", &arguments, &[]);
+        Ok(())
+    })
+}
+
+fn compare_count(writer: &mut Writer, index: usize, wanted: &Operand) -> Result<()> {
+    let (wanted, threads) = (writer.operand(wanted)?, block_threads(writer));
+    // A short warp counts in full.
+    let most = writer.emitter.offset(32, threads, 31);
+    let is_wrong = writer.emitter.value(1, "setp.gt.u32", &format!("{wanted}, {most}"));
+    writer.rarely(&is_wrong, |writer| {
+        let place = writer.place(index, Operation::Call, Root::Various, 0);
+        writer.call_runtime("__culprit_overcount", &[&[(32, &wanted)], &place.fields()], &[]);
+        Ok(())
+    })
+}
+
+/// Runs what `write` prints unless all 32 lanes are here.
+fn if_warp_is_short(writer: &mut Writer, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+    let here = writer.lanes_here();
+    let is_short = writer.emitter.value(1, "setp.ne.u32", &format!("{here}, -1"));
+    writer.rarely(&is_short, write)
+}
+
+fn count_warp(writer: &mut Writer, index: usize, instruction: &Instruction, mask: &Operand) -> Result<()> {
+    let muster = |writer: &mut Writer| {
+        let operation = WARP_OPERATIONS.iter().position(|it| *it == instruction.name()).unwrap_or_default().to_string();
+        let (state, mask) = (state(writer), writer.operand(mask)?);
+        let place = writer.place(index, Operation::Call, Root::Various, 0);
+        let here = writer.lanes_here();
+        let arguments = [&[(64, &*state)], &[(32, &*mask)], &[(32, &*here)], &[(32, &*operation)], &place.fields()[..]];
+        writer.call_runtime("__culprit_muster", &arguments, &[]);
+        Ok(())
+    };
+    if is_full(writer, mask) { if_warp_is_short(writer, muster) } else { muster(writer) }
+}
+
+fn is_full(writer: &Writer, mask: &Operand) -> bool {
+    matches!(writer.constant(mask), Some(mask) if mask as u32 == u32::MAX)
+}
+
+impl CheckPass for Sync {
+    fn waits_for_tests(&self, _: &Instruction, _: bool) -> bool {
+        false
+    }
+
+    fn enter(&mut self, writer: &mut Writer) -> Result<()> {
+        let survey = writer.survey();
+        if writer.is_kernel && (survey.has_warp_meetings || !survey.barriers.is_empty()) {
+            writer.put_off("sync", start);
+        }
+        Ok(())
+    }
+
+    fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
+        let (survey, guard) = (writer.survey(), instruction.guard.map(|guard| writer.condition(guard)));
+        let guard = guard.as_deref();
+        let ends_thread = instruction.name() == "exit" || (instruction.name() == "ret" && writer.is_kernel);
+        match (instruction.barrier(), instruction.member_mask()) {
+            (Some(Barrier { threads: Some(wanted), .. }), _) => {
+                writer.only_if(guard, |it| compare_count(it, index, wanted))
+            }
+            (Some(barrier), _) if barrier.number == Some(0) && survey.is_whole(&barrier) => {
+                writer.only_if(guard, |writer| count_block(writer, index, &barrier))
+            }
+            (_, Some(mask)) => writer.only_if(guard, |writer| count_warp(writer, index, instruction, mask)),
+            _ if ends_thread && survey.has_warp_meetings => writer.only_if(guard, |writer| {
+                if_warp_is_short(writer, |writer| {
+                    let (state, here) = (state(writer), writer.lanes_here());
+                    writer.call_runtime("__culprit_leave", &[&[(64, &state)], &[(32, &here)]], &[]);
+                    Ok(())
+                })
+            }),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads a function's statements into a [`Body`].
+
+mod calls;
+mod lines;
+mod names;
+
+use super::code::{Action, Body, Guard, Instruction, Name, Operand, Step};
+use super::program::Symbol;
+use crate::{Program, Result, Unsupported};
+use calls::Passing;
+use culprit_ptx::{self as ptx, OperandKind, Span, StatementKind};
+use lines::Lines;
+use names::Names;
+
+struct Reader<'a> {
+    program: &'a Program,
+    text: &'a str,
+    names: Names<'a>,
+    passing: Passing,
+    steps: Vec<Step>,
+    /// For the next instruction.
+    used_bytes: Option<u32>,
+}
+
+pub fn body(program: &Program, symbol: Symbol) -> Result<Body> {
+    let (function, unit) = (program.function(symbol), &program.units[symbol.unit()]);
+    if function.results.len() > 1 {
+        return Err(Unsupported("it calls a function that has several results".into()));
+    }
+    let text = &*unit.text;
+    let statements = function.statements(text).collect::<std::result::Result<Vec<_>, _>>()?;
+    let names = Names::new(program, symbol, &statements);
+    let mut reader = Reader { program, text, names, passing: Passing::default(), steps: Vec::new(), used_bytes: None };
+    let mut lines = Lines::new(unit, program.name(symbol));
+    for statement in &statements {
+        let action = match &statement.kind {
+            StatementKind::Open => {
+                reader.names.open();
+                continue;
+            }
+            StatementKind::Close => {
+                reader.names.close();
+                continue;
+            }
+            StatementKind::Variables(variables) => {
+                variables.iter().try_for_each(|variable| reader.names.declare(variable))?;
+                continue;
+            }
+            StatementKind::Location(location) => {
+                lines.move_to(location);
+                continue;
+            }
+            StatementKind::Prototype { .. } => continue,
+            StatementKind::Targets { .. } if text[statement.span].contains(".calltargets") => continue,
+            StatementKind::Targets { label, targets } => Action::Targets {
+                label: reader.label(*label)?,
+                targets: targets.iter().map(|&target| reader.label(target)).collect::<Result<_>>()?,
+            },
+            StatementKind::Label(label) => Action::Label(reader.label(*label)?),
+            // It speaks of the next instruction, which in the instrumented kernel is another.
+            StatementKind::Directive if let Some((_, rest)) = text[statement.span].split_once("used_bytes_mask") => {
+                let mask = rest.split('"').next().unwrap_or_default().trim();
+                reader.used_bytes =
+                    mask.strip_prefix("0x").map_or_else(|| mask.parse(), |hex| u32::from_str_radix(hex, 16)).ok();
+                continue;
+            }
+            StatementKind::Directive if text[statement.span].starts_with(".pragma") => {
+                Action::Verbatim(text[statement.span].to_owned())
+            }
+            StatementKind::Directive => continue,
+            StatementKind::Instruction(instruction) => match reader.action(instruction)? {
+                Some(action) => action,
+                None => continue,
+            },
+        };
+        reader.steps.push(Step { action, frames: lines.frames() });
+    }
+    let Reader { names, mut steps, .. } = reader;
+    drop_unused_labels(&mut steps);
+    let (parameters, has_result) = (function.parameters.len(), !function.results.is_empty());
+    let is_trusted = crate::taichi::is_assert(program.name(symbol));
+    Ok(Body { symbol, registers: names.registers, locals: names.locals, parameters, has_result, is_trusted, steps })
+}
+
+/// A debug build has a label for nearly every line, and each would end a run of instructions that share their checks.
+fn drop_unused_labels(steps: &mut Vec<Step>) {
+    let mut used = std::collections::HashSet::new();
+    for step in steps.iter() {
+        match &step.action {
+            Action::Targets { targets, .. } => used.extend(targets.iter().map(|target| Name::Label(*target))),
+            Action::Instruction(instruction) if instruction.name() == "bra" => {
+                used.extend(instruction.operands.iter().flat_map(Operand::names).cloned());
+            }
+            _ => {}
+        }
+    }
+    steps.retain(|step| !matches!(step.action, Action::Label(label) if !used.contains(&Name::Label(label))));
+}
+
+impl Reader<'_> {
+    /// Nothing for an instruction that has become part of a call.
+    fn action(&mut self, instruction: &ptx::Instruction) -> Result<Option<Action>> {
+        let opcode: String = self.text[instruction.opcode].split_whitespace().collect();
+        let used_bytes = self.used_bytes.take();
+        let guard = instruction.guard.map(|guard| self.guard(guard)).transpose()?;
+        if opcode.starts_with("call") {
+            return self.call(guard, &opcode, &instruction.operands).map(|call| Some(Action::Call(call)));
+        }
+        let operands = instruction.operands.iter().map(|operand| self.operand(operand)).collect::<Result<_>>()?;
+        Ok(self.absorb(instruction, Instruction { guard, opcode, operands, used_bytes })?.map(Action::Instruction))
+    }
+
+    fn guard(&mut self, guard: ptx::Guard) -> Result<Guard> {
+        match self.names.resolve(&self.text[guard.predicate]) {
+            Name::Register(predicate) => Ok(Guard { predicate, negated: guard.negated }),
+            _ => Err(self.strange(guard.predicate)),
+        }
+    }
+
+    fn label(&mut self, name: Span) -> Result<usize> {
+        match self.names.resolve(&self.text[name]) {
+            Name::Label(label) => Ok(label),
+            _ => Err(self.strange(name)),
+        }
+    }
+
+    fn strange(&self, span: Span) -> Unsupported {
+        Unsupported(format!("culprit does not understand `{}` in its PTX", &self.text[span]))
+    }
+
+    fn operand(&mut self, operand: &ptx::Operand) -> Result<Operand> {
+        let text = self.text;
+        let mut name = |span: &Span| self.names.resolve(&text[*span]);
+        Ok(match &operand.kind {
+            OperandKind::Name { name: span, offset } => Operand::Name(name(span), *offset),
+            OperandKind::Not(span) => Operand::Not(name(span)),
+            OperandKind::Pair(first, second) => Operand::Pair(name(first), name(second)),
+            OperandKind::Integer(value) => Operand::Integer(*value),
+            OperandKind::F32(bits) => Operand::Literal(format!("0f{bits:08X}")),
+            OperandKind::F64(bits) => Operand::Literal(format!("0d{bits:016X}")),
+            OperandKind::Address { base, offset } => Operand::Address(base.as_ref().map(name), *offset),
+            OperandKind::Coordinates(all) => Operand::Coordinates(self.operands(all)?),
+            OperandKind::Vector(all) => Operand::Vector(self.operands(all)?),
+            OperandKind::Element { .. } | OperandKind::List(_) => return Err(self.strange(operand.span)),
+        })
+    }
+
+    fn operands(&mut self, all: &[ptx::Operand]) -> Result<Vec<Operand>> {
+        all.iter().map(|operand| self.operand(operand)).collect()
+    }
+}
