@@ -15,7 +15,7 @@ from harness import DEBUG, PROGRAMS, ROOT, TIMEOUT, Culprit, build, read_until
 from processes import until
 
 sys.path.insert(0, str(ROOT / "python"))
-from gpu_culprit.pytest_plugin import Referee  # noqa: E402
+from gpu_culprit.pytest_plugin import Reporter  # noqa: E402
 
 NOBODY = 65534
 
@@ -149,7 +149,7 @@ def test_a_program_gives_its_journal_to_no_other_users_socket(shared):
 @pytest.mark.parametrize(("user", "believed"), [(NOBODY, []), (0, ["forged"])])
 def test_pytest_believes_no_other_users_socket(user, believed):
     with impostor(user) as (name, _):
-        assert Referee(name).findings("a test") == believed
+        assert Reporter(name).findings("a test") == believed
 
 
 def libraries(shared, cache="cache"):

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Union
 
 from . import library, messages, variables
-from .messages import Array, Unsaved, excused
+from .messages import Array, Unsaved, listed_if_it_fails
 
 Reader = Callable[[str, Any], Iterable[Union[Array, Unsaved]]]
 """From a name and an object to its arrays: none if it is not on the GPU, several if it has members or a gradient."""
@@ -93,16 +93,16 @@ def _from_interface(name: str, value: object) -> Array | None:
 def _take() -> None:
     messages.begin_array_scan()
     for step in _before:
-        with excused("some of a framework's memory"):
+        with listed_if_it_fails("some of a framework's memory"):
             step()
-    with excused("the names of some arrays"):
+    with listed_if_it_fails("the names of some arrays"):
         for name, value in find(cls for cls, _ in _readers.values()) if _readers else ():
-            with excused(f"the array `{name}`"):
+            with listed_if_it_fails(f"the array `{name}`"):
                 reader = _reader_of(value)
                 for each in reader(name, value) if reader else ():
                     messages.array(each)
     for step in _after:
-        with excused("some of a framework's arrays"):
+        with listed_if_it_fails("some of a framework's arrays"):
             step()
 
 

@@ -38,7 +38,7 @@ class Library:
         self.on_array_scan = function(quick, "on_array_scan", None, c_void_p)
         self.array_scan_is_due = function(quick, "array_scan_is_due", c_int, c_size_t)
         self.array_scan_done = function(quick, "array_scan_done", None, c_size_t)
-        self._overhear = function(quick, "overhear", c_size_t, c_void_p, c_size_t)
+        self._overhear = function(quick, "observe_calls", c_size_t, c_void_p, c_size_t)
         self.follow_torch = function(slow, "follow_torch", None, c_void_p, c_void_p)
         self._attach_ptx = function(slow, "attach_ptx", None, c_char_p, c_size_t, c_char_p)
 
@@ -62,17 +62,17 @@ class Library:
                 self.driver.cuCtxPopCurrent_v2(ctypes.byref(c_void_p()))
 
     @contextmanager
-    def overhear(self) -> Iterator[Overheard]:
+    def observe_calls(self) -> Iterator[ObservedCalls]:
         """Lists the first allocations and fills that this thread makes meanwhile."""
-        overheard = Overheard()
-        self._overhear(overheard.room, len(overheard.room) // 3)
+        observed = ObservedCalls()
+        self._overhear(observed.room, len(observed.room) // 3)
         try:
-            yield overheard
+            yield observed
         finally:
             self._overhear(None, 0)
 
 
-class Overheard:
+class ObservedCalls:
     """Each as its address and its bytes. It can be read while it grows."""
 
     def __init__(self) -> None:

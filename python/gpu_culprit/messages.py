@@ -130,7 +130,7 @@ def not_checked(what: str, why: str) -> None:
 
 
 @contextmanager
-def excused(what: str) -> Iterator[None]:
+def listed_if_it_fails(what: str) -> Iterator[None]:
     """An adapter's own failure is a gap in the report, and never the program's."""
     try:
         yield

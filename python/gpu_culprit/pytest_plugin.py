@@ -17,7 +17,7 @@ from . import library
 LONGEST_ANSWER = 1 << 18
 
 
-class Referee:
+class Reporter:
     def __init__(self, test_runner_socket: str) -> None:
         self.test_runner_socket, self.interposer = test_runner_socket, library.get()
         self.sticky_errors = 0
@@ -66,4 +66,4 @@ class Referee:
 
 def pytest_configure(config: pytest.Config) -> None:
     if test_runner_socket := os.environ.get("CULPRIT_TEST_RUNNER_SOCKET"):
-        config.pluginmanager.register(Referee(test_runner_socket), "culprit-referee")
+        config.pluginmanager.register(Reporter(test_runner_socket), "culprit-referee")

@@ -58,7 +58,7 @@ impl Diagnoser<'_> {
             let caller = trace.sites.get(depth + 1).and_then(|caller| caller.source.as_ref());
             let better = caller.zip(site.function.as_ref()).and_then(|(line, helper)| match &name {
                 Some(name) if is_returned(name) == Some(true) => source::assigned_variable(line, helper),
-                Some(name) if source::is_bland(name) => source::owner(line, helper),
+                Some(name) if source::is_generic(name) => source::owner(line, helper),
                 Some(_) => None,
                 None => source::allocated_variable(line, helper.rsplit("::").next()?),
             });
@@ -66,7 +66,7 @@ impl Diagnoser<'_> {
                 (None, name) => {
                     return name.map(|name| {
                         let is_member = site.function.as_deref().is_some_and(source::is_constructor);
-                        let is_own = is_returned(&name) != Some(true) && !(is_member && source::is_bland(&name));
+                        let is_own = is_returned(&name) != Some(true) && !(is_member && source::is_generic(&name));
                         (name, is_own)
                     });
                 }

@@ -1,7 +1,7 @@
 //! What a case keeps of a process beside its findings: the calls around the first of them, and the buffers then.
 
 use crate::Diagnoser;
-use crate::process_state::{Buffer, Deed, Node, Origin, Queued, Task};
+use crate::process_state::{Buffer, Effect, Node, Origin, Queued, Task};
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, STREAM_LEGACY, STREAM_PER_THREAD};
 use culprit_images::signature::Class;
@@ -23,7 +23,7 @@ const LINES_AROUND: u32 = 3;
 #[derive(Clone, Copy)]
 enum Entry<'a> {
     Launch(&'a Queued),
-    Other(&'a Origin, &'a Deed),
+    Other(&'a Origin, &'a Effect),
 }
 
 impl<'a> Entry<'a> {
@@ -97,7 +97,7 @@ impl<'a> Diagnoser<'a> {
         let mut entries: Vec<Entry> = work.queued().map(Entry::Launch).collect();
         let total = work.forgotten + entries.len() as u64 + log.count;
         let oldest_launch = entries.first().filter(|_| work.forgotten > 0).map_or(0, |entry| entry.origin().position);
-        entries.extend(log.calls.iter().map(|(origin, deed)| Entry::Other(origin, deed)));
+        entries.extend(log.calls.iter().map(|(origin, effect)| Entry::Other(origin, effect)));
         entries.retain(|entry| entry.origin().position >= oldest_launch.max(log.forgotten));
         entries.sort_by_key(|entry| entry.origin().position);
         (entries, total)
@@ -123,7 +123,7 @@ impl<'a> Diagnoser<'a> {
                     launch => launch.or(details.candidates.iter().find(is_it)).map(|_| Blame::Suspect),
                 }
             }
-            Entry::Other(origin, Deed::Failed(..)) => {
+            Entry::Other(origin, Effect::Failed(..)) => {
                 let call = details.call.as_ref()?;
                 (call.name == self.call_name(origin) && call.location == self.site_of(origin)).then_some(Blame::Guilty)
             }
@@ -156,8 +156,8 @@ impl<'a> Diagnoser<'a> {
         let mut call =
             RecordedCall { name: self.call_name(origin), thread: origin.thread, location, ..RecordedCall::default() };
         let subject = match entry {
-            Entry::Other(_, Deed::Allocated { address, .. } | Deed::Freed(address)) => Some(*address),
-            Entry::Other(_, Deed::Copied(copied)) => copied.destination.map(|region| region.address),
+            Entry::Other(_, Effect::Allocated { address, .. } | Effect::Freed(address)) => Some(*address),
+            Entry::Other(_, Effect::Copied(copied)) => copied.destination.map(|region| region.address),
             _ => None,
         };
         call.internal = subject.and_then(|address| owners.find(address, origin.position)).is_some_and(is_scratch);
@@ -176,29 +176,29 @@ impl<'a> Diagnoser<'a> {
                     }
                 }
             }
-            Entry::Other(_, Deed::Allocated { address, bytes }) => {
+            Entry::Other(_, Effect::Allocated { address, bytes }) => {
                 (call.kind, call.buffer, call.bytes) = (CallKind::Allocation, place_or_address(*address), Some(*bytes));
             }
-            Entry::Other(_, Deed::Freed(address)) => {
+            Entry::Other(_, Effect::Freed(address)) => {
                 (call.kind, call.buffer) = (CallKind::Free, place_or_address(*address))
             }
-            Entry::Other(_, Deed::Copied(copied)) => transfer(&mut call, copied),
-            Entry::Other(_, Deed::Waited(scope)) => {
+            Entry::Other(_, Effect::Copied(copied)) => transfer(&mut call, copied),
+            Entry::Other(_, Effect::Waited(scope)) => {
                 call.kind = CallKind::Wait;
                 if let Scope::Stream(stream) = scope {
                     call.stream = self.stream_name(*stream);
                 }
             }
             // The runtime loads code in whichever call first needs it, and that call has its own entry.
-            Entry::Other(_, Deed::Loaded) => call.name = origin.call.map_or("", |call| call.name()).into(),
-            Entry::Other(_, Deed::Other) => {}
-            Entry::Other(_, Deed::Faulted(code)) => {
+            Entry::Other(_, Effect::Loaded) => call.name = origin.call.map_or("", |call| call.name()).into(),
+            Entry::Other(_, Effect::Other) => {}
+            Entry::Other(_, Effect::Faulted(code)) => {
                 (call.error, call.blame) = (error(Some(*code)), Some(Blame::Messenger));
                 if call.name.contains("Synchronize") {
                     call.kind = CallKind::Wait;
                 }
             }
-            Entry::Other(_, Deed::Failed(code, detail)) => {
+            Entry::Other(_, Effect::Failed(code, detail)) => {
                 call.error = error(*code);
                 match &**detail {
                     Detail::Launch { kernel, shape, .. } => {

@@ -35,7 +35,8 @@ fn trailing_variable(text: &str) -> Option<String> {
     name.starts_with(|c: char| c.is_alphabetic() || c == '_').then(|| name.to_owned())
 }
 
-/// The variable that gets the memory that this line allocates, in `cudaMalloc((void**)&x, n)` or `device_vector<T> x(n)`.
+/// The variable that gets the memory that this line allocates, in `cudaMalloc((void**)&x, n)` or
+/// `device_vector<T> x(n)`.
 pub fn allocated_variable(line: &str, call: &str) -> Option<String> {
     if let Some((_, declaration)) = line.split_once("device_vector<") {
         let declarator = declaration.split(['(', '=', '{', ';']).next()?;
@@ -93,7 +94,7 @@ pub fn is_returned(source: &str, line: u32, variable: &str) -> bool {
 }
 
 /// Whether a name says only that it is a pointer, as that of a wrapper's member does.
-pub fn is_bland(name: &str) -> bool {
+pub fn is_generic(name: &str) -> bool {
     const BLAND: [&str; 18] = [
         "", "m", "d", "p", "dev", "device", "gpu", "raw", "ptr", "pointer", "data", "buf", "buffer", "mem", "memory",
         "storage", "devptr", "dptr",
@@ -118,7 +119,8 @@ pub fn owner(line: &str, member: &str) -> Option<String> {
     assigned_variable(line, function).or_else(|| trailing_variable(declarator).filter(|_| is_alone))
 }
 
-/// The parameter names of the `__global__` function `kernel` that has `count` of them. `line` is one inside it, if known.
+/// The parameter names of the `__global__` function `kernel` that has `count` of them. `line` is one inside it, if
+/// known.
 pub fn parameter_names(source: &str, kernel: &str, count: usize, line: Option<u32>) -> Option<Vec<String>> {
     let kernel = kernel.rsplit("::").next()?;
     let end = line.map_or(source.len(), |line| source.split_inclusive('\n').take(line as usize).map(str::len).sum());
@@ -170,7 +172,7 @@ mod tests {
         assert_eq!(owner("Buffer<float> a(n), b(n);", "Buffer::Buffer"), "");
         assert_eq!(owner("Solver(int n) : a(n) {}", "Buffer::Buffer"), "");
         assert_eq!(assigned_variable("int n = 4; run(upload(n));", "upload"), None);
-        assert!(is_bland("m_data") && is_bland("d_ptr") && !is_bland("d_x") && !is_bland("data_in"));
+        assert!(is_generic("m_data") && is_generic("d_ptr") && !is_generic("d_x") && !is_generic("data_in"));
         let helper =
             "T* make(int n) {\n  cudaMalloc(&x, n);\n  return static_cast<T*>(x);\n}\nint f() {\n  return y;\n}";
         assert!(is_returned(helper, 2, "x") && !is_returned(helper, 2, "y"));

@@ -1,8 +1,9 @@
 // Finds data races. Each word of memory has a cell with the mark of one access: the last write, or one of the reads or
 // atomics since. A mark names its thread by a serial number that no recent launch has used, so cells need no clearing.
 //
-// Two more marks may be in the attic, which keeps only the most recent of all cells: the write that a read displaced,
-// and a second reader. The cell's flags say that they exist, which is often enough for a finding without them.
+// Two more marks may be in the overflow table, which keeps only the most recent of all cells: the write that a read
+// displaced, and a second reader. The cell's flags say that they exist, which is often enough for a finding without
+// them.
 //
 // Forgetting a mark only ever loses a finding.
 #pragma once
@@ -80,7 +81,7 @@ struct Visit {
   // The key is mixed with the mark, so that half of one entry and half of another are no entry.
   MEMBER ulonglong2* shelf(u32 which) const {
     const u64 number = reinterpret_cast<u64>(cell) / sizeof(u64);
-    return &scratch().attic[which][(number + hash(number / ATTIC_ROWS) / LANES * LANES) % ATTIC_ROWS];
+    return &scratch().overflow[which][(number + hash(number / OVERFLOW_ROWS) / LANES * LANES) % OVERFLOW_ROWS];
   }
   MEMBER void shelve(u32 which, Mark mark) const { __stcg(shelf(which), {mark.bits, mark.bits ^ reinterpret_cast<u64>(cell)}); }
   MEMBER Mark shelved(u32 which) const {

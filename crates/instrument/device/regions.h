@@ -38,7 +38,7 @@ template <bool fresh> INLINE Bounds region_of(u64 pointer, u32 epoch) {
   return ownerless(pointer);
 }
 
-// The ranges that the supervisor has vouched for are kept as a first page and a number of pages.
+// The ranges that the supervisor has called valid are kept as a first page and a number of pages.
 constexpr u32 LENGTH_BITS = 28;
 
 INLINE bool known_passable(u64 address) {

@@ -6,7 +6,7 @@
 // An instrumented kernel gets only the exported functions, so the rest must be inlined.
 #define MEMBER __device__ __forceinline__
 
-constexpr u32 LANES = 32, ALL_LANES = ~0u, WARP_ROWS = 1 << 16, ATTIC_ROWS = 1 << 19, ARENA_CELLS = 1 << 23;
+constexpr u32 LANES = 32, ALL_LANES = ~0u, WARP_ROWS = 1 << 16, OVERFLOW_ROWS = 1 << 19, ARENA_CELLS = 1 << 23;
 constexpr u32 MOST_THREADS = MOST_NUMBERED;
 
 // What is noted of a warp. A block uses the row of its first warp, and a launch that of its first block. Where there
@@ -18,7 +18,7 @@ enum Column : u32 {
 
 struct Scratch {
   u64 notes[COLUMNS][WARP_ROWS];
-  ulonglong2 attic[2][ATTIC_ROWS];
+  ulonglong2 overflow[2][OVERFLOW_ROWS];
   u64 arena[ARENA_CELLS];
 };
 

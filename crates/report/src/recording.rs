@@ -116,7 +116,7 @@ impl RecordedCall {
     }
 
     /// What follows the title: `<<<4, 256>>>(x, 1000)`, or ` x <- host, 4,000 bytes`.
-    pub(crate) fn particulars(&self) -> String {
+    pub(crate) fn details(&self) -> String {
         if self.kind == CallKind::Launch && self.grid != [0; 3] {
             let size = |size: [u32; 3]| if size[1..] == [1, 1] { size[0].to_string() } else { words::triple(size) };
             let shared = if self.shared_bytes == 0 { String::new() } else { format!(", {}", self.shared_bytes) };

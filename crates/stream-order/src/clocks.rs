@@ -38,7 +38,7 @@ impl Clock {
 }
 
 struct Track {
-    work_queue: WorkQueue,
+    queue: WorkQueue,
     ticks: u64,
     finished: u64,
     clock: Clock,
@@ -61,27 +61,27 @@ impl StreamOrder {
     /// Takes in the steps that only order work. Those that are work are the caller's to [`push`](Self::push).
     pub fn apply(&mut self, step: &Step) {
         match *step {
-            Step::Pass(work_queue) | Step::Signal(work_queue) => _ = self.enter(work_queue),
+            Step::Pass(queue) | Step::Signal(queue) => _ = self.enter(queue),
             Step::StreamDestroyed(stream) => _ = self.ids.remove(&stream),
-            Step::Record { work_queue, event } => {
-                let clock = self.clock(work_queue);
+            Step::Record { queue, event } => {
+                let clock = self.clock(queue);
                 self.events.insert(event, clock);
             }
-            Step::Await { work_queue, event } => {
-                self.follow(work_queue, &self.events.get(&event).cloned().unwrap_or_default());
+            Step::Await { queue, event } => {
+                self.follow(queue, &self.events.get(&event).cloned().unwrap_or_default());
             }
             Step::EventDestroyed(event) => _ = self.events.remove(&event),
             Step::ContextFinished(context) => {
-                self.finish(&self.joined(|work_queue| work_queue.stream.context == context));
+                self.finish(&self.joined(|queue| queue.stream.context == context));
             }
-            Step::StreamFinished(work_queue) => {
-                let clock = self.clock(work_queue);
+            Step::StreamFinished(queue) => {
+                let clock = self.clock(queue);
                 self.finish(&clock);
             }
             Step::EventFinished(event) => self.finish(&self.events.get(&event).cloned().unwrap_or_default()),
-            Step::CallbackQueued { work_queue, callback } => {
-                let (before, stamp) = (self.clock(work_queue), self.push(work_queue));
-                self.enter(work_queue).1.callbacks.push_back(stamp.tick);
+            Step::CallbackQueued { queue, callback } => {
+                let (before, stamp) = (self.clock(queue), self.push(queue));
+                self.enter(queue).1.callbacks.push_back(stamp.tick);
                 self.callbacks.insert(callback, (before, stamp));
             }
             Step::CallbackBegan(callback) => {
@@ -101,21 +101,21 @@ impl StreamOrder {
     }
 
     /// Queues an operation.
-    pub fn push(&mut self, work_queue: WorkQueue) -> Stamp {
-        let (id, track) = self.enter(work_queue);
+    pub fn push(&mut self, queue: WorkQueue) -> Stamp {
+        let (id, track) = self.enter(queue);
         track.ticks += 1;
         track.clock.0.insert(id, track.ticks);
         Stamp { track: id, tick: track.ticks }
     }
 
     /// What an operation queued now would wait for.
-    pub fn clock(&mut self, work_queue: WorkQueue) -> Clock {
-        self.enter(work_queue).1.clock.clone()
+    pub fn clock(&mut self, queue: WorkQueue) -> Clock {
+        self.enter(queue).1.clock.clone()
     }
 
     /// Makes the queue's later work wait for `clock`.
-    pub fn follow(&mut self, work_queue: WorkQueue, clock: &Clock) {
-        self.enter(work_queue).1.clock.join(clock);
+    pub fn follow(&mut self, queue: WorkQueue, clock: &Clock) {
+        self.enter(queue).1.clock.join(clock);
     }
 
     pub fn finish(&mut self, clock: &Clock) {
@@ -151,25 +151,24 @@ impl StreamOrder {
     /// All that has been queued in the chosen streams.
     pub fn joined(&self, chosen: impl Fn(&WorkQueue) -> bool) -> Clock {
         let mut clock = Clock::default();
-        self.tracks.values().filter(|track| chosen(&track.work_queue)).for_each(|track| clock.join(&track.clock));
+        self.tracks.values().filter(|track| chosen(&track.queue)).for_each(|track| clock.join(&track.clock));
         clock
     }
 
     /// Anything that is queued in the legacy stream waits for the blocking ones, and the other way round.
-    fn enter(&mut self, work_queue: WorkQueue) -> (TrackId, &mut Track) {
-        let Stream { context, handle, .. } = work_queue.stream;
+    fn enter(&mut self, queue: WorkQueue) -> (TrackId, &mut Track) {
+        let Stream { context, handle, .. } = queue.stream;
         let implied = if handle == STREAM_LEGACY {
             self.joined(|other| other.blocking && other.stream.context == context)
         } else {
-            let legacy =
-                self.ids.get(&Stream { context, handle: STREAM_LEGACY, thread: 0 }).filter(|_| work_queue.blocking);
+            let legacy = self.ids.get(&Stream { context, handle: STREAM_LEGACY, thread: 0 }).filter(|_| queue.blocking);
             legacy.and_then(|id| self.tracks.get(id)).map(|track| track.clock.clone()).unwrap_or_default()
         };
-        let id = *self.ids.entry(work_queue.stream).or_insert_with(|| {
+        let id = *self.ids.entry(queue.stream).or_insert_with(|| {
             self.last_id += 1;
             self.last_id
         });
-        let new = || Track { work_queue, ticks: 0, finished: 0, clock: Clock::default(), callbacks: VecDeque::new() };
+        let new = || Track { queue, ticks: 0, finished: 0, clock: Clock::default(), callbacks: VecDeque::new() };
         let track = self.tracks.entry(id).or_insert_with(new);
         track.clock.join(&implied);
         (id, track)
@@ -180,34 +179,34 @@ impl StreamOrder {
 mod tests {
     use super::*;
 
-    fn work_queue(handle: Handle, blocking: bool) -> WorkQueue {
+    fn queue(handle: Handle, blocking: bool) -> WorkQueue {
         WorkQueue { stream: Stream { context: 7, handle, thread: 0 }, blocking }
     }
 
     #[test]
     fn the_legacy_stream_orders_only_blocking_streams() {
         let mut order = StreamOrder::default();
-        let (blocking, apart) = (order.push(work_queue(10, true)), order.push(work_queue(11, false)));
-        assert!(!order.clock(work_queue(12, true)).covers(blocking));
-        order.apply(&Step::Pass(work_queue(STREAM_LEGACY, true)));
-        let clock = order.clock(work_queue(12, true));
+        let (blocking, apart) = (order.push(queue(10, true)), order.push(queue(11, false)));
+        assert!(!order.clock(queue(12, true)).covers(blocking));
+        order.apply(&Step::Pass(queue(STREAM_LEGACY, true)));
+        let clock = order.clock(queue(12, true));
         assert!(clock.covers(blocking) && !clock.covers(apart));
     }
 
     #[test]
     fn a_wait_finishes_what_its_stream_waited_for_and_no_more() {
-        let (mut order, one, other) = (StreamOrder::default(), work_queue(10, false), work_queue(11, false));
+        let (mut order, one, other) = (StreamOrder::default(), queue(10, false), queue(11, false));
         let before = order.push(one);
-        order.apply(&Step::Record { work_queue: one, event: 5 });
+        order.apply(&Step::Record { queue: one, event: 5 });
         let after = order.push(one);
-        order.apply(&Step::Await { work_queue: other, event: 5 });
+        order.apply(&Step::Await { queue: other, event: 5 });
         order.apply(&Step::StreamFinished(other));
         assert!(order.is_finished(before) && !order.is_finished(after));
     }
 
     #[test]
     fn a_reused_handle_is_another_stream_and_idle_streams_are_forgotten() {
-        let (mut order, one) = (StreamOrder::default(), work_queue(10, false));
+        let (mut order, one) = (StreamOrder::default(), queue(10, false));
         let old = order.push(one);
         order.apply(&Step::StreamDestroyed(one.stream));
         assert!(!order.clock(one).covers(old) && !order.is_finished(old));

@@ -19,13 +19,13 @@ pub enum Step {
     Kernel(WorkQueue),
     /// `waits` says that the call returned only once the stream's work had finished.
     Move {
-        work_queue: WorkQueue,
+        queue: WorkQueue,
         movement: Movement,
         waits: bool,
     },
     /// A stream-ordered free that is about to be made.
     Free {
-        work_queue: WorkQueue,
+        queue: WorkQueue,
         address: Address,
     },
     /// Work that matters only for its place in the stream.
@@ -35,11 +35,11 @@ pub enum Step {
     StreamDestroyed(Stream),
 
     Record {
-        work_queue: WorkQueue,
+        queue: WorkQueue,
         event: Handle,
     },
     Await {
-        work_queue: WorkQueue,
+        queue: WorkQueue,
         event: Handle,
     },
     EventDestroyed(Handle),
@@ -52,7 +52,7 @@ pub enum Step {
     Drained,
 
     CallbackQueued {
-        work_queue: WorkQueue,
+        queue: WorkQueue,
         callback: u64,
     },
     CallbackBegan(u64),
@@ -70,7 +70,7 @@ pub enum Step {
         node: Handle,
     },
     Graph {
-        work_queue: WorkQueue,
+        queue: WorkQueue,
         graph: Handle,
     },
 

@@ -19,7 +19,7 @@ def wake(launcher: ModuleType) -> None:
 
     def load(original: Callable[..., Any], kernel: Any, *arguments: Any, **keywords: Any) -> Any:
         # A kernel whose PTX is gone is reported as not checked when it is launched.
-        with messages.excused("a kernel of torch.compile"), suppress(OSError):
+        with messages.listed_if_it_fails("a kernel of torch.compile"), suppress(OSError):
             if kernel.function is None and kernel.cubin_path:
                 path = Path(kernel.cubin_path)
                 interposer.attach_ptx(path.read_bytes(), path.with_suffix(".ptx").read_bytes())

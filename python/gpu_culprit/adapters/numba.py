@@ -27,13 +27,13 @@ def wake(dispatcher: ModuleType) -> None:
 
     def get_cubin(original: Callable[..., Any], code: Any, *arguments: Any, **keywords: Any) -> Any:
         cubin = original(code, *arguments, **keywords)
-        with messages.excused("a Numba kernel"):
+        with messages.listed_if_it_fails("a Numba kernel"):
             if (ptx := _ptx_of(code, *arguments, **keywords)) is not None:
                 interposer.attach_ptx(bytes(getattr(cubin, "code", cubin)), ptx)
         return cubin
 
     def bind(original: Callable[[Any], Any], kernel: Any) -> Any:
-        with messages.excused("the names of a Numba kernel's parameters"):
+        with messages.listed_if_it_fails("the names of a Numba kernel's parameters"):
             arguments = zip(kernel.fndesc.args, kernel.signature.args)
             messages.parameters(kernel.entry_name, [part for each in arguments for part in _parameters(*each)])
         return original(kernel)

@@ -16,7 +16,7 @@ def wake(compiler: ModuleType) -> None:
         return
 
     def load(original: Callable[[Any], Any], kernel: Any) -> Any:
-        with messages.excused("a Triton kernel"):
+        with messages.listed_if_it_fails("a Triton kernel"):
             if kernel.module is None and "ptx" in kernel.asm and "cubin" in kernel.asm:
                 interposer.attach_ptx(kernel.asm["cubin"], kernel.asm["ptx"])
                 messages.parameters(kernel.name, _parameters(kernel))

@@ -91,7 +91,7 @@ impl ProcessState {
         &self.annotations.unsaved
     }
 
-    pub(crate) fn hear(&mut self, annotation: Annotation, origin: Origin) {
+    pub(crate) fn apply_annotation(&mut self, annotation: Annotation, origin: Origin) {
         let annotations = &mut self.annotations;
         match annotation {
             Annotation::PythonStack { id, keys, new, afresh } => {
@@ -111,7 +111,7 @@ impl ProcessState {
                 let shape: Vec<u64> = shape.into_iter().map(|extent| extent as u64).collect();
                 let lane =
                     Lane::new(address, &shape, strides.as_deref(), Stored::named(&dtype).map_or(1, Stored::bytes));
-                self.heed(
+                self.apply_message(
                     Message::Array { name, dtype, shape, lanes: vec![lane], found: false, is_weights: false },
                     origin,
                 );
@@ -136,7 +136,7 @@ impl ProcessState {
             Annotation::Delegating(on) => annotations.delegation.set(origin.thread, origin.stack.filter(|_| on)),
             Annotation::Save => annotations.wants_save = true,
             Annotation::Json(json) => match serde_json::from_str(&json) {
-                Ok(message) => self.heed(message, origin),
+                Ok(message) => self.apply_message(message, origin),
                 Err(error) => {
                     annotations
                         .gap(Unchecked::new("a message from gpu_culprit", format!("it makes no sense: {error}")));
@@ -145,7 +145,7 @@ impl ProcessState {
         }
     }
 
-    fn heed(&mut self, message: Message, origin: Origin) {
+    fn apply_message(&mut self, message: Message, origin: Origin) {
         let annotations = &mut self.annotations;
         match message {
             Message::ArrayScan {} => {

@@ -13,7 +13,7 @@ pub struct Piece<'a> {
     pub bytes: &'a [u8],
 }
 
-fn enquire<T>(faults: &[Fault], environment: &dyn Environment, ask: impl FnOnce(Diagnoser, &Incident) -> T) -> T {
+fn diagnose_dump<T>(faults: &[Fault], environment: &dyn Environment, ask: impl FnOnce(Diagnoser, &Incident) -> T) -> T {
     let incident = Incident { dump: DumpEvidence::Faults(faults.to_vec()), ..Incident::default() };
     ask(Diagnoser { state: &ProcessState::default(), environment, memo: &Memo::default() }, &incident)
 }
@@ -22,7 +22,7 @@ pub fn dump_findings(faults: &[Fault], environment: &dyn Environment) -> Vec<Fin
     if faults.is_empty() {
         Vec::new()
     } else {
-        enquire(faults, environment, |diagnoser, incident| diagnoser.fault(incident, &[]))
+        diagnose_dump(faults, environment, |diagnoser, incident| diagnoser.fault(incident, &[]))
     }
 }
 
@@ -30,7 +30,7 @@ pub fn dump_findings(faults: &[Fault], environment: &dyn Environment) -> Vec<Fin
 /// where an argument of the faulting launch points into it, and the piece takes that argument's name and type. It runs
 /// to the next cut, and so may include other buffers.
 pub fn dump_pieces<'a>(faults: &[Fault], regions: &[Region<'a>], environment: &dyn Environment) -> Vec<Piece<'a>> {
-    let mut cuts = enquire(faults, environment, |diagnoser, incident| {
+    let mut cuts = diagnose_dump(faults, environment, |diagnoser, incident| {
         let stack = diagnoser.device_stack(faults.first());
         let suspects = diagnoser.suspects(incident, faults.first(), stack.last());
         let pointers = suspects.iter().flat_map(|suspect| &suspect.pointers);

@@ -158,7 +158,7 @@ impl Diagnoser<'_> {
         }
         self.translate(&mut finding, &Vec::from_iter(suspects.iter().map(|suspect| &suspect.node)), saved);
         if let Some(bad_index) = bad_index {
-            bad_index.tell(&mut finding, self.ran_on(incident));
+            bad_index.describe(&mut finding, self.ran_on(incident));
         }
         advise_on_library_call(&mut finding);
         self.explain_probabilities(&mut finding, &suspects, saved);

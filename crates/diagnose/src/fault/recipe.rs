@@ -18,7 +18,7 @@ const INTERNAL_BYTES: u64 = 2 << 20;
 
 impl<'a> Diagnoser<'a> {
     /// The launches that may be at fault, and the time of the first and the last.
-    fn accused(&self, incident: &Incident) -> (Vec<Suspect<'a>>, Position, Position) {
+    fn suspects_and_times(&self, incident: &Incident) -> (Vec<Suspect<'a>>, Position, Position) {
         let faults = self.faults(incident);
         let mut suspects = self.suspects(incident, faults.first(), self.device_stack(faults.first()).last());
         suspects.retain(|suspect| suspect.first.is_some() && !suspect.node.kernel.name.is_empty());
@@ -30,7 +30,7 @@ impl<'a> Diagnoser<'a> {
 
     /// The symbol of each kernel that may be at fault, with its handles.
     pub fn kernels_in_question(&self, incident: &Incident) -> Vec<(String, Vec<Handle>)> {
-        let (mut suspects, mut seen) = (self.accused(incident).0, HashSet::new());
+        let (mut suspects, mut seen) = (self.suspects_and_times(incident).0, HashSet::new());
         suspects.retain(|suspect| seen.insert(suspect.node.kernel.name.clone()));
         let handles = |node: &Node| self.state.work.aliases(node.launch.kernel, &node.kernel.name);
         suspects.iter().map(|suspect| (suspect.node.kernel.name.clone(), handles(&suspect.node))).collect()
@@ -50,7 +50,7 @@ impl<'a> Diagnoser<'a> {
             wanted.array.name = signature::short_name(&mirror.symbol);
             Wanted { is_untyped: false, ..wanted }
         };
-        let variables = self.state.resources.mirrors(self.accused(incident).2).into_iter().map(variable);
+        let variables = self.state.resources.mirrors(self.suspects_and_times(incident).2).into_iter().map(variable);
         let want = |buffer: &Buffer| {
             let mut wanted = self.want(buffer, vec![buffer.allocation.clone()], true);
             let bytes = buffer.allocation.bytes.min(INTERNAL_BYTES);
@@ -67,7 +67,7 @@ impl<'a> Diagnoser<'a> {
 
     /// The recipe less its code, its sources and the process's memory map. `saved` includes the internals.
     pub fn recipe(&self, incident: &Incident, saved: &[&Saved]) -> Recipe {
-        let (suspects, first, last) = self.accused(incident);
+        let (suspects, first, last) = self.suspects_and_times(incident);
         let trial = |suspect: &Suspect| Trial {
             symbol: suspect.node.kernel.name.clone(),
             code: Vec::new(),

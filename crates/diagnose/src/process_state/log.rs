@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 const CALLS_KEPT: usize = 16_384;
 
-pub enum Deed {
+pub enum Effect {
     Allocated {
         address: Address,
         bytes: u64,
@@ -25,7 +25,7 @@ pub enum Deed {
 
 #[derive(Default)]
 pub struct Log {
-    pub calls: VecDeque<(Origin, Deed)>,
+    pub calls: VecDeque<(Origin, Effect)>,
     /// The calls up to here have been forgotten.
     pub forgotten: Position,
     pub count: u64,
@@ -34,16 +34,16 @@ pub struct Log {
 impl Log {
     pub fn note(&mut self, origin: &Origin, event: &Event) {
         let is_programs = origin.call.is_some_and(|call| call.role() != Role::GetVariable);
-        let deed = match event {
-            Event::Failed(failure) => Deed::Failed(failure.code, Box::new(failure.detail.clone())),
+        let effect = match event {
+            Event::Failed(failure) => Effect::Failed(failure.code, Box::new(failure.detail.clone())),
             _ if !is_programs => return,
-            Event::Allocated(allocation) => Deed::Allocated { address: allocation.address, bytes: allocation.bytes },
-            Event::Freed { address, .. } => Deed::Freed(*address),
-            Event::Copied(transfer) => Deed::Copied(transfer.clone()),
-            Event::Waited { scope, .. } => Deed::Waited(*scope),
-            Event::Faulted { code, .. } => Deed::Faulted(*code),
-            Event::ModuleLoaded { .. } => Deed::Loaded,
-            Event::ContextEnded { .. } | Event::EventRecorded { .. } => Deed::Other,
+            Event::Allocated(allocation) => Effect::Allocated { address: allocation.address, bytes: allocation.bytes },
+            Event::Freed { address, .. } => Effect::Freed(*address),
+            Event::Copied(transfer) => Effect::Copied(transfer.clone()),
+            Event::Waited { scope, .. } => Effect::Waited(*scope),
+            Event::Faulted { code, .. } => Effect::Faulted(*code),
+            Event::ModuleLoaded { .. } => Effect::Loaded,
+            Event::ContextEnded { .. } | Event::EventRecorded { .. } => Effect::Other,
             _ => return,
         };
         if self.calls.len() == CALLS_KEPT
@@ -52,6 +52,6 @@ impl Log {
             self.forgotten = oldest.position;
         }
         self.count += 1;
-        self.calls.push_back((origin.clone(), deed));
+        self.calls.push_back((origin.clone(), effect));
     }
 }

@@ -14,7 +14,7 @@ use culprit_journal::STACK_SLOTS;
 use culprit_journal::annotation::{Annotation, PythonFrame};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::*;
-pub use log::Deed;
+pub use log::Effect;
 pub use memory::{Buffer, Buffers};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::rc::Rc;
@@ -70,7 +70,7 @@ impl FailedCall {
 
 /// What the process has used at any time, of the things that limit the checks.
 #[derive(Clone, Copy, Default)]
-pub struct Seen {
+pub struct Reported {
     /// A custom allocator's.
     pub blocks: bool,
     pub graphs: bool,
@@ -83,7 +83,7 @@ pub struct Seen {
     pub streams: bool,
 }
 
-impl Seen {
+impl Reported {
     fn note(&mut self, event: &Event) {
         match event {
             Event::Annotation(Annotation::BlockAllocated { .. }) => self.blocks = true,
@@ -114,10 +114,10 @@ pub struct ProcessState {
     /// The program exited with work still running on the GPU.
     pub abandoned: bool,
     /// What the last record observed, until it is taken to be judged.
-    pub observed: Option<crate::HostFinding>,
+    pub host_finding: Option<crate::HostFinding>,
     /// What the checks have noted, until it is taken.
     pub notes: Vec<(Origin, Note)>,
-    pub seen: Seen,
+    pub seen: Reported,
     pub(crate) resources: resources::Resources,
     /// The kernel whose instrumented kernel each thread is having compiled.
     pub compiling: BTreeMap<u32, String>,
@@ -153,9 +153,9 @@ impl Default for ProcessState {
             session: None,
             incomplete: false,
             abandoned: false,
-            observed: None,
+            host_finding: None,
             notes: Vec::new(),
-            seen: Seen::default(),
+            seen: Reported::default(),
             resources: Default::default(),
             compiling: BTreeMap::new(),
             buffers: Buffers::default(),
@@ -204,13 +204,13 @@ impl ProcessState {
             Event::Threads(threads) => self.threads = threads,
             Event::Paused { launch, number, after } => self.pause(launch, number, after, origin),
             Event::Asserted(line) => self.assertion = Some(line),
-            Event::HostEvent(host_event) => self.observed = Some(crate::HostFinding(origin, host_event)),
+            Event::HostEvent(event) => self.host_finding = Some(crate::HostFinding(origin, event)),
             Event::Checked(Note::Compiling(Some(kernel))) => _ = self.compiling.insert(origin.thread, kernel),
             Event::Checked(Note::Compiling(None)) => _ = self.compiling.remove(&origin.thread),
             Event::Checked(note) => self.notes.push((origin, note)),
             Event::Log(_) => {}
             Event::Abandoned => self.abandoned = true,
-            Event::Annotation(annotation) => self.hear(annotation, origin),
+            Event::Annotation(annotation) => self.apply_annotation(annotation, origin),
 
             Event::Allocated(allocation) => {
                 self.remember(origin.clone(), Some(allocation.bytes));

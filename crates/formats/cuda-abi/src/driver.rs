@@ -35,7 +35,7 @@ macro_rules! driver {
             pub unsafe fn new(resolve: impl Fn(&CStr) -> *mut c_void) -> Self {
                 let find = |name: &str| CStr::from_bytes_with_nul(name.as_bytes()).map_or(std::ptr::null_mut(), &resolve);
                 Self {
-                    // SAFETY: the caller vouches for the address, and null becomes `None`.
+                    // SAFETY: the caller answers for the address, and null becomes `None`.
                     $($name: unsafe {
                         std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($type),*) -> Code>>(
                             find(concat!(stringify!($name), "\0")),

@@ -65,7 +65,7 @@ impl Invocation {
     unsafe fn call_with(&self, words: Words) -> Code {
         match Process::existing().and_then(|process| Some((process, process.checker.as_ref()?))) {
             Some((process, checker)) => checker.pass(process, self, words),
-            // SAFETY: the caller vouches for the words.
+            // SAFETY: the caller answers for the words.
             None => unsafe { self.direct(words) },
         }
     }
@@ -75,7 +75,7 @@ impl Invocation {
     /// # Safety
     /// The words are valid for the call.
     pub unsafe fn direct(&self, words: Words) -> Code {
-        // SAFETY: the caller vouches for the words, and substitutes are as good as the memory that they stand for.
+        // SAFETY: the caller answers for the words, and substitutes are as good as the memory that they stand for.
         let call = |words| unsafe { self.in_driver(words) };
         match Process::existing().filter(|process| process.managed.is_wanted()) {
             Some(process) => crate::checks::managed::substitute::pass(process, self.call, words, call),
@@ -86,7 +86,7 @@ impl Invocation {
     unsafe fn in_driver(&self, words: Words) -> Code {
         let Some(function) = driver::function(self.call) else { return Code::NOT_SUPPORTED };
         let ([a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p], [x, y]) = (words, self.floats);
-        // SAFETY: the caller vouches for the words, and `Function` says why one signature serves every call.
+        // SAFETY: the caller answers for the words, and `Function` says why one signature serves every call.
         let make = || unsafe { function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, x, y) };
         driver_log::collect(&self.log, || array_scan::while_in(self.call, make))
     }

@@ -5,7 +5,7 @@ use crate::captures::Captures;
 use crate::checks::managed::Managed;
 use crate::checks::{Checker, Instrumenter};
 use crate::contexts::Contexts;
-use crate::fault::{Dumps, Watch};
+use crate::fault::{Dumps, ErrorCodes};
 use crate::record::hooks::{Kernels, Pools};
 use crate::record::images::Images;
 use crate::record::libraries::Libraries;
@@ -39,7 +39,7 @@ pub struct Process {
     /// Runs after the first `cuInit` that succeeds.
     pub started: Once,
     pub dumps: Dumps,
-    pub watch: Watch,
+    pub error_codes: ErrorCodes,
     pub markers: Markers,
     pub contexts: Contexts,
     pub captures: Captures,
@@ -122,7 +122,7 @@ impl Process {
         drop((journal_file, their_end, instrumenter));
         let (recorder, to_instrumenter) =
             (Recorder::new(journal, Kept::new(supervisor.0)?), Kept::new(to_instrumenter.0)?);
-        recorder.await_welcome();
+        recorder.await_supervisor();
         let instrumenter = Arc::new(Instrumenter::new(to_instrumenter));
         Ok(Process {
             id: std::process::id(),
@@ -131,7 +131,7 @@ impl Process {
             spare: Spare::take(),
             started: Once::new(),
             dumps: Dumps::new(Kept::new(dump)?),
-            watch: Watch::default(),
+            error_codes: ErrorCodes::default(),
             markers: Markers::default(),
             contexts: Contexts::default(),
             captures: Captures::default(),

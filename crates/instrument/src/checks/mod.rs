@@ -62,7 +62,7 @@ pub trait CheckPass {
     }
 }
 
-pub fn watches(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
+pub fn passes(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
     let all: Vec<(Check, Box<dyn CheckPass>)> = vec![
         (Check::Sync, Box::new(sync::Sync)),
         (Check::Race, Box::new(race::Race::default())),
@@ -70,11 +70,11 @@ pub fn watches(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
         (Check::Nan, Box::new(nan::Nan::default())),
     ];
     let applies = |check: Check| checks.has(check) && !(check == Check::Race && body.is_trusted);
-    all.into_iter().filter(|(check, _)| applies(*check)).map(|(_, watch)| watch).collect()
+    all.into_iter().filter(|(check, _)| applies(*check)).map(|(_, pass)| pass).collect()
 }
 
-/// A predicate that says that a watch's state has yet to get its first value, and what prints that.
-pub type PutOff = (String, fn(&mut Writer));
+/// A predicate that says that a pass's state has yet to get its first value, and what prints that.
+pub type DeferredStart = (String, fn(&mut Writer));
 
 /// What the host says of a launch, beyond its launch id and epoch.
 #[derive(Clone, Copy)]
@@ -87,42 +87,42 @@ pub enum Setting {
 }
 
 const SETTINGS: usize = 2;
-/// For all watches together.
+/// For all passes together.
 const THREAD_STATE_BYTES: usize = 288;
 
 impl Writer<'_, '_> {
-    pub fn each_watch(&mut self, mut visit: impl FnMut(&mut dyn CheckPass, &mut Self) -> Result<()>) -> Result<()> {
-        let mut watches = std::mem::take(&mut self.watches);
-        let visited = watches.iter_mut().try_for_each(|watch| visit(watch.as_mut(), self));
-        self.watches = watches;
+    pub fn each_pass(&mut self, mut visit: impl FnMut(&mut dyn CheckPass, &mut Self) -> Result<()>) -> Result<()> {
+        let mut passes = std::mem::take(&mut self.passes);
+        let visited = passes.iter_mut().try_for_each(|pass| visit(pass.as_mut(), self));
+        self.passes = passes;
         visited
     }
 
     pub fn waits_for_tests(&self, instruction: &Instruction, is_plain: bool) -> bool {
-        self.watches.iter().any(|watch| watch.waits_for_tests(instruction, is_plain))
+        self.passes.iter().any(|pass| pass.waits_for_tests(instruction, is_plain))
     }
 
     pub fn calls_within(&self, steps: Range<usize>) -> bool {
-        let calls = |index, access: &Access| self.watches.iter().any(|watch| watch.calls_at(self, index, access));
+        let calls = |index, access: &Access| self.passes.iter().any(|pass| pass.calls_at(self, index, access));
         self.instructions(steps).any(|(index, it)| self.body.accesses(it).iter().any(|access| calls(index, access)))
     }
 
-    pub fn enter_watches(&mut self) -> Result<()> {
+    pub fn enter_passes(&mut self) -> Result<()> {
         self.whole.frame_bytes = self.whole.frame_bytes.max(self.parking_at());
-        if self.is_kernel && self.whole.code.bodies.len() > 1 && self.whole.is_watched {
+        if self.is_kernel && self.whole.code.bodies.len() > 1 && self.whole.has_passes {
             for index in 0..SETTINGS {
                 let (value, at) =
                     (self.context(32, KERNEL_HEADER - 4 * (SETTINGS - index)), self.thread_state("settings", 8));
                 emit!(self.emitter, "st.local.b32 [{FRAME}+{}], {value};", at + 4 * index);
             }
         }
-        self.each_watch(|watch, writer| watch.enter(writer))
+        self.each_pass(|pass, writer| pass.enter(writer))
     }
 
-    /// Shows the watches an instruction that is about to be printed under the predicate `when`.
-    pub fn watch_before(&mut self, index: usize, instruction: &Instruction, when: Option<&str>) -> Result<()> {
-        self.each_watch(|watch, writer| watch.before(writer, index, instruction))?;
-        for access in if self.watches.is_empty() { Vec::new() } else { self.body.accesses(instruction) } {
+    /// Shows the passes an instruction that is about to be printed under the predicate `when`.
+    pub fn passes_before(&mut self, index: usize, instruction: &Instruction, when: Option<&str>) -> Result<()> {
+        self.each_pass(|pass, writer| pass.before(writer, index, instruction))?;
+        for access in if self.passes.is_empty() { Vec::new() } else { self.body.accesses(instruction) } {
             let mut when = when.map(str::to_owned);
             if let Some(unless) = &access.unless {
                 let unless = self.operand(unless)?;
@@ -130,17 +130,17 @@ impl Writer<'_, '_> {
                 let both = |when| self.emitter.value(1, "and.pred", &format!("{happens}, {when}"));
                 when = Some(when.map_or(happens.clone(), both));
             }
-            self.each_watch(|watch, writer| watch.access(writer, index, &access, when.as_deref()))?;
+            self.each_pass(|pass, writer| pass.access(writer, index, &access, when.as_deref()))?;
         }
         Ok(())
     }
 
-    /// Where the thread's values are parked: after the watches' part of the frame.
+    /// Where the thread's values are parked: after the passes' part of the frame.
     pub fn parking_at(&self) -> usize {
-        FRAME_HEADER + if self.whole.is_watched { THREAD_STATE_BYTES } else { 0 }
+        FRAME_HEADER + if self.whole.has_passes { THREAD_STATE_BYTES } else { 0 }
     }
 
-    /// Where in the thread's [`frame`](Self::frame) a watch has this many bytes, the same in every function. Only the
+    /// Where in the thread's [`frame`](Self::frame) a pass has this many bytes, the same in every function. Only the
     /// kernel's `enter` can be sure to run before they are read.
     pub fn thread_state(&mut self, name: &'static str, bytes: usize) -> usize {
         let all = &mut self.whole.thread_state;
@@ -151,19 +151,19 @@ impl Writer<'_, '_> {
         FRAME_HEADER + all.iter().take_while(|(known, _)| *known != name).map(|(_, bytes)| bytes).sum::<usize>()
     }
 
-    /// Gives a watch's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so
-    /// a kernel that calls no function puts that off until [`Self::catch_up`].
-    pub fn put_off(&mut self, name: &'static str, start: fn(&mut Writer)) {
+    /// Gives a pass's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so
+    /// a kernel that calls no function puts that off until [`Self::start_if_due`].
+    pub fn defer_start(&mut self, name: &'static str, start: fn(&mut Writer)) {
         if self.whole.code.bodies.len() > 1 {
             return start(self);
         }
         let is_due = self.emitter.value(1, "setp.eq.u32", "0, 0");
-        self.put_off.insert(name, (is_due, start));
+        self.deferred.insert(name, (is_due, start));
     }
 
     /// Call this before each use of such a state.
-    pub fn catch_up(&mut self, name: &'static str) {
-        let Some((is_due, start)) = self.put_off.get(name).cloned() else { return };
+    pub fn start_if_due(&mut self, name: &'static str) {
+        let Some((is_due, start)) = self.deferred.get(name).cloned() else { return };
         let done = self.emitter.label();
         emit!(self.emitter, "@!{is_due} bra {done};");
         start(self);
@@ -182,14 +182,14 @@ impl Writer<'_, '_> {
 
     /// What the program takes `%dynamic_smem_size` to be.
     pub fn dynamic_shared_bytes(&mut self) -> String {
-        if self.whole.is_watched {
+        if self.whole.has_passes {
             self.setting(Setting::OwnShared)
         } else {
             self.emitter.value(32, "mov.u32", "%dynamic_smem_size")
         }
     }
 
-    /// The shared address of a room of the watch's own, with `per_eight` bytes for every eight of
+    /// The shared address of a room of the pass's own, with `per_eight` bytes for every eight of
     /// [`Setting::SharedSpan`] and `fixed` more. The room is there only if that is not zero, and starts with any
     /// contents.
     pub fn shared_room(&mut self, name: &'static str, per_eight: u32, fixed: u32) -> String {

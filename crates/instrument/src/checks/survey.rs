@@ -85,7 +85,7 @@ impl Writer<'_, '_> {
         here
     }
 
-    /// A register with the local address of a watch's state.
+    /// A register with the local address of a pass's state.
     pub(super) fn state_address(&mut self, name: &'static str, bytes: usize) -> String {
         let (frame, at) = (self.frame(), self.thread_state(name, bytes));
         let frame = self.emitter.value(64, "mov.u64", &frame);

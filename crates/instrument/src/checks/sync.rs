@@ -17,7 +17,7 @@ const WARP_OPERATIONS: [&str; 6] = ["bar", "shfl", "vote", "match", "redux", "el
 pub struct Sync;
 
 fn state(writer: &mut Writer) -> String {
-    writer.catch_up("sync");
+    writer.start_if_due("sync");
     writer.state_address("sync", STATE_BYTES)
 }
 
@@ -100,7 +100,7 @@ impl CheckPass for Sync {
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
         let survey = writer.survey();
         if writer.is_kernel && (survey.has_warp_meetings || !survey.barriers.is_empty()) {
-            writer.put_off("sync", start);
+            writer.defer_start("sync", start);
         }
         Ok(())
     }

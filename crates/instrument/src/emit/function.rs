@@ -40,8 +40,8 @@ pub struct Writer<'w, 'a> {
     pub latest: Option<Held>,
     /// How many loads of matrices there have been, and how many stores.
     pub matrices_tested: [usize; 2],
-    pub watches: Vec<Box<dyn CheckPass>>,
-    pub put_off: HashMap<&'static str, checks::PutOff>,
+    pub passes: Vec<Box<dyn CheckPass>>,
+    pub deferred: HashMap<&'static str, checks::DeferredStart>,
     declarations: String,
     /// The file and line of the last `.loc`.
     line: Option<(usize, u32)>,
@@ -55,10 +55,10 @@ impl<'w, 'a> Writer<'w, 'a> {
             |(index, variable): (usize, &Variable)| format!("{}${index}", text[variable.name].trim_start_matches('%'));
         let locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
         let (registers, declarations) = print::registers(&body.registers, &locals);
-        let (emitter, cold, passing, carried, put_off, depth_aside, matrices_tested) = Default::default();
+        let (emitter, cold, passing, carried, deferred, depth_aside, matrices_tested) = Default::default();
         let (is_kernel, latest, line) = (number == 0, None, None);
         Self {
-            watches: checks::watches(whole.options.checks, body),
+            passes: checks::passes(whole.options.checks, body),
             whole,
             body,
             plan,
@@ -74,7 +74,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             carried,
             latest,
             matrices_tested,
-            put_off,
+            deferred,
             depth_aside,
             declarations,
             line,
@@ -87,7 +87,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             return Err(Unsupported("it takes a texture or surface reference".into()));
         }
         self.prepare_bounds();
-        self.enter_watches()?;
+        self.enter_passes()?;
         if self.is_kernel && self.whole.code.recurses() {
             emit!(self.emitter, "st.local.u32 [{FRAME}+{STACK_USED_AT}], 0;");
         }
@@ -100,7 +100,7 @@ impl<'w, 'a> Writer<'w, 'a> {
                 _ if self.calls_within(index..index + length) => self.singly(index..index + length)?,
                 _ => self.straight_run(index..index + length)?,
             }
-            self.each_watch(|watch, writer| watch.settle(writer))?;
+            self.each_pass(|pass, writer| pass.settle(writer))?;
             if self.emitter.text.len() + self.cold.len() > MOST_BYTES {
                 return Err(too_large());
             }
@@ -213,11 +213,11 @@ impl<'w, 'a> Writer<'w, 'a> {
     /// An instruction as it was, and then the bounds of what it set.
     pub fn plain(&mut self, index: usize, instruction: &Instruction) -> Result<()> {
         let when = instruction.guard.map(|guard| self.condition(guard));
-        self.watch_before(index, instruction, when.as_deref())?;
+        self.passes_before(index, instruction, when.as_deref())?;
         let text = self.instruction(instruction)?;
         emit!(self.emitter, "{}{text}", self.prefix(instruction.guard));
         self.carry(index, instruction.guard)?;
-        self.each_watch(|watch, writer| watch.after(writer, index, instruction))
+        self.each_pass(|pass, writer| pass.after(writer, index, instruction))
     }
 
     /// Gives what follows the step's line, so that a fault that no check caught still has one. The chain of inlined

@@ -71,7 +71,7 @@ pub struct Whole<'a> {
     pub precomputed_range_room: usize,
     pub frame_bytes: usize,
     /// Whether there are watches, and what they have asked for.
-    pub is_watched: bool,
+    pub has_passes: bool,
     pub thread_state: Vec<(&'static str, usize)>,
     pub shared_rooms: Vec<(&'static str, SharedNeed)>,
     pub shadow_maps: u32,
@@ -115,7 +115,7 @@ pub fn instrumented(
         frame_bytes: FRAME_HEADER,
         smallest_frame: u32::MAX,
         limits: crate::analysis::limits::of(code, options.checks, is_debug_build).into_iter().collect(),
-        is_watched: !crate::checks::watches(options.checks, kernel).is_empty(),
+        has_passes: !crate::checks::passes(options.checks, kernel).is_empty(),
         thread_state: Vec::new(),
         shared_rooms: Vec::new(),
         shadow_maps: 0,

@@ -13,20 +13,17 @@ use culprit_check_abi::{Index, PrecomputedRange};
 const FARTHEST_INDEX: usize = 64;
 
 impl<'a> Writer<'_, 'a> {
-    /// Nothing if the group has no precomputed range. With the predicate comes whether it vouches for the alignment
+    /// Nothing if the group has no precomputed range. With the predicate comes whether it answers for the alignment
     /// too.
     pub fn test_by_precomputed_range(&mut self, group: &Group) -> Result<Option<(String, bool)>> {
-        let Some((precomputed_range, index)) = self.precomputed_range_of(group) else { return Ok(None) };
+        let Some((range, index)) = self.precomputed_range_of(group) else { return Ok(None) };
         let precomputed_ranges = &mut self.whole.precomputed_ranges;
-        let before: usize = precomputed_ranges
-            .iter()
-            .take_while(|known| **known != precomputed_range)
-            .map(PrecomputedRange::size)
-            .sum();
-        if before + precomputed_range.size() > self.whole.precomputed_range_room {
+        let before: usize =
+            precomputed_ranges.iter().take_while(|known| **known != range).map(PrecomputedRange::size).sum();
+        if before + range.size() > self.whole.precomputed_range_room {
             return Ok(None);
-        } else if !precomputed_ranges.contains(&precomputed_range) {
-            precomputed_ranges.push(precomputed_range);
+        } else if !precomputed_ranges.contains(&range) {
+            precomputed_ranges.push(range);
         }
         let at = KERNEL_HEADER + self.whole.slots * BOUNDS_BYTES + before;
         let passed = if let Some(index) = index {
@@ -38,7 +35,7 @@ impl<'a> Writer<'_, 'a> {
             let is_above = self.emitter.value(1, "setp.ge.s64", &format!("{base}, {first}"));
             self.emitter.value(1, "setp.le.and.s64", &format!("{base}, {last}, {is_above}"))
         };
-        Ok(Some((passed, precomputed_range.alignment == group.access.alignment)))
+        Ok(Some((passed, range.alignment == group.access.alignment)))
     }
 
     fn precomputed_range_of(&self, group: &Group) -> Option<(PrecomputedRange, Option<Register>)> {
@@ -59,7 +56,7 @@ impl<'a> Writer<'_, 'a> {
         let is_settled = stride.root.as_ref() == Some(&root) && stride.is_multiple_of(access.alignment);
         let alignment = if is_settled { access.alignment } else { 1 };
         let (register, index) = self.index_of(*base, &root, group.first_step).unzip();
-        let precomputed_range = PrecomputedRange {
+        let range = PrecomputedRange {
             slot: slot as u32,
             offset: access.offset.try_into().ok()?,
             bytes: (*bytes).try_into().ok()?,
@@ -67,7 +64,7 @@ impl<'a> Writer<'_, 'a> {
             aligned_at: group.aligned_at.rem_euclid(alignment.into()) as u32,
             index,
         };
-        Some((precomputed_range, register))
+        Some((range, register))
     }
 
     /// The index that `base` was made from just before `step`, if it is `root` plus a multiple of one.

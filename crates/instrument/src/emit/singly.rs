@@ -17,7 +17,7 @@ impl Writer<'_, '_> {
                 self.plain(index, instruction)?;
                 continue;
             }
-            self.each_watch(|watch, writer| watch.settle(writer))?;
+            self.each_pass(|pass, writer| pass.settle(writer))?;
             let mut tests = Vec::new();
             for access in &accesses {
                 tests.push(self.test(&Group::new(access.clone(), instruction.guard, index))?);

@@ -43,7 +43,7 @@ impl Writer<'_, '_> {
         let mut parking = Parking::default();
         for (index, instruction) in self.instructions(steps.clone()) {
             if let (Some(entry), Some(live)) = (entries.get(&index), before.get(&index)) {
-                self.each_watch(|watch, writer| watch.settle(writer))?;
+                self.each_pass(|pass, writer| pass.settle(writer))?;
                 let joined = self.emitter.label();
                 if index != steps.start {
                     self.park(live, &mut parking);
@@ -67,7 +67,7 @@ impl Writer<'_, '_> {
                 parking.absent.remove(&result);
             }
         }
-        self.each_watch(|watch, writer| watch.settle(writer))?;
+        self.each_pass(|pass, writer| pass.settle(writer))?;
         self.fetch(&Vec::from_iter(leaving), &mut parking);
         self.whole.frame_bytes = self.whole.frame_bytes.max(self.parking_at() + 8 * parking.places.len());
         Ok(())
@@ -158,7 +158,7 @@ impl Writer<'_, '_> {
     }
 
     fn judged(&mut self, index: usize, instruction: &Instruction, live: &Live, parking: &mut Parking) -> Result<()> {
-        self.each_watch(|watch, writer| watch.settle(writer))?;
+        self.each_pass(|pass, writer| pass.settle(writer))?;
         let mut verdicts = Vec::new();
         for access in self.tested(index) {
             self.fetch(&instruction.inputs(), parking);

@@ -105,7 +105,7 @@ impl<'a> Writer<'_, 'a> {
             self.quickly(index, instruction, &members, &mut groups, &mut pending, &mut entries)?;
         }
         self.branch(&mut pending, &mut entries)?;
-        self.each_watch(|watch, writer| watch.settle(writer))?;
+        self.each_pass(|pass, writer| pass.settle(writer))?;
 
         let Some(&first) = entries.keys().next() else { return Ok(()) };
         let end = self.emitter.label();
@@ -131,7 +131,7 @@ impl<'a> Writer<'_, 'a> {
         let mut due: Vec<usize> = members.iter().copied().filter(is_untested).collect();
         // The slow path will not go back over what came before its segment.
         if !due.is_empty() && pending.segments.is_empty() {
-            self.each_watch(|watch, writer| watch.settle(writer))?;
+            self.each_pass(|pass, writer| pass.settle(writer))?;
         }
         if is_near_load && !due.is_empty() {
             // One branch serves the rows that follow, too.
@@ -172,7 +172,7 @@ impl<'a> Writer<'_, 'a> {
         }
         let Some(mut condition) = condition else { return self.plain(index, instruction) };
         let guard = instruction.guard.map(|guard| self.condition(guard));
-        self.watch_before(index, instruction, guard.as_deref())?;
+        self.passes_before(index, instruction, guard.as_deref())?;
         let text = self.instruction(instruction)?;
         match instruction.guard {
             Some(guard) => {
@@ -183,7 +183,7 @@ impl<'a> Writer<'_, 'a> {
         }
         emit!(self.emitter, "@{condition} {text}");
         self.carry(index, instruction.guard)?;
-        self.each_watch(|watch, writer| watch.after(writer, index, instruction))
+        self.each_pass(|pass, writer| pass.after(writer, index, instruction))
     }
 
     fn postpone(&mut self, index: usize, group: usize, passed: &str, pending: &mut Pending) {

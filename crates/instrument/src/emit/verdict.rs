@@ -39,7 +39,7 @@ impl Writer<'_, '_> {
             }
             None => instruction.results().into_iter().filter(|it| !live.contains(it)).for_each(|it| self.clear("", it)),
         }
-        self.watch_before(index, instruction, Some(&allowed))?;
+        self.passes_before(index, instruction, Some(&allowed))?;
         emit!(self.emitter, "@{allowed} {text}");
         match (&instruction.operands[..], &instruction.results()[..]) {
             // A compare-and-swap seems to succeed, so that the loop around it ends.
@@ -55,7 +55,7 @@ impl Writer<'_, '_> {
                 .for_each(|it| self.clear(&otherwise, *it)),
         }
         self.carry(index, instruction.guard)?;
-        self.each_watch(|watch, writer| watch.after(writer, index, instruction))
+        self.each_pass(|pass, writer| pass.after(writer, index, instruction))
     }
 
     pub fn root(&mut self, access: &Access) -> Root {

@@ -47,7 +47,7 @@ unsafe extern "C" fn our_vfprintf(stream: *mut FILE, format: *const c_char, argu
 unsafe extern "C" fn our_fputs(text: *const c_char, stream: *mut FILE) -> c_int {
     // SAFETY: these are the library's own arguments.
     unsafe {
-        overhear(stream, CStr::from_ptr(text).to_bytes());
+        forward_text(stream, CStr::from_ptr(text).to_bytes());
         libc::fputs(text, stream)
     }
 }
@@ -56,14 +56,14 @@ unsafe extern "C" fn our_fwrite(start: *const u8, size: usize, count: usize, str
     // SAFETY: these are the library's own arguments.
     unsafe {
         if size * count != 0 {
-            overhear(stream, std::slice::from_raw_parts(start, size * count));
+            forward_text(stream, std::slice::from_raw_parts(start, size * count));
         }
         libc::fwrite(start.cast(), size, count, stream)
     }
 }
 
 unsafe extern "C" fn our_fputc(byte: c_int, stream: *mut FILE) -> c_int {
-    overhear(stream, &[byte as u8]);
+    forward_text(stream, &[byte as u8]);
     // SAFETY: these are the library's own arguments.
     unsafe { libc::fputc(byte, stream) }
 }
@@ -91,11 +91,11 @@ fn overhear_formatted(stream: *mut FILE, format: impl FnOnce(*mut c_char, usize)
     if is_stderr(stream) {
         let mut text = vec![0u8; LONGEST_LINE];
         format(text.as_mut_ptr().cast(), text.len());
-        overhear(stream, CStr::from_bytes_until_nul(&text).unwrap_or_default().to_bytes());
+        forward_text(stream, CStr::from_bytes_until_nul(&text).unwrap_or_default().to_bytes());
     }
 }
 
-fn overhear(stream: *mut FILE, text: &[u8]) {
+fn forward_text(stream: *mut FILE, text: &[u8]) {
     let Some(listener) = LISTENER.get().filter(|_| is_stderr(stream)) else { return };
     // Not waited for: a forked child may have inherited it locked.
     let Some(mut line) = LINE.try_lock() else { return };

@@ -115,7 +115,7 @@ fn card(array: &Array, role: Role, files: Option<&CaseFiles>) -> Markup {
                 @if role == Role::Given { " " span.badge { "given to the launch" } }
             }
             p.values { (values(array)) }
-            (pictures::or_excuse(array, files, Size::Full))
+            (pictures::or_reason(array, files, Size::Full))
             @if !extras.is_empty() { dl.inner { (fields::rows(&extras, &[])) } }
             p.caption {
                 (words::bytes(array.bytes))

@@ -128,7 +128,7 @@ fn timeline(columns: &[Run], kernels: &[&str]) -> Markup {
                 @let at = call.location.as_ref().map(|site| format!(" {}", site.at())).unwrap_or_default();
                 span class={ "call " (paint(call, kernels)) @if Some(column) == first_blamed { " named" } }
                     style={ "grid-area:" (row(call)) "/" (column + 2) }
-                    title=(clip(&format!("{}{}{times}{at}", call.title(), call.particulars()), 240))
+                    title=(clip(&format!("{}{}{times}{at}", call.title(), call.details()), 240))
                 { span { (clip(short(call), 40)) (times) } }
             }
         } }
@@ -176,7 +176,7 @@ fn list(runs: &[Run], kernels: &[&str]) -> Markup {
                             span title=[(unqualified(call.title()) != call.title()).then(|| clip(call.title(), 300))] {
                                 (clip(unqualified(call.title()), 100))
                             }
-                            span.dim { (clip(&call.particulars(), 200)) }
+                            span.dim { (clip(&call.details(), 200)) }
                         }
                         @if run.len() > 1 { " " span.badge { (words::counted(run.len() as u64, "time")) } }
                         @if !remark.is_empty() { " " span.remark { (clip(&remark, 200)) } }

@@ -97,7 +97,7 @@ fn map(
             p.lead {
                 @if let Some(which) = which { strong { (process(which)) } ". " }
                 @match bad {
-                    Some(bad) => { "The " (access) " at " code { (words::address(bad)) } " " (prose(&whereabouts(&buffers, bad))) ". " }
+                    Some(bad) => { "The " (access) " at " code { (words::address(bad)) } " " (prose(&describe_place(&buffers, bad))) ". " }
                     None => { @if blamed.is_some() && details.is_some_and(|it| it.kernel.is_some()) { "The address that was touched is not known. " } }
                 }
             }
@@ -131,7 +131,7 @@ fn nearest(buffers: &[Placed], focus: Option<u64>, most: usize) -> Vec<&Placed> 
 }
 
 /// ``is 256 MiB past the end of `x` ``.
-fn whereabouts(buffers: &[Placed], bad: u64) -> String {
+fn describe_place(buffers: &[Placed], bad: u64) -> String {
     let relative = |it: &Placed| {
         let name = format!("`{}`", clip(&it.buffer.name, 100));
         let freed = if it.buffer.live { "" } else { ", which had been freed" };
@@ -158,7 +158,7 @@ fn strip(buffers: &[&Placed], bad: Option<u64>) -> Markup {
     let name = if bad.is_some_and(is_own) { "the access" } else { "bad address" };
     let pin = |percent: f64| html! { span.pin style=(format!("left:{percent:.1}%")) { span { (name) } } };
     let holder = bad.and_then(|bad| buffers.iter().position(|it| it.distance(bad) == 0));
-    // The stretch before each buffer, and the one after the last.
+    // The segment before each buffer, and the one after the last.
     let gap = |index: usize| {
         let low = buffers[..index].iter().map(|it| it.end).max();
         let high = buffers.get(index).map(|it| it.start);

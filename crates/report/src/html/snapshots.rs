@@ -26,7 +26,7 @@ pub fn snapshots(report: &Report, files: Option<&CaseFiles>) -> Markup {
         (!changed.contains(own_name(times[0].1)), is_still)
     });
     html! {
-        @for times in series.iter().take(ARRAYS_PICTURED) { (film(times, files)) }
+        @for times in series.iter().take(ARRAYS_PICTURED) { (sequence(times, files)) }
         (more(arrays.len(), series.len().min(ARRAYS_PICTURED), "array"))
         div.card.scroll { table {
             tr { th { "Snapshot" } th { "Taken" } th { "Launch" } th.right { "Arrays" } }
@@ -54,18 +54,18 @@ fn times<'a>(report: &'a Report, pid: u32, array: &Array) -> Vec<(&'a str, &'a A
     earlier.chain(last.map(|last| ("at the end", last))).collect()
 }
 
-fn film(times: &[(&str, &Array)], files: Option<&CaseFiles>) -> Markup {
+fn sequence(times: &[(&str, &Array)], files: Option<&CaseFiles>) -> Markup {
     // From a little before the first NaN, if that is not among the latest.
     let first_bad = times.iter().position(|(_, array)| array.non_finite().is_some()).unwrap_or(times.len());
     let start = times.len().saturating_sub(TIMES_PICTURED).min(first_bad.saturating_sub(2));
     html! {
         article.card.series {
             h3 { span.mono { (clip(&times[0].1.name, 100)) } " " span.mono.dim { (kind(times[0].1)) } }
-            div.film {
+            div.sequence {
                 @for (name, array) in times.iter().skip(start).take(TIMES_PICTURED) {
                     div {
                         p.caption { (clip(name, 100)) }
-                        (pictures::or_excuse(array, files, Size::Small))
+                        (pictures::or_reason(array, files, Size::Small))
                         p.values { (values(array)) }
                     }
                 }

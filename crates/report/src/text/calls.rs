@@ -24,7 +24,7 @@ fn listing(recording: &Recording, colour: bool) -> String {
         .map(|call| {
             let thread = if several_threads { format!("thread {}  ", call.thread) } else { String::new() };
             let launch = call.launch.map(|launch| format!(" #{launch}")).unwrap_or_default();
-            let what = format!("{}{}{launch}", call.title(), call.particulars());
+            let what = format!("{}{}{launch}", call.title(), call.details());
             let place = call.location.as_ref().map(|site| site.describe()).unwrap_or_default();
             [call.number.to_string(), thread, call.stream.clone(), what, place].map(|cell| harmless(&cell))
         })

@@ -6,13 +6,13 @@ use std::ptr::null_mut;
 /// No input here is a fiftieth of this.
 const MOST_BYTES: usize = 1 << 30;
 
-struct Thrifty;
+struct Limited;
 
 #[global_allocator]
-static ALLOCATOR: Thrifty = Thrifty;
+static ALLOCATOR: Limited = Limited;
 
 // SAFETY: each call either fails or goes to the system's allocator as it is.
-unsafe impl GlobalAlloc for Thrifty {
+unsafe impl GlobalAlloc for Limited {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
         if layout.size() > MOST_BYTES { null_mut() } else { unsafe { System.alloc(layout) } }

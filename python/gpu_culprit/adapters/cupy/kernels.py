@@ -27,7 +27,7 @@ def install(cupy: ModuleType, interposer: Library, patches: Patches) -> None:
 
     def compile_module(original: Callable[..., Any], source: str, options: Any, *rest: Any, **keywords: Any) -> Any:
         placed = source
-        with messages.excused("the lines of a CuPy kernel"):
+        with messages.listed_if_it_fails("the lines of a CuPy kernel"):
             placed = with_place(source, home)
         latest.ptx = None
         try:
@@ -40,7 +40,7 @@ def install(cupy: ModuleType, interposer: Library, patches: Patches) -> None:
 
     def compile_program(original: Callable[..., Any], program: Any, *arguments: Any, **keywords: Any) -> Any:
         result = original(program, *arguments, **keywords)
-        with messages.excused("a CuPy kernel"):
+        with messages.listed_if_it_fails("a CuPy kernel"):
             if program.method == "cubin":
                 latest.ptx = compiler.nvrtc.getPTX(program.ptr)
                 interposer.attach_ptx(result[0], latest.ptx)

@@ -23,7 +23,7 @@ def wake(ti: ModuleType) -> None:
     def choose_arch(original: Callable[..., Any], arch: Any, *rest: Any, **keywords: Any) -> Any:
         """`ti.init` calls this once it has read all its settings, and before it uses any."""
         chosen = original(arch, *rest, **keywords)
-        with messages.excused("Taichi's choice of device"):
+        with messages.listed_if_it_fails("Taichi's choice of device"):
             wanted = list(arch) if isinstance(arch, (list, tuple)) else [arch]
             if chosen == ti.cuda and library.is_checking():
                 bounds.switch_on(ti.lang.impl.default_cfg())
@@ -35,11 +35,11 @@ def wake(ti: ModuleType) -> None:
         interposer = library.get()
         if interposer is None:
             return original(*arguments, **settings)
-        with interposer.overhear() as overheard:
+        with interposer.observe_calls() as observed:
             result = original(*arguments, **settings)
-        with messages.excused("Taichi's kernels and fields by name"):
+        with messages.listed_if_it_fails("Taichi's kernels and fields by name"):
             if ti.lang.impl.get_runtime().prog is not None and ti.lang.impl.current_cfg().arch == ti.cuda:
-                session.begin(ti, version, interposer, overheard, settings)
+                session.begin(ti, version, interposer, observed, settings)
         return result
 
     def reset(original: Callable[[], None]) -> None:

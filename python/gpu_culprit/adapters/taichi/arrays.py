@@ -58,15 +58,15 @@ def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **key
     if current is None:
         return original(builder, *arguments, **keywords)
     try:
-        with current.interposer.overhear() as overheard:
-            current.new_tree = builder.ptr, overheard
+        with current.interposer.observe_calls() as observed:
+            current.new_tree = builder.ptr, observed
             handle = original(builder, *arguments, **keywords)
     finally:
         current.new_tree = None
-    with messages.excused("some of Taichi's fields"):
-        adopt_pool(current, overheard)
+    with messages.listed_if_it_fails("some of Taichi's fields"):
+        adopt_pool(current, observed)
         # Taichi does not say where a tree is, but the last thing that it does is to zero it.
-        for address, _ in overheard.fills[-1:]:
+        for address, _ in observed.fills[-1:]:
             current.trees.append(Tree(handle, address, read_nodes(builder.ptr)))
             if not current.dense_in_pool:
                 messages.internal(address, "Taichi's fields")
@@ -74,10 +74,10 @@ def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **key
     return handle
 
 
-def adopt_pool(current: session.Session, overheard: Any) -> None:
+def adopt_pool(current: session.Session, observed: Any) -> None:
     """The first sparse tree makes the pool, before its own root."""
-    if not current.pool_bytes and len(overheard.allocations) > 1:
-        current.adopt_pool(*overheard.allocations[0])
+    if not current.pool_bytes and len(observed.allocations) > 1:
+        current.adopt_pool(*observed.allocations[0])
 
 
 def _make_ndarray(ti: ModuleType, original: Callable[..., None], array: Any, *arguments: Any, **keywords: Any) -> None:
@@ -89,7 +89,7 @@ def _make_ndarray(ti: ModuleType, original: Callable[..., None], array: Any, *ar
         original(array, *arguments, **keywords)
     finally:
         current.new_ndarray = None
-    with messages.excused("some of Taichi's ndarrays"):
+    with messages.listed_if_it_fails("some of Taichi's ndarrays"):
         address = ti.lang.impl.get_runtime().prog.get_ndarray_data_ptr_as_int(array.arr)
         current.ndarrays[array] = Ndarray(address, dtype_name(array.dtype) or "uint8", tuple(array.arr.total_shape()))
 

@@ -103,7 +103,7 @@ def look(is_after_access: bool = False) -> None:
     current = session.current
     if current is None:
         return
-    with messages.excused("Taichi's indices"), current.interposer.in_context(current.context):
+    with messages.listed_if_it_fails("Taichi's indices"), current.interposer.in_context(current.context):
         start = current.layout.error_message
         if any(_read(current, start + session.CODE, 8)):
             record = _read(current, start, session.CODE)
@@ -127,7 +127,7 @@ def look(is_after_access: bool = False) -> None:
 def taichi_raised(kernel: Any, error: AssertionError) -> None:
     """With `debug=True` Taichi reads the verdict itself, and raises it."""
     if session.current and type(error).__name__ == "TaichiAssertionError" and "kernel=" in str(error):
-        with messages.excused("Taichi's indices"):
+        with messages.listed_if_it_fails("Taichi's indices"):
             _calls.clear()
             _calls[kernel] = 1
             _report(session.current, str(error).strip())

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import messages, variables
-from ...library import Library, Overheard
+from ...library import Library, ObservedCalls
 
 if TYPE_CHECKING:
     from .arrays import Ndarray
@@ -55,7 +55,7 @@ class Session:
     """The card's, when Taichi last took any."""
     trees: list[Tree] = field(default_factory=list)
     ndarrays: weakref.WeakKeyDictionary[Any, Ndarray] = field(default_factory=weakref.WeakKeyDictionary)
-    new_tree: tuple[Any, Overheard] | None = None
+    new_tree: tuple[Any, ObservedCalls] | None = None
     """The root of the tree that Taichi is making now, and what it has allocated for it so far."""
     new_ndarray: Callable[[], int] | None = None
     """Gives the bytes of the ndarray that it is making now."""
@@ -85,12 +85,12 @@ current: Session | None = None
 
 
 def begin(
-    ti: ModuleType, version: tuple[int, ...], interposer: Library, overheard: Overheard, settings: dict[str, Any]
+    ti: ModuleType, version: tuple[int, ...], interposer: Library, observed: ObservedCalls, settings: dict[str, Any]
 ) -> None:
-    """`overheard` is what `ti.init` allocated: Taichi's state, and then the pool unless that is made on demand."""
+    """`observed` is what `ti.init` allocated: Taichi's state, and then the pool unless that is made on demand."""
     global current
     config, layout = ti.lang.impl.current_cfg(), RUNTIME_LAYOUTS[version]
-    (state, state_bytes), *pool = [(address, size) for address, size in overheard.allocations if size > 4096]
+    (state, state_bytes), *pool = [(address, size) for address, size in observed.allocations if size > 4096]
     shared = version == (1, 6)
     name = "device_memory_fraction" if config.device_memory_fraction else "device_memory_GB"
     value, variable, line = f"{getattr(config, name):g}", f"TI_{name.upper()}", variables.users_line()

@@ -50,7 +50,7 @@ class _Subscripts:
     def subscript(self, original: Callable[..., Any], context: Any, node: Any) -> Any:
         result = original(context, node)
         if session.current and type(node.value.ptr) in (self.ti.MatrixField, self.ti.StructField):
-            with messages.excused("the lines of some of Taichi's indices"):
+            with messages.listed_if_it_fails("the lines of some of Taichi's indices"):
                 self.check(session.current, context, node)
         return result
 

@@ -30,7 +30,7 @@ def wake(torch: ModuleType) -> None:
             interposer.delegate(0)
 
     def on_start() -> None:
-        with messages.excused("the tensors inside PyTorch's allocator"):
+        with messages.listed_if_it_fails("the tensors inside PyTorch's allocator"):
             tensors.install(torch)
             if torch.cuda.get_allocator_backend() == "native":
                 allocator.install(torch, interposer)

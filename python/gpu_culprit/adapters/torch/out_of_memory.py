@@ -29,7 +29,7 @@ def install(torch: ModuleType) -> None:
     reported: set[object] = set()
 
     def observe(device: int, asked: int, allowed: int, free: int) -> None:
-        with messages.excused("who held the memory when PyTorch ran out"):
+        with messages.listed_if_it_fails("who held the memory when PyTorch ran out"):
             line = repr(variables.users_line())
             if line not in reported and len(reported) < _MOST_REPORTS:
                 reported.add(line)

@@ -104,7 +104,7 @@ mod tests {
                     let is_inside =
                         bounds.low <= address && address <= bounds.high - i64::from(precomputed_range.bytes);
                     let is_good = is_inside && pointer.is_multiple_of(precomputed_range.alignment.into());
-                    // A count has no room for all 2³² indices, so the last may be left to the careful test.
+                    // A count has no room for all 2³² indices, so the last may be left to the slow path.
                     let is_last = index == -1 && precomputed_range.index.is_some_and(|it| !it.is_signed);
                     let may_be_left = is_last || pointer == 1 << 63;
                     assert!(

@@ -1,6 +1,6 @@
 //! In-kernel `malloc` and `free`.
 
-use super::{Seen, SiteTables};
+use super::{Reported, SiteTables};
 use crate::{Diagnoser, Verdict};
 use culprit_check_abi::{HeapExhaustion, HeapUsage, Owner};
 use culprit_report::words::{self, address as hex, bytes, counted};
@@ -8,7 +8,7 @@ use culprit_report::{Finding, Kind, Remark, Site, Topic};
 
 impl Diagnoser<'_> {
     /// `stack` becomes that of the line that holds the most, which is the one that ran the heap dry.
-    pub(super) fn heap_exhausted(&self, seen: &Seen, stack: &mut Vec<Site>, heap: HeapExhaustion) -> Finding {
+    pub(super) fn heap_exhausted(&self, seen: &Reported, stack: &mut Vec<Site>, heap: HeapExhaustion) -> Finding {
         let HeapExhaustion { asked, limit, live, most } = heap;
         let (most_bytes, blocks, holder) = (most.bytes, most.blocks, most.site as u32);
         let failed = [seen.report.caller, seen.report.site]
@@ -43,10 +43,10 @@ impl Diagnoser<'_> {
         finding.help(format!("to raise the limit, call cudaDeviceSetLimit(cudaLimitMallocHeapSize, {larger}ull << 20) or more before the first launch"))
     }
 
-    pub(super) fn bad_free(&self, seen: &Seen) -> Finding {
-        let (subject, thing) = (&seen.subject, self.thing(seen));
+    pub(super) fn bad_free(&self, seen: &Reported) -> Finding {
+        let (subject, referent) = (&seen.subject, self.referent(seen));
         let only = "free only what `malloc` or `new` returned in a kernel, and only once";
-        let (what, help) = match (seen.bounds().owner(), &thing) {
+        let (what, help) = match (seen.bounds().owner(), &referent) {
             (Owner::FreedHeapBlock, Some(block)) => {
                 (format!("{} twice", block.words), "free each block once, in one thread")
             }
@@ -64,7 +64,7 @@ impl Diagnoser<'_> {
         };
         let mut finding = Finding::new(Kind::InvalidFree, format!("{subject} freed {what}")).help(help);
         let is_window = matches!(seen.bounds().owner(), Owner::Shared | Owner::Local);
-        if let Some(described) = thing.map(|thing| thing.described).filter(|_| !is_window) {
+        if let Some(described) = referent.map(|referent| referent.described).filter(|_| !is_window) {
             let origins = [("it was allocated", &described.allocated), ("it was first freed", &described.freed)];
             let topic = matches!(seen.bounds().owner(), Owner::Buffer | Owner::FreedBuffer).then_some(Topic::HostCode);
             let notes = origins.into_iter().filter_map(|(what, site)| Some(format!("{what} {}", site.as_ref()?.at())));

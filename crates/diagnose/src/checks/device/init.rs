@@ -1,19 +1,25 @@
 //! Reads of memory that nothing wrote.
 
-use super::Seen;
+use super::Reported;
 use crate::Diagnoser;
 use culprit_check_abi::Owner;
 use culprit_report::{Finding, Kind, Site, words};
 
 impl Diagnoser<'_> {
     /// `first` is the first address that nothing wrote.
-    pub(super) fn unwritten(&self, seen: &Seen, stack: &[Site], first: u64, may_be_unused: bool) -> Option<Finding> {
+    pub(super) fn unwritten(
+        &self,
+        seen: &Reported,
+        stack: &[Site],
+        first: u64,
+        may_be_unused: bool,
+    ) -> Option<Finding> {
         // CUB's merge, for one, reads a key ahead in its own tile. Nothing that the user can do would change that.
         let is_a_librarys = stack.first().and_then(|site| site.file.as_deref()).is_some_and(crate::library::is_header);
         if may_be_unused && is_a_librarys && seen.bounds().owner() == Owner::Shared {
             return None;
         }
-        let thing = self.thing(seen).filter(|thing| !thing.range.is_empty());
+        let referent = self.referent(seen).filter(|referent| !referent.range.is_empty());
         let (memory, help) = match seen.bounds().owner() {
             Owner::Shared => (
                 "shared memory",
@@ -26,9 +32,9 @@ impl Diagnoser<'_> {
         };
         let what = format!(
             "{} before anything wrote there",
-            super::memory::to(seen, thing.as_ref().map_or(memory, |it| &it.words))
+            super::memory::to(seen, referent.as_ref().map_or(memory, |it| &it.words))
         );
-        let mut finding = self.about(seen, Kind::UninitializedRead, &what, thing.as_ref()).help(help);
+        let mut finding = self.about(seen, Kind::UninitializedRead, &what, referent.as_ref()).help(help);
         if let Some(into) = first.checked_sub(seen.address()).filter(|into| *into > 0) {
             finding = finding.note(format!("the first {} of the read had been written", words::bytes(into)));
         }

@@ -1,6 +1,6 @@
 //! An access that a checked kernel refused to make.
 
-use super::Seen;
+use super::Reported;
 use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
 use crate::pointers::{NULL_PAGES, Target};
@@ -13,7 +13,7 @@ use culprit_report::{Access, Finding, Kind, PointerOrigin, Remark, Topic};
 use std::ops::Range;
 
 /// What a pointer was made from.
-pub(super) struct Thing {
+pub(super) struct Referent {
     /// `` `x` ``, or `its local variables`.
     pub words: String,
     pub range: Range<u64>,
@@ -25,7 +25,7 @@ pub(super) struct Thing {
     index: Option<String>,
 }
 
-impl Thing {
+impl Referent {
     /// The one array that holds `address`, in a buffer into which a framework packs many.
     pub(super) fn array_in(buffer: &Buffer, address: u64) -> Option<Self> {
         let (view, element) = buffer.element_at(address).filter(|_| buffer.internal.is_some())?;
@@ -49,7 +49,7 @@ impl Thing {
     }
 }
 
-impl Seen<'_> {
+impl Reported<'_> {
     pub(super) fn address(&self) -> u64 {
         self.report.access.address
     }
@@ -92,12 +92,12 @@ pub(super) fn variable_name(mangled: &str) -> String {
 }
 
 impl Diagnoser<'_> {
-    pub(super) fn thing(&self, seen: &Seen) -> Option<Thing> {
+    pub(super) fn referent(&self, seen: &Reported) -> Option<Referent> {
         let (owner, range) = (seen.bounds().owner(), seen.bounds().range()?);
         let bytes = range.end.wrapping_sub(range.start);
         let plain = |words: String, name: String, element| {
             let described = culprit_report::Buffer { name, bytes, address: hex(range.start), ..Default::default() };
-            Thing { words, range: range.clone(), described, buffer: None, element, index: None }
+            Referent { words, range: range.clone(), described, buffer: None, element, index: None }
         };
         let variable = |variable: &checks::Variable| {
             let name = variable_name(&variable.name);
@@ -125,7 +125,7 @@ impl Diagnoser<'_> {
             }
             _ if let Root::Variable(named) = &seen.site.root => variable(named),
             _ => match self.buffer_with(&range, seen.time()) {
-                Some(buffer) => self.buffer_thing(seen, buffer),
+                Some(buffer) => self.buffer_referent(seen, buffer),
                 None => seen
                     .variable(bytes, false)
                     .map_or_else(|| plain("a buffer".into(), "a buffer".into(), None), variable),
@@ -139,7 +139,7 @@ impl Diagnoser<'_> {
         Some(self.whole(block.or_else(|| self.state.buffers.find_segment(range.start, time))?))
     }
 
-    fn buffer_thing(&self, seen: &Seen, buffer: Buffer) -> Thing {
+    fn buffer_referent(&self, seen: &Reported, buffer: Buffer) -> Referent {
         let declared = self
             .pointer(seen)
             .and_then(|pointer| if let Sort::Declared(it) = pointer.sort { it.bytes() } else { None });
@@ -149,7 +149,7 @@ impl Diagnoser<'_> {
         };
         let element = declared.or(buffer.element.and_then(Element::bytes)).map(|bytes| bytes as u64).or_else(annotated);
         let described = self.describe_buffer(&buffer);
-        Thing {
+        Referent {
             words: format!("`{}`", described.name),
             range: buffer.start()..buffer.end(),
             described,
@@ -160,7 +160,7 @@ impl Diagnoser<'_> {
     }
 
     /// The argument, or the row of one, that the access went through.
-    fn pointer(&self, seen: &Seen) -> Option<Pointer> {
+    fn pointer(&self, seen: &Reported) -> Option<Pointer> {
         let (suspect, bounds) = (seen.suspect?, seen.bounds());
         if let Root::Argument { parameter, offset } = seen.site.root {
             let offset = suspect.node.kernel.parameters.get(parameter as usize)?.offset + offset;
@@ -176,9 +176,9 @@ impl Diagnoser<'_> {
     }
 
     /// A finding about an access, with its numbers.
-    pub(super) fn about(&self, seen: &Seen, kind: Kind, what: &str, thing: Option<&Thing>) -> Finding {
+    pub(super) fn about(&self, seen: &Reported, kind: Kind, what: &str, referent: Option<&Referent>) -> Finding {
         let mut finding = Finding::new(kind.clone(), format!("{} {} {what}", seen.subject, seen.verb()));
-        let offset = thing.map(|thing| seen.address().wrapping_sub(thing.range.start) as i64);
+        let offset = referent.map(|referent| seen.address().wrapping_sub(referent.range.start) as i64);
         let operation = match seen.site.operation {
             Operation::Read => "read",
             Operation::Write => "write",
@@ -188,37 +188,37 @@ impl Diagnoser<'_> {
         let argument_offset = self.pointer(seen).map(|pointer| pointer.offset).filter(|offset| *offset != u32::MAX);
         finding.details.access =
             Some(Access { offset, bytes, operation: operation.into(), address, argument_offset, ..Access::default() });
-        finding.details.buffer = thing.map(|thing| thing.described.clone());
-        finding.details.label = thing
+        finding.details.buffer = referent.map(|referent| referent.described.clone());
+        finding.details.label = referent
             .zip(offset)
             .map_or(format!("address {}", hex(seen.address())), |(it, offset)| label(seen, it, offset));
         let origins =
-            thing.iter().flat_map(|it| [("allocated", &it.described.allocated), ("freed", &it.described.freed)]);
+            referent.iter().flat_map(|it| [("allocated", &it.described.allocated), ("freed", &it.described.freed)]);
         let origins: Vec<String> =
             origins.filter_map(|(what, site)| Some(format!("{what} {}", site.as_ref()?.at()))).collect();
-        if let (Some(thing), false) = (thing, origins.is_empty()) {
-            let name = if thing.buffer.is_some() { &thing.words } else { "the block" };
+        if let (Some(referent), false) = (referent, origins.is_empty()) {
+            let name = if referent.buffer.is_some() { &referent.words } else { "the block" };
             // A buffer may have been freed since, behind the launch.
             let shown = if kind == Kind::UseAfterFree {
                 &origins[..]
             } else {
-                &origins[..usize::from(thing.described.allocated.is_some())]
+                &origins[..usize::from(referent.described.allocated.is_some())]
             };
-            let topic = thing.buffer.as_ref().map(|_| Topic::HostCode);
+            let topic = referent.buffer.as_ref().map(|_| Topic::HostCode);
             let note = Remark { topic, ..format!("{name} was {}", shown.join(", and ")).into() };
             finding.details.notes.extend((!shown.is_empty()).then_some(note));
         }
         finding
     }
 
-    pub(super) fn bad_access(&self, seen: &Seen) -> Finding {
+    pub(super) fn bad_access(&self, seen: &Reported) -> Finding {
         let (bounds, pointer) = (seen.bounds(), self.pointer(seen));
         let through = |what: &str| match &pointer {
             Some(pointer) => format!("through {}, which {what}", pointer.label),
             None => format!("through a pointer that {what}"),
         };
-        let freed = |thing: &Thing| {
-            let help = match thing.buffer {
+        let freed = |referent: &Referent| {
+            let help = match referent.buffer {
                 Some(_)
                     if seen
                         .suspect
@@ -230,18 +230,23 @@ impl Diagnoser<'_> {
                 Some(_) => "keep the buffer until the last launch that uses it",
                 None => "free the block only after its last use, by any thread",
             };
-            self.about(seen, Kind::UseAfterFree, &format!("{} after it was freed", to(seen, &thing.words)), Some(thing))
-                .help(help)
+            self.about(
+                seen,
+                Kind::UseAfterFree,
+                &format!("{} after it was freed", to(seen, &referent.words)),
+                Some(referent),
+            )
+            .help(help)
         };
-        match (bounds.owner(), self.thing(seen)) {
-            (Owner::FreedBuffer | Owner::FreedHeapBlock, Some(thing)) => freed(&thing),
-            (Owner::ForeignBuffer, Some(thing)) => {
-                let device = thing.buffer.as_ref().map_or(0, |buffer| buffer.allocation.device);
-                let what = through(&format!("points into {} on another GPU, device {device}", thing.words));
-                self.about(seen, Kind::WrongDevice, &what, Some(&thing))
+        match (bounds.owner(), self.referent(seen)) {
+            (Owner::FreedBuffer | Owner::FreedHeapBlock, Some(referent)) => freed(&referent),
+            (Owner::ForeignBuffer, Some(referent)) => {
+                let device = referent.buffer.as_ref().map_or(0, |buffer| buffer.allocation.device);
+                let what = through(&format!("points into {} on another GPU, device {device}", referent.words));
+                self.about(seen, Kind::WrongDevice, &what, Some(&referent))
                     .help("call cudaSetDevice before allocating and before launching, or enable peer access")
             }
-            (_, Some(thing)) => self.out_of_bounds(seen, &thing, pointer.as_ref()),
+            (_, Some(referent)) => self.out_of_bounds(seen, &referent, pointer.as_ref()),
             (Owner::FailedMalloc, _) => {
                 let mut finding =
                     self.about(seen, Kind::NullPointer, "through the null that `malloc` or `new` returned", None);
@@ -260,7 +265,7 @@ impl Diagnoser<'_> {
                 finding.help("allocate it before the launch, and check that the allocation succeeded")
             }
             _ => match [bounds.low as u64, seen.address()].map(|address| self.target(address, seen.time())) {
-                [Target::Freed(buffer), _] => freed(&self.buffer_thing(seen, buffer)),
+                [Target::Freed(buffer), _] => freed(&self.buffer_referent(seen, buffer)),
                 [Target::Host, _] | [_, Target::Host] => {
                     let finding = self
                         .about(seen, Kind::HostPointer, &through("points to host memory"), None)
@@ -279,20 +284,20 @@ impl Diagnoser<'_> {
         }
     }
 
-    fn out_of_bounds(&self, seen: &Seen, thing: &Thing, pointer: Option<&Pointer>) -> Finding {
-        let offset = seen.address().wrapping_sub(thing.range.start) as i64;
+    fn out_of_bounds(&self, seen: &Reported, referent: &Referent, pointer: Option<&Pointer>) -> Finding {
+        let offset = seen.address().wrapping_sub(referent.range.start) as i64;
         let side = if offset < 0 { "before the start" } else { "past the end" };
-        let mut finding = self.about(seen, Kind::OutOfBounds, &format!("{side} of {}", thing.words), Some(thing));
+        let mut finding = self.about(seen, Kind::OutOfBounds, &format!("{side} of {}", referent.words), Some(referent));
         if let (Owner::Buffer, Target::Live(other)) = (seen.bounds().owner(), self.target(seen.address(), seen.time()))
-            && !thing.range.contains(&seen.address())
+            && !referent.range.contains(&seen.address())
             && !self.state.buffers.has_blocks(&other)
         {
             let (name, into) = (self.name(&other), grouped(seen.address() - other.start()));
             finding = finding
                 .note(format!("that address is byte {into} of `{name}`, so the GPU itself would not have objected"));
         }
-        let wrapped = wrapped(seen, thing, offset);
-        let is_dynamic = seen.variable(thing.described.bytes, true).is_some_and(|it| it.is_shared && it.bytes == 0);
+        let wrapped = wrapped(seen, referent, offset);
+        let is_dynamic = seen.variable(referent.described.bytes, true).is_some_and(|it| it.is_shared && it.bytes == 0);
         let help = match seen.bounds().owner() {
             _ if wrapped.is_some() && offset > 0 => {
                 "an unsigned index cannot go below zero: test it before subtracting".into()
@@ -303,25 +308,25 @@ impl Diagnoser<'_> {
             Owner::Shared if is_dynamic => {
                 finding = finding.note(format!(
                     "the launch gave it {} of dynamic shared memory",
-                    words::bytes(thing.described.bytes)
+                    words::bytes(referent.described.bytes)
                 ));
                 "the launch's third parameter is in bytes, not elements: check it, and the index on this line".into()
             }
             Owner::Local => "check the index into the local array on this line".into(),
             _ => format!(
                 "check the index into {} on this line against its length",
-                pointer.map_or(&thing.words, |it| &it.label)
+                pointer.map_or(&referent.words, |it| &it.label)
             ),
         };
         finding.details.notes.extend(wrapped);
         finding.help(help)
     }
 
-    pub(super) fn misaligned_access(&self, seen: &Seen) -> Finding {
-        let (thing, alignment) = (self.thing(seen), seen.report.access.alignment);
-        let place = thing.as_ref().map(|thing| format!("{} ", to(seen, &thing.words))).unwrap_or_default();
+    pub(super) fn misaligned_access(&self, seen: &Reported) -> Finding {
+        let (referent, alignment) = (self.referent(seen), seen.report.access.alignment);
+        let place = referent.as_ref().map(|referent| format!("{} ", to(seen, &referent.words))).unwrap_or_default();
         let what = format!("{place}at an address that is not a multiple of the access's {}", words::bytes(alignment));
-        let mut finding = self.about(seen, Kind::Misaligned, &what, thing.as_ref());
+        let mut finding = self.about(seen, Kind::Misaligned, &what, referent.as_ref());
         if let Some(pointer) = self.pointer(seen).filter(|pointer| !pointer.address.is_multiple_of(alignment.max(1))) {
             finding = finding.note(format!(
                 "{} is itself not a multiple of {alignment}: {}",
@@ -336,7 +341,7 @@ impl Diagnoser<'_> {
 }
 
 /// What follows the verb, for an access within something.
-pub(super) fn to(seen: &Seen, words: &str) -> String {
+pub(super) fn to(seen: &Reported, words: &str) -> String {
     format!("{} {words}", if seen.site.operation == Operation::Read { "from" } else { "to" })
 }
 
@@ -344,13 +349,13 @@ fn signed(number: i64) -> String {
     format!("{}{}", if number < 0 { "-" } else { "" }, number.unsigned_abs())
 }
 
-fn label(seen: &Seen, thing: &Thing, offset: i64) -> String {
-    if let Some(index) = &thing.index {
+fn label(seen: &Reported, referent: &Referent, offset: i64) -> String {
+    if let Some(index) = &referent.index {
         return index.clone();
     }
-    let (length, width) = (thing.described.bytes, seen.bytes().max(1));
+    let (length, width) = (referent.described.bytes, seen.bytes().max(1));
     let elements = |size: u64| format!("element {} of {}", signed(offset.div_euclid(size as i64)), length / size);
-    match thing.element.filter(|size| *size > 0 && length.is_multiple_of(*size)) {
+    match referent.element.filter(|size| *size > 0 && length.is_multiple_of(*size)) {
         Some(size) if offset % width.min(size) as i64 != 0 => format!("byte {} of {length}", signed(offset)),
         Some(size) if width > size => format!("{} elements from {}", width / size, elements(size)),
         Some(size) => elements(size),
@@ -362,11 +367,11 @@ fn label(seen: &Seen, thing: &Thing, offset: i64) -> String {
 }
 
 /// A note, if the offset looks like an index that did not fit in 32 bits.
-fn wrapped(seen: &Seen, thing: &Thing, offset: i64) -> Option<String> {
+fn wrapped(seen: &Reported, referent: &Referent, offset: i64) -> Option<String> {
     /// An index nearer to zero than this is more likely a plain mistake.
     const FAR: i64 = 1 << 20;
-    let length = thing.described.bytes;
-    let sizes = || [thing.element.unwrap_or(seen.bytes()), 1].into_iter().map(|size| size.max(1) as i64);
+    let length = referent.described.bytes;
+    let sizes = || [referent.element.unwrap_or(seen.bytes()), 1].into_iter().map(|size| size.max(1) as i64);
     let indices = || sizes().map(|size| (offset.div_euclid(size), (length / size as u64) as i64));
     if let Some((index, _)) =
         indices().find(|&(index, elements)| (i32::MIN.into()..-FAR).contains(&index) && index + (1 << 32) < elements)

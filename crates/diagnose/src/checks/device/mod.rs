@@ -24,7 +24,7 @@ use culprit_report::{Finding, Kind, Site};
 #[derive(Default)]
 pub struct SiteTables {
     /// Each with the number before its first site.
-    instrumented_kernels: Vec<(u32, SiteTable)>,
+    kernels: Vec<(u32, SiteTable)>,
     sites: u32,
 }
 
@@ -33,20 +33,18 @@ impl SiteTables {
     pub fn add(&mut self, site_table: SiteTable) -> u32 {
         let first = self.sites;
         self.sites += site_table.sites.len() as u32;
-        self.instrumented_kernels.push((first, site_table));
+        self.kernels.push((first, site_table));
         first
     }
 
     fn site(&self, number: u32) -> Option<(&SiteTable, &checks::Site)> {
-        let (first, site_table) = self.instrumented_kernels
-            [..self.instrumented_kernels.partition_point(|(first, _)| *first < number)]
-            .last()?;
+        let (first, site_table) = self.kernels[..self.kernels.partition_point(|(first, _)| *first < number)].last()?;
         Some((site_table, site_table.sites.get((number - first - 1) as usize)?))
     }
 
     /// The number before the first site of the instrumented kernel that has this one.
     fn first_site(&self, number: u32) -> Option<u32> {
-        self.instrumented_kernels.iter().map(|(first, _)| *first).rfind(|first| *first < number)
+        self.kernels.iter().map(|(first, _)| *first).rfind(|first| *first < number)
     }
 
     pub fn is_read(&self, site: u32) -> bool {
@@ -54,12 +52,12 @@ impl SiteTables {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &SiteTable> {
-        self.instrumented_kernels.iter().map(|(_, site_table)| site_table)
+        self.kernels.iter().map(|(_, site_table)| site_table)
     }
 }
 
 /// A device report, with what it refers to.
-struct Seen<'a> {
+struct Reported<'a> {
     report: &'a DeviceReport,
     site_tables: &'a SiteTables,
     site_table: &'a SiteTable,
@@ -71,7 +69,7 @@ struct Seen<'a> {
     saved: &'a [Saved],
 }
 
-impl Seen<'_> {
+impl Reported<'_> {
     fn time(&self) -> u64 {
         self.suspect.map_or(u64::MAX, |suspect| suspect.times().1)
     }
@@ -122,7 +120,7 @@ impl Diagnoser<'_> {
 
         let kernel = self.describe_kernel(&site_table.kernel, suspects.first().map(|suspect| &suspect.node.origin));
         let subject = format!("`{}`", kernel.as_ref().map_or("", |kernel| &kernel.name));
-        let seen = Seen { report, site_tables, site_table, site, subject, suspect: suspects.first(), saved };
+        let seen = Reported { report, site_tables, site_table, site, subject, suspect: suspects.first(), saved };
         let finding = match (report.problem, report.detail) {
             (Problem::NonFiniteShared | Problem::NonFiniteRelayed, _) => return None,
             (_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,
@@ -168,7 +166,7 @@ impl Diagnoser<'_> {
         Some(verdict)
     }
 
-    fn used_dead_texture(&self, seen: &Seen) -> Finding {
+    fn used_dead_texture(&self, seen: &Reported) -> Finding {
         let action = format!(
             "{} {}",
             seen.subject,
@@ -206,7 +204,7 @@ fn is_in_kernel(site_tables: &SiteTables, report: &DeviceReport, site_table: &Si
     outermost.and_then(|(_, site)| site.frames.last()).is_some_and(|frame| frame.function == site_table.kernel)
 }
 
-fn bad_call(seen: &Seen) -> Finding {
+fn bad_call(seen: &Reported) -> Finding {
     let (subject, target) = (&seen.subject, seen.address());
     let (kind, what) = match target {
         0 => (Kind::NullPointer, "a null function pointer".to_owned()),

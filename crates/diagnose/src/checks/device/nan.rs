@@ -1,7 +1,7 @@
 //! The instruction that made a NaN or an Inf.
 
-use super::memory::Thing;
-use super::{Seen, SiteTables};
+use super::memory::Referent;
+use super::{Reported, SiteTables};
 use crate::Diagnoser;
 use crate::pointers::Target;
 use culprit_check_abi::nan_origin::*;
@@ -55,13 +55,13 @@ fn values(real: Real, bits: u64) -> Vec<f64> {
 }
 
 impl Diagnoser<'_> {
-    pub(super) fn made_non_finite(&self, seen: &Seen, made: NonFinite) -> Finding {
+    pub(super) fn made_non_finite(&self, seen: &Reported, made: NonFinite) -> Finding {
         let (NonFinite { store_site, stored, form, operands }, address) = (made, seen.address());
         let is_nan = form & MADE_NAN != 0;
         let (made, reached) =
             (if is_nan { "a NaN" } else { "an Inf" }, if stored & STORES_NAN != 0 { "a NaN" } else { "an Inf" });
         let target = self.target(address, seen.time());
-        let array = target.buffer().and_then(|buffer| Thing::array_in(buffer, address));
+        let array = target.buffer().and_then(|buffer| Referent::array_in(buffer, address));
         let whole = || target.buffer().map(|buffer| self.describe_buffer(buffer));
         let described = array.as_ref().map(|array| array.described.clone()).or_else(whole);
         let into = described.as_ref().map(|buffer| format!(", which reached `{}`", buffer.name)).unwrap_or_default();

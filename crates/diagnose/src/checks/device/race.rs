@@ -1,6 +1,6 @@
 //! Two threads of one launch whose accesses nothing orders.
 
-use super::Seen;
+use super::Reported;
 use crate::Diagnoser;
 use culprit_check_abi::{
     CommonScope, Conflict, ConflictingAccess, MissingSync, Operation, Owner, Problem, Race, RaceUsage, SiteTable,
@@ -62,7 +62,7 @@ impl Diagnoser<'_> {
     /// A mark keeps only the low bits of its site, so in a very large kernel there may be no telling which it is.
     fn conflicting_access_site(
         &self,
-        seen: &Seen,
+        seen: &Reported,
         conflicting_access: &ConflictingAccess,
         usage: RaceUsage,
     ) -> Option<u32> {
@@ -80,7 +80,7 @@ impl Diagnoser<'_> {
     }
 
     /// `stack` is that of the later access, and becomes that of the one that the finding is shown at.
-    pub(super) fn data_race(&self, seen: &Seen, stack: &mut Vec<Site>, race: Race) -> Option<Finding> {
+    pub(super) fn data_race(&self, seen: &Reported, stack: &mut Vec<Site>, race: Race) -> Option<Finding> {
         let report = seen.report;
         let line = [report.caller, report.site].into_iter().find_map(|site| self.device_site(seen.site_tables, site));
         let later = Side { usage: race.usage, stack: stack.clone(), line, who: Some((report.block, report.thread)) };
@@ -106,16 +106,16 @@ impl Diagnoser<'_> {
         };
         let (shown, other) = if shows_earlier { (&earlier, &later) } else { (&later, &earlier) };
 
-        let thing = self.thing(seen).filter(|thing| thing.range.contains(&seen.address()));
-        let thing = thing.map(|whole| whole.narrowed_to(seen.address()));
+        let referent = self.referent(seen).filter(|referent| referent.range.contains(&seen.address()));
+        let referent = referent.map(|whole| whole.narrowed_to(seen.address()));
         let is_shared = seen.bounds().owner() == Owner::Shared;
-        let memory = thing.as_ref().map_or("memory", |thing| &thing.words);
+        let memory = referent.as_ref().map_or("memory", |referent| &referent.words);
         let threads = match race.common_scope {
             CommonScope::SameThread | CommonScope::SameWarp => "two threads of one warp",
             CommonScope::SameBlock => "two warps of one block",
             CommonScope::SameGrid => "two blocks",
         };
-        let mut finding = self.about(seen, Kind::DataRace, "", thing.as_ref());
+        let mut finding = self.about(seen, Kind::DataRace, "", referent.as_ref());
         finding.message = match (race.missing_sync, race.conflict) {
             (MissingSync::Unacquired | MissingSync::OtherUnacquired, _) => {
                 format!("{} hands {memory} over between {threads} without an acquire fence", seen.subject)

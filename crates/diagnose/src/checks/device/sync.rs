@@ -1,6 +1,6 @@
 //! Threads that did not all come to a barrier or a warp operation.
 
-use super::Seen;
+use super::Reported;
 use crate::Diagnoser;
 use culprit_check_abi::DivergenceKind::*;
 use culprit_check_abi::{Divergence, Problem};
@@ -17,7 +17,7 @@ fn lanes(mask: u32) -> String {
 }
 
 impl Diagnoser<'_> {
-    pub(super) fn divergence(&self, seen: &Seen, divergence: Divergence) -> Finding {
+    pub(super) fn divergence(&self, seen: &Reported, divergence: Divergence) -> Finding {
         let (Divergence { kind, numbers, site }, subject) = (divergence, &seen.subject);
         let at = |site| {
             let site = self.device_site(seen.site_tables, site).filter(|site| site.line.is_some());

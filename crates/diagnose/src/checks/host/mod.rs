@@ -47,22 +47,22 @@ pub struct HostChecker {
 #[derive(Default)]
 struct ProgramFindings {
     due: Vec<Judgement>,
-    /// By a cheap identity of the occasion, so that a repeat is not diagnosed again.
-    occasions: HashMap<Occasion, Option<usize>>,
+    /// By a cheap identity of the key, so that a repeat is not diagnosed again.
+    occasions: HashMap<FindingKey, Option<usize>>,
     /// By what the findings say, since one line can be reached by many stacks.
     places: HashMap<(Kind, String), usize>,
 }
 
-type Occasion = (&'static str, [StackId; 2]);
+type FindingKey = (&'static str, [StackId; 2]);
 
 impl ProgramFindings {
     /// `diagnose` gives the finding, and whatever tells it from others at its location.
-    fn raise(&mut self, occasion: Occasion, diagnose: impl FnOnce() -> Option<(Finding, String)>) {
-        if let Some(known) = self.occasions.get(&occasion) {
+    fn raise(&mut self, key: FindingKey, diagnose: impl FnOnce() -> Option<(Finding, String)>) {
+        if let Some(known) = self.occasions.get(&key) {
             return self.due.extend(known.map(Judgement::Again));
         }
         let number = diagnose().map(|(finding, distinction)| self.add(finding, &distinction));
-        self.occasions.insert(occasion, number);
+        self.occasions.insert(key, number);
     }
 
     fn add(&mut self, finding: Finding, distinction: &str) -> usize {
@@ -97,9 +97,9 @@ impl HostChecker {
         probe::declared(kernel)
     }
 
-    pub fn judge(&mut self, diagnoser: Diagnoser, HostFinding(origin, host_event): HostFinding) -> Vec<Judgement> {
+    pub fn judge(&mut self, diagnoser: Diagnoser, HostFinding(origin, event): HostFinding) -> Vec<Judgement> {
         let program_findings = &mut self.program_findings;
-        match host_event {
+        match event {
             HostEvent::Step(step) => self.timeline.take(diagnoser, &origin, step, program_findings),
             HostEvent::UsesManaged { .. } if self.checks.has(Check::Managed) => {}
             HostEvent::UsesManaged { is_strict } => {
@@ -137,7 +137,10 @@ impl HostChecker {
                     let writer = work.filter(|_| is_after).map(|work| work.origin.stack_id()).unwrap_or_default();
                     let side = if address < buffer.start() { "before" } else { "past" };
                     program_findings.raise((side, [writer, buffer.allocated.stack_id()]), || {
-                        Some((diagnoser.trampled(buffer, address, work.map(|work| (work, is_after))), side.into()))
+                        Some((
+                            diagnoser.changed_canary(buffer, address, work.map(|work| (work, is_after))),
+                            side.into(),
+                        ))
                     });
                 }
             }

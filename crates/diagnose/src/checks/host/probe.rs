@@ -52,7 +52,12 @@ impl<'a> Diagnoser<'a> {
     }
 
     /// `seen_at` is the launch before or after which the canary was looked at, unless that was at the buffer's end.
-    pub(super) fn trampled(&self, buffer: &Buffer, address: Address, seen_at: Option<(&'a Queued, bool)>) -> Finding {
+    pub(super) fn changed_canary(
+        &self,
+        buffer: &Buffer,
+        address: Address,
+        seen_at: Option<(&'a Queued, bool)>,
+    ) -> Finding {
         self.name_arguments(seen_at.and_then(|(work, _)| work.nodes().first()));
         let (name, time) = (self.name(buffer), seen_at.map_or(Position::MAX, |(work, _)| work.origin.position));
         let side = if address < buffer.start() { "before the start" } else { "past the end" };

@@ -16,39 +16,39 @@ use std::rc::Rc;
 
 /// How many different pairs of operations from one pair of lines are looked into. Each can take milliseconds.
 const MOST_PAIRS: u32 = 2048;
-const MOST_REHEARSALS: u32 = 256;
+const MOST_ANALYSES: u32 = 256;
 const FOOTPRINTS_KEPT: usize = 256;
 
 /// One operation in a stream or a graph.
-pub struct Actor {
+pub struct Operation {
     /// The call that queued it, or that launched its graph.
     origin: Origin,
     stream: Stream,
     graph: Option<Handle>,
-    deed: Deed,
+    action: Action,
     /// Equal for operations that do the same.
     pub identity: u64,
 }
 
-pub enum Deed {
+pub enum Action {
     Kernel(Node),
     Move(Movement),
     Free(Address),
 }
 
-impl Actor {
-    pub fn new(origin: Origin, stream: Stream, graph: Option<Handle>, deed: Deed) -> Self {
+impl Operation {
+    pub fn new(origin: Origin, stream: Stream, graph: Option<Handle>, action: Action) -> Self {
         let mut hasher = DefaultHasher::new();
-        match &deed {
-            Deed::Kernel(node) => (&node.kernel.name, node.launch.shape, &node.launch.arguments).hash(&mut hasher),
-            Deed::Move(movement) => (movement.written, movement.read, movement.pattern).hash(&mut hasher),
-            Deed::Free(address) => address.hash(&mut hasher),
+        match &action {
+            Action::Kernel(node) => (&node.kernel.name, node.launch.shape, &node.launch.arguments).hash(&mut hasher),
+            Action::Move(movement) => (movement.written, movement.read, movement.pattern).hash(&mut hasher),
+            Action::Free(address) => address.hash(&mut hasher),
         }
-        Self { origin, stream, graph, deed, identity: hasher.finish() }
+        Self { origin, stream, graph, action, identity: hasher.finish() }
     }
 
     pub fn node(&self) -> Option<&Node> {
-        if let Deed::Kernel(node) = &self.deed { Some(node) } else { None }
+        if let Action::Kernel(node) = &self.action { Some(node) } else { None }
     }
 
     /// The call that the user would look for: for a graph's kernel, the one that put it there.
@@ -58,18 +58,18 @@ impl Actor {
 
     /// Whatever it was given that could be an address.
     pub fn addresses(&self) -> Vec<Address> {
-        match &self.deed {
-            Deed::Kernel(node) => node.launch.words().collect(),
-            Deed::Move(movement) => {
+        match &self.action {
+            Action::Kernel(node) => node.launch.words().collect(),
+            Action::Move(movement) => {
                 [movement.written, movement.read].into_iter().flatten().map(|it| it.start).collect()
             }
-            Deed::Free(address) => vec![*address],
+            Action::Free(address) => vec![*address],
         }
     }
 }
 
 #[derive(Default)]
-pub struct Judge {
+pub struct RaceFinder {
     /// By identity. Absent for a kernel that has no PTX.
     footprints: HashMap<u64, Option<Rc<Footprint>>>,
     lines: HashMap<[StackId; 2], Pairs>,
@@ -83,38 +83,41 @@ struct Pairs {
     footprints: u32,
 }
 
-impl Judge {
+impl RaceFinder {
     /// `signalled` says that the host may have seen the earlier one end before it queued the later.
     pub fn compare(
         &mut self,
         diagnoser: Diagnoser,
         buffer: &Buffer,
-        pair: [&Actor; 2],
+        pair: [&Operation; 2],
         signalled: bool,
         program_findings: &mut ProgramFindings,
     ) {
         let (stacks, key) =
-            (pair.map(|actor| actor.source().stack_id()), [buffer.number, pair[0].identity, pair[1].identity]);
+            (pair.map(|operation| operation.source().stack_id()), [buffer.number, pair[0].identity, pair[1].identity]);
         let mut pairs = self.lines.remove(&stacks).unwrap_or_default();
         if !pairs.clashes.contains_key(&key) {
-            let is_new = |actor: &&Actor| actor.node().is_some() && !self.footprints.contains_key(&actor.identity);
-            let needs_rehearsal = pair.iter().any(is_new);
+            let is_new = |operation: &&Operation| {
+                operation.node().is_some() && !self.footprints.contains_key(&operation.identity)
+            };
+            let needs_analysis = pair.iter().any(is_new);
             if pairs.clashes.len() as u32 == MOST_PAIRS {
                 pairs.clashes.clear();
             }
-            if needs_rehearsal && pairs.footprints >= MOST_REHEARSALS {
+            if needs_analysis && pairs.footprints >= MOST_ANALYSES {
                 let why = "a pair of lines is examined with only its first 256 sets of arguments";
                 program_findings.unchecked("races between streams in some later launches", why);
-            } else if !pair.iter().all(|actor| only_reads(actor, buffer)) {
+            } else if !pair.iter().all(|operation| only_reads(operation, buffer)) {
                 pairs.clashes.insert(key, self.examine(diagnoser, buffer, pair));
-                let was_rehearsed = |actor: &&Actor| matches!(self.footprints.get(&actor.identity), Some(Some(_)));
-                pairs.footprints += u32::from(needs_rehearsal && pair.iter().any(was_rehearsed));
+                let was_analysed =
+                    |operation: &&Operation| matches!(self.footprints.get(&operation.identity), Some(Some(_)));
+                pairs.footprints += u32::from(needs_analysis && pair.iter().any(was_analysed));
             }
         }
         if let Some(Some(conflict)) = pairs.clashes.get(&key) {
             let take_turns = pair
                 .iter()
-                .any(|actor| matches!(self.footprints.get(&actor.identity), Some(Some(footprint)) if footprint.polls));
+                .any(|operation| matches!(self.footprints.get(&operation.identity), Some(Some(footprint)) if footprint.polls));
             let doubt = match conflict.grade {
                 Grade::Somewhere => Some("culprit cannot tell which bytes each of them touches"),
                 Grade::Conditional => Some("whether they touch these bytes depends on the data"),
@@ -136,13 +139,13 @@ impl Judge {
         self.lines.insert(stacks, pairs);
     }
 
-    fn examine(&mut self, diagnoser: Diagnoser, buffer: &Buffer, pair: [&Actor; 2]) -> Option<Conflict> {
-        let rehearsed = pair.map(|actor| self.rehearse(diagnoser, actor));
+    fn examine(&mut self, diagnoser: Diagnoser, buffer: &Buffer, pair: [&Operation; 2]) -> Option<Conflict> {
+        let analysed = pair.map(|operation| self.analyse(diagnoser, operation));
         let [first, second] =
-            [0, 1].map(|side| rehearsed[side].clone().unwrap_or_else(|| stated(pair[side], buffer).into()));
+            [0, 1].map(|side| analysed[side].clone().unwrap_or_else(|| stated(pair[side], buffer).into()));
         let are_alike = pair[0].identity == pair[1].identity;
         let found = conflict::find(buffer, [&first, &second], are_alike);
-        // Of a large launch only some blocks are rehearsed. Try the one that is where the other operation begins.
+        // Of a large launch only some blocks are analysed. Try the one that is where the other operation begins.
         let aimed = || {
             let hulls = [conflict::hull(&first, buffer)?, conflict::hull(&second, buffer)?];
             let (side, footprints) = (usize::from(hulls[1].start < hulls[0].start), [&*first, &*second]);
@@ -160,32 +163,32 @@ impl Judge {
             .or(found.filter(|_| !differ_by_an_index(pair)))
     }
 
-    fn rehearse(&mut self, diagnoser: Diagnoser, actor: &Actor) -> Option<Rc<Footprint>> {
-        let node = actor.node()?;
-        if self.footprints.len() >= FOOTPRINTS_KEPT && !self.footprints.contains_key(&actor.identity) {
+    fn analyse(&mut self, diagnoser: Diagnoser, operation: &Operation) -> Option<Rc<Footprint>> {
+        let node = operation.node()?;
+        if self.footprints.len() >= FOOTPRINTS_KEPT && !self.footprints.contains_key(&operation.identity) {
             self.footprints.clear();
         }
-        let rehearse = || {
+        let analyse = || {
             diagnoser.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, None).map(Rc::new)
         };
-        self.footprints.entry(actor.identity).or_insert_with(rehearse).clone()
+        self.footprints.entry(operation.identity).or_insert_with(analyse).clone()
     }
 }
 
 /// What an operation's arguments alone say that it does to `buffer`.
-fn stated(actor: &Actor, buffer: &Buffer) -> Footprint {
+fn stated(operation: &Operation, buffer: &Buffer) -> Footprint {
     let span = |extent, usage, value| Span { extent, usage, is_sure: true, value, lines: Rc::default() };
     let mut footprint = Footprint::default();
-    match &actor.deed {
-        Deed::Move(Movement { written, read, pattern }) => {
+    match &operation.action {
+        Action::Move(Movement { written, read, pattern }) => {
             let value = pattern.map(|pattern| u64::from(pattern) * 0x1_0000_0001);
             footprint.spans.extend(written.map(|extent| span(extent, Usage::Write, value)));
             footprint.spans.extend(read.map(|extent| span(extent, Usage::Read, None)));
         }
-        Deed::Free(_) => {
+        Action::Free(_) => {
             footprint.spans.push(span(Extent::linear(buffer.start(), buffer.allocation.bytes), Usage::Write, None));
         }
-        Deed::Kernel(node) => footprint.loose.extend((0..node.kernel.parameters.len()).filter_map(|index| {
+        Action::Kernel(node) => footprint.loose.extend((0..node.kernel.parameters.len()).filter_map(|index| {
             let usage = match node.kernel.signature.get(index).map(|parameter| parameter.class) {
                 Some(Class::Pointer { is_const: false, .. }) => Usage::Write,
                 Some(Class::Pointer { is_const: true, .. }) | None => Usage::Read,
@@ -198,17 +201,17 @@ fn stated(actor: &Actor, buffer: &Buffer) -> Footprint {
 }
 
 /// Whether it is known to do no more than read `buffer`.
-fn only_reads(actor: &Actor, buffer: &Buffer) -> bool {
-    let stated = stated(actor, buffer);
+fn only_reads(operation: &Operation, buffer: &Buffer) -> bool {
+    let stated = stated(operation, buffer);
     let inside = stated.spans.iter().chain(&stated.loose).filter(|span| buffer.contains(span.extent.start));
     let reads = inside.filter(|span| span.usage == Usage::Read).count();
-    actor.node().is_none_or(|node| !node.kernel.signature.is_empty())
-        && reads == actor.addresses().into_iter().filter(|address| buffer.contains(*address)).count()
+    operation.node().is_none_or(|node| !node.kernel.signature.is_empty())
+        && reads == operation.addresses().into_iter().filter(|address| buffer.contains(*address)).count()
 }
 
 /// Two launches of one kernel that are told apart by an integer are probably told which part to work on.
-fn differ_by_an_index(pair: [&Actor; 2]) -> bool {
-    let [Some(first), Some(second)] = pair.map(Actor::node) else { return false };
+fn differ_by_an_index(pair: [&Operation; 2]) -> bool {
+    let [Some(first), Some(second)] = pair.map(Operation::node) else { return false };
     let is_integer = |class| match class {
         Class::Scalar(Element::Number(number)) => {
             !matches!(number, Number::F16 | Number::Bf16 | Number::F32 | Number::F64)
@@ -225,14 +228,14 @@ impl Diagnoser<'_> {
     fn stream_race(
         &self,
         buffer: &Buffer,
-        pair: [&Actor; 2],
+        pair: [&Operation; 2],
         conflict: &Conflict,
         doubt: Option<&str>,
     ) -> (Finding, String) {
-        self.name_arguments(pair.iter().filter_map(|actor| actor.node()));
+        self.name_arguments(pair.iter().filter_map(|operation| operation.node()));
         let name = self.name(buffer);
-        let verb = |side: usize| match (&pair[side].deed, conflict.sides[side].usage, conflict.sides[side].is_sure) {
-            (Deed::Free(_), ..) => "frees",
+        let verb = |side: usize| match (&pair[side].action, conflict.sides[side].usage, conflict.sides[side].is_sure) {
+            (Action::Free(_), ..) => "frees",
             (_, Usage::Read, true) => "reads",
             (_, Usage::Read, false) => "may read",
             (_, Usage::Write, true) => "writes",
@@ -277,8 +280,8 @@ impl Diagnoser<'_> {
         }
         finding.help.set(fixes(pair, in_one_graph));
         (finding.details.access, finding.details.buffer) = (Some(access.clone()), Some(self.describe_buffer(buffer)));
-        if let Some((actor, node)) = pair.iter().rev().find_map(|actor| Some((actor, actor.node()?)))
-            && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == actor.origin.position)
+        if let Some((operation, node)) = pair.iter().rev().find_map(|operation| Some((operation, operation.node()?)))
+            && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == operation.origin.position)
         {
             self.concerning(&mut finding, work, node);
         }
@@ -288,40 +291,45 @@ impl Diagnoser<'_> {
         (finding, self.site_of(pair[0].source()).filter(|_| is_placed).map(|site| site.describe()).unwrap_or_default())
     }
 
-    fn actor_name(&self, actor: &Actor) -> String {
-        match (&actor.deed, actor.graph) {
-            (Deed::Kernel(node), _) => format!("`{}`", node.kernel.short_name()),
-            (Deed::Move(Movement { pattern: Some(_), .. }), Some(_)) => "a graph's memset".into(),
+    fn actor_name(&self, operation: &Operation) -> String {
+        match (&operation.action, operation.graph) {
+            (Action::Kernel(node), _) => format!("`{}`", node.kernel.short_name()),
+            (Action::Move(Movement { pattern: Some(_), .. }), Some(_)) => "a graph's memset".into(),
             (_, Some(_)) => "a graph's copy".into(),
-            _ => format!("`{}`", self.call_name(&actor.origin)),
+            _ => format!("`{}`", self.call_name(&operation.origin)),
         }
     }
 
     /// `` `scale` at main.cu:12 in `main`, in the default stream ``.
-    fn actor_place(&self, actor: &Actor) -> String {
+    fn actor_place(&self, operation: &Operation) -> String {
         let at = |origin| self.site_of(origin).map(|site| format!(" {}", site.at())).unwrap_or_default();
-        let stream = match actor.stream.handle {
+        let stream = match operation.stream.handle {
             STREAM_LEGACY => "the default stream".into(),
-            STREAM_PER_THREAD => format!("the default stream of thread {}", actor.stream.thread),
+            STREAM_PER_THREAD => format!("the default stream of thread {}", operation.stream.thread),
             handle => format!("stream {}", words::address(handle)),
         };
-        match (actor.graph, actor.node()) {
-            (None, _) => format!("{}{}, in {stream}", self.actor_name(actor), at(&actor.origin)),
+        match (operation.graph, operation.node()) {
+            (None, _) => format!("{}{}, in {stream}", self.actor_name(operation), at(&operation.origin)),
             (_, node) => {
                 let added = node.map(|node| at(&node.origin)).unwrap_or_default();
-                format!("{}{added}, launched with its graph{} into {stream}", self.actor_name(actor), at(&actor.origin))
+                format!(
+                    "{}{added}, launched with its graph{} into {stream}",
+                    self.actor_name(operation),
+                    at(&operation.origin)
+                )
             }
         }
     }
 }
 
-fn fixes(pair: [&Actor; 2], in_one_graph: bool) -> Vec<String> {
+fn fixes(pair: [&Operation; 2], in_one_graph: bool) -> Vec<String> {
     let events = "cudaEventRecord after the first, and cudaStreamWaitEvent before the second";
     if in_one_graph {
         return vec![format!("make one node depend on the other; in a capture, that is {events}")];
     }
     let mut fixes = vec![format!("put both in one stream, or order them: {events}")];
-    if pair.iter().any(|actor| actor.stream.handle == STREAM_LEGACY) && pair[0].stream.context == pair[1].stream.context
+    if pair.iter().any(|operation| operation.stream.handle == STREAM_LEGACY)
+        && pair[0].stream.context == pair[1].stream.context
     {
         fixes.push("the default stream is not ordered with a stream made with cudaStreamNonBlocking".into());
     }

@@ -1,6 +1,6 @@
 //! Follows every stream, and finds the pairs of operations on one buffer that nothing orders.
 
-use super::race::{Actor, Deed, Judge};
+use super::race::{Action, Operation, RaceFinder};
 use super::{NOW, ProgramFindings};
 use crate::Diagnoser;
 use crate::process_state::{Buffer, Origin};
@@ -19,11 +19,11 @@ const SUBJECT: &str = "races between streams";
 pub struct Timeline {
     order: StreamOrder,
     /// By the buffer's number.
-    uses: HashMap<u64, Vec<(Stamp, Rc<Actor>)>>,
+    uses: HashMap<u64, Vec<(Stamp, Rc<Operation>)>>,
     graphs: HashMap<Handle, Graph>,
     /// The work whose end the host could have learnt of without a CUDA call, by watching its own memory.
     signalled: Clock,
-    judge: Judge,
+    judge: RaceFinder,
     is_lost: bool,
 }
 
@@ -45,31 +45,26 @@ impl Timeline {
         if self.is_lost {
             return;
         }
-        let mut act = |this: &mut Self, work_queue: WorkQueue, origin: &Origin, deed| {
-            this.act(
-                diagnoser,
-                work_queue,
-                Actor::new(origin.clone(), work_queue.stream, None, deed),
-                program_findings,
-            );
+        let mut act = |this: &mut Self, queue: WorkQueue, origin: &Origin, action| {
+            this.act(diagnoser, queue, Operation::new(origin.clone(), queue.stream, None, action), program_findings);
         };
         match step {
-            Step::Kernel(work_queue) => {
+            Step::Kernel(queue) => {
                 if let Some(work) = diagnoser.last_launch(origin)
                     && let [node] = work.nodes()
                 {
-                    act(self, work_queue, &work.origin, Deed::Kernel(node.clone()));
+                    act(self, queue, &work.origin, Action::Kernel(node.clone()));
                 }
             }
-            Step::Move { work_queue, movement, waits } => {
-                act(self, work_queue, origin, Deed::Move(movement));
+            Step::Move { queue, movement, waits } => {
+                act(self, queue, origin, Action::Move(movement));
                 if waits {
-                    self.apply(&Step::StreamFinished(work_queue));
+                    self.apply(&Step::StreamFinished(queue));
                 }
             }
-            Step::Free { work_queue, address } => act(self, work_queue, origin, Deed::Free(address)),
+            Step::Free { queue, address } => act(self, queue, origin, Action::Free(address)),
             // No correct program is blamed for relying on these, and the host may well be watching for a signal.
-            Step::Signal(work_queue) => self.apply(&Step::StreamFinished(work_queue)),
+            Step::Signal(queue) => self.apply(&Step::StreamFinished(queue)),
             Step::Drained => {
                 self.order.finish(&self.order.joined(|_| true));
                 self.tidy();
@@ -82,9 +77,7 @@ impl Timeline {
                 program_findings
                     .unchecked(format!("{SUBJECT} in some graph nodes"), "they were changed after instantiation");
             }
-            Step::Graph { work_queue, graph } => {
-                self.launch_graph(diagnoser, origin, work_queue, graph, program_findings)
-            }
+            Step::Graph { queue, graph } => self.launch_graph(diagnoser, origin, queue, graph, program_findings),
             Step::Unfollowable(call) => {
                 self.give_up(program_findings, format!("culprit cannot follow how `{}` orders work", call.name()));
             }
@@ -118,30 +111,31 @@ impl Timeline {
     fn act(
         &mut self,
         diagnoser: Diagnoser,
-        work_queue: WorkQueue,
-        actor: Actor,
+        queue: WorkQueue,
+        operation: Operation,
         program_findings: &mut ProgramFindings,
     ) {
-        let (stamp, clock, actor) = (self.order.push(work_queue), self.order.clock(work_queue), Rc::new(actor));
+        let (stamp, clock, operation) = (self.order.push(queue), self.order.clock(queue), Rc::new(operation));
         let all = &diagnoser.state.buffers;
         // A block of the program's own allocator counts as a buffer.
         let live = |address: Address| {
             all.live_at(address).and_then(|_| all.find(address, NOW)).filter(|it| it.freed.is_none())
         };
-        let mut buffers: Vec<&Buffer> = actor.addresses().into_iter().filter_map(live).collect();
+        let mut buffers: Vec<&Buffer> = operation.addresses().into_iter().filter_map(live).collect();
         buffers.sort_by_key(|buffer| buffer.number);
         buffers.dedup_by_key(|buffer| buffer.number);
         for buffer in &buffers {
             let uses = self.uses.entry(buffer.number).or_default();
             // Whatever would race with an earlier, identical use in this stream races with this one too.
             uses.retain(|(earlier, other)| {
-                !self.order.is_finished(*earlier) && (earlier.track, other.identity) != (stamp.track, actor.identity)
+                !self.order.is_finished(*earlier)
+                    && (earlier.track, other.identity) != (stamp.track, operation.identity)
             });
             for (earlier, other) in uses.iter().rev().filter(|(earlier, _)| !clock.covers(*earlier)) {
                 self.judge.compare(
                     diagnoser,
                     buffer,
-                    [other, &actor],
+                    [other, &operation],
                     self.signalled.covers(*earlier),
                     program_findings,
                 );
@@ -149,9 +143,9 @@ impl Timeline {
             if uses.len() == USES_KEPT {
                 uses.remove(0);
             }
-            uses.push((stamp, actor.clone()));
+            uses.push((stamp, operation.clone()));
         }
-        if actor.node().is_some() && buffers.iter().any(|buffer| buffer.allocation.memory == Memory::Pinned) {
+        if operation.node().is_some() && buffers.iter().any(|buffer| buffer.allocation.memory == Memory::Pinned) {
             self.signalled.join(&clock);
         }
     }
@@ -160,7 +154,7 @@ impl Timeline {
         &mut self,
         diagnoser: Diagnoser,
         origin: &Origin,
-        work_queue: WorkQueue,
+        queue: WorkQueue,
         handle: Handle,
         program_findings: &mut ProgramFindings,
     ) {
@@ -170,36 +164,35 @@ impl Timeline {
         let kernels = graph.nodes.iter().filter(|(node, _)| node.work == NodeWork::Kernel).count();
         // After an update, the program still names nodes by their first handles, and the process state has both.
         let is_current = work.nodes().len() <= kernels;
-        let mut start = self.order.clock(work_queue);
+        let mut start = self.order.clock(queue);
         start.join(&graph.last);
         let mut ends: Vec<Clock> = Vec::new();
         for (node, chain) in &graph.nodes {
-            let branch =
-                WorkQueue { stream: Stream { handle, thread: chain + 1, ..work_queue.stream }, blocking: false };
+            let branch = WorkQueue { stream: Stream { handle, thread: chain + 1, ..queue.stream }, blocking: false };
             self.order.follow(branch, &start);
             node.after.iter().for_each(|earlier| self.order.follow(branch, &ends[*earlier as usize]));
-            let deed = match &node.work {
+            let action = match &node.work {
                 NodeWork::Kernel => diagnoser
                     .state
                     .work
                     .graph_node(handle, node.handle)
                     .filter(|_| is_current)
                     .cloned()
-                    .map(Deed::Kernel),
-                NodeWork::Move(movement) => Some(Deed::Move(movement.clone())),
+                    .map(Action::Kernel),
+                NodeWork::Move(movement) => Some(Action::Move(movement.clone())),
                 _ => None,
             };
-            if let Some(deed) = deed {
+            if let Some(action) = action {
                 self.act(
                     diagnoser,
                     branch,
-                    Actor::new(work.origin.clone(), work_queue.stream, Some(handle), deed),
+                    Operation::new(work.origin.clone(), queue.stream, Some(handle), action),
                     program_findings,
                 );
             }
             match node.work {
-                NodeWork::Record(event) => self.order.apply(&Step::Record { work_queue: branch, event }),
-                NodeWork::Await(event) => self.order.apply(&Step::Await { work_queue: branch, event }),
+                NodeWork::Record(event) => self.order.apply(&Step::Record { queue: branch, event }),
+                NodeWork::Await(event) => self.order.apply(&Step::Await { queue: branch, event }),
                 NodeWork::Host => self.signalled.join(&self.order.clock(branch)),
                 NodeWork::Opaque => {
                     return self.give_up(program_findings, "a graph waits for a value or a semaphore".into());
@@ -208,8 +201,8 @@ impl Timeline {
             }
             ends.push(self.order.clock(branch));
         }
-        graph.tails.iter().for_each(|tail| self.order.follow(work_queue, &ends[*tail as usize]));
-        graph.last = self.order.clock(work_queue);
+        graph.tails.iter().for_each(|tail| self.order.follow(queue, &ends[*tail as usize]));
+        graph.last = self.order.clock(queue);
         self.graphs.insert(handle, graph);
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// An allocation (`fill` is zero) or a fill of bytes.
 #[repr(C)]
-struct Overheard {
+struct ObservedCall {
     fill: u64,
     address: u64,
     bytes: u64,
@@ -21,7 +21,7 @@ struct Overheard {
 #[derive(Clone, Copy)]
 struct Listening {
     /// The caller's array, and how many entries it has and has been given.
-    room: *mut Overheard,
+    room: *mut ObservedCall,
     capacity: usize,
     count: usize,
     tasks: bool,
@@ -37,7 +37,7 @@ thread_local! {
 /// # Safety
 /// `room` has `capacity` entries until then.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn culprit_overhear(room: *mut Overheard, capacity: usize) -> usize {
+unsafe extern "C" fn culprit_observe_calls(room: *mut ObservedCall, capacity: usize) -> usize {
     LISTENING.replace(Listening { room, capacity, count: 0, ..LISTENING.get() }).count
 }
 
@@ -82,12 +82,12 @@ fn listen(process: &Process, invocation: &Invocation, role: Role) {
             process.recorder.note(None, Event::Annotation(Annotation::Tasks(entries(&image))));
         }
     } else if listening.count < listening.capacity {
-        let overheard = match role {
-            Role::Fill8 => Overheard { fill: 1, address: invocation.get(Argument::Address), bytes },
-            _ => Overheard { fill: 0, address: invocation.output(), bytes },
+        let observed = match role {
+            Role::Fill8 => ObservedCall { fill: 1, address: invocation.get(Argument::Address), bytes },
+            _ => ObservedCall { fill: 0, address: invocation.output(), bytes },
         };
-        // SAFETY: see `culprit_overhear`.
-        unsafe { listening.room.add(listening.count).write(overheard) };
+        // SAFETY: see `culprit_observe_calls`.
+        unsafe { listening.room.add(listening.count).write(observed) };
         LISTENING.set(Listening { count: listening.count + 1, ..listening });
     }
 }

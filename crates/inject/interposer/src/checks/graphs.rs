@@ -191,26 +191,24 @@ impl CheckedCall<'_> {
         }
         let (check_state, instrumented, shared) =
             checker.instrumented(process, node.function, launches::shape(&node), true)?;
-        if instrumented.instrumented.writes_unseen {
+        if instrumented.kernel.writes_unseen {
             self.trust_all();
         }
-        if instrumented.instrumented.stores_addresses {
+        if instrumented.kernel.stores_addresses {
             self.note_stored_arguments(&node);
         }
         // SAFETY: the caller's promise.
         let (arguments, launch_id) = unsafe {
-            (Arguments::of(process, &node, &instrumented.instrumented)?, launches::read(process, &node).launch_id())
+            (Arguments::of(process, &node, &instrumented.kernel)?, launches::read(process, &node).launch_id())
         };
         let copy = |(value, parameter): (&*const c_void, &culprit_cuda_abi::launch::Parameter)| {
             // SAFETY: each argument has its parameter's size.
             unsafe { std::slice::from_raw_parts(value.cast::<u8>(), parameter.bytes as usize) }.to_vec()
         };
-        let owned = Owned {
-            parameters,
-            values: arguments.0.iter().zip(&instrumented.instrumented.parameters).map(copy).collect(),
-        };
+        let owned =
+            Owned { parameters, values: arguments.0.iter().zip(&instrumented.kernel.parameters).map(copy).collect() };
         let (pointers, precomputed_ranges) =
-            (arguments.pointers(&instrumented.instrumented), instrumented.instrumented.precomputed_ranges.clone());
+            (arguments.pointers(&instrumented.kernel), instrumented.kernel.precomputed_ranges.clone());
         let Some(place) = checker.graphs.take_place(&check_state, size_of_place(&pointers, &precomputed_ranges)) else {
             return give_up("the program has too many kernels in graphs");
         };

@@ -119,7 +119,7 @@ impl Checker {
 
     pub(super) fn record_refused(&self, process: &Process, node: &KernelNode, instrumented: &Loaded, code: Code) {
         let why = format!("the driver would not launch its checked form ({code})");
-        let refusal = Refusal::new(why, instrumented.instrumented.uses_heap);
+        let refusal = Refusal::new(why, instrumented.kernel.uses_heap);
         self.record_unchecked(process, &process.kernels.name(node.function), &refusal);
     }
 }
@@ -172,21 +172,21 @@ impl CheckedCall<'_> {
         else {
             return run_as_it_is();
         };
-        if instrumented.instrumented.writes_unseen {
+        if instrumented.kernel.writes_unseen {
             self.trust_all();
         }
-        if instrumented.instrumented.stores_addresses {
+        if instrumented.kernel.stores_addresses {
             self.note_stored_arguments(&node);
         }
         // SAFETY: the driver is about to read the same pointers.
-        let Some(mut arguments) = (unsafe { Arguments::of(process, &node, &instrumented.instrumented) }) else {
+        let Some(mut arguments) = (unsafe { Arguments::of(process, &node, &instrumented.kernel) }) else {
             return run_as_it_is();
         };
-        let pointers = arguments.pointers(&instrumented.instrumented);
+        let pointers = arguments.pointers(&instrumented.kernel);
         let (mut context, epoch) = checker.context(
             &check_state,
             (launch_id, shared),
-            (&pointers, &instrumented.instrumented.precomputed_ranges),
+            (&pointers, &instrumented.kernel.precomputed_ranges),
             true,
         );
         context[SERIAL_WORD] = checker.number(process, &check_state, &[serials_of(launches::shape(&node))], stream)[0];

@@ -32,7 +32,7 @@ pub struct CheckStates(Mutex<HashMap<Handle, Slot>>);
 
 pub struct CheckState {
     pub context: Arc<Context>,
-    pub state: Address,
+    pub address: Address,
     pub multiprocessors: u64,
     /// Its kernels may use ordinary host memory.
     pub reaches_host_memory: bool,
@@ -99,7 +99,7 @@ impl Checker {
         let (changes, reached) = (regions.take_changes(check_state.context.handle), regions.epoch);
         drop(regions);
         if !changes.is_empty() {
-            let copies = changes.iter().map(|(offset, words)| (check_state.state + *offset as u64, &words[..]));
+            let copies = changes.iter().map(|(offset, words)| (check_state.address + *offset as u64, &words[..]));
             driver::relaxed(|| check_state.write(copies))?;
         }
         check_state.uploaded.0.store(reached, Ordering::Release);
@@ -107,7 +107,7 @@ impl Checker {
     }
 
     /// Records what is left on the heap of a context that has finished its work for good.
-    pub fn take_stock(&self, process: &Process, context: Handle) {
+    pub fn record_heap(&self, process: &Process, context: Handle) {
         let Some(check_state) = self.check_states.find(context) else { return };
         let Some(&Ok(heap_bytes)) = check_state.heap_bytes.get() else { return };
         let mut holdings = vec![HeapUsage::default(); HOLDINGS];
@@ -117,7 +117,7 @@ impl Checker {
             let (to, bytes) = (holdings.as_mut_ptr().cast(), size_of_val(&holdings[..]));
             let copied = cuda().cuMemcpyDtoHAsync_v2(
                 to,
-                check_state.state + offset_of!(State, holdings) as u64,
+                check_state.address + offset_of!(State, holdings) as u64,
                 bytes,
                 check_state.stream,
             );
@@ -141,7 +141,7 @@ impl CheckState {
         };
         let check_state = Self {
             context: context.clone(),
-            state: zeroed(SCRATCH_AT as usize + scratch_bytes(process.selected), stream)?,
+            address: zeroed(SCRATCH_AT as usize + scratch_bytes(process.selected), stream)?,
             multiprocessors: attribute(device_attribute::MULTIPROCESSORS).max(1) as u64,
             reaches_host_memory: attribute(device_attribute::PAGEABLE_MEMORY_ACCESS) != 0,
             stream,
@@ -177,7 +177,7 @@ impl CheckState {
 
     /// Writes fields of the state, by their offsets.
     fn set<const N: usize>(&self, fields: [(usize, u64); N]) -> Result<(), Code> {
-        self.write(fields.iter().map(|(at, value)| (self.state + *at as u64, std::slice::from_ref(value))))
+        self.write(fields.iter().map(|(at, value)| (self.address + *at as u64, std::slice::from_ref(value))))
     }
 
     /// Copies to the device in order, past whatever the program has queued, and waits for that.
@@ -198,12 +198,12 @@ impl CheckState {
 
     /// Where the arguments of graphs' instrumented kernels go.
     pub fn graph_room(&self) -> Address {
-        self.state + (TABLE_AT + TABLE_BYTES) as u64
+        self.address + (TABLE_AT + TABLE_BYTES) as u64
     }
 
     /// The race and sync checks' own memory, if they are on.
     pub fn scratch(&self) -> Address {
-        self.state + SCRATCH_AT
+        self.address + SCRATCH_AT
     }
 
     /// Makes the table of heap blocks, the first time.

@@ -31,20 +31,20 @@ const FENCE_SHARE: u64 = 100;
 const ERROR_DELAY: Duration = Duration::from_secs(30);
 const SHARED_ERROR_DELAY: Duration = Duration::from_secs(5);
 
-pub struct Watch {
+pub struct ErrorCodes {
     clock: Instant,
     /// Nanoseconds spent on fences that may have been stuck behind other streams.
     fence_time: AtomicU64,
     dump_ended: OnceLock<Instant>,
 }
 
-impl Default for Watch {
+impl Default for ErrorCodes {
     fn default() -> Self {
         Self { clock: Instant::now(), fence_time: 0.into(), dump_ended: OnceLock::new() }
     }
 }
 
-impl Watch {
+impl ErrorCodes {
     fn now(&self) -> u64 {
         self.clock.elapsed().as_nanos() as u64
     }
@@ -89,7 +89,7 @@ fn poll_for_error(process: &Process) -> Result<(), Code> {
     while process.recorder.journal.header().dump() != DumpStage::Ended && !super::is_released(process) {
         pause();
     }
-    let ended = process.watch.dump_ended.get_or_init(Instant::now);
+    let ended = process.error_codes.dump_ended.get_or_init(Instant::now);
     let delay = if process.contexts.is_only(driver::current_context()) { ERROR_DELAY } else { SHARED_ERROR_DELAY };
     loop {
         // This call neither waits nor disturbs a capture, and gives a sticky error like any other.
@@ -105,7 +105,7 @@ fn poll_for_error(process: &Process) -> Result<(), Code> {
 /// Call this after a wait in the current context has succeeded. Gives the sticky error that the wait should have had.
 /// `launches` is the context's count from before the wait, if the wait was for all of them.
 pub fn confirm(process: &Process, context: &Context, launches: Option<u64>) -> Result<(), Code> {
-    let watch = &process.watch;
+    let watch = &process.error_codes;
     let due = || watch.now().saturating_sub(context.checked_at.load(Relaxed)) >= CHECK_INTERVAL;
     let mut certain = !process.dumps.are_on();
     if !certain && context.is_busy() && !is_dumping(process) && due() {

@@ -53,7 +53,7 @@ pub fn finish_work(process: &'static Process, contexts: Vec<Arc<Context>>, call:
         driver_log::discard(|| {
             contexts.iter().for_each(|context| {
                 checker.inspect(process, context.handle);
-                checker.take_stock(process, context.handle);
+                checker.record_heap(process, context.handle);
             })
         });
     }

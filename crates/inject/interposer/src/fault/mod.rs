@@ -18,7 +18,7 @@ use culprit_cuda_abi::{Call, Code, answer};
 use culprit_journal::RescueStage;
 use culprit_journal::event::Event;
 pub use dump::Dumps;
-pub use error_codes::{Watch, await_error, confirm, is_dumping, synchronise};
+pub use error_codes::{ErrorCodes, await_error, confirm, is_dumping, synchronise};
 pub use exit::{finish_work, settle, wait_at_exit};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

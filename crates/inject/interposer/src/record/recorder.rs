@@ -128,7 +128,7 @@ impl Recorder {
     }
 
     /// Waits until the supervisor has taken the process on. What it can see of the process is gone once the process is.
-    pub fn await_welcome(&self) {
+    pub fn await_supervisor(&self) {
         self.wait_for_supervisor(|| self.journal.header().heartbeat.load(Ordering::Acquire) != 0);
     }
 

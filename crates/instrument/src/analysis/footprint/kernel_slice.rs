@@ -1,4 +1,4 @@
-//! A kernel reduced to what a rehearsal needs, with its calls inlined.
+//! A kernel reduced to what the analysis needs, with its calls inlined.
 
 use super::value::{Half, Operator, Type};
 use crate::analysis::gather;
@@ -36,18 +36,18 @@ pub const SPECIALS: [&str; 14] = [
 
 #[derive(Default)]
 pub struct KernelSlice {
-    pub(super) cues: Vec<Cue>,
+    pub(super) items: Vec<SliceStep>,
     /// The first are the [`SPECIALS`].
     pub(super) registers: usize,
     pub(super) lines: Vec<Rc<[(String, u32)]>>,
     pub(super) regions: std::cell::RefCell<HashMap<usize, Rc<super::thread::Region>>>,
 }
 
-pub struct Cue {
+pub struct SliceStep {
     /// A predicate, and the value that it must have.
     pub guard: Option<(usize, bool)>,
-    pub act: Act,
-    /// Each is unknown afterwards unless the act says more. The sink has none.
+    pub effect: Effect,
+    /// Each is unknown afterwards unless the effect says more. The sink has none.
     pub results: Vec<Option<usize>>,
     pub line: usize,
 }
@@ -59,7 +59,7 @@ pub enum Source {
     Unknown,
 }
 
-pub enum Act {
+pub enum Effect {
     Compute(Operator, Type, [Source; 3]),
     Access(Access),
     Jump(usize),
@@ -88,7 +88,7 @@ pub struct Access {
 
 struct Writer<'a> {
     code: &'a Code,
-    script: KernelSlice,
+    slice: KernelSlice,
     next_variable: u64,
     lines: HashMap<Rc<[(String, u32)]>, usize>,
 }
@@ -107,13 +107,13 @@ struct Scope<'a> {
 impl Program {
     pub fn slice(&self, kernel: &str, parameters: &[Parameter]) -> Result<KernelSlice> {
         let code = gather::gather(self, kernel)?;
-        let script = KernelSlice { registers: SPECIALS.len(), ..KernelSlice::default() };
-        let mut writer = Writer { code: &code, script, next_variable: PRIVATE, lines: HashMap::new() };
+        let slice = KernelSlice { registers: SPECIALS.len(), ..KernelSlice::default() };
+        let mut writer = Writer { code: &code, slice, next_variable: PRIVATE, lines: HashMap::new() };
         let mut scope = writer.scope(&code.bodies[0], Vec::new());
         let offsets = parameters.iter().map(|parameter| ARGUMENTS + u64::from(parameter.offset));
         scope.locals.iter_mut().take(code.bodies[0].parameters).zip(offsets).for_each(|(local, at)| *local = at);
         writer.function(&scope, 0);
-        Ok(writer.script)
+        Ok(writer.slice)
     }
 }
 
@@ -124,46 +124,46 @@ impl<'a> Writer<'a> {
             // Other threads write to shared memory, so what this one put there says nothing.
             if variable.space == culprit_ptx::StateSpace::Shared { 0 } else { self.next_variable }
         });
-        let scope = Scope { body, first_register: self.script.registers, locals: locals.collect(), passed: 0, callers };
-        self.script.registers += body.registers.len();
+        let scope = Scope { body, first_register: self.slice.registers, locals: locals.collect(), passed: 0, callers };
+        self.slice.registers += body.registers.len();
         scope
     }
 
     fn line(&mut self, scope: &Scope, frames: &[Frame]) -> usize {
         let own = frames.iter().filter_map(|frame| frame.file.clone().zip(frame.line));
         *self.lines.entry(own.chain(scope.callers.iter().cloned()).collect()).or_insert_with_key(|lines| {
-            self.script.lines.push(lines.clone());
-            self.script.lines.len() - 1
+            self.slice.lines.push(lines.clone());
+            self.slice.lines.len() - 1
         })
     }
 
-    /// A jump to the end of the script ends the thread.
+    /// A jump to the end of the kernel slice ends the thread.
     fn function(&mut self, scope: &Scope, depth: usize) {
         let (mut labels, mut tables, mut jumps) = (HashMap::new(), HashMap::new(), Vec::new());
         for step in &scope.body.steps {
-            let (line, here) = (self.line(scope, &step.frames), self.script.cues.len());
+            let (line, here) = (self.line(scope, &step.frames), self.slice.items.len());
             match &step.action {
                 Action::Label(label) => _ = labels.insert(*label, here),
                 Action::Targets { label, targets } => _ = tables.insert(*label, targets),
                 Action::Verbatim(_) => {}
                 Action::Call(call) => self.call(scope, call, line, depth),
                 Action::Instruction(instruction) => {
-                    self.script.cues.push(scope.cue(instruction, line));
+                    self.slice.items.push(scope.item(instruction, line));
                     if matches!(instruction.name(), "bra" | "brx" | "ret") {
                         jumps.push((here, instruction));
                     }
                 }
             }
         }
-        let end = self.script.cues.len();
+        let end = self.slice.items.len();
         let place = |label: &usize| labels.get(label).copied().unwrap_or(end);
         for (at, instruction) in jumps {
-            self.script.cues[at].act = match instruction.operands.last() {
+            self.slice.items[at].effect = match instruction.operands.last() {
                 Some(Operand::Name(Name::Label(label), _)) => match tables.get(label) {
-                    Some(targets) => Act::Switch(targets.iter().map(place).collect()),
-                    None => Act::Jump(place(label)),
+                    Some(targets) => Effect::Switch(targets.iter().map(place).collect()),
+                    None => Effect::Jump(place(label)),
                 },
-                _ => Act::Jump(end),
+                _ => Effect::Jump(end),
             };
         }
     }
@@ -172,21 +172,24 @@ impl<'a> Writer<'a> {
         let by_variable =
             call.arguments.iter().chain(&call.result).all(|passed| matches!(passed, Passed::Parameter(..)));
         let body = match call.callee {
-            Callee::Function(symbol) if by_variable && depth < DEEPEST && self.script.cues.len() < LONGEST => {
+            Callee::Function(symbol) if by_variable && depth < DEEPEST && self.slice.items.len() < LONGEST => {
                 &self.code.bodies[self.code.numbers[&symbol]]
             }
             _ => {
                 let given =
                     call.arguments.iter().flat_map(Passed::registers).map(|it| Source::Register(scope.register(it)));
-                let act =
-                    if matches!(call.callee, Callee::System(..)) { Act::Other } else { Act::Escape(given.collect()) };
+                let effect = if matches!(call.callee, Callee::System(..)) {
+                    Effect::Other
+                } else {
+                    Effect::Escape(given.collect())
+                };
                 let results =
                     call.result.iter().flat_map(Passed::registers).map(|it| Some(scope.register(it))).collect();
-                return self.script.cues.push(Cue { guard: scope.guard(call.guard), act, results, line });
+                return self.slice.items.push(SliceStep { guard: scope.guard(call.guard), effect, results, line });
             }
         };
-        let (skip, inner) = (self.script.cues.len(), self.scope(body, self.script.lines[line].to_vec()));
-        self.script.cues.push(Cue { guard: None, act: Act::Other, results: Vec::new(), line });
+        let (skip, inner) = (self.slice.items.len(), self.scope(body, self.slice.lines[line].to_vec()));
+        self.slice.items.push(SliceStep { guard: None, effect: Effect::Other, results: Vec::new(), line });
         let pass = |this: &mut Self, passed: &Passed, local: Option<&u64>| {
             let scope = Scope {
                 passed: local.copied().unwrap_or_default(),
@@ -195,15 +198,15 @@ impl<'a> Writer<'a> {
                 ..*scope
             };
             if let Passed::Parameter(_, moves) = passed {
-                this.script.cues.extend(moves.iter().map(|instruction| scope.cue(instruction, line)));
+                this.slice.items.extend(moves.iter().map(|instruction| scope.item(instruction, line)));
             }
         };
         call.arguments.iter().enumerate().for_each(|(index, passed)| pass(self, passed, inner.locals.get(index)));
         self.function(&inner, depth + 1);
         call.result.iter().for_each(|passed| pass(self, passed, inner.locals.get(body.parameters)));
         if let Some((predicate, wanted)) = scope.guard(call.guard) {
-            let act = Act::Jump(self.script.cues.len());
-            self.script.cues[skip] = Cue { guard: Some((predicate, !wanted)), act, results: Vec::new(), line };
+            let effect = Effect::Jump(self.slice.items.len());
+            self.slice.items[skip] = SliceStep { guard: Some((predicate, !wanted)), effect, results: Vec::new(), line };
         }
     }
 }
@@ -241,20 +244,20 @@ impl Scope<'_> {
         }
     }
 
-    fn cue(&self, instruction: &Instruction, line: usize) -> Cue {
+    fn item(&self, instruction: &Instruction, line: usize) -> SliceStep {
         let mut results: Vec<_> = instruction.results().into_iter().map(|it| Some(self.register(it))).collect();
-        let act = match instruction.name() {
-            "exit" => Act::Jump(usize::MAX),
-            "trap" => Act::Trap,
-            _ => self.access(instruction).or_else(|| self.compute(instruction)).unwrap_or(Act::Other),
+        let effect = match instruction.name() {
+            "exit" => Effect::Jump(usize::MAX),
+            "trap" => Effect::Trap,
+            _ => self.access(instruction).or_else(|| self.compute(instruction)).unwrap_or(Effect::Other),
         };
-        if let (Act::Access(_), Some(Operand::Vector(all))) = (&act, instruction.operands.first()) {
+        if let (Effect::Access(_), Some(Operand::Vector(all))) = (&effect, instruction.operands.first()) {
             results = all.iter().map(|operand| operand.register().map(|it| self.register(it))).collect();
         }
-        Cue { guard: self.guard(instruction.guard), act, results, line }
+        SliceStep { guard: self.guard(instruction.guard), effect, results, line }
     }
 
-    fn access(&self, instruction: &Instruction) -> Option<Act> {
+    fn access(&self, instruction: &Instruction) -> Option<Effect> {
         let (name, bytes) = (instruction.name(), instruction.element_bytes());
         let element = Type { bits: (bytes * 8).clamp(1, 64), signed: types(instruction).any(|of| of.signed) };
         let is_fresh =
@@ -284,7 +287,7 @@ impl Scope<'_> {
             instruction.elements().into_iter().filter(|_| name == "st").map(|(it, _)| self.source(it)).collect();
         let base = base.map_or(Source::Unknown, |base| self.named(&base, 0));
         let (is_global, is_fresh) = (space == Space::Global, is_fresh && name != "st" && name != "red");
-        Some(Act::Access(Access {
+        Some(Effect::Access(Access {
             usage,
             base,
             offset,
@@ -297,7 +300,7 @@ impl Scope<'_> {
         }))
     }
 
-    fn compute(&self, instruction: &Instruction) -> Option<Act> {
+    fn compute(&self, instruction: &Instruction) -> Option<Effect> {
         use Operator::*;
         instruction.operands.first()?.register()?;
         let half = || match () {
@@ -337,11 +340,11 @@ impl Scope<'_> {
         };
         let source = |index: usize| instruction.operands.get(index).map_or(Source::Constant(0), |it| self.source(it));
         let of = types(instruction).last().unwrap_or(Type { bits: 64, signed: false });
-        Some(Act::Compute(operator, of, [1, 2, 3].map(source)))
+        Some(Effect::Compute(operator, of, [1, 2, 3].map(source)))
     }
 }
 
-/// Floats, packed pairs, and the variants of integer instructions that a rehearsal does not compute.
+/// Floats, packed pairs, and the variants of integer instructions that the analysis does not compute.
 fn is_unusual(modifier: &str) -> bool {
     let is_number = ["eq", "ne", "lt", "le", "gt", "ge", "lo", "ls", "hi", "hs", "wide", "cc"].contains(&modifier);
     !is_number && integer_type(modifier).is_none()

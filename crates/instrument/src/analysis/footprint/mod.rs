@@ -10,9 +10,9 @@ mod value;
 use culprit_journal::event::Launch;
 use culprit_stream_order::{Aim, Extent, Footprint, Span};
 pub use kernel_slice::KernelSlice;
-use thread::{Notes, Thread};
+use thread::{Observations, Thread};
 
-/// How many instructions one rehearsal runs, over all its threads.
+/// How many instructions one analysis runs, over all its threads.
 const BUDGET: u64 = 400_000;
 
 impl KernelSlice {
@@ -21,16 +21,16 @@ impl KernelSlice {
             [launch.shape.grid, launch.shape.block].map(|size| size.map(u64::from).iter().product::<u64>());
         // So that the first block and the last always fit.
         let allowance = BUDGET / (threads * blocks.min(2)).max(1);
-        let run = |notes: &mut Notes, block, count| {
-            (0..count).for_each(|thread| Thread::new(self, launch, block, thread, allowance, notes).run());
+        let run = |seen: &mut Observations, block, count| {
+            (0..count).for_each(|thread| Thread::new(self, launch, block, thread, allowance, seen).run());
         };
         let chosen: Vec<u64> = match aim {
             None => spread(blocks).take((BUDGET / threads.max(1)) as usize).collect(),
             Some(Aim { buffer, address }) => {
                 let begins_after = |block| {
-                    let mut notes = Notes::default();
-                    run(&mut notes, block, 1);
-                    let starts = notes.accesses.iter().map(|access| access.start).filter(|at| buffer.contains(at));
+                    let mut seen = Observations::default();
+                    run(&mut seen, block, 1);
+                    let starts = seen.accesses.iter().map(|access| access.start).filter(|at| buffer.contains(at));
                     starts.min().is_none_or(|start| start > address)
                 };
                 let (mut low, mut high) = (0, blocks);
@@ -41,18 +41,18 @@ impl KernelSlice {
                 (low..blocks).take(2).collect()
             }
         };
-        let (mut notes, mut rehearsed) = (Notes::default(), 0);
+        let (mut seen, mut evaluated) = (Observations::default(), 0);
         for block in chosen {
-            if rehearsed >= 2 && notes.steps >= BUDGET {
+            if evaluated >= 2 && seen.steps >= BUDGET {
                 break;
             }
-            run(&mut notes, block, threads);
-            rehearsed += 1;
+            run(&mut seen, block, threads);
+            evaluated += 1;
         }
-        self.sum_up(notes, rehearsed < blocks)
+        self.sum_up(seen, evaluated < blocks)
     }
 
-    fn sum_up(&self, Notes { mut accesses, loose, polls, .. }: Notes, is_sample: bool) -> Footprint {
+    fn sum_up(&self, Observations { mut accesses, loose, polls, .. }: Observations, is_sample: bool) -> Footprint {
         accesses.sort_by_key(|access| (access.line, access.usage, access.is_sure, access.start));
         accesses.dedup_by(|next, last| {
             let joins = (next.line, next.usage, next.is_sure) == (last.line, last.usage, last.is_sure)

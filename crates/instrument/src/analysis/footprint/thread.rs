@@ -1,6 +1,6 @@
-//! One thread's way through a script.
+//! One thread's way through a kernel slice.
 
-use super::kernel_slice::{self, ARGUMENTS, Act, Cue, KernelSlice, PRIVATE, Source};
+use super::kernel_slice::{self, ARGUMENTS, Effect, KernelSlice, PRIVATE, SliceStep, Source};
 use super::value::Value::{self, *};
 use culprit_journal::event::Launch;
 use culprit_stream_order::Usage;
@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 #[derive(Default)]
-pub struct Notes {
+pub struct Observations {
     pub accesses: Vec<Access>,
-    /// By cue, the one from the lowest address.
+    /// By step, the one from the lowest address.
     pub loose: BTreeMap<usize, Access>,
     pub polls: bool,
     pub steps: u64,
@@ -25,60 +25,62 @@ pub struct Access {
     pub line: usize,
 }
 
-/// What lies between a branch and the first cue that every way on from it passes through.
+/// What lies between a branch and the first step that every way on from it passes through.
 pub struct Region {
-    cues: HashSet<usize>,
+    items: HashSet<usize>,
     join: usize,
 }
 
 pub struct Thread<'a> {
-    script: &'a KernelSlice,
+    slice: &'a KernelSlice,
     arguments: &'a [u8],
     registers: Vec<Value>,
     /// What it has stored in its own variables: the bytes and the value at each address.
     private: BTreeMap<u64, (u64, Value)>,
     /// The count of steps past which it skips loops.
     limit: u64,
-    notes: &'a mut Notes,
+    seen: &'a mut Observations,
 }
 
 impl<'a> Thread<'a> {
     pub fn new(
-        script: &'a KernelSlice,
+        slice: &'a KernelSlice,
         launch: &'a Launch,
         block: u64,
         thread: u64,
         allowance: u64,
-        notes: &'a mut Notes,
+        seen: &'a mut Observations,
     ) -> Self {
         let (grid, size) = (launch.shape.grid.map(u64::from), launch.shape.block.map(u64::from));
         let place = |index: u64, [x, y, _]: [u64; 3]| [index % x, index / x % y, index / x / y];
         let specials =
             [place(thread, size), size, place(block, grid), grid].into_iter().flatten().chain([thread % 32, 32]);
         let mut registers: Vec<Value> = specials.map(Known).collect();
-        registers.resize(script.registers, Unknown);
-        notes.steps += 1 + script.registers as u64 / 32;
-        let limit = notes.steps + allowance;
-        Self { script, arguments: &launch.arguments, registers, private: BTreeMap::new(), limit, notes }
+        registers.resize(slice.registers, Unknown);
+        seen.steps += 1 + slice.registers as u64 / 32;
+        let limit = seen.steps + allowance;
+        Self { slice, arguments: &launch.arguments, registers, private: BTreeMap::new(), limit, seen }
     }
 
     pub fn run(mut self) {
-        let (script, mut at) = (self.script, 0);
+        let (slice, mut at) = (self.slice, 0);
         // Only a loop that nothing leaves gets this far.
-        let end = self.limit + 16 * script.cues.len() as u64;
-        while let Some(cue) = script.cues.get(at).filter(|_| self.notes.steps < end) {
-            let ways = self.step(at, cue, true);
-            let is_fork = matches!(cue.act, Act::Jump(_)) && cue.guard.is_some();
+        let end = self.limit + 16 * slice.items.len() as u64;
+        while let Some(item) = slice.items.get(at).filter(|_| self.seen.steps < end) {
+            let ways = self.step(at, item, true);
+            let is_fork = matches!(item.effect, Effect::Jump(_)) && item.guard.is_some();
             at = match ways {
-                Ways::None => return,
-                Ways::One(_) if is_fork && self.notes.steps > self.limit && script.region(at).cues.contains(&at) => {
-                    self.leap(&script.region(at))
+                Successors::None => return,
+                Successors::One(_)
+                    if is_fork && self.seen.steps > self.limit && slice.region(at).items.contains(&at) =>
+                {
+                    self.skip_region(&slice.region(at))
                 }
-                Ways::One(next) => next,
-                Ways::Several => {
-                    let region = script.region(at);
+                Successors::One(next) => next,
+                Successors::Several => {
+                    let region = slice.region(at);
                     self.explore(at, &region);
-                    self.leap(&region)
+                    self.skip_region(&region)
                 }
             };
         }
@@ -86,29 +88,32 @@ impl<'a> Thread<'a> {
 
     /// Goes once along each way that may be taken, noting what may be touched.
     fn explore(&mut self, fork: usize, region: &Region) {
-        let (mut pending, mut seen) = (self.script.successors(fork), HashSet::from([fork]));
+        let (mut pending, mut seen) = (self.slice.successors(fork), HashSet::from([fork]));
         while let Some(at) = pending.pop() {
-            if let Some(cue) = self.script.cues.get(at).filter(|_| region.cues.contains(&at) && seen.insert(at)) {
-                match self.step(at, cue, false) {
-                    Ways::None => {}
-                    Ways::One(next) => pending.push(next),
-                    Ways::Several => pending.extend(self.script.successors(at)),
+            if let Some(item) = self.slice.items.get(at).filter(|_| region.items.contains(&at) && seen.insert(at)) {
+                match self.step(at, item, false) {
+                    Successors::None => {}
+                    Successors::One(next) => pending.push(next),
+                    Successors::Several => pending.extend(self.slice.successors(at)),
                 }
             }
         }
-        let is_fresh = |at: &usize| matches!(&self.script.cues[*at].act, Act::Access(access) if access.is_fresh);
-        self.notes.polls |= region.cues.contains(&fork) && region.cues.iter().any(is_fresh);
+        let is_fresh = |at: &usize| matches!(&self.slice.items[*at].effect, Effect::Access(access) if access.is_fresh);
+        self.seen.polls |= region.items.contains(&fork) && region.items.iter().any(is_fresh);
     }
 
     /// Forgets whatever the region may change, and gives its end.
-    fn leap(&mut self, region: &Region) -> usize {
-        self.notes.steps += region.cues.len() as u64 / 4;
+    fn skip_region(&mut self, region: &Region) -> usize {
+        self.seen.steps += region.items.len() as u64 / 4;
         let mut stores = false;
-        for cue in region.cues.iter().map(|at| &self.script.cues[*at]) {
-            cue.results.iter().flatten().for_each(|result| self.registers[*result] = self.registers[*result].blurred());
-            stores |= match &cue.act {
-                Act::Access(access) => access.usage != Usage::Read && !access.is_global,
-                act => matches!(act, Act::Escape(_)),
+        for item in region.items.iter().map(|at| &self.slice.items[*at]) {
+            item.results
+                .iter()
+                .flatten()
+                .for_each(|result| self.registers[*result] = self.registers[*result].blurred());
+            stores |= match &item.effect {
+                Effect::Access(access) => access.usage != Usage::Read && !access.is_global,
+                effect => matches!(effect, Effect::Escape(_)),
             };
         }
         if stores {
@@ -129,34 +134,34 @@ impl<'a> Thread<'a> {
         }
     }
 
-    fn step(&mut self, at: usize, cue: &Cue, is_sure: bool) -> Ways {
-        self.notes.steps += 1;
-        let is_guessed = match cue.guard.map(|(predicate, wanted)| (self.registers[predicate], wanted)) {
-            Some((Known(bit), wanted)) if (bit & 1 != 0) != wanted => return Ways::One(at + 1),
+    fn step(&mut self, at: usize, item: &SliceStep, is_sure: bool) -> Successors {
+        self.seen.steps += 1;
+        let is_guessed = match item.guard.map(|(predicate, wanted)| (self.registers[predicate], wanted)) {
+            Some((Known(bit), wanted)) if (bit & 1 != 0) != wanted => return Successors::One(at + 1),
             Some((Known(_), _)) | None => false,
             Some(_) => true,
         };
         let mut values = [Unknown; 4];
-        match &cue.act {
-            Act::Jump(_) if is_guessed => return Ways::Several,
-            Act::Jump(target) => return Ways::One(*target),
-            Act::Switch(_) => return Ways::Several,
-            Act::Trap if !is_guessed => return Ways::None,
-            Act::Compute(operator, of, sources) => values[0] = operator.apply(*of, sources.map(|it| self.get(it))),
-            Act::Access(access) => {
+        match &item.effect {
+            Effect::Jump(_) if is_guessed => return Successors::Several,
+            Effect::Jump(target) => return Successors::One(*target),
+            Effect::Switch(_) => return Successors::Several,
+            Effect::Trap if !is_guessed => return Successors::None,
+            Effect::Compute(operator, of, sources) => values[0] = operator.apply(*of, sources.map(|it| self.get(it))),
+            Effect::Access(access) => {
                 values = self.access(at, access, is_sure && !is_guessed && !access.may_overshoot, is_guessed)
             }
-            Act::Escape(sources) => {
+            Effect::Escape(sources) => {
                 sources.iter().for_each(|source| self.note_loose(at, self.get(*source), Usage::Write));
                 self.blur_private();
             }
-            Act::Trap | Act::Other => {}
+            Effect::Trap | Effect::Other => {}
         }
-        for (index, result) in cue.results.iter().enumerate() {
+        for (index, result) in item.results.iter().enumerate() {
             let (Some(result), value) = (*result, values.get(index).copied().unwrap_or(Unknown)) else { continue };
             self.registers[result] = if is_guessed { value.either(self.registers[result]) } else { value };
         }
-        Ways::One(at + 1)
+        Successors::One(at + 1)
     }
 
     /// Gives what it loads.
@@ -179,8 +184,8 @@ impl<'a> Thread<'a> {
                 _ => None,
             };
             let value = access.stored.iter().map(repeated).reduce(|a, b| a.filter(|_| a == b)).flatten();
-            let line = self.script.cues[at].line;
-            self.notes.accesses.push(Access { start, end, usage: access.usage, is_sure, value, line });
+            let line = self.slice.items[at].line;
+            self.seen.accesses.push(Access { start, end, usage: access.usage, is_sure, value, line });
         } else if access.usage == Usage::Read {
             let load = |index: usize| match self.load(start.saturating_add(index as u64 * size), size) {
                 Known(bits) => Known(access.element.read(bits) as u64),
@@ -216,53 +221,53 @@ impl<'a> Thread<'a> {
 
     fn note_loose(&mut self, at: usize, base: Value, usage: Usage) {
         if let Near(start @ ..ARGUMENTS) = base.blurred()
-            && self.notes.loose.get(&at).is_none_or(|known| start < known.start)
+            && self.seen.loose.get(&at).is_none_or(|known| start < known.start)
         {
-            let line = self.script.cues[at].line;
-            self.notes.loose.insert(at, Access { start, end: start + 1, usage, is_sure: false, value: None, line });
+            let line = self.slice.items[at].line;
+            self.seen.loose.insert(at, Access { start, end: start + 1, usage, is_sure: false, value: None, line });
         }
     }
 }
 
-enum Ways {
+enum Successors {
     None,
     One(usize),
     Several,
 }
 
 impl KernelSlice {
-    /// The end of the script counts as a cue.
+    /// The end of the kernel slice counts as a step.
     fn successors(&self, at: usize) -> Vec<usize> {
-        let Some(cue) = self.cues.get(at) else { return Vec::new() };
-        let mut all = match &cue.act {
-            Act::Jump(target) => vec![(*target).min(self.cues.len())],
-            Act::Switch(targets) => targets.clone(),
-            Act::Trap => Vec::new(),
+        let Some(item) = self.items.get(at) else { return Vec::new() };
+        let mut all = match &item.effect {
+            Effect::Jump(target) => vec![(*target).min(self.items.len())],
+            Effect::Switch(targets) => targets.clone(),
+            Effect::Trap => Vec::new(),
             _ => return vec![at + 1],
         };
-        all.extend(cue.guard.map(|_| at + 1));
+        all.extend(item.guard.map(|_| at + 1));
         all
     }
 
     fn region(&self, fork: usize) -> Rc<Region> {
         let find = || {
-            // The join is on every path to the end, so it is the first cue of any one path that no other gets round.
+            // The join is on every path to the end, so it is the first step of any one path that no other gets round.
             let path = self.path_to_end(fork);
             let places: HashMap<usize, usize> = path.iter().enumerate().map(|(place, at)| (*at, place)).collect();
-            let (mut cues, mut farthest, mut pending) = (HashSet::new(), 0, self.successors(fork));
+            let (mut items, mut farthest, mut pending) = (HashSet::new(), 0, self.successors(fork));
             let mut place = 1;
             loop {
                 while let Some(at) = pending.pop() {
                     match places.get(&at) {
                         Some(&ahead) if ahead >= place => farthest = farthest.max(ahead),
-                        _ if cues.insert(at) => pending.extend(self.successors(at)),
+                        _ if items.insert(at) => pending.extend(self.successors(at)),
                         _ => {}
                     }
                 }
                 if place >= farthest {
-                    return Region { cues, join: path.get(place).copied().unwrap_or(self.cues.len()) };
+                    return Region { items, join: path.get(place).copied().unwrap_or(self.items.len()) };
                 }
-                cues.insert(path[place]);
+                items.insert(path[place]);
                 pending.extend(self.successors(path[place]));
                 place += 1;
             }
@@ -281,7 +286,7 @@ impl KernelSlice {
                 });
             }
         }
-        let end = Some(self.cues.len()).filter(|end| before.contains_key(end));
+        let end = Some(self.items.len()).filter(|end| before.contains_key(end));
         let mut path: Vec<usize> = std::iter::successors(end, |at| before[at]).collect();
         path.reverse();
         path

@@ -1,4 +1,4 @@
-//! What a rehearsal knows of a register, and the integer operations on that.
+//! What the analysis knows of a register, and the integer operations on that.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value {

@@ -19,7 +19,7 @@ pub use addresses::stores_addresses;
 use culprit_check_abi::{Operation, tag};
 use culprit_ptx::StateSpace;
 use needs::{Need, Needs};
-use shadow::{Bits, Spot};
+use shadow::{BitAddress, Bits};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Each run that waits for its test holds registers.
@@ -45,7 +45,7 @@ struct Run {
     /// The generic address of the base.
     base: String,
     /// Where it may lead, each with the predicate under which it does.
-    spots: Vec<(Spot, Option<String>)>,
+    spots: Vec<(BitAddress, Option<String>)>,
     /// The argument that it was made from, if it cannot leave that one's buffer unnoticed.
     argument: Option<Fixed>,
     reads: Vec<Read>,
@@ -127,7 +127,7 @@ impl Run {
         let is_one_word = last == 0 && mask.ilog2() < first.alignment;
         for (spot, when) in &self.spots {
             let mut bits = Bits::at(writer, spot, first.offset, when.as_deref());
-            if matches!(spot, Spot::Global(_)) && !is_one_word {
+            if matches!(spot, BitAddress::Global(_)) && !is_one_word {
                 let leaves = bits.leaves_page(writer, 32 * last);
                 emit!(writer.emitter, "@{leaves} mov.b32 {found}, 1;");
                 bits = bits.unless(writer, &leaves);
@@ -168,12 +168,12 @@ impl Init {
         let (base, mut spots) = (writer.emitter.value(64, "mov.b64", &base), Vec::new());
         let guard = when.map(|when| writer.emitter.value(1, "and.pred", &format!("{when}, {when}")));
         if access.space != Space::Shared && space.is_none() {
-            spots.push((Spot::Global(base.clone()), guard.clone()));
+            spots.push((BitAddress::Global(base.clone()), guard.clone()));
         }
         let may_be_shared = access.space != Space::Global && space.is_none_or(|space| space == StateSpace::Shared);
         if self.follows_shared && may_be_shared && access.space == Space::Shared {
             let own = writer.base(access, 32)?;
-            spots.push((Spot::Shared(writer.emitter.value(32, "mov.b32", &own)), guard));
+            spots.push((BitAddress::Shared(writer.emitter.value(32, "mov.b32", &own)), guard));
         } else if self.follows_shared && may_be_shared {
             let (emitter, address) = (&mut writer.emitter, base.clone());
             let address = emitter.offset(64, address, access.offset);
@@ -182,7 +182,7 @@ impl Init {
             let is_shared = emitter.value(1, "isspacep.shared", &address);
             let when =
                 guard.map_or(is_shared.clone(), |it| emitter.value(1, "and.pred", &format!("{is_shared}, {it}")));
-            spots.push((Spot::Shared(emitter.offset(32, own, access.offset.wrapping_neg())), Some(when)));
+            spots.push((BitAddress::Shared(emitter.offset(32, own, access.offset.wrapping_neg())), Some(when)));
         }
         let key = Some((access.base.clone(), access.space, when.map(str::to_owned)));
         Ok(Run { key, base, spots, argument: argument_of(writer, access), reads: Vec::new() })
@@ -197,7 +197,7 @@ impl Init {
             let mut run = self.begin_run(writer, &read.access, read.when.as_deref())?;
             // Nothing says what the program's other shared addresses are, and the driver fills some of them.
             if matches!(writer.flow_of(&read.access), Flow::Integer | Flow::Fixed(Fixed::Unbounded)) {
-                run.spots.retain(|(spot, _)| matches!(spot, Spot::Global(_)));
+                run.spots.retain(|(spot, _)| matches!(spot, BitAddress::Global(_)));
             }
             if run.spots.is_empty() {
                 return Ok(());
@@ -285,7 +285,7 @@ impl CheckPass for Init {
         let is_suspect = writer.emitter.value(1, "setp.ne.u32", &format!("{found}, 0"));
         writer.rarely(&is_suspect, |writer| {
             for (run, read) in runs.iter().flat_map(|run| run.reads.iter().map(move |read| (run, read))) {
-                let [room, span] = match run.spots.iter().any(|(spot, _)| matches!(spot, Spot::Shared(_))) {
+                let [room, span] = match run.spots.iter().any(|(spot, _)| matches!(spot, BitAddress::Shared(_))) {
                     true => [shadow::room(writer), writer.setting(Setting::SharedSpan)],
                     false => ["0".into(), "0".into()],
                 };

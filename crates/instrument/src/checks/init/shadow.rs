@@ -10,7 +10,7 @@ const OVERREACH: u32 = 4;
 
 /// An address of the program's, in a register.
 #[derive(Clone, PartialEq)]
-pub enum Spot {
+pub enum BitAddress {
     Global(String),
     /// It has 32 bits.
     Shared(String),
@@ -51,16 +51,16 @@ pub fn make_shared_unwritten(writer: &mut Writer) {
 }
 
 impl Bits {
-    pub fn at(writer: &mut Writer, spot: &Spot, offset: i64, when: Option<&str>) -> Self {
+    pub fn at(writer: &mut Writer, spot: &BitAddress, offset: i64, when: Option<&str>) -> Self {
         let (space, word, exists, address) = match spot {
-            Spot::Global(base) => {
+            BitAddress::Global(base) => {
                 let address = writer.emitter.offset(64, base.clone(), offset);
                 let (page, exists) = writer.shadow_page(ShadowMap::Init, &address);
                 let low = writer.emitter.value(32, "cvt.u32.u64", &address);
                 let within = writer.emitter.value(32, "bfe.u32", &format!("{low}, 5, {}", PAGE_SHIFT - 5));
                 ("global", writer.emitter.value(64, "mad.wide.u32", &format!("{within}, 4, {page}")), exists, low)
             }
-            Spot::Shared(base) => {
+            BitAddress::Shared(base) => {
                 let (room, span, emitter) = (room(writer), writer.setting(Setting::SharedSpan), &mut writer.emitter);
                 let address = emitter.offset(32, base.clone(), offset);
                 // The bits above are the block's place in its cluster.

@@ -119,7 +119,7 @@ fn leave(
     emit!(writer.emitter, "{back}:");
     writer.aside(|writer| {
         emit!(writer.emitter, "{aside}:");
-        writer.catch_up("nan");
+        writer.start_if_due("nan");
         let address = match to {
             Some((access, offset)) => writer.address(&Access { offset, ..access.clone() })?,
             None => "0".into(),
@@ -168,7 +168,7 @@ impl CheckPass for Nan {
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
         self.absorbed = absorbed::absorbed(writer);
         if writer.is_kernel {
-            writer.put_off("nan", clear);
+            writer.defer_start("nan", clear);
         }
         Ok(())
     }
@@ -240,7 +240,7 @@ impl CheckPass for Nan {
         emit!(writer.emitter, "{back}:");
         writer.aside(|writer| {
             emit!(writer.emitter, "{aside}:");
-            writer.catch_up("nan");
+            writer.start_if_due("nan");
             note(writer, &all);
             emit!(writer.emitter, "bra {back};");
             Ok(())

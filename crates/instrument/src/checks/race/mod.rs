@@ -44,7 +44,7 @@ fn state(writer: &mut Writer) -> String {
     writer.state_address("race", size_of::<RaceThread>())
 }
 
-fn tell(writer: &mut Writer, function: &'static str, scope: Scope) {
+fn call_with_scope(writer: &mut Writer, function: &'static str, scope: Scope) {
     let state = state(writer);
     writer.call_runtime(function, &[&[(64, &state)], &[(32, &(scope as u32).to_string())]], &[]);
 }
@@ -315,10 +315,10 @@ impl CheckPass for Race {
         };
         writer.only_if(guard.as_deref(), |writer| {
             if instruction.is_fence() && instruction.acquires() {
-                tell(writer, "__culprit_acquire", scope);
+                call_with_scope(writer, "__culprit_acquire", scope);
             }
             if !instruction.is_fence() || instruction.releases() {
-                tell(writer, "__culprit_release", scope);
+                call_with_scope(writer, "__culprit_release", scope);
             }
             Ok(())
         })
@@ -368,7 +368,7 @@ impl CheckPass for Race {
         writer.only_if(guard.as_deref(), |writer| {
             let state = state(writer);
             writer.call_runtime("__culprit_observe", &[&[(64, &state)], &[(64, &lock)]], &[]);
-            acquired.into_iter().for_each(|scope| tell(writer, "__culprit_acquire", scope));
+            acquired.into_iter().for_each(|scope| call_with_scope(writer, "__culprit_acquire", scope));
             Ok(())
         })
     }

@@ -22,14 +22,14 @@ pub enum Role {
 
 /// What a thread can do from a barrier, or from the kernel's start, until its next one.
 #[derive(Default)]
-struct Leg {
+struct Interval {
     reads: Vec<usize>,
     writes: bool,
     ends: BTreeSet<usize>,
 }
 
-fn leg(blocks: &Blocks, roles: &[Role], first_block: usize, first_step: usize) -> Leg {
-    let (mut leg, mut seen, mut pending) = (Leg::default(), HashSet::new(), vec![(first_block, first_step)]);
+fn leg(blocks: &Blocks, roles: &[Role], first_block: usize, first_step: usize) -> Interval {
+    let (mut leg, mut seen, mut pending) = (Interval::default(), HashSet::new(), vec![(first_block, first_step)]);
     'ways: while let Some((block, start)) = pending.pop() {
         for (step, role) in (start..).zip(&roles[start..blocks.steps(block).end]) {
             match role {
@@ -58,7 +58,7 @@ pub fn quiet_reads(blocks: &Blocks, roles: &[Role]) -> HashSet<usize> {
         return HashSet::new();
     }
     let after = barriers.iter().map(|&step| (Some(step), leg(blocks, roles, blocks.of(step), step + 1)));
-    let legs: HashMap<Option<usize>, Leg> = after.chain([(None, leg(blocks, roles, 0, 0))]).collect();
+    let legs: HashMap<Option<usize>, Interval> = after.chain([(None, leg(blocks, roles, 0, 0))]).collect();
 
     // A GPU lets threads meet at different barriers, so two that have waited equally often may be on different legs.
     let (mut together, mut pending) = (HashSet::from([(None, None)]), vec![(None, None)]);

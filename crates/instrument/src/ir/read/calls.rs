@@ -14,7 +14,7 @@ pub struct Passing {
     last: Option<(usize, Vec<Register>)>,
 }
 
-fn tangled() -> Unsupported {
+fn unusual_call() -> Unsupported {
     Unsupported("its PTX passes arguments in a way that culprit cannot follow".into())
 }
 
@@ -35,7 +35,7 @@ impl Reader<'_> {
             if results.iter().any(is_stored)
                 || instruction.operands.iter().flat_map(Operand::names).any(|name| *name == Name::Passed)
             {
-                return Err(tangled());
+                return Err(unusual_call());
             }
             match &mut self.passing.last {
                 Some((_, touched)) if touched.len() < 256 => {
@@ -49,7 +49,7 @@ impl Reader<'_> {
             self.passing.stores.push((variable, instruction));
             return Ok(None);
         }
-        let (step, touched) = self.passing.last.as_ref().ok_or_else(tangled)?;
+        let (step, touched) = self.passing.last.as_ref().ok_or_else(unusual_call)?;
         match &mut self.steps[*step].action {
             Action::Call(Call { result: Some(Passed::Parameter(result, loads)), .. })
                 if result.name == variable
@@ -58,7 +58,7 @@ impl Reader<'_> {
                 loads.push(instruction);
                 Ok(None)
             }
-            _ => Err(tangled()),
+            _ => Err(unusual_call()),
         }
     }
 
@@ -67,12 +67,14 @@ impl Reader<'_> {
             Some(OperandKind::List(all)) => all.clone(),
             _ => Vec::new(),
         };
-        let at =
-            operands.iter().position(|operand| !matches!(operand.kind, OperandKind::List(_))).ok_or_else(tangled)?;
+        let at = operands
+            .iter()
+            .position(|operand| !matches!(operand.kind, OperandKind::List(_)))
+            .ok_or_else(unusual_call)?;
         let (results, arguments) = (list(operands[..at].first()), list(operands.get(at + 1)));
         let arguments: Vec<Passed> = arguments.iter().map(|argument| self.passed(argument)).collect::<Result<_>>()?;
         if results.len() > 1 || !self.passing.stores.is_empty() {
-            return Err(tangled());
+            return Err(unusual_call());
         }
         let result = results.first().map(|result| self.passed(result)).transpose()?;
         let callee = match self.operand(&operands[at])? {
@@ -80,7 +82,7 @@ impl Reader<'_> {
             Operand::Name(Name::Register(pointer), 0) => {
                 Callee::Pointer(pointer, self.candidates(&arguments, &result)?)
             }
-            _ => return Err(self.strange(operands[at].span)),
+            _ => return Err(self.unreadable(operands[at].span)),
         };
         self.passing.last = Some((self.steps.len(), Vec::new()));
         Ok(Call { guard, is_uniform: opcode.contains(".uni"), callee, arguments, result })

@@ -113,18 +113,18 @@ impl Reader<'_> {
     fn guard(&mut self, guard: ptx::Guard) -> Result<Guard> {
         match self.names.resolve(&self.text[guard.predicate]) {
             Name::Register(predicate) => Ok(Guard { predicate, negated: guard.negated }),
-            _ => Err(self.strange(guard.predicate)),
+            _ => Err(self.unreadable(guard.predicate)),
         }
     }
 
     fn label(&mut self, name: Span) -> Result<usize> {
         match self.names.resolve(&self.text[name]) {
             Name::Label(label) => Ok(label),
-            _ => Err(self.strange(name)),
+            _ => Err(self.unreadable(name)),
         }
     }
 
-    fn strange(&self, span: Span) -> Unsupported {
+    fn unreadable(&self, span: Span) -> Unsupported {
         Unsupported(format!("culprit does not understand `{}` in its PTX", &self.text[span]))
     }
 
@@ -141,7 +141,7 @@ impl Reader<'_> {
             OperandKind::Address { base, offset } => Operand::Address(base.as_ref().map(name), *offset),
             OperandKind::Coordinates(all) => Operand::Coordinates(self.operands(all)?),
             OperandKind::Vector(all) => Operand::Vector(self.operands(all)?),
-            OperandKind::Element { .. } | OperandKind::List(_) => return Err(self.strange(operand.span)),
+            OperandKind::Element { .. } | OperandKind::List(_) => return Err(self.unreadable(operand.span)),
         })
     }
 

@@ -48,7 +48,7 @@ impl Isa for Avx2 {
 
     #[inline(always)]
     unsafe fn pick(windows: [*const u8; 4], indices: Lanes<u32>) -> Lanes<u32> {
-        // SAFETY: the processor has AVX2, the caller vouches for the windows, and both types are 128 plain bytes.
+        // SAFETY: the processor has AVX2, the caller answers for the windows, and both types are 128 plain bytes.
         unsafe {
             let mut groups = transmute::<Lanes<u32>, [__m256i; 4]>(indices);
             for (group, window) in groups.iter_mut().zip(windows) {
@@ -99,7 +99,7 @@ impl Isa for Avx512 {
 
     #[inline(always)]
     unsafe fn pick(windows: [*const u8; 4], indices: Lanes<u32>) -> Lanes<u32> {
-        // SAFETY: the processor has AVX-512, the caller vouches for the windows, and both types are plain bytes.
+        // SAFETY: the processor has AVX-512, the caller answers for the windows, and both types are plain bytes.
         unsafe {
             let mut groups = transmute::<Lanes<u32>, [__m512i; 2]>(indices);
             for (group, window) in groups.iter_mut().zip(windows) {
@@ -151,7 +151,7 @@ impl Isa for Avx512 {
 
     #[inline(always)]
     unsafe fn store<T: Copy>(target: *mut T, values: Lanes<T>, mask: u32) {
-        // SAFETY: the processor has AVX-512, whose masked stores touch only the lanes that the caller vouches for.
+        // SAFETY: the processor has AVX-512, whose masked stores touch only the lanes that the caller answers for.
         unsafe {
             if !matches!(size_of::<T>(), 4 | 8) {
                 return store_each(target, values, mask);

@@ -1,7 +1,7 @@
 //! Signals sent to culprit are the program's. It gets each once, as it would without culprit.
 
 use super::raw::{change_mask, every_signal, handler_of, has, raise, set_default, set_handler, set_of};
-use super::witness::{self, Post, Set, Witness, forwarded, only, queue_of, take};
+use super::witness::{self, Placement, Set, Witness, forwarded, only, queue_of, take};
 use libc::{SIG_IGN, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGWINCH, SIGXFSZ, c_int, sigset_t};
 use rustix::event::EventfdFlags;
 use rustix::process::Pid;
@@ -35,12 +35,12 @@ pub struct Signals {
     /// Readable while a signal waits.
     queue: OwnedFd,
     original_mask: sigset_t,
-    audience: Arc<Audience>,
+    recipients: Arc<Recipients>,
     program: Cell<Option<Pid>>,
 }
 
 /// Who else may get a signal.
-struct Audience {
+struct Recipients {
     in_our_group: Option<Witness>,
     apart: Option<Witness>,
     /// The program's process writes its id here before it begins.
@@ -70,20 +70,21 @@ impl Signals {
         let queue = queue_of(forwarded().chain(KEPT))?;
         let program = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         // Without them a signal may arrive twice, which is no reason not to run.
-        let [in_our_group, apart] = [Post::InOurGroup, Post::Apart].map(|post| Witness::start(post).ok());
-        let audience = Arc::new(Audience { in_our_group, apart, program });
-        Ok(Self { queue, original_mask, audience, program: Cell::new(None) })
+        let [in_our_group, apart] =
+            [Placement::InOurGroup, Placement::Apart].map(|placement| Witness::start(placement).ok());
+        let recipients = Arc::new(Recipients { in_our_group, apart, program });
+        Ok(Self { queue, original_mask, recipients, program: Cell::new(None) })
     }
 
     /// Starts `command` with the signals blocked and ignored that culprit was started with.
     pub fn hand_back_to(&self, command: &mut Command) {
-        let (mask, ignored, audience) = (self.original_mask, *IGNORED, self.audience.clone());
+        let (mask, ignored, recipients) = (self.original_mask, *IGNORED, self.recipients.clone());
         // SAFETY: it makes only system calls.
         unsafe {
             command.pre_exec(move || {
-                let _ = rustix::io::write(&audience.program, &u64::from(std::process::id()).to_ne_bytes());
+                let _ = rustix::io::write(&recipients.program, &u64::from(std::process::id()).to_ne_bytes());
                 // What they have had so far came before there was a program to get it.
-                audience.witnesses().for_each(|witness| _ = witness.has_had(Set::MAX));
+                recipients.witnesses().for_each(|witness| _ = witness.has_had(Set::MAX));
                 for signal in [SIGPIPE, SIGCHLD].into_iter().filter(|signal| ignored & only(*signal) != 0) {
                     set_handler(signal, SIG_IGN, 0);
                 }
@@ -97,7 +98,7 @@ impl Signals {
     pub fn pending(&self) -> impl Iterator<Item = Signal> {
         take(KEPT).for_each(drop);
         let (signals, is_in_our_group) = (waiting(), self.program_is_in_our_group());
-        let (near, far) = (&self.audience.in_our_group, &self.audience.apart);
+        let (near, far) = (&self.recipients.in_our_group, &self.recipients.apart);
         let (witness, other) = if is_in_our_group { (near, far) } else { (far, near) };
         let ask = |witness: &Option<Witness>| witness.as_ref().filter(|_| signals != 0)?.has_had(signals);
         let mut shared = 0;
@@ -131,7 +132,7 @@ impl Signals {
 
     fn program_is_in_our_group(&self) -> bool {
         let mut id = [0; size_of::<u64>()];
-        if self.program.get().is_none() && rustix::io::read(&self.audience.program, &mut id).is_ok() {
+        if self.program.get().is_none() && rustix::io::read(&self.recipients.program, &mut id).is_ok() {
             self.program.set(Pid::from_raw(u64::from_ne_bytes(id) as i32));
         }
         // In a container whose group began outside it, a group's id is zero, which only libc can give.
@@ -140,7 +141,7 @@ impl Signals {
     }
 }
 
-impl Audience {
+impl Recipients {
     fn witnesses(&self) -> impl Iterator<Item = &Witness> {
         self.in_our_group.iter().chain(&self.apart)
     }

@@ -1,8 +1,8 @@
-//! Tells a signal that was sent to culprit alone from one that went to others too. The kernel does not say which it was,
-//! so a process that nobody has a reason to signal by itself stands by, and is asked whether it got the same.
+//! Tells a signal that was sent to culprit alone from one that went to others too. The kernel does not say which it
+//! was, so a process that nobody has a reason to signal by itself stands by, and is asked whether it got the same.
 //!
-//! `pkill`, `pkill -f` and `pidof` must not take it for culprit. So it is this program as run by the dynamic loader, with
-//! another name, command line and executable.
+//! `pkill`, `pkill -f` and `pidof` must not take it for culprit. So it is this program as run by the dynamic loader,
+//! with another name, command line and executable.
 
 use super::raw::{set_handler, set_of};
 use crate::process::{own_executable, tie_to_this_thread};
@@ -65,7 +65,7 @@ pub struct Witness {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Post {
+pub enum Placement {
     InOurGroup,
     /// Only a signal to every process, as of a cgroup, comes here.
     Apart,
@@ -73,7 +73,7 @@ pub enum Post {
 
 impl Witness {
     /// The caller has blocked the signals, and the witness inherits that.
-    pub fn start(post: Post) -> io::Result<Self> {
+    pub fn start(placement: Placement) -> io::Result<Self> {
         let (line, other_end) = UnixStream::pair()?;
         line.set_read_timeout(Some(PATIENCE))?;
         // SAFETY: no preconditions.
@@ -85,7 +85,7 @@ impl Witness {
         command.env_clear().envs(libraries).env(VARIABLE, "1").current_dir("/");
         command.stdin(File::open(own_executable())?).stdout(OwnedFd::from(other_end)).stderr(Stdio::null());
         tie_to_this_thread(&mut command);
-        if post == Post::Apart {
+        if placement == Placement::Apart {
             // SAFETY: it is one system call.
             unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
         }

@@ -13,20 +13,20 @@ use std::io;
 
 /// An array of up to this many elements is read whole.
 const WHOLE: u64 = 1 << 19;
-/// A larger one is read in this many even stretches.
-const STRETCHES: u64 = 256;
+/// A larger one is read in this many even segments.
+const SEGMENTS: u64 = 256;
 
 /// So few values say more as numbers.
 const SPELT_OUT: u64 = 16;
 
 /// Neighbouring elements, from the index `start`.
-struct Stretch {
+struct Segment {
     start: u64,
     values: Vec<f64>,
 }
 
 struct Sample {
-    stretches: Vec<Stretch>,
+    segments: Vec<Segment>,
     /// Of the whole array.
     elements: u64,
 }
@@ -37,10 +37,10 @@ impl Sample {
         let (elements, rows) = (file.elements, file.elements / lanes);
         let mut ranges = vec![(0, rows)];
         if elements > WHOLE {
-            let length = WHOLE / STRETCHES / lanes;
+            let length = WHOLE / SEGMENTS / lanes;
             let start =
-                |number: u64| (u128::from(rows - length) * u128::from(number) / u128::from(STRETCHES - 1)) as u64;
-            ranges = (0..STRETCHES).map(|number| (start(number), length)).collect();
+                |number: u64| (u128::from(rows - length) * u128::from(number) / u128::from(SEGMENTS - 1)) as u64;
+            ranges = (0..SEGMENTS).map(|number| (start(number), length)).collect();
             for row in landmarks.iter().map(|index| index / lanes).filter(|row| *row < rows) {
                 if !ranges.iter().any(|(start, length)| (*start..start + length).contains(&row)) {
                     ranges.push((row, 1));
@@ -48,21 +48,21 @@ impl Sample {
             }
         }
         let read = |(row, count): (u64, u64)| {
-            Ok(Stretch { start: row * lanes, values: file.read(row * lanes, count * lanes)? })
+            Ok(Segment { start: row * lanes, values: file.read(row * lanes, count * lanes)? })
         };
-        Ok(Self { stretches: ranges.into_iter().map(read).collect::<io::Result<_>>()?, elements })
+        Ok(Self { segments: ranges.into_iter().map(read).collect::<io::Result<_>>()?, elements })
     }
 
     fn values(&self) -> impl Iterator<Item = f64> + Clone {
-        self.stretches.iter().flat_map(|stretch| stretch.values.iter().copied())
+        self.segments.iter().flat_map(|segment| segment.values.iter().copied())
     }
 
     fn indexed(&self) -> impl Iterator<Item = (u64, f64)> {
-        self.stretches.iter().flat_map(|stretch| (stretch.start..).zip(stretch.values.iter().copied()))
+        self.segments.iter().flat_map(|segment| (segment.start..).zip(segment.values.iter().copied()))
     }
 
     fn len(&self) -> u64 {
-        self.stretches.iter().map(|stretch| stretch.values.len() as u64).sum()
+        self.segments.iter().map(|segment| segment.values.len() as u64).sum()
     }
 }
 
@@ -74,7 +74,7 @@ pub enum Size {
 }
 
 /// The array's pictures, or why there are none.
-pub fn or_excuse(array: &Array, files: Option<&CaseFiles>, size: Size) -> Markup {
+pub fn or_reason(array: &Array, files: Option<&CaseFiles>, size: Size) -> Markup {
     let files = files.filter(|_| !array.file.is_empty()).ok_or(io::Error::other("it was not written out"));
     let excuse = |why: io::Error| html! { p.missing { "No picture: " (why.to_string()) "." } };
     files.and_then(|files| of(array, files, size)).unwrap_or_else(excuse)

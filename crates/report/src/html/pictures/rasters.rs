@@ -69,7 +69,7 @@ impl Raster {
 
 /// Rows as points: the second column against the first, and the third too if there is one.
 pub fn scatter(sample: &Sample, lanes: usize, most_plots: usize) -> Markup {
-    let points = || sample.stretches.iter().flat_map(|stretch| stretch.values.chunks_exact(lanes));
+    let points = || sample.segments.iter().flat_map(|segment| segment.values.chunks_exact(lanes));
     let scale = |lane: usize| Scale::of(points().map(move |point| point[lane]));
     let (across, radius) = (scale(0), usize::from(points().count() < 600));
     let plot = |lane: usize| {

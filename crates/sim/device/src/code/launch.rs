@@ -175,7 +175,7 @@ impl State {
         if threads > max_threads(kernel) {
             return Err(Code::LAUNCH_OUT_OF_RESOURCES);
         }
-        function.program.insist_on_running(&kernel.name);
+        function.program.require_runnable(&kernel.name);
         let launch = Launch {
             program: function.program.clone(),
             index: function.index,

@@ -80,7 +80,7 @@ impl Modules {
         let (Unit { program, functions, .. }, name) = (self.unit(handle, api)?, name.text()?);
         if program.kernels.is_empty() {
             // The kernel may be there, in a form that could not even be listed.
-            program.insist_on_running(name);
+            program.require_runnable(name);
         }
         Ok(functions[program.kernels.iter().position(|kernel| *kernel.name == *name).ok_or(Code::NOT_FOUND)?])
     }

@@ -91,7 +91,7 @@ impl Program {
     }
 
     /// Ends the process if the kernel of this name cannot run.
-    pub(crate) fn insist_on_running(&self, name: &CStr) {
+    pub(crate) fn require_runnable(&self, name: &CStr) {
         let Some(obstacle) = &self.obstacle else { return };
         let kernel = kernel_phrase(&name.to_string_lossy());
         match obstacle {

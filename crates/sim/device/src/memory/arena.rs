@@ -17,7 +17,7 @@ const SMALL: usize = 1 << 20;
 
 /// Which small allocations may share a block.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Company {
+pub enum Sharing {
     Buffers,
     Variables,
     Alone,
@@ -34,14 +34,14 @@ pub struct Arena {
     /// By offset.
     blocks: BTreeMap<usize, Block>,
     /// The room left in shared blocks.
-    room: Table<Company, Gaps>,
+    room: Table<Sharing, Gaps>,
 }
 
 struct Block {
     bytes: usize,
     /// The unmapped addresses that follow it.
     guard: usize,
-    company: Company,
+    sharing: Sharing,
     allocations: usize,
 }
 
@@ -70,7 +70,7 @@ impl Arena {
         (self.spread / 12 * 64 / (self.blocks.len() + 8).pow(2)).max(1).next_multiple_of(GRANULARITY)
     }
 
-    fn add_block(&mut self, bytes: usize, company: Company) -> Option<usize> {
+    fn add_block(&mut self, bytes: usize, sharing: Sharing) -> Option<usize> {
         let bytes = bytes.checked_next_multiple_of(GRANULARITY)?;
         let guards = [self.guard(), GRANULARITY];
         let place = |guard| Some((self.gaps.take(bytes.checked_add(guard)?)?, guard));
@@ -79,27 +79,27 @@ impl Arena {
             self.gaps.give_back(offset, bytes + guard);
             return None;
         }
-        self.blocks.insert(offset, Block { bytes, guard, company, allocations: 0 });
+        self.blocks.insert(offset, Block { bytes, guard, sharing, allocations: 0 });
         Some(offset)
     }
 
-    fn share_block(&mut self, bytes: usize, company: Company) -> Option<usize> {
-        self.room.entry(company).or_default().take(bytes).or_else(|| {
-            let offset = self.add_block(GRANULARITY, company)?;
-            self.room.entry(company).or_default().insert(offset + bytes, GRANULARITY - bytes);
+    fn share_block(&mut self, bytes: usize, sharing: Sharing) -> Option<usize> {
+        self.room.entry(sharing).or_default().take(bytes).or_else(|| {
+            let offset = self.add_block(GRANULARITY, sharing)?;
+            self.room.entry(sharing).or_default().insert(offset + bytes, GRANULARITY - bytes);
             Some(offset)
         })
     }
 
-    pub fn take(&mut self, bytes: usize, company: Company) -> Result<Address> {
-        let shares = bytes <= SMALL && company != Company::Alone;
-        let offset = if shares { self.share_block(bytes, company) } else { self.add_block(bytes, Company::Alone) };
+    pub fn take(&mut self, bytes: usize, sharing: Sharing) -> Result<Address> {
+        let shares = bytes <= SMALL && sharing != Sharing::Alone;
+        let offset = if shares { self.share_block(bytes, sharing) } else { self.add_block(bytes, Sharing::Alone) };
         let offset = offset.ok_or(Code::OUT_OF_MEMORY)?;
         if let Some((_, block)) = self.blocks.range_mut(..=offset).next_back() {
             block.allocations += 1;
         }
         // A buffer inherits what was there, as on the card, but a variable must start as zero.
-        if company == Company::Variables {
+        if sharing == Sharing::Variables {
             self.backing.discard(offset, bytes);
         }
         Ok(self.space.base + offset as u64)
@@ -109,7 +109,7 @@ impl Arena {
         let offset = (address - self.space.base) as usize;
         let Some((&start, block)) = self.blocks.range_mut(..=offset).next_back() else { return };
         block.allocations -= 1;
-        if let Some(room) = self.room.get_mut(&block.company) {
+        if let Some(room) = self.room.get_mut(&block.sharing) {
             room.give_back(offset, bytes);
             if block.allocations == 0 {
                 room.remove(start);

@@ -22,7 +22,7 @@ use crate::boundary::In;
 use crate::limit::{USE_A_GPU, unsupported};
 use crate::state::{State, new_handle};
 use crate::{Result, Table, require};
-use arena::{Arena, Company};
+use arena::{Arena, Sharing};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{ACCESS_READ_WRITE, Address, Handle, LOCATION_DEVICE, Location, Ordinal};
 pub use reach::Mapping;
@@ -125,11 +125,11 @@ impl Kind {
         self.is_host() || *self == Kind::Managed
     }
 
-    fn company(&self) -> Company {
+    fn sharing(&self) -> Sharing {
         match *self {
-            Kind::Variable { alignment } if alignment > ALIGNMENT => Company::Alone,
-            Kind::Variable { .. } => Company::Variables,
-            _ => Company::Buffers,
+            Kind::Variable { alignment } if alignment > ALIGNMENT => Sharing::Alone,
+            Kind::Variable { .. } => Sharing::Variables,
+            _ => Sharing::Buffers,
         }
     }
 
@@ -201,7 +201,7 @@ impl State {
         require(bytes > 0)?;
         let (home, rounded) = kind.placement(context, bytes).ok_or(Code::OUT_OF_MEMORY)?;
         let arena = self.arena(home, device)?;
-        let (address, space) = (arena.take(rounded, kind.company())?, arena.space.clone());
+        let (address, space) = (arena.take(rounded, kind.sharing())?, arena.space.clone());
         if !kind.host_can_use()
             && let Err(code) = self.device(device)?.charge(rounded)
         {

@@ -1,6 +1,6 @@
 //! Which memory a context's kernels can reach.
 
-use super::arena::Company;
+use super::arena::Sharing;
 use super::{ACCESS_READ, Home, Kind, Permissions, Region, Span};
 use crate::context::Context;
 use crate::state::State;
@@ -64,7 +64,7 @@ impl State {
         let ordinal = self.contexts.get(&context)?.device;
         let device = self.device(ordinal).ok()?;
         let bytes = Some(wanted.min(device.total_bytes - device.used_bytes)).filter(|&bytes| bytes > 0)?;
-        let start = self.arena(Home::Device(context), ordinal).ok()?.take(bytes, Company::Alone).ok()?;
+        let start = self.arena(Home::Device(context), ordinal).ok()?.take(bytes, Sharing::Alone).ok()?;
         self.devices[ordinal as usize].used_bytes += bytes;
         self.contexts.get_mut(&context)?.heap_bytes = bytes;
         Some((start, bytes))

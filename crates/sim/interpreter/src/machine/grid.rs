@@ -175,7 +175,7 @@ impl Grid<'_> {
 
 /// When a worker's unfinished blocks last made progress, last grew in number, and first outlived a fault.
 #[derive(Default)]
-struct Watch {
+struct StallTimer {
     moved: Option<Instant>,
     grown: Option<Instant>,
     faulted: Option<Instant>,
@@ -223,7 +223,7 @@ impl<'a> Worker<'a> {
                 recruit.take().inspect(|recruit| recruit(grid.unclaimed().min(1 << 16) as usize));
             }
         };
-        let mut watch = Watch::default();
+        let mut watch = StallTimer::default();
         while !self.running.is_empty() || self.start_block() {
             if self.claimed.is_empty() {
                 // One block may take long without ever ending a turn, so a large launch does not wait to find out.
@@ -233,7 +233,7 @@ impl<'a> Worker<'a> {
                 }
             }
             match self.run_blocks() {
-                Turn::Finished => watch = Watch { faulted: watch.faulted, ..Watch::default() },
+                Turn::Finished => watch = StallTimer { faulted: watch.faulted, ..StallTimer::default() },
                 turn if !grid.is_cancelled() && self.between_turns(turn, &mut watch) => call_for_help(false),
                 _ => break,
             }
@@ -246,7 +246,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Decides what to do about blocks that have not finished. Returns false to abandon them.
-    fn between_turns(&mut self, turn: Turn, watch: &mut Watch) -> bool {
+    fn between_turns(&mut self, turn: Turn, watch: &mut StallTimer) -> bool {
         let (grid, now) = (self.grid, Instant::now());
         self.context.tally.flush();
         // One busy turn proves nothing: warps that loop around a barrier with a polling one run out of fuel too.

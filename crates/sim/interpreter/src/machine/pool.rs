@@ -19,17 +19,17 @@ struct Job {
     panicked: bool,
 }
 
-struct Board {
+struct JobList {
     jobs: Vec<Job>,
     posted: u64,
 }
 
-static BOARD: Mutex<Board> = Mutex::new(Board { jobs: Vec::new(), posted: 0 });
+static JOBS: Mutex<JobList> = Mutex::new(JobList { jobs: Vec::new(), posted: 0 });
 static WANTED: Condvar = Condvar::new();
 static LEFT: Condvar = Condvar::new();
 
-fn board() -> MutexGuard<'static, Board> {
-    BOARD.lock()
+fn board() -> MutexGuard<'static, JobList> {
+    JOBS.lock()
 }
 
 /// How many threads can work on a launch, its own included.

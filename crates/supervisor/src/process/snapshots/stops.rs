@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 /// How long the launch, and the work before it, may take.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-struct Halfway {
+struct Stopped {
     pause: Pause,
     before: Capture,
 }
@@ -22,26 +22,26 @@ struct Halfway {
 pub struct Stops {
     started: Instant,
     /// The launches that have been saved before and not yet after, by thread.
-    halfway: HashMap<u32, Halfway>,
+    stopped: HashMap<u32, Stopped>,
 }
 
 impl Stops {
     pub fn new(started: Instant) -> Self {
-        Self { started, halfway: HashMap::new() }
+        Self { started, stopped: HashMap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.halfway.is_empty()
+        self.stopped.is_empty()
     }
 
     /// Writes the launches that will have no snapshot after them.
     pub fn write_unfinished(&mut self, process: &ProcessContext) {
-        for halfway in std::mem::take(&mut self.halfway).into_values() {
-            self.write(process, &halfway, None);
+        for stopped in std::mem::take(&mut self.stopped).into_values() {
+            self.write(process, &stopped, None);
         }
     }
 
-    fn write(&self, process: &ProcessContext, Halfway { pause, before }: &Halfway, after: Option<&Capture>) {
+    fn write(&self, process: &ProcessContext, Stopped { pause, before }: &Stopped, after: Option<&Capture>) {
         let wanted =
             process.diagnose(|it| it.inventory(&Incident::about(Vec::from_iter(process.state.launch_after(pause)))));
         let position = process.state.launch_after(pause);
@@ -83,12 +83,12 @@ impl Stops {
         let limit = process.run.config.hang_after.unwrap_or(PATIENCE);
         let capture = while_frozen(process, limit, |process| self.capture_reach(process, &pause))?;
         if !pause.after {
-            self.halfway.insert(pause.thread(), Halfway { pause, before: capture });
-        } else if let Some(halfway) = self.halfway.remove(&pause.thread()) {
+            self.stopped.insert(pause.thread(), Stopped { pause, before: capture });
+        } else if let Some(stopped) = self.stopped.remove(&pause.thread()) {
             process.take_array_scan();
-            self.write(process, &halfway, Some(&capture));
+            self.write(process, &stopped, Some(&capture));
             files::announce(process);
-            close_slot(process, &halfway.before.slot)?;
+            close_slot(process, &stopped.before.slot)?;
             close_slot(process, &capture.slot)?;
         }
         Ok(())

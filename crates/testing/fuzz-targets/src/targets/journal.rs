@@ -59,7 +59,7 @@ impl Supervisor {
             self.device_reports.extend(device_report(words, self.state.last_launch().unwrap_or_default()));
         }
         let failed = self.state.apply(position, record);
-        let (program_findings, observed) = (self.state.take_program_findings(), self.state.observed.take());
+        let (program_findings, observed) = (self.state.take_program_findings(), self.state.host_finding.take());
         for pause in self.state.take_pauses() {
             let _ = (pause.names(), self.state.launch_after(&pause), self.state.reach(&pause));
         }

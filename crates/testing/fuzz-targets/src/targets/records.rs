@@ -142,22 +142,22 @@ fn annotations() -> Vec<Line> {
 }
 
 fn host_events() -> Vec<Line> {
-    let (work_queue, launch) =
+    let (queue, launch) =
         (|handle| WorkQueue { stream: stream(handle), blocking: false }, LaunchMark { thread: 1, before: 900 });
     let movement =
         Movement { written: Some(Extent::linear(BUFFER, 64)), read: Some(Extent::linear(OTHER, 64)), pattern: None };
     let node = |handle, after, work| Step::GraphNode { graph: 3, node: GraphNode { handle, after, work } };
     let steps = [
-        Step::Kernel(work_queue(5)),
-        Step::Move { work_queue: work_queue(6), movement: movement.clone(), waits: false },
-        Step::Move { work_queue: work_queue(7), movement: movement.clone(), waits: true },
-        Step::Record { work_queue: work_queue(5), event: 9 },
-        Step::Await { work_queue: work_queue(6), event: 9 },
+        Step::Kernel(queue(5)),
+        Step::Move { queue: queue(6), movement: movement.clone(), waits: false },
+        Step::Move { queue: queue(7), movement: movement.clone(), waits: true },
+        Step::Record { queue: queue(5), event: 9 },
+        Step::Await { queue: queue(6), event: 9 },
         Step::GraphCleared(3),
         node(1, vec![], NodeWork::Move(movement)),
         node(2, vec![0], NodeWork::Record(9)),
-        Step::Graph { work_queue: work_queue(8), graph: 3 },
-        Step::Free { work_queue: work_queue(7), address: BUFFER },
+        Step::Graph { queue: queue(8), graph: 3 },
+        Step::Free { queue: queue(7), address: BUFFER },
     ];
     let attachment = Attachment::Global;
     let touch = Touch {

@@ -163,7 +163,7 @@ impl Diagnoser<'_> {
 
 impl BadIndex<'_> {
     /// `may_have_changed` says that later launches may have written to the indices before they were saved.
-    pub(crate) fn tell(&self, finding: &mut Finding, may_have_changed: bool) {
+    pub(crate) fn describe(&self, finding: &mut Finding, may_have_changed: bool) {
         let (Array { name, shape, .. }, Invalid { against, at, value, count }) = (self.array, self.invalid);
         let size = against.size;
         let (noun, message) = match self.role {

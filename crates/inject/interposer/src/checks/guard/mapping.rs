@@ -111,7 +111,7 @@ impl Mapping {
     }
 
     /// The first changed byte of each canary.
-    pub fn trampled(&self, stream: Handle) -> impl Iterator<Item = Address> {
+    pub fn changed_canaries(&self, stream: Handle) -> impl Iterator<Item = Address> {
         self.canaries().filter_map(move |canary| {
             let mut seen = [CANARY_BYTE; ALIGNMENT as usize];
             // SAFETY: there is room for the copy, which is waited for.

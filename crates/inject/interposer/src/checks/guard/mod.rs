@@ -110,8 +110,9 @@ fn own_stream(process: &Process) -> Result<Handle, Code> {
 }
 
 fn inspect(process: &Process, mapping: &Mapping) {
-    let trampled = within(mapping.context, || Ok(Vec::from_iter(mapping.trampled(own_stream(process)?))));
-    for address in trampled.unwrap_or_default() {
+    let changed_canaries =
+        within(mapping.context, || Ok(Vec::from_iter(mapping.changed_canaries(own_stream(process)?))));
+    for address in changed_canaries.unwrap_or_default() {
         process
             .recorder
             .note(None, Event::HostEvent(HostEvent::CanaryChanged { address, launch: None, is_after: false }));
@@ -154,12 +155,12 @@ impl CheckedCall<'_> {
             (Role::AllocAsync | Role::AllocFromPool, _) => return self.step_aside("they come from a memory pool"),
             (Role::AllocManaged, _) => return self.step_aside("they are managed memory"),
             (Role::Free | Role::FreeAsync, _) => match around(first)? {
-                mapping if mapping.place.address == first && mapping.place.exporter == 0 => self.bury(mapping),
+                mapping if mapping.place.address == first && mapping.place.exporter == 0 => self.free_guarded(mapping),
                 _ => Code::INVALID_VALUE,
             },
             (Role::CloseImport, _) => self.give_back_borrowed(around(first)?),
             (_, "cuIpcOpenMemHandle") => code(self.borrow(self.handle_to_borrow()?)),
-            (_, "cuIpcGetMemHandle") => code(self.lend(inside(second).filter(|it| it.place.exporter == 0)?)),
+            (_, "cuIpcGetMemHandle") => code(self.export(inside(second).filter(|it| it.place.exporter == 0)?)),
             (_, "cuCtxEnablePeerAccess") => self.set_peer(first, true),
             (_, "cuCtxDisablePeerAccess") => self.set_peer(first, false),
             // The one attribute that can be set matters only to other hardware that reads the memory.
@@ -261,7 +262,7 @@ impl CheckedCall<'_> {
     }
 
     /// Frees the buffer. Like the free that it stands for, this waits for the GPU.
-    fn bury(self, mapping: Mapping) -> Code {
+    fn free_guarded(self, mapping: Mapping) -> Code {
         let (Self { process, checker, .. }, address) = (self, mapping.place.address);
         let contexts = HashSet::from([driver::current_context(), mapping.context]);
         // SAFETY: no arguments.
@@ -285,7 +286,7 @@ impl CheckedCall<'_> {
         state.dead.push_back((mapping, true));
         drop(state);
         checker.guards.sharing.withdraw(address);
-        checker.regions.lock().bury(address, process.recorder.journal.mailbox());
+        checker.regions.lock().mark_freed(address, process.recorder.journal.mailbox());
         if has_waited {
             driver::relaxed(|| checker.unmap_dead(process, mapping.context));
         }

@@ -37,7 +37,7 @@ impl Sharing {
         self.borrowed.lock().retain(|_, (own, _)| *own != address);
     }
 
-    fn start_lending(&self) -> Option<u64> {
+    fn start_exporting(&self) -> Option<u64> {
         let (exporter, lent) = (RandomState::new().hash_one(std::process::id()) | 1, self.lent.clone());
         let listener = Listener::bind(&socket_name(exporter)).ok()?;
         let serve = move || {
@@ -57,12 +57,12 @@ impl Sharing {
 
 impl CheckedCall<'_> {
     /// `cuIpcGetMemHandle`.
-    pub(super) fn lend(self, mapping: Mapping) -> Result<(), Code> {
+    pub(super) fn export(self, mapping: Mapping) -> Result<(), Code> {
         let (sharing, out) = (&self.checker.guards.sharing, self.words[0] as *mut [u64; 8]);
         if out.is_null() {
             return Err(Code::INVALID_VALUE);
         }
-        let exporter = sharing.exporter.get_or_init(|| sharing.start_lending()).ok_or(Code::NOT_SUPPORTED)?;
+        let exporter = sharing.exporter.get_or_init(|| sharing.start_exporting()).ok_or(Code::NOT_SUPPORTED)?;
         // SAFETY: the memory is ours, an exported descriptor is ours to close, and the program has room for a handle.
         unsafe {
             let export =
@@ -127,7 +127,7 @@ impl CheckedCall<'_> {
             }
             Some(_) => {
                 drop(borrowed);
-                self.bury(mapping)
+                self.free_guarded(mapping)
             }
         }
     }

@@ -25,7 +25,7 @@ impl Checker {
     pub fn trust_all(&self, process: &Process, call: &str) {
         if process.selected.has(Check::Init) {
             self.regions.lock().untrack(0..Address::MAX, process.recorder.journal.mailbox());
-            admit_all(process, format!("culprit cannot see what `{call}` writes or lets others write"));
+            report_untracked(process, format!("culprit cannot see what `{call}` writes or lets others write"));
         }
     }
 
@@ -42,7 +42,7 @@ impl Checker {
     }
 }
 
-fn admit_all(process: &Process, why: String) {
+fn report_untracked(process: &Process, why: String) {
     unknown::leave_out(process, "unwritten bytes of the buffers that existed then, for --for init".into(), why);
 }
 

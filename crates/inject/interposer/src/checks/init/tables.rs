@@ -3,7 +3,7 @@
 //! It can load only an address that has gone into memory: by a copy, by a kernel that stores addresses, or by the
 //! host's own store into memory that the GPU reads. The last cannot be seen, so such memory may hold any address.
 
-use super::admit_all;
+use super::report_untracked;
 use crate::checks::CheckedCall;
 use crate::checks::memory::regions::Regions;
 use crate::record::hooks::unknown;
@@ -127,7 +127,7 @@ impl CheckedCall<'_> {
         if reads_any || may_be_any {
             regions.untrack(0..Address::MAX, mailbox);
             drop(regions);
-            return admit_all(self.process, why);
+            return report_untracked(self.process, why);
         }
         // Nothing is lost of a buffer that one copy or fill has written whole.
         let is_lost = |start: &Address| {

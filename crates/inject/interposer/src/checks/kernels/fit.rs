@@ -47,7 +47,7 @@ impl Original {
             return Ok(None);
         }
         let mut chosen = instrumented(None)?;
-        let refuse = |why: &str| Refusal::new(why, chosen.instrumented.uses_heap);
+        let refuse = |why: &str| Refusal::new(why, chosen.kernel.uses_heap);
         let (no_fit, no_stack) = (
             refuse("with checks, a launch of it does not fit"),
             refuse("it recurses, and its stack could not be enlarged"),
@@ -55,7 +55,7 @@ impl Original {
         let allowed = self.allow_shared(&chosen, shape.shared_bytes);
         // Blocks that wait for each other must all run at once, if they would have. More than 32 never do.
         let together =
-            if chosen.instrumented.may_wait { blocks.div_ceil(check_state.multiprocessors).clamp(1, 33) } else { 1 };
+            if chosen.kernel.may_wait { blocks.div_ceil(check_state.multiprocessors).clamp(1, 33) } else { 1 };
         let key = (threads as u32, allowed, together);
         let fits = |instrumented: &Loaded| {
             let wanted = if together <= resident(self.function, key.0, key.1) { together } else { 1 };
@@ -77,8 +77,8 @@ impl Original {
         if known.is_none() {
             self.caps.lock().insert(key, cap);
         }
-        if chosen.instrumented.recurses {
-            driver::relaxed(|| check_state.deepen_stack(chosen.instrumented.smallest_frame)).map_err(|_| no_stack)?;
+        if chosen.kernel.recurses {
+            driver::relaxed(|| check_state.deepen_stack(chosen.kernel.smallest_frame)).map_err(|_| no_stack)?;
         }
         let plan = match allowed == shape.shared_bytes {
             true => self.plan_shared(&chosen, key),
@@ -93,12 +93,12 @@ impl Original {
     fn plan_shared(&self, instrumented: &Loaded, (threads, own, together): (u32, u32, u64)) -> SharedPlan {
         use function_attribute::{MAX_DYNAMIC_SHARED_BYTES as LIMIT, STATIC_SHARED_BYTES};
         let plain = SharedNeed::default().plan(0, own);
-        if instrumented.instrumented.shared == SharedNeed::default() {
+        if instrumented.kernel.shared == SharedNeed::default() {
             return plain;
         }
         driver::relaxed(|| {
             let plan = instrumented
-                .instrumented
+                .kernel
                 .shared
                 .plan(attribute(instrumented.function, STATIC_SHARED_BYTES).unwrap_or_default() as u32, own);
             // SAFETY: the function is live.

@@ -28,7 +28,7 @@ pub struct Loaded {
     pub function: Handle,
     module: Handle,
     /// Less its PTX.
-    pub instrumented: InstrumentedKernel,
+    pub kernel: InstrumentedKernel,
     /// The most dynamic shared memory that it has been allowed.
     pub(super) shared_bytes: AtomicU32,
 }
@@ -140,12 +140,12 @@ impl Original {
             .map(table)
             .collect::<Result<Vec<_>, _>>()
             .map_err(|code| failed(code.to_string()))?;
-        let constants = [check_state.state, instrumented.first_site.into()]
+        let constants = [check_state.address, instrumented.first_site.into()]
             .into_iter()
             .chain(tables)
             .chain(places.iter().map(|(address, _)| *address));
         let function = self.prepare(module, check_state, &constants.collect::<Vec<u64>>());
-        let mut loaded = Loaded { function: 0, module, instrumented, shared_bytes: AtomicU32::new(0) };
+        let mut loaded = Loaded { function: 0, module, kernel: instrumented, shared_bytes: AtomicU32::new(0) };
         loaded.function = function
             .inspect_err(|_| loaded.unload(check_state.context.handle))
             .map_err(|code| failed(code.to_string()))?;

@@ -1,4 +1,4 @@
-//! Which instrumented kernel stands in for each kernel.
+//! Which instrumented kernel runs in place of each kernel.
 
 mod fit;
 mod frames;
@@ -118,7 +118,7 @@ impl Original {
             let load = || {
                 let loaded = self.load(checker, process, check_state, variant.clone())?;
                 let frames =
-                    if loaded.instrumented.recurses { frames::of(checker, &self.source, &variant) } else { Vec::new() };
+                    if loaded.kernel.recurses { frames::of(checker, &self.source, &variant) } else { Vec::new() };
                 if frames.is_empty() {
                     return Ok(loaded);
                 }
@@ -168,10 +168,10 @@ impl Checker {
                 shape,
             )?;
             let Some((instrumented, plan)) = instrumented else { return Ok(None) };
-            if instrumented.instrumented.shared != Default::default() && plan.span == 0 {
+            if instrumented.kernel.shared != Default::default() && plan.span == 0 {
                 self.leave_out_shared(process, &original.name);
             }
-            if instrumented.instrumented.shadow_maps & 1 << ShadowMap::Race as u32 != 0 {
+            if instrumented.kernel.shadow_maps & 1 << ShadowMap::Race as u32 != 0 {
                 self.shadow_all(process, &check_state, ShadowMap::Race);
             }
             Ok(Some((check_state, instrumented, plan)))

@@ -115,10 +115,10 @@ impl Managed {
         }
         let gap = activity.take(step, mark);
         state.protect();
-        self.admit_gaps(process, state, gap);
+        self.report_gaps(process, state, gap);
     }
 
-    fn admit_gaps(&self, process: &Process, mut state: MutexGuard<State>, new: Option<(&'static str, String)>) {
+    fn report_gaps(&self, process: &Process, mut state: MutexGuard<State>, new: Option<(&'static str, String)>) {
         if let Some((what, why)) = new.filter(|(what, _)| state.gaps.iter().all(|(known, ..)| known != what)) {
             state.gaps.push((what, why, false));
         }
@@ -161,7 +161,7 @@ impl Managed {
             state.buffers.all.entry(address).or_insert(buffer);
             state.protect();
         }
-        self.admit_gaps(process, state, gap);
+        self.report_gaps(process, state, gap);
     }
 
     /// Takes on the allocation that `cuMemAllocManaged` has just made. Gives the address for the program.
@@ -283,14 +283,14 @@ fn add_variable(process: &Process, invocation: &Invocation) -> Option<()> {
 
 fn attach(process: &Process, invocation: &Invocation) -> Option<()> {
     let [stream, address, _, flags, ..] = invocation.words;
-    let work_queue = streams::work_queue(process, invocation, stream)?;
+    let queue = streams::queue(process, invocation, stream)?;
     let to = match flags as u32 {
         ATTACH_HOST => Attachment::Host,
-        ATTACH_SINGLE => Attachment::Stream(work_queue.stream),
+        ATTACH_SINGLE => Attachment::Stream(queue.stream),
         _ => Attachment::Global,
     };
     let State { activity, buffers, .. } = &mut *process.managed.state.lock();
-    activity.attach(&mut buffers.find(address)?.1.association, work_queue, to, process.recorder.position());
+    activity.attach(&mut buffers.find(address)?.1.association, queue, to, process.recorder.position());
     Some(())
 }
 
@@ -298,7 +298,7 @@ fn attach(process: &Process, invocation: &Invocation) -> Option<()> {
 fn check_arguments(process: &Process, invocation: &Invocation) -> Option<()> {
     process.managed.state.lock().buffers.all.values().find(|buffer| buffer.association.now != Attachment::Global)?;
     let (node, stream) = launches::decode(invocation)?;
-    let stream = streams::work_queue(process, invocation, stream)?.stream;
+    let stream = streams::queue(process, invocation, stream)?.stream;
     // SAFETY: the driver has just read the same pointers.
     let arguments = unsafe { launches::read(process, &node) }.arguments;
     for address in arguments.as_chunks().0.iter().map(|word| Address::from_ne_bytes(*word)) {

@@ -66,9 +66,9 @@ impl Activity {
     pub fn take(&mut self, step: &Step, mark: LaunchMark) -> Option<(&'static str, String)> {
         let mut gap = None;
         match *step {
-            Step::Kernel(work_queue) => self.launch(work_queue, mark),
-            Step::Move { work_queue, waits: true, .. } => self.order.apply(&Step::StreamFinished(work_queue)),
-            Step::Move { work_queue, .. } | Step::Free { work_queue, .. } => self.order.apply(&Step::Pass(work_queue)),
+            Step::Kernel(queue) => self.launch(queue, mark),
+            Step::Move { queue, waits: true, .. } => self.order.apply(&Step::StreamFinished(queue)),
+            Step::Move { queue, .. } | Step::Free { queue, .. } => self.order.apply(&Step::Pass(queue)),
             Step::GraphCleared(graph) => _ = self.graphs.remove(&graph),
             Step::GraphNode { graph, ref node } => {
                 let known = self.graphs.entry(graph).or_default();
@@ -76,7 +76,7 @@ impl Activity {
                     known.push(node.work.clone());
                 }
             }
-            Step::Graph { work_queue, graph } => gap = self.launch_graph(work_queue, graph, mark),
+            Step::Graph { queue, graph } => gap = self.launch_graph(queue, graph, mark),
             Step::Unfollowable(call) if !self.lost => {
                 self.lost = true;
                 let why = format!("culprit cannot follow how `{}` orders work", call.name());
@@ -91,15 +91,15 @@ impl Activity {
         gap
     }
 
-    fn launch(&mut self, work_queue: WorkQueue, launch: LaunchMark) {
-        let stamp = self.order.push(work_queue);
+    fn launch(&mut self, queue: WorkQueue, launch: LaunchMark) {
+        let stamp = self.order.push(queue);
         let previous = Stamp { tick: stamp.tick - 1, ..stamp };
         match self.runs.iter_mut().rfind(|run| run.last == previous) {
             Some(run) if !run.sealed && !self.order.has_callbacks() => (run.last, run.launch) = (stamp, launch),
             _ => {
-                let clock = self.order.clock(work_queue);
+                let clock = self.order.clock(queue);
                 self.runs.push(Run {
-                    stream: work_queue.stream,
+                    stream: queue.stream,
                     clock,
                     first: stamp,
                     last: stamp,
@@ -112,39 +112,34 @@ impl Activity {
     }
 
     /// A graph counts as one kernel, between all its waits and all its events.
-    fn launch_graph(
-        &mut self,
-        work_queue: WorkQueue,
-        graph: Handle,
-        mark: LaunchMark,
-    ) -> Option<(&'static str, String)> {
+    fn launch_graph(&mut self, queue: WorkQueue, graph: Handle, mark: LaunchMark) -> Option<(&'static str, String)> {
         let nodes = self.graphs.get(&graph).cloned().unwrap_or_default();
-        self.order.apply(&Step::Pass(work_queue));
+        self.order.apply(&Step::Pass(queue));
         for node in &nodes {
             if let NodeWork::Await(event) = *node {
-                self.order.apply(&Step::Await { work_queue, event });
+                self.order.apply(&Step::Await { queue, event });
             }
         }
         if nodes.contains(&NodeWork::Kernel) {
-            self.launch(work_queue, mark);
+            self.launch(queue, mark);
         }
         let is_blind = nodes.contains(&NodeWork::Host);
         if is_blind {
-            let stamp = self.order.push(work_queue);
+            let stamp = self.order.push(queue);
             self.blind_until.retain(|earlier| earlier.track != stamp.track);
             self.blind_until.push(stamp);
         }
         for node in &nodes {
             if let NodeWork::Record(event) = *node {
-                self.order.apply(&Step::Record { work_queue, event });
+                self.order.apply(&Step::Record { queue, event });
             }
         }
         let why = "a host node may use managed memory, and culprit cannot see when it runs";
         is_blind.then(|| ("host accesses to managed memory while a graph with a host node runs", why.into()))
     }
 
-    pub fn attach(&mut self, association: &mut Association, work_queue: WorkQueue, to: Attachment, now: Position) {
-        association.change = Some(Change { before: association.now, after: self.order.clock(work_queue), made: now });
+    pub fn attach(&mut self, association: &mut Association, queue: WorkQueue, to: Attachment, now: Position) {
+        association.change = Some(Change { before: association.now, after: self.order.clock(queue), made: now });
         association.now = to;
         self.runs.iter_mut().for_each(|run| run.sealed = true);
     }

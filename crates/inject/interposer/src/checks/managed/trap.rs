@@ -38,7 +38,7 @@ pub fn watch_files() {
         // A signal handler may make these calls, on a thread that holds the lock.
         let process = Process::existing()?;
         let mut state = process.managed.state.try_lock()?;
-        let touch = state.touch(address, writes).filter(|_| state.excuse(address))?;
+        let touch = state.touch(address, writes).filter(|_| state.open_page(address))?;
         drop(state);
         process.recorder.record(None, Event::HostEvent(HostEvent::Touched(touch)));
         Some(())
@@ -58,7 +58,7 @@ pub fn copying<T>(call: impl FnOnce() -> T) -> (T, bool) {
 fn admit(process: &Process, address: Address, interrupted: &Interrupted) -> bool {
     let mut state = process.managed.state.lock();
     let touch = state.touch(address, interrupted.was_writing());
-    let was_closed = state.excuse(address);
+    let was_closed = state.open_page(address);
     // If it is not closed, another thread may have opened the page since the fault.
     let attempt = (address, state.buffers.openings);
     drop(state);
@@ -91,7 +91,7 @@ impl super::State {
     }
 
     /// Opens the page at `address`, and says whether it was closed.
-    pub(super) fn excuse(&mut self, address: Address) -> bool {
+    pub(super) fn open_page(&mut self, address: Address) -> bool {
         let was_closed = self.buffers.closers(address).map(|buffer| buffer.excused = true).count() != 0;
         if was_closed {
             self.protect();

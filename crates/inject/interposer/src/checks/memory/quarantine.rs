@@ -155,7 +155,7 @@ impl CheckedCall<'_> {
         if !is_held || (is_async && event.is_none()) {
             return self.release();
         }
-        self.checker.regions.lock().bury(start, self.process.recorder.journal.mailbox());
+        self.checker.regions.lock().mark_freed(start, self.process.recorder.journal.mailbox());
         let held = Held {
             start,
             bytes,

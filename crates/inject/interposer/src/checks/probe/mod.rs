@@ -14,7 +14,7 @@ use culprit_journal::event::{Event, Memory};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
-use prober::{Occasion, Prober};
+use prober::{ProbedLaunch, Prober};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -50,7 +50,7 @@ impl Probes {
             let probers = self.probers.lock();
             let found: Vec<_> = probers.values().flat_map(|it| it.get()).flatten().flat_map(Prober::collect).collect();
             drop(probers);
-            found.into_iter().for_each(|host_event| process.recorder.note(None, Event::HostEvent(host_event)));
+            found.into_iter().for_each(|event| process.recorder.note(None, Event::HostEvent(event)));
         }
     }
 
@@ -185,13 +185,13 @@ impl CheckedCall<'_> {
         probes.is_used.store(true, Relaxed);
         let launch = LaunchMark { thread: culprit_os::threads::id(), before: process.recorder.position() };
         let launch_id = probes.last_launch_id.fetch_add(1, Relaxed).wrapping_add(1).max(1);
-        let occasion = Occasion { stream, launch, launch_id, given: Float::special_values_in(&scalars) };
+        let probed = ProbedLaunch { stream, launch, launch_id, given: Float::special_values_in(&scalars) };
         // SAFETY: the ranges lie in live buffers that this device reaches, or in their slack.
         unsafe {
-            let is_prepared = prober.queue(occasion, &before, false).is_ok();
+            let is_prepared = prober.queue(probed, &before, false).is_ok();
             let code = self.forward();
             if is_prepared && code.is_ok() {
-                let _ = prober.queue(occasion, &after, true);
+                let _ = prober.queue(probed, &after, true);
             }
             code
         }

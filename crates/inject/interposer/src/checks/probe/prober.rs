@@ -21,7 +21,7 @@ struct Aligned(ProbeResults);
 
 /// The launch that a probe comes before or after.
 #[derive(Clone, Copy)]
-pub struct Occasion {
+pub struct ProbedLaunch {
     pub stream: Handle,
     pub launch: LaunchMark,
     pub launch_id: u32,
@@ -54,8 +54,8 @@ impl Prober {
 
     /// # Safety
     /// The context's kernels can read each range, and write each canary.
-    pub unsafe fn queue(&self, occasion: Occasion, ranges: &[ProbeRange], is_after: bool) -> Result<(), Code> {
-        let Occasion { stream, launch, launch_id, given } = occasion;
+    pub unsafe fn queue(&self, probed: ProbedLaunch, ranges: &[ProbeRange], is_after: bool) -> Result<(), Code> {
+        let ProbedLaunch { stream, launch, launch_id, given } = probed;
         ranges.chunks(PROBE_RANGES).try_for_each(|ranges| {
             let job = ProbeJob {
                 results: self.results_on_device as _,
@@ -83,15 +83,15 @@ impl Prober {
         let read = |slot: &ProbeSlot| {
             let launch = LaunchMark { thread: slot.thread.load(Relaxed), before: slot.position.load(Relaxed) };
             let (address, is_after) = (slot.address.load(Relaxed), slot.is_after.load(Relaxed) != 0);
-            let host_event = match Float::from_repr(slot.holds.load(Relaxed)) {
+            let event = match Float::from_repr(slot.holds.load(Relaxed)) {
                 Some(float) => HostEvent::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
                 None => HostEvent::CanaryChanged { address, launch: Some(launch), is_after },
             };
             slot.full.store(0, Release);
-            ((launch.before, is_after, address), host_event)
+            ((launch.before, is_after, address), event)
         };
         let mut all: Vec<_> = self.results.slots.iter().filter(|slot| slot.full.load(Acquire) != 0).map(read).collect();
         all.sort_by_key(|(order, _)| *order);
-        all.into_iter().map(|(_, host_event)| host_event).collect()
+        all.into_iter().map(|(_, event)| event).collect()
     }
 }

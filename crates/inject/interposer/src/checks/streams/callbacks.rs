@@ -28,12 +28,12 @@ pub fn is_in_callback() -> bool {
 pub fn queue(process: &'static Process, invocation: &Invocation, proceed: Proceed) -> Code {
     static LAST: AtomicU64 = AtomicU64::new(0);
     let [stream, function, user, ..] = invocation.words;
-    let Some(work_queue) = super::work_queue(process, invocation, stream).filter(|_| function != 0) else {
+    let Some(queue) = super::queue(process, invocation, stream).filter(|_| function != 0) else {
         return proceed(invocation);
     };
     let number = LAST.fetch_add(1, Ordering::Relaxed);
     // Before the call, since the function may have run by the time that returns.
-    super::take(process, Some(invocation.call), Step::CallbackQueued { work_queue, callback: number });
+    super::take(process, Some(invocation.call), Step::CallbackQueued { queue, callback: number });
     let ours = match invocation.call.name() {
         "cuLaunchHostFunc" => host_function as *const (),
         _ => stream_callback as *const (),

@@ -38,12 +38,8 @@ fn observe(process: &'static Process, invocation: &Invocation, proceed: Proceed)
     // These come before the call: what they name is gone after it, and another thread may get the same handle.
     let early = match invocation.call.name() {
         "cuLaunchHostFunc" | "cuStreamAddCallback" => return callbacks::queue(process, invocation, proceed),
-        "cuMemFreeAsync" => {
-            work_queue(process, invocation, second).map(|work_queue| Step::Free { work_queue, address: first })
-        }
-        "cuStreamDestroy" => {
-            work_queue(process, invocation, first).map(|work_queue| Step::StreamDestroyed(work_queue.stream))
-        }
+        "cuMemFreeAsync" => queue(process, invocation, second).map(|queue| Step::Free { queue, address: first }),
+        "cuStreamDestroy" => queue(process, invocation, first).map(|queue| Step::StreamDestroyed(queue.stream)),
         "cuEventDestroy" => Some(Step::EventDestroyed(first)),
         "cuGraphExecDestroy" => Some(Step::GraphCleared(first)),
         _ => None,
@@ -66,7 +62,7 @@ pub fn take(process: &Process, call: Option<Call>, step: Step) {
 }
 
 /// The stream that a call names, unless the driver refuses it or its work goes into a graph.
-pub fn work_queue(process: &Process, invocation: &Invocation, given: Handle) -> Option<WorkQueue> {
+pub fn queue(process: &Process, invocation: &Invocation, given: Handle) -> Option<WorkQueue> {
     let handle = invocation.stream(given);
     if process.captures.includes(handle) {
         return None;
@@ -101,13 +97,13 @@ const UNFOLLOWABLE: &str = "cuStreamWaitValue32 cuStreamWaitValue64 cuStreamBatc
 /// What a call that has succeeded did.
 fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     let (call, [first, second, third, ..]) = (invocation.call, invocation.words);
-    let work_queue_at = |index: usize| work_queue(process, invocation, invocation.words[index]);
+    let work_queue_at = |index: usize| queue(process, invocation, invocation.words[index]);
     let own_queue = || work_queue_at(call.position(Argument::Stream)?);
     Some(match call.role() {
         Role::Launch | Role::LaunchCooperative | Role::LaunchEx => {
-            Step::Kernel(work_queue(process, invocation, launch_stream(invocation)?)?)
+            Step::Kernel(queue(process, invocation, launch_stream(invocation)?)?)
         }
-        Role::LaunchGraph => Step::Graph { work_queue: own_queue()?, graph: invocation.executable() },
+        Role::LaunchGraph => Step::Graph { queue: own_queue()?, graph: invocation.executable() },
         Role::Instantiate | Role::UpdateGraph => {
             return graphs::define(process, invocation.executable(), invocation.get(Argument::Graph));
         }
@@ -117,12 +113,12 @@ fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
         Role::WaitContext | Role::WaitGivenContext => Step::ContextFinished(driver::current_context()),
         Role::WaitStream => Step::StreamFinished(own_queue()?),
         Role::WaitEvent => Step::EventFinished(first),
-        Role::RecordEvent => Step::Record { work_queue: own_queue()?, event: first },
+        Role::RecordEvent => Step::Record { queue: own_queue()?, event: first },
         Role::Free | Role::FreeHost | Role::Unmap | Role::CloseImport if first != 0 => Step::Drained,
         Role::AllocAsync | Role::AllocFromPool => Step::Pass(own_queue()?),
         Role::Query => return None,
         _ => match call.name() {
-            "cuStreamWaitEvent" => Step::Await { work_queue: work_queue_at(0)?, event: second },
+            "cuStreamWaitEvent" => Step::Await { queue: work_queue_at(0)?, event: second },
             "cuEventElapsedTime" => {
                 take(process, Some(call), Step::EventFinished(second));
                 Step::EventFinished(third)

@@ -24,7 +24,7 @@ pub fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
         return None;
     }
     let stream = transfers::stream_index(invocation);
-    let work_queue = super::work_queue(process, invocation, stream.map_or(0, |index| invocation.words[index]))?;
+    let queue = super::queue(process, invocation, stream.map_or(0, |index| invocation.words[index]))?;
     let movement = movement(invocation).unwrap_or_default();
     if movement.written.or(movement.read).is_some_and(|extent| extent.is_empty()) {
         return None;
@@ -32,7 +32,7 @@ pub fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     let place = |extent: Option<Extent>| extent.map(|extent| place(process, extent.start));
     let (to, from) = (place(movement.written), place(movement.read));
     let crosses_devices = matches!((to, from), (Some(Place::Device(to)), Some(Place::Device(from))) if to != from);
-    if (crosses_devices && work_queue.stream.handle == STREAM_LEGACY) || (name.ends_with("Peer") && stream.is_none()) {
+    if (crosses_devices && queue.stream.handle == STREAM_LEGACY) || (name.ends_with("Peer") && stream.is_none()) {
         return Some(Step::Drained);
     }
     // As the driver API's manual has it. It lets a copy from pageable memory return once the bytes are staged, but
@@ -44,11 +44,7 @@ pub fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     // The attributes start with the order of the reads, which may come before the stream gets to the copy.
     let reads_early = invocation.call.role() == Role::CopyWithAttributes
         && invocation.pointee(3).is_some_and(|order: u32| order != SOURCE_ACCESS_IN_STREAM_ORDER);
-    Some(Step::Move {
-        work_queue,
-        movement: Movement { read: movement.read.filter(|_| !reads_early), ..movement },
-        waits,
-    })
+    Some(Step::Move { queue, movement: Movement { read: movement.read.filter(|_| !reads_early), ..movement }, waits })
 }
 
 impl Place {

@@ -134,7 +134,7 @@ impl PythonStack {
     pub fn current() -> Option<Self> {
         let python = interpreter::get()?;
         let state = python.thread_state()?;
-        let layout = LAYOUT.get().or_else(|| Self::vet(python, state))?.as_ref()?;
+        let layout = LAYOUT.get().or_else(|| Self::check_layout(python, state))?.as_ref()?;
         // SAFETY: the layout has been vetted, and the state is this thread's own.
         let innermost = unsafe {
             let frame: usize = field(state, layout.frame);
@@ -145,7 +145,7 @@ impl PythonStack {
 
     /// Tries the layout on this thread's frames, with reads that cannot crash. Decides nothing if there are none.
     #[cold]
-    fn vet(python: &Interpreter, state: usize) -> Option<&'static Option<Layout>> {
+    fn check_layout(python: &Interpreter, state: usize) -> Option<&'static Option<Layout>> {
         let layout = Layout::of(python.minor).filter(|layout| {
             python.is_plain_build && read_word(python.code_type + TYPE_BASIC_SIZE) == Some(layout.code_bytes)
         });

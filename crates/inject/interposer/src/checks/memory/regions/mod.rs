@@ -94,7 +94,7 @@ impl Regions {
     }
 
     /// The program has freed it, and the driver has not been told.
-    pub fn bury(&mut self, start: Address, mailbox: &Mailbox) {
+    pub fn mark_freed(&mut self, start: Address, mailbox: &Mailbox) {
         let died = self.advance();
         let Some(region) = self.all.get_mut(&start) else { return };
         region.died = died;
