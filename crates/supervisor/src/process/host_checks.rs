@@ -17,7 +17,7 @@ impl HostChecks {
 
     /// Judges the record that the process state has just been given, if it is a host event.
     pub fn judge(&mut self, connection: &Connection, state: &mut ProcessState) {
-        if let Some(event) = state.observed.take() {
+        if let Some(event) = state.host_finding.take() {
             let judgements = connection.diagnose(state, |diagnoser| self.checker.judge(diagnoser, event));
             self.pass_on(connection, judgements);
         }
