@@ -51,7 +51,7 @@ pub struct Block {
     freed: u32,
 }
 
-/// What one line of the program holds of the device heap.
+/// What one line of the program holds of the device heap. The counts wrap below zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HeapUsage {

@@ -21,6 +21,7 @@ mod sites;
 mod taichi;
 
 pub use analysis::footprint::KernelSlice;
+pub use analysis::needs::KernelNeeds;
 use culprit_check_abi::{Checks, InstrumentedKernel, MARK, SiteTable, Variant};
 pub use ir::program::Program;
 pub use taichi::mend_taichi;

@@ -1,36 +1,15 @@
 //! A kernel's PTX: what it depends on, and the few changes that a replay makes to it.
 
 use anyhow::{Context, Result};
+use culprit_instrument::{KernelNeeds, Program};
 use culprit_ptx::{Function, Instruction, Module, Operand, OperandKind, Span, StatementKind};
 use culprit_report::Site;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-
-/// A kernel's signature, which names its parameters, may begin this many lines before its first instruction's.
-const SIGNATURE_LINES: u32 = 12;
-pub(crate) const ALLOCATORS: [&str; 3] = ["malloc", "_Znwm", "_Znam"];
-const TEXTURE_INSTRUCTIONS: [&str; 7] = ["tex", "tld4", "txq", "suld", "sust", "sured", "suq"];
+use std::collections::HashMap;
 
 pub struct Code {
     /// The texts that are linked into the module.
     units: Vec<(Box<str>, Module)>,
     symbol: String,
-}
-
-/// What the kernel and the functions that it calls make use of.
-#[derive(Default)]
-pub struct Survey {
-    /// The symbols of the variables that it reads, and whose values the program may have changed.
-    pub variables: Vec<String>,
-
-    pub uses_textures: bool,
-    pub allocates: bool,
-    /// The lines that call `malloc` or `new`.
-    pub allocations: Vec<(String, u32)>,
-    /// The lines that access nothing but what those gave, with no test for null.
-    pub unguarded: Vec<(String, u32)>,
-    /// Whether any access, on whatever line, is through such a result.
-    pub has_unguarded: bool,
-    pub lines: BTreeMap<String, BTreeSet<u32>>,
 }
 
 impl Code {
@@ -43,64 +22,24 @@ impl Code {
         Ok(code)
     }
 
-    fn function(&self, name: &str) -> Option<(usize, &Function)> {
+    fn kernel(&self) -> Option<(usize, &Function)> {
         self.units.iter().enumerate().find_map(|(unit, (text, module))| {
-            Some((unit, module.functions.iter().find(|it| it.body.is_some() && &text[it.name] == name)?))
+            let is_it = |it: &&Function| it.is_kernel && it.body.is_some() && text[it.name] == self.symbol;
+            Some((unit, module.functions.iter().find(is_it)?))
         })
     }
 
-    fn kernel(&self) -> Option<(usize, &Function)> {
-        self.function(&self.symbol).filter(|(_, function)| function.is_kernel)
+    /// A kernel that cannot be rewritten needs nothing, since a replay cannot check it either.
+    pub fn needs(&self) -> KernelNeeds {
+        let texts = self.units.iter().map(|(text, _)| text.to_string()).collect();
+        Program::parse(texts).and_then(|program| program.needs(&self.symbol)).unwrap_or_default()
     }
 
-    pub fn survey(&self) -> Survey {
-        let functions: HashSet<&str> =
-            self.units.iter().flat_map(|(text, module)| module.functions.iter().map(|it| &text[it.name])).collect();
-        let (mut survey, mut waiting, mut seen) = (Survey::default(), vec![self.symbol.as_str()], HashSet::new());
-        while let Some(name) = waiting.pop() {
-            let Some((unit, function)) = self.function(name) else { continue };
-            let ((text, module), mut places, mut first) = (&self.units[unit], Vec::new(), function.is_kernel);
-            let (mut files, mut results) = (HashMap::new(), super::unguarded::Results::default());
-            for statement in function.statements(text).flatten() {
-                match statement.kind {
-                    StatementKind::Location(location) => {
-                        let chain = [Some(location.position), location.inlined_at].into_iter().flatten();
-                        let mut file =
-                            |number| files.entry(number).or_insert_with(|| module.file(text, number)).clone();
-                        places =
-                            chain.filter(|at| at.line > 0).filter_map(|at| Some((file(at.file)?, at.line))).collect();
-                        for (file, line) in &places {
-                            let around = if std::mem::take(&mut first) { SIGNATURE_LINES } else { 0 };
-                            let lines = line.saturating_sub(around).max(1)..=line.saturating_add(around);
-                            survey.lines.entry(file.clone()).or_default().extend(lines);
-                        }
-                    }
-                    StatementKind::Instruction(instruction) => {
-                        results.see(text, &instruction, &places);
-                        let family = text[instruction.opcode].split('.').next().unwrap_or_default();
-                        survey.uses_textures |= TEXTURE_INSTRUCTIONS.contains(&family);
-                        for name in instruction.operands.iter().flat_map(names).map(|name| &text[name]) {
-                            if ALLOCATORS.contains(&name) {
-                                survey.allocates = true;
-                                survey
-                                    .allocations
-                                    .extend(places.iter().find(|(file, _)| !file.contains("/include/c")).cloned());
-                            }
-                            if functions.contains(name) && seen.insert(name) {
-                                waiting.push(name);
-                            }
-                        }
-                    }
-                    _ => {}
-                }
-            }
-            survey.has_unguarded |= results.has_any();
-            survey.unguarded.extend(results.lines());
-        }
+    /// The symbols of the variables that the kernel reads, and whose values the program may have changed.
+    pub fn variables(&self) -> Vec<String> {
         let units: Vec<_> = self.units.iter().map(|(text, module)| (&**text, module)).collect();
         let own = super::variables::of_units(&units).into_iter().filter(|(kernel, _)| *kernel == self.symbol);
-        survey.variables = own.flat_map(|(_, uses)| uses).filter(|it| it.reads).map(|it| it.symbol).collect();
-        survey
+        own.flat_map(|(_, uses)| uses).filter(|it| it.reads).map(|it| it.symbol).collect()
     }
 
     /// The texts to load. With `block`, every other block returns at once, and the grid's size stays what it was.
@@ -200,7 +139,7 @@ mod tests {
 
     #[test]
     fn only_the_variables_that_the_kernel_reaches_count() {
-        assert_eq!(Code::new(vec![PTX.into()], "k").unwrap().survey().variables, ["counter"]);
+        assert_eq!(Code::new(vec![PTX.into()], "k").unwrap().variables(), ["counter"]);
         assert!(Code::new(vec![PTX.into()], "bump").is_err());
     }
 

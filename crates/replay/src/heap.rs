@@ -1,6 +1,6 @@
 //! A kernel that allocates, and then uses a null that was none of its arguments, has most likely been refused.
 
-use super::code::Survey;
+use culprit_instrument::KernelNeeds;
 use culprit_report::{Evidence, Finding, Kind, PointerOrigin, Remark, Site, Topic, recipe};
 
 /// An index into a null pointer stays below this, and no buffer lies there.
@@ -17,7 +17,7 @@ pub struct HeapUse {
 }
 
 impl HeapUse {
-    pub fn new(survey: &Survey, source: impl Fn(&str, u32) -> Option<String>) -> Self {
+    pub fn new(needs: &KernelNeeds, source: impl Fn(&str, u32) -> Option<String>) -> Self {
         let site = |(file, line): &(String, u32)| Site {
             file: Some(file.clone()),
             line: Some(*line),
@@ -25,8 +25,8 @@ impl HeapUse {
             ..Site::default()
         };
         let [allocations, unguarded] =
-            [&survey.allocations, &survey.unguarded].map(|lines| lines.iter().map(site).collect());
-        Self { allocates: survey.allocates, allocations, unguarded, has_unguarded: survey.has_unguarded }
+            [&needs.allocations, &needs.unguarded].map(|lines| lines.iter().map(site).collect());
+        Self { allocates: needs.allocates, allocations, unguarded, has_unguarded: needs.has_unguarded }
     }
 
     /// For a fault whose address or line is known.

@@ -7,7 +7,7 @@ pub mod code;
 mod fields;
 mod heap;
 mod translate;
-mod unguarded;
+
 pub mod variables;
 mod verdict;
 
@@ -16,18 +16,12 @@ pub use heap::HeapUse;
 pub use verdict::{Attempt, is_about_an_address};
 
 /// What the kernel depends on that the recipe does not hold.
-pub fn lacks(survey: &code::Survey, recipe: &culprit_report::recipe::Recipe) -> Vec<String> {
+pub fn lacks(code: &code::Code, recipe: &culprit_report::recipe::Recipe) -> Vec<String> {
     let variable = |symbol: &String| {
         let name = culprit_images::signature::short_name(symbol);
         format!("the kernel uses the device variable `{name}`, which could not be saved")
     };
     let textures =
-        survey.uses_textures.then(|| "the kernel uses a texture or surface, which could not be saved".to_owned());
-    survey
-        .variables
-        .iter()
-        .filter(|symbol| !recipe.variables.contains_key(*symbol))
-        .map(variable)
-        .chain(textures)
-        .collect()
+        code.needs().uses_textures.then(|| "the kernel uses a texture or surface, which could not be saved".to_owned());
+    code.variables().iter().filter(|it| !recipe.variables.contains_key(*it)).map(variable).chain(textures).collect()
 }

@@ -53,7 +53,7 @@ impl Attempt {
         report: Report,
         original: &Finding,
     ) -> Self {
-        let (mut lacks, mut others) = (super::lacks(&code.survey(), recipe), Vec::new());
+        let (mut lacks, mut others) = (super::lacks(code, recipe), Vec::new());
         for mut finding in report.findings.into_iter().filter(|finding| finding.details.kernel.is_some()) {
             match translate(&mut finding, recipe, trial, code) {
                 Ok(()) => others.push(finding),

@@ -70,7 +70,7 @@ impl FailedCall {
 
 /// What the process has used at any time, of the things that limit the checks.
 #[derive(Clone, Copy, Default)]
-pub struct Reported {
+pub struct Seen {
     /// A custom allocator's.
     pub blocks: bool,
     pub graphs: bool,
@@ -83,7 +83,7 @@ pub struct Reported {
     pub streams: bool,
 }
 
-impl Reported {
+impl Seen {
     fn note(&mut self, event: &Event) {
         match event {
             Event::Annotation(Annotation::BlockAllocated { .. }) => self.blocks = true,
@@ -117,7 +117,7 @@ pub struct ProcessState {
     pub host_finding: Option<crate::HostFinding>,
     /// What the checks have noted, until it is taken.
     pub notes: Vec<(Origin, Note)>,
-    pub seen: Reported,
+    pub seen: Seen,
     pub(crate) resources: resources::Resources,
     /// The kernel whose instrumented kernel each thread is having compiled.
     pub compiling: BTreeMap<u32, String>,
@@ -155,7 +155,7 @@ impl Default for ProcessState {
             abandoned: false,
             host_finding: None,
             notes: Vec::new(),
-            seen: Reported::default(),
+            seen: Seen::default(),
             resources: Default::default(),
             compiling: BTreeMap::new(),
             buffers: Buffers::default(),

@@ -92,10 +92,9 @@ fn markup(line: &[u8], at: usize) -> Option<(usize, usize, Option<u8>)> {
     Some((at, at + length, None))
 }
 
-/// Removes what backspaces rubbed out, and NULs. UTF-16 that has no mark, or that PowerShell appended to other text, is
-/// ASCII with NULs in between.
-pub fn rub_out(text: &mut Vec<u8>) {
-    if memchr::memchr2(0, BACKSPACE, text).is_none() {
+/// Removes what backspaces have deleted.
+pub fn apply_backspaces(text: &mut Vec<u8>) {
+    if memchr::memchr(BACKSPACE, text).is_none() {
         return;
     }
     let mut length = 0;
@@ -103,7 +102,7 @@ pub fn rub_out(text: &mut Vec<u8>) {
         let byte = text[at];
         text[length] = byte;
         if byte != BACKSPACE {
-            length += usize::from(byte != 0);
+            length += 1;
         } else if text[..length].last().is_some_and(|last| !matches!(last, b'\n' | b'\r')) {
             length -= 1;
         }

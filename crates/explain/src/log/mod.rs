@@ -37,7 +37,7 @@ impl Reader {
         let (mut buffer, mut is_open) = (Vec::new(), false);
         loop {
             let is_last = log.by_ref().take(PAGE_BYTES as u64).read_to_end(&mut buffer)? < PAGE_BYTES;
-            clean::rub_out(&mut buffer);
+            clean::apply_backspaces(&mut buffer);
             is_open = buffer.last().map_or(is_open, |&last| last != b'\n');
             let mut start = 0;
             // What a carriage return overwrote is evidence too.

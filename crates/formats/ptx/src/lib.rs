@@ -11,10 +11,12 @@ mod declaration;
 mod module;
 mod operand;
 mod scanner;
+mod scopes;
 mod statement;
 
 pub use declaration::{Datum, Linkage, StateSpace, Type, Variable};
 pub use module::{Function, Module, Section, Tuning};
 pub use operand::{Operand, OperandKind};
 pub use scanner::{Error, Span};
+pub use scopes::Scopes;
 pub use statement::{Guard, Instruction, Location, Position, Statement, StatementKind, Statements};

@@ -6,6 +6,7 @@ pub mod footprint;
 pub mod gather;
 pub mod limits;
 pub mod live;
+pub mod needs;
 pub mod sources;
 pub mod strides;
 pub mod trace;

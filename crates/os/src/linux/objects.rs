@@ -48,7 +48,10 @@ pub fn find_map<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
 }
 
 pub fn for_each(mut visit: impl FnMut(Object)) {
-    find_map(|object| Some(visit(object)).filter(|()| false));
+    find_map(|object| {
+        visit(object);
+        None::<()>
+    });
 }
 
 fn extent(header: &Elf64_Phdr) -> Range<u64> {

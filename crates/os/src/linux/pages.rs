@@ -33,10 +33,8 @@ impl Reservation {
     /// Takes the address `wanted` if that is free.
     pub fn new(wanted: u64, bytes: usize) -> io::Result<Self> {
         // SAFETY: without `FIXED` the address is only a hint, so no existing mapping is disturbed.
-        Ok(Self {
-            start: unsafe { mm::mmap_anonymous(wanted as _, bytes, ProtFlags::empty(), SPARSE) }? as usize,
-            bytes,
-        })
+        let start = unsafe { mm::mmap_anonymous(wanted as _, bytes, ProtFlags::empty(), SPARSE) }? as usize;
+        Ok(Self { start, bytes })
     }
 
     /// Makes a part show the start of `file`, or else zeroes.

@@ -6,9 +6,10 @@ use crate::instrumenter::newest_ptx;
 use anyhow::{Context, Result, anyhow, ensure};
 use culprit_cuda_abi::types::Handle;
 use culprit_diagnose::{Environment, Incident, Saved};
+use culprit_instrument::KernelNeeds;
 use culprit_journal::link::Request;
 use culprit_replay::Case;
-use culprit_replay::code::{Code, Survey};
+use culprit_replay::code::Code;
 use culprit_report::recipe::Recipe;
 use culprit_report::{Buffer, words};
 use std::collections::HashMap;
@@ -20,7 +21,7 @@ const MOST_SOURCE_LINES: usize = 5000;
 
 pub struct Kernel {
     texts: Vec<String>,
-    pub survey: Survey,
+    pub needs: KernelNeeds,
 }
 
 /// The kernels in question that have PTX, by their symbols. The error says why there is none.
@@ -31,7 +32,7 @@ pub fn code_of(process: &ProcessContext, incident: &Incident) -> Kernels {
     let (mut kernels, mut why) = (HashMap::new(), "culprit does not know the launch".to_owned());
     for (symbol, handles) in suspects {
         let texts = handles.into_iter().find_map(|kernel| ptx(process, kernel).ok().filter(|texts| !texts.is_empty()));
-        let read = |texts: Vec<String>| Ok(Kernel { survey: Code::new(texts.clone(), &symbol)?.survey(), texts });
+        let read = |texts: Vec<String>| Ok(Kernel { needs: Code::new(texts.clone(), &symbol)?.needs(), texts });
         match texts.context("culprit has no PTX for the kernel").and_then(read) {
             Ok(kernel) => {
                 process.connection.footprints.keep_texts(&symbol, kernel.texts.clone());
@@ -90,7 +91,7 @@ fn recipe(
             trial.code.push(names[text.as_str()].clone());
         }
     }
-    kernels.values().for_each(|kernel| quote_sources(process, &mut recipe, &kernel.survey));
+    kernels.values().for_each(|kernel| quote_sources(process, &mut recipe, &kernel.needs));
     let extent = |range: &std::ops::Range<u64>| Buffer {
         address: words::address(range.start),
         bytes: range.end - range.start,
@@ -146,9 +147,9 @@ pub fn recipe_in_memory(
 }
 
 /// So that a replay on another machine can show its lines.
-fn quote_sources(process: &ProcessContext, recipe: &mut Recipe, survey: &Survey) {
+fn quote_sources(process: &ProcessContext, recipe: &mut Recipe, needs: &KernelNeeds) {
     let mut room = MOST_SOURCE_LINES;
-    for (file, numbers) in &survey.lines {
+    for (file, numbers) in &needs.lines {
         let Some(text) = process.state.annotated_source(file).or_else(|| process.connection.files.source(file)) else {
             continue;
         };

@@ -64,7 +64,7 @@ pub fn begin_replay(
     finding: &mut Finding,
 ) -> Option<Pending> {
     let only = kernels.as_ref().ok().filter(|all| all.len() == 1).and_then(|all| all.values().next());
-    let heap = only.map(|kernel| HeapUse::new(&kernel.survey, |file, line| source_line(process, file, line)));
+    let heap = only.map(|kernel| HeapUse::new(&kernel.needs, |file, line| source_line(process, file, line)));
     heap.iter().for_each(|heap| heap.blame_null(finding));
     if would_replay(process, finding) {
         match recipe_in_memory(process, incident, kernels, saved)

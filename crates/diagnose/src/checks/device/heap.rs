@@ -80,7 +80,7 @@ impl Diagnoser<'_> {
         let mut lines: Vec<(Site, u32, u64, u64)> = Vec::new();
         for holding in holdings {
             let Some(site) = self.device_site(site_tables, holding.site as u32) else { continue };
-            let (blocks, held) = (holding.blocks.max(0) as u64, holding.bytes.max(0) as u64);
+            let (blocks, held) = ((holding.blocks as i64).max(0) as u64, (holding.bytes as i64).max(0) as u64);
             match lines.iter_mut().find(|(known, ..)| *known == site) {
                 Some(line) => (line.2, line.3) = (line.2 + blocks, line.3 + held),
                 None => lines.push((site, holding.site as u32, blocks, held)),

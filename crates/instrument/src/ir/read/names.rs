@@ -3,23 +3,24 @@
 use crate::ir::code::{Declared, Name, Register};
 use crate::ir::program::Symbol;
 use crate::{Program, Result, Unsupported};
-use culprit_ptx::{StateSpace, Statement, StatementKind, Variable};
+use culprit_ptx::{Scopes, StateSpace, Statement, StatementKind, Variable};
 use std::collections::HashMap;
 
-#[derive(Default)]
-struct Scope<'a> {
-    names: HashMap<&'a str, Name>,
-    /// Each `%r<N>`. Its registers are made as they are met.
-    families: HashMap<&'a str, (u32, Declared)>,
-    /// A call's own `.param` variables.
-    passed: HashMap<&'a str, Variable>,
+enum Binding {
+    Name(Name),
+    /// A `%r<N>`, with its own number among the function's. Its registers are made as they are met.
+    Family(usize, Declared),
+    /// One of a call's own `.param` variables.
+    Passed(Variable),
 }
 
 pub struct Names<'a> {
     program: &'a Program,
     unit: usize,
     text: &'a str,
-    scopes: Vec<Scope<'a>>,
+    scopes: Scopes<'a, Binding>,
+    members: HashMap<(usize, u32), Name>,
+    families: usize,
     /// The labels of each scope that is yet to open, last first. A label can be used before its place.
     labels: Vec<HashMap<&'a str, Name>>,
     pub registers: Vec<Declared>,
@@ -45,8 +46,8 @@ impl<'a> Names<'a> {
             }
         }
         labels.reverse();
-        let mut names =
-            Self { program, unit, text, scopes: Vec::new(), labels, registers: Vec::new(), locals: Vec::new() };
+        let (scopes, members, families, registers, locals) = Default::default();
+        let mut names = Self { program, unit, text, scopes, members, families, labels, registers, locals };
         names.open();
         for variable in function.parameters.iter().chain(&function.results) {
             let local = names.locals.len();
@@ -55,17 +56,20 @@ impl<'a> Names<'a> {
                 StateSpace::Register => names.add_register(declared(variable, Some(local))),
                 _ => Name::Local(local),
             };
-            names.scopes[0].names.insert(&text[variable.name], name);
+            names.scopes.declare(&text[variable.name], None, Binding::Name(name));
         }
         names
     }
 
     pub fn open(&mut self) {
-        self.scopes.push(Scope { names: self.labels.pop().unwrap_or_default(), ..Scope::default() });
+        self.scopes.open();
+        for (text, label) in self.labels.pop().unwrap_or_default() {
+            self.scopes.declare(text, None, Binding::Name(label));
+        }
     }
 
     pub fn close(&mut self) {
-        self.scopes.truncate((self.scopes.len() - 1).max(1));
+        self.scopes.close();
     }
 
     fn add_register(&mut self, declared: Declared) -> Name {
@@ -74,30 +78,27 @@ impl<'a> Names<'a> {
     }
 
     pub fn declare(&mut self, variable: &Variable) -> Result<()> {
-        let (text, depth) = (&self.text[variable.name], self.scopes.len() - 1);
-        let name = match (variable.space, variable.count) {
-            (StateSpace::Register, Some(count)) => {
-                self.scopes[depth].families.insert(text, (count, declared(variable, None)));
-                return Ok(());
+        let text = &self.text[variable.name];
+        let binding = match (variable.space, variable.count) {
+            (StateSpace::Register, Some(_)) => {
+                self.families += 1;
+                Binding::Family(self.families, declared(variable, None))
             }
-            (StateSpace::Register, None) => self.add_register(declared(variable, None)),
-            (StateSpace::Parameter, None) => {
-                self.scopes[depth].passed.insert(text, variable.clone());
-                Name::Passed
-            }
+            (StateSpace::Register, None) => Binding::Name(self.add_register(declared(variable, None))),
+            (StateSpace::Parameter, None) => Binding::Passed(variable.clone()),
             (StateSpace::Local | StateSpace::Shared, None) => {
                 self.locals.push(variable.clone());
-                Name::Local(self.locals.len() - 1)
+                Binding::Name(Name::Local(self.locals.len() - 1))
             }
             _ => return Err(Unsupported(format!("its PTX declares `{text}` inside a function"))),
         };
-        self.scopes[depth].names.insert(text, name);
+        self.scopes.declare(text, variable.count, binding);
         Ok(())
     }
 
     /// The declaration of a name that resolves to [`Name::Passed`].
-    pub fn passed(&self, name: &str) -> Option<&Variable> {
-        self.scopes.iter().rev().find_map(|scope| scope.passed.get(name))
+    pub fn passed<'s>(&'s self, name: &'s str) -> Option<&'s Variable> {
+        if let (Binding::Passed(variable), _) = self.scopes.find(name)? { Some(variable) } else { None }
     }
 
     pub fn resolve(&mut self, whole: &'a str) -> Name {
@@ -110,24 +111,13 @@ impl<'a> Names<'a> {
     }
 
     fn find(&mut self, name: &'a str) -> Option<Name> {
-        let digits = name.trim_end_matches(|c: char| c.is_ascii_digit()).len();
-        for depth in (0..self.scopes.len()).rev() {
-            let scope = &self.scopes[depth];
-            if let Some(found) = scope.names.get(name) {
-                return Some(found.clone());
-            }
-            // A family's own name may end in digits.
-            let member = |at: usize| {
-                let &(count, declared) = scope.families.get(&name[..at])?;
-                name[at..].parse::<u32>().is_ok_and(|number| number < count).then_some(declared)
-            };
-            if let Some(declared) = (digits..name.len()).find_map(member) {
-                let register = self.add_register(declared);
-                self.scopes[depth].names.insert(name, register.clone());
-                return Some(register);
-            }
-        }
-        None
+        let (key, declared) = match self.scopes.find(name)? {
+            (Binding::Name(name), _) => return Some(name.clone()),
+            (Binding::Passed(_), _) => return Some(Name::Passed),
+            (&Binding::Family(family, declared), number) => ((family, number?), declared),
+        };
+        let member = self.members.get(&key).cloned().unwrap_or_else(|| self.add_register(declared));
+        Some(self.members.entry(key).or_insert(member).clone())
     }
 }
 

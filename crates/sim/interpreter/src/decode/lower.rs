@@ -113,10 +113,10 @@ impl<'a> Decoder<'a> {
             self.origin = statement.span.start;
             match &statement.kind {
                 StatementKind::Open => {
-                    self.names.open();
+                    self.names.scopes.open();
                     self.declare_labels(labels.next());
                 }
-                StatementKind::Close => self.names.close(),
+                StatementKind::Close => self.names.scopes.close(),
                 StatementKind::Label(name) => {
                     if let Some(Binding::Label(block)) = self.names.find(&self.source[*name]) {
                         if self.graph.blocks[block].position != 0 {
@@ -187,7 +187,7 @@ impl<'a> Decoder<'a> {
                 StatementKind::Label(_) => Binding::Label(self.new_block()),
                 _ => Binding::Targets(index),
             };
-            self.names.declare(name, None, binding);
+            self.names.scopes.declare(name, None, binding);
         }
     }
 
@@ -225,7 +225,7 @@ impl<'a> Decoder<'a> {
             }
             _ => return Err(Limit::Feature(format!("the variable `{name}`, which is declared inside a function"))),
         };
-        self.names.declare(name, variable.count, binding);
+        self.names.scopes.declare(name, variable.count, binding);
         Ok(binding)
     }
 

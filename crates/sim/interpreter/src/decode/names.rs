@@ -1,8 +1,7 @@
-//! The names that are declared inside a function, scope by scope.
+//! What the names inside a function stand for.
 
 use super::Value;
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
+use culprit_ptx::Scopes;
 
 #[derive(Clone, Copy)]
 pub enum Binding {
@@ -28,77 +27,21 @@ pub enum Binding {
     Targets(usize),
 }
 
-/// Lookups are most of decoding, and names are short.
-#[derive(Default)]
-struct QuickHasher(u64);
-
-impl Hasher for QuickHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0.rotate_left(26)
-    }
-}
-
-/// A name, and whether it is the prefix of a numbered family such as `%r<8>`.
-type Key<'a> = (&'a str, bool);
-
-#[derive(Clone, Copy)]
-struct Entry {
-    binding: Binding,
-    /// The size of a family.
-    count: u32,
-    depth: usize,
-}
-
+/// A family is declared with its first member. The others' values follow that.
 #[derive(Default)]
 pub struct Names<'a> {
-    visible: HashMap<Key<'a>, Entry, BuildHasherDefault<QuickHasher>>,
-    /// What each declaration hid.
-    hidden: Vec<(Key<'a>, Option<Entry>)>,
-    scopes: Vec<usize>,
+    pub scopes: Scopes<'a, Binding>,
 }
 
-impl<'a> Names<'a> {
-    pub fn open(&mut self) {
-        self.scopes.push(self.hidden.len());
-    }
-
-    pub fn close(&mut self) {
-        let Some(start) = self.scopes.pop() else { return };
-        for (key, entry) in self.hidden.drain(start..).rev() {
-            match entry {
-                Some(entry) => self.visible.insert(key, entry),
-                None => self.visible.remove(&key),
-            };
-        }
-    }
-
-    /// With a count, the binding is the first of a family whose values are consecutive.
-    pub fn declare(&mut self, name: &'a str, count: Option<u32>, binding: Binding) {
-        let key = (name, count.is_some());
-        let entry = Entry { binding, count: count.unwrap_or(1), depth: self.scopes.len() };
-        self.hidden.push((key, self.visible.insert(key, entry)));
-    }
-
+impl Names<'_> {
     pub fn find(&self, name: &str) -> Option<Binding> {
-        let exact = self.visible.get(&(name, false));
-        let digits = name.bytes().rev().take_while(u8::is_ascii_digit).count();
-        let member = (name.len() - digits..name.len()).find_map(|split| {
-            let (family, number) = (self.visible.get(&(&name[..split], true))?, name[split..].parse::<u32>().ok()?);
-            (number < family.count && exact.is_none_or(|exact| exact.depth < family.depth)).then_some((family, number))
-        });
-        match member {
-            Some((family, number)) => Some(match family.binding {
-                Binding::Register(first) => Binding::Register(Value(first.0 + number)),
-                Binding::Quad(first) => Binding::Quad(Value(first.0 + 2 * number)),
-                Binding::Vector(first, length) => Binding::Vector(Value(first.0 + length * number), length),
-                other => other,
-            }),
-            None => exact.map(|entry| entry.binding).or_else(|| self.component(name)),
-        }
+        let Some((binding, number)) = self.scopes.find(name) else { return self.component(name) };
+        Some(match (*binding, number.unwrap_or(0)) {
+            (Binding::Register(first), number) => Binding::Register(Value(first.0 + number)),
+            (Binding::Quad(first), number) => Binding::Quad(Value(first.0 + 2 * number)),
+            (Binding::Vector(first, length), number) => Binding::Vector(Value(first.0 + length * number), length),
+            (other, _) => other,
+        })
     }
 
     fn component(&self, name: &str) -> Option<Binding> {

@@ -64,7 +64,7 @@ pub fn receive_parameters(d: &mut Decoder) -> Lowered {
     if d.function.is_kernel {
         let kernel = &d.module.program().kernels()[d.kernel.0];
         for (variable, parameter) in d.function.parameters.iter().zip(&kernel.parameters) {
-            d.names.declare(&d.source[variable.name], None, Binding::Argument(parameter.offset));
+            d.names.scopes.declare(&d.source[variable.name], None, Binding::Argument(parameter.offset));
         }
     } else {
         let mut incoming = Vec::new();

@@ -27,7 +27,7 @@ pub fn syntax(bytes: &[u8]) {
     }
     let Some(kernel) = module.functions.iter().find(|function| function.is_kernel) else { return };
     let Ok(code) = Code::new(vec![text.to_owned()], &text[kernel.name]) else { return };
-    let _ = (code.survey(), code.texts(Some([1, 0, 0])), code.displacement(3));
+    let _ = (code.needs(), code.variables(), code.texts(Some([1, 0, 0])), code.displacement(3));
 }
 
 pub fn every_check() -> Checks {

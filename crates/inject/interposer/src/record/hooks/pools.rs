@@ -61,11 +61,7 @@ impl Pools {
         let wanted = is_on_device && device.is_some() && properties.handle_types == 0 && properties.max_bytes == 0;
         let exportable = PoolProperties { handle_types: HANDLE_TYPE_FILE_DESCRIPTOR, ..properties };
         // SAFETY: the pointers are to locals.
-        let create = || {
-            driver::relaxed(|| {
-                answer(|exportable_pool| unsafe { cuda().cuMemPoolCreate(exportable_pool, &exportable) }).ok()
-            })
-        };
+        let create = || driver::relaxed(|| answer(|out| unsafe { cuda().cuMemPoolCreate(out, &exportable) }).ok());
         let exportable_pool = wanted.then(create).flatten();
         *self.0.lock().entry(handle).or_insert(Pool { device, is_on_device, exportable_pool, diverged: false })
     }
@@ -180,9 +176,7 @@ pub fn read(process: &'static Process, invocation: &Invocation) -> Code {
     let exportable_pool = process.pools.0.lock().get(&handle).and_then(|pool| pool.exportable_pool);
     if code.is_ok() && pool_attribute::STATISTICS.contains(&(attribute as u32)) {
         // SAFETY: the exportable pool is a live pool.
-        let ask = |exportable_pool| {
-            answer(|value| unsafe { cuda().cuMemPoolGetAttribute(exportable_pool, attribute as u32, value) }).ok()
-        };
+        let ask = |pool| answer(|value| unsafe { cuda().cuMemPoolGetAttribute(pool, attribute as u32, value) }).ok();
         let checker = process.checker.as_ref().filter(|_| attribute as u32 == pool_attribute::USED_NOW);
         let less = checker.map_or(0, |checker| checker.overhead_in(&[handle, exportable_pool.unwrap_or(handle)]));
         let (more, out) = (exportable_pool.and_then(ask).unwrap_or_default(), out as *mut u64);
