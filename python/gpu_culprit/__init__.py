@@ -28,9 +28,9 @@ def load(case: str | os.PathLike[str]) -> Case:
 def name(array: T, label: str) -> T:
     """Gives a GPU array the name that reports should use, and returns it. Does nothing when culprit is absent."""
     if os.environ.get("CULPRIT_LIBRARY"):
-        from . import array_scan
+        from . import census
 
-        array_scan.name_by_hand(array, str(label))
+        census.name_by_hand(array, str(label))
     return array
 
 

@@ -17,7 +17,7 @@ import tempfile
 from contextlib import suppress
 from typing import IO, Any
 
-from . import adapters, array_scan, library, messages
+from . import adapters, census, library, messages, system
 
 _PLACEHOLDER = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 _RESTART = "culprit: this process cannot use the GPU again: restart the kernel\n"
@@ -53,12 +53,11 @@ def _binary() -> str:
 
 def _attach(options: list[str], log: IO[bytes] | None) -> None:
     global _supervisor
-    with open("/proc/self/maps", errors="replace") as maps:
-        if any("/libcuda.so" in line for line in maps):
-            raise RuntimeError(
-                "this process has loaded the CUDA driver already, so culprit cannot get in front of it: "
-                "restart it, and enable gpu_culprit before importing any GPU library"
-            )
+    if system.is_loaded("cuda"):
+        raise RuntimeError(
+            "this process has loaded the CUDA driver already, so culprit cannot get in front of it: "
+            "restart it, and enable gpu_culprit before importing any GPU library"
+        )
     command = [_binary(), *options, "--", sys.executable, "-I", "-S", "-c", _PLACEHOLDER]
     # In a session of its own, so that interrupting a cell does not end it.
     pipe = subprocess.PIPE
@@ -70,14 +69,15 @@ def _attach(options: list[str], log: IO[bytes] | None) -> None:
         said = _read(log, 0).decode(errors="replace")
         raise RuntimeError(f"culprit has no GPU to watch: CULPRIT_DEVICE=sim simulates one\n{said}".strip())
     # The loader has read its own variables long ago. They are for the programs that this process starts.
-    ours = ("CULPRIT_", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH")
+    ours = ("CULPRIT_", "PYTHONPATH", *system.LOADER_VARIABLES)
     os.environ.update({name: value for name, value in environment.items() if name.startswith(ours)})
     _supervisor = supervisor
     interposer = library.get()
     if interposer is None:
         raise RuntimeError(f"gpu_culprit cannot use {environment['CULPRIT_LIBRARY']}: are their versions the same?")
     if not interposer.take_names():
-        messages.not_checked("libraries that open libcuda.so, such as Taichi", "the loader finds another of that name")
+        what = f"libraries that open {system.library_file('cuda')}, such as Taichi"
+        messages.not_checked(what, "the loader finds another of that name")
     adapters.install()
 
 
@@ -113,7 +113,7 @@ class _Cells:
                 tell(name)
 
     def after(self, _result: object) -> None:
-        array_scan.pause()
+        census.pause()
         interposer = library.get()
         # Without this wait, a fault would appear under whichever cell next touched the GPU.
         faulted = bool(interposer and interposer.settle())

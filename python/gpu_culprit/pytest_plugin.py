@@ -18,8 +18,8 @@ LONGEST_ANSWER = 1 << 18
 
 
 class Reporter:
-    def __init__(self, test_runner_socket: str) -> None:
-        self.test_runner_socket, self.interposer = test_runner_socket, library.get()
+    def __init__(self, socket_name: str) -> None:
+        self.socket_name, self.interposer = socket_name, library.get()
         self.sticky_errors = 0
         self.faulted_in: str | None = None
 
@@ -31,7 +31,7 @@ class Reporter:
             # Not `socket.socket`, which tests patch to forbid the network.
             with closing(socket(AF_UNIX, SOCK_SEQPACKET)) as connection:
                 connection.settimeout(None)
-                connection.connect(f"\0{self.test_runner_socket}")
+                connection.connect(f"\0{self.socket_name}")
                 # Once culprit has gone, anybody can take its socket's name.
                 _, user, _ = struct.unpack("iII", connection.getsockopt(SOL_SOCKET, SO_PEERCRED, 12))
                 if user != os.geteuid():
@@ -65,5 +65,5 @@ class Reporter:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if test_runner_socket := os.environ.get("CULPRIT_TEST_RUNNER_SOCKET"):
-        config.pluginmanager.register(Reporter(test_runner_socket), "culprit-referee")
+    if socket_name := os.environ.get("CULPRIT_TEST_RUNNER_SOCKET"):
+        config.pluginmanager.register(Reporter(socket_name), "culprit-reporter")

@@ -27,9 +27,7 @@ fn portable(ptx: &str) -> String {
 
 #[test]
 fn the_committed_ptx_is_current_and_assembles() {
-    let Some(nvcc) = std::env::var_os("CULPRIT_TEST_NVCC").map(PathBuf::from) else {
-        return eprintln!("skipped: set CULPRIT_TEST_NVCC to the path of nvcc");
-    };
+    let Some(nvcc) = culprit_prerequisites::needed("CULPRIT_TEST_NVCC") else { return };
     let (sources, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
     let compile = |options: &[&str], source: &str| {
         let output = folder.path().join("output");

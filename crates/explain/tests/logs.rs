@@ -202,7 +202,7 @@ fn every_code_is_explained_by_number_by_name_and_in_a_log() {
 /// sticky, and a pattern for its cause.
 #[test]
 fn recorded_logs_give_what_is_expected() {
-    let Some(folder) = std::env::var_os("CULPRIT_TEST_LOGS").map(std::path::PathBuf::from) else { return };
+    let Some(folder) = culprit_prerequisites::recorded("CULPRIT_TEST_LOGS") else { return };
     for row in std::fs::read_to_string(folder.join("expected.tsv")).unwrap().lines().skip(1) {
         let [file, name, sticky, cause] = row.split('\t').collect::<Vec<_>>().try_into().unwrap();
         let log = std::fs::read_to_string(folder.join(file)).unwrap();

@@ -1,4 +1,4 @@
-// `printf` that shows while the kernel runs. `crates/inject/interposer/src/console.rs` reads what this writes.
+// `printf` that shows while the kernel runs. `crates/inject/interposer/src/checks/console.rs` reads what this writes.
 #pragma once
 #include <cstdio>
 

@@ -1,4 +1,4 @@
-// The room that the race and sync checks have in each context. `crates/journal/src/checks/serial.rs` says how large it
+// The room that the race and sync checks have in each context. `crates/check-abi/src/scratch.rs` says how large it
 // is, and how the host numbers threads.
 #pragma once
 #include "report.h"

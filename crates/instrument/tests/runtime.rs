@@ -5,9 +5,7 @@ use std::process::Command;
 
 #[test]
 fn the_committed_runtime_is_current() {
-    let Some(nvcc) = std::env::var_os("CULPRIT_TEST_NVCC") else {
-        return eprintln!("skipped: set CULPRIT_TEST_NVCC to the path of nvcc");
-    };
+    let Some(nvcc) = culprit_prerequisites::needed("CULPRIT_TEST_NVCC") else { return };
     let device = Path::new(env!("CARGO_MANIFEST_DIR")).join("device");
     let options = ["-ptx", "-rdc=true", "-std=c++17", "-arch=compute_75", "runtime.cu", "-o", "/dev/stdout"];
     let output = Command::new(nvcc).args(options).current_dir(&device).output().unwrap();

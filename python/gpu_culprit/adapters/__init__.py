@@ -1,7 +1,7 @@
 """Wakes each framework's adapter when the framework has been imported.
 
 An adapter is a module here with a function `wake(framework)`. It checks the version, raising `Unsupported` before it
-changes anything, and then uses `array_scan` for arrays, `messages` for findings, and `library` for blocks and launches.
+changes anything, and then uses `census` for arrays, `messages` for findings, and `library` for blocks and launches.
 
 Every interpreter under culprit imports this file at start-up, so it imports nothing that is not loaded by then.
 """

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from .. import array_scan, library, messages
+from .. import census, library, messages
 from ..messages import Array, Unsaved
 from . import numpy_types
 
@@ -25,8 +25,8 @@ def wake(jax: ModuleType) -> None:
         for address, size in blocks():
             messages.block(address, size)
 
-    array_scan.add_reader(sys.modules["jax._src.array"].ArrayImpl, read)
-    array_scan.add_step(list_blocks, before=False)
+    census.add_reader(sys.modules["jax._src.array"].ArrayImpl, read)
+    census.add_step(list_blocks, before=False)
 
 
 def blocks() -> Iterator[tuple[int, int]]:

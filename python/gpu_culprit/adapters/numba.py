@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from .. import array_scan, library, messages
+from .. import census, library, messages
 from ..messages import Array
 from . import numpy_types
 from .patching import Patches
@@ -42,7 +42,7 @@ def wake(dispatcher: ModuleType) -> None:
     patches.wrap(dispatcher._Kernel, "bind", bind)
     patches.wrap(dispatcher, "compile_cuda", compile_with_lines)
     patches.wrap(sys.modules["numba.cuda.codegen"].CUDACodeLibrary, "get_cubin", get_cubin)
-    array_scan.add_reader(sys.modules["numba.cuda.cudadrv.devicearray"].DeviceNDArrayBase, _read)
+    census.add_reader(sys.modules["numba.cuda.cudadrv.devicearray"].DeviceNDArrayBase, _read)
     patches.apply()
 
 

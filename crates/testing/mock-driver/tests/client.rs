@@ -20,10 +20,7 @@ fn succeed(command: &mut Command) -> String {
 
 impl Client {
     fn build(source: &str, options: &[&str]) -> Option<Self> {
-        let Some(nvcc) = std::env::var_os("CULPRIT_TEST_NVCC").map(PathBuf::from) else {
-            eprintln!("skipped: set CULPRIT_TEST_NVCC to the path of nvcc");
-            return None;
-        };
+        let nvcc = culprit_prerequisites::needed("CULPRIT_TEST_NVCC")?;
         let client = Self { folder: TempDir::new().unwrap() };
         let sources = Path::new(env!("CARGO_MANIFEST_DIR"));
         let driver = std::env::current_exe().unwrap().with_file_name("libculprit_mock_driver.so");

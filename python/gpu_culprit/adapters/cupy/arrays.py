@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ... import array_scan, messages
+from ... import census, messages
 from ...messages import Array
 from .. import numpy_types
 
@@ -30,6 +30,6 @@ def install(cupy: ModuleType, with_blocks: bool) -> None:
                 is_whole = data.ptr == data.mem.ptr and data.mem.size - 512 < member(array, "nbytes") <= data.mem.size
                 messages.block(data.mem.ptr, member(array, "nbytes") if is_whole else data.mem.size)
 
-    array_scan.add_reader(cupy.ndarray, read)
+    census.add_reader(cupy.ndarray, read)
     if with_blocks:
-        array_scan.add_step(list_blocks, before=False)
+        census.add_step(list_blocks, before=False)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ... import array_scan, messages
+from ... import census, messages
 from ...messages import Array, Unsaved
 from ..patching import Patches
 from . import session
@@ -46,11 +46,11 @@ def install(ti: ModuleType, patches: Patches) -> None:
     patches.wrap(ti.FieldsBuilder, "_finalize", _finalize)
     for cls in (ti.ScalarNdarray, ti.VectorNdarray, ti.MatrixNdarray):
         patches.wrap(cls, "__init__", lambda *arguments, **keywords: _make_ndarray(ti, *arguments, **keywords))
-    array_scan.add_step(_named.clear, before=True)
-    array_scan.add_step(found_names.clear, before=True)
-    array_scan.add_reader(ti.Field, _read_field)
-    array_scan.add_reader(ti.Ndarray, _read_ndarray)
-    array_scan.add_step(_tell_of_the_rest, before=False)
+    census.add_step(_named.clear, before=True)
+    census.add_step(found_names.clear, before=True)
+    census.add_reader(ti.Field, _read_field)
+    census.add_reader(ti.Ndarray, _read_ndarray)
+    census.add_step(_tell_of_the_rest, before=False)
 
 
 def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -121,7 +121,7 @@ def fields_of(name: str, field: Any) -> Iterator[Field]:
 
 
 def named_fields() -> Iterator[Field]:
-    for name, field in array_scan.find([_classes["field"]]):
+    for name, field in census.find([_classes["field"]]):
         yield from fields_of(name, field)
 
 
@@ -138,7 +138,7 @@ def _note_names(name: str, field: Any) -> None:
 
 
 def named_ndarrays() -> Iterator[tuple[str, object]]:
-    return array_scan.find([_classes["ndarray"]])
+    return census.find([_classes["ndarray"]])
 
 
 def _read_field(name: str, value: Any) -> Iterator[Array | Unsaved]:

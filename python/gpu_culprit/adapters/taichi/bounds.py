@@ -20,7 +20,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ... import array_scan, library, messages, variables
+from ... import census, library, messages, variables
 from ..patching import Patches
 from . import arrays, session
 from .trees import itemsize
@@ -52,7 +52,7 @@ _reported: set[str] = set()
 def install(ti: ModuleType, patches: Patches) -> None:
     if library.is_checking():
         atexit.register(_look_at_exit, os.getpid())
-        array_scan.add_pause(look)
+        census.add_pause(look)
         patches.wrap(sys.modules["taichi.lang.field"].SNodeHostAccessor, "__init__", _make_accessor)
 
 

@@ -12,7 +12,7 @@ import sys
 from types import ModuleType
 from typing import NamedTuple
 
-from ... import array_scan, messages
+from ... import census, messages
 from ...messages import size
 from ..patching import Patches
 from . import arrays, session
@@ -36,7 +36,7 @@ class _Holder(NamedTuple):
 
 
 def install(ti: ModuleType, patches: Patches) -> None:
-    array_scan.add_step(_explain, before=False)
+    census.add_step(_explain, before=False)
 
 
 def _round_up(count: int, unit: int) -> int:

@@ -8,7 +8,7 @@ import os
 import re
 from types import ModuleType
 
-from ... import array_scan, library, messages
+from ... import census, library, messages, system
 from ...library import Library
 from .. import Unsupported, symbols
 
@@ -25,7 +25,7 @@ _MEMBERS = (
 
 def install(torch: ModuleType, interposer: Library) -> None:
     # Last of all, since this waits if the fault has stopped a thread inside the allocator.
-    array_scan.add_step(lambda: _list_blocks(torch), before=False)
+    census.add_step(lambda: _list_blocks(torch), before=False)
     if library.is_checking():
         try:
             _follow(os.path.dirname(str(torch.__file__)), interposer)
@@ -58,7 +58,7 @@ def has_known_entries(home: str) -> bool:
 def _follow(home: str, interposer: Library) -> None:
     if not has_known_entries(home):
         raise Unsupported("this version's allocator describes its blocks in a way that culprit does not know")
-    path = os.path.join(home, "lib", "libc10_cuda.so")
+    path = os.path.join(home, "lib", system.library_file("c10_cuda"))
     current = ctypes.c_void_p.in_dll(ctypes.CDLL(path, os.RTLD_NOLOAD), _CURRENT)
     found = symbols.find(path, [_CURRENT, _ATTACH])
     if len(found) < 2:

@@ -13,7 +13,7 @@ from collections import Counter
 from types import ModuleType
 from typing import Any
 
-from ... import array_scan, messages, variables
+from ... import census, messages, system, variables
 from ...messages import Array, size
 from . import tensors
 
@@ -36,7 +36,7 @@ def install(torch: ModuleType) -> None:
                 messages.report(_describe(torch, device, asked, allowed, free))
 
     torch._C._cuda_attach_out_of_memory_observer(observe)
-    messages.reports_out_of_memory("libc10_cuda.so")
+    messages.reports_out_of_memory(system.library_file("c10_cuda"))
 
 
 def _describe(torch: ModuleType, device: int, asked: int, allowed: int, free: int) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _holders(torch: ModuleType, device: int, used: int) -> list[str]:
     ordered = sorted(starts)
     held: Counter[str] = Counter()
     count: Counter[str] = Counter()
-    for name, tensor in array_scan.find([torch.Tensor]):
+    for name, tensor in census.find([torch.Tensor]):
         for array in tensors.read(torch, name, tensor):
             at = bisect.bisect(ordered, array.lanes[0].address) - 1 if isinstance(array, Array) else -1
             if (

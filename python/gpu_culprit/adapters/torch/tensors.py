@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ... import array_scan, variables
+from ... import census, variables
 from ...messages import Array, Unsaved
 
 
@@ -24,13 +24,13 @@ def install(torch: ModuleType) -> None:
         arrays = read(torch, name, tensor)
         return [each._replace(is_weights=is_weights) if isinstance(each, Array) else each for each in arrays]
 
-    array_scan.add_step(find_weights, before=True)
-    array_scan.add_reader(torch.Tensor, read_marked)
+    census.add_step(find_weights, before=True)
+    census.add_reader(torch.Tensor, read_marked)
 
 
 def _weights(torch: ModuleType) -> Iterator[int]:
     """The ids of the tensors, other than parameters, that belong to a model: its buffers, and its optimizers' state."""
-    for _, owner in array_scan.find([torch.nn.Module, torch.optim.Optimizer]):
+    for _, owner in census.find([torch.nn.Module, torch.optim.Optimizer]):
         waiting = [owner]
         seen: set[int] = set()
         while waiting:

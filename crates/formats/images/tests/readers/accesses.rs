@@ -1,6 +1,6 @@
 //! The decoder of machine code, held against NVIDIA's disassembler.
 
-use crate::support::{compile_to, configured};
+use crate::support::{compile_to};
 use culprit_images::cubin::Cubin;
 use culprit_images::sass::{Code, Registers};
 use std::process::Command;
@@ -15,7 +15,7 @@ fn address(instruction: &str) -> (u64, i64) {
 
 #[test]
 fn every_global_access_has_the_disassemblers_address() {
-    let Some(toolkit) = configured("CULPRIT_TEST_NEWEST_CUDA") else { return };
+    let Some(toolkit) = culprit_prerequisites::needed("CULPRIT_TEST_NEWEST_CUDA") else { return };
     let (folder, registers) =
         (tempfile::tempdir().unwrap(), Registers { general: Vec::from_iter(0..255), ..Registers::default() });
     for sm in [80, 90, 100, 120] {

@@ -7,16 +7,10 @@ use std::sync::OnceLock;
 pub const KERNELS: &str = include_str!("../programs/kernels.cu");
 const ARCHITECTURES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
 
-pub fn configured(variable: &str) -> Option<PathBuf> {
-    let value = std::env::var_os(variable).filter(|value| !value.is_empty());
-    if value.is_none() {
-        eprintln!("skipped: {variable} is not set");
-    }
-    value.map(PathBuf::from)
-}
+
 
 pub fn real_dump(name: &str) -> Option<Vec<u8>> {
-    let packed = std::fs::read(configured("CULPRIT_TEST_CORES")?.join(format!("{name}.core.xz"))).unwrap();
+    let packed = std::fs::read(culprit_prerequisites::recorded("CULPRIT_TEST_CORES")?.join(format!("{name}.core.xz"))).unwrap();
     let mut dump = Vec::new();
     lzma_rs::xz_decompress(&mut packed.as_slice(), &mut dump).unwrap();
     Some(dump)
@@ -24,7 +18,7 @@ pub fn real_dump(name: &str) -> Option<Vec<u8>> {
 
 pub fn compile_to(output: &Path, program: &str, options: &[&str]) -> Option<()> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(program);
-    let run = Command::new(configured("CULPRIT_TEST_NVCC")?)
+    let run = Command::new(culprit_prerequisites::needed("CULPRIT_TEST_NVCC")?)
         .args(options)
         .arg(source)
         .arg("-o")

@@ -10,10 +10,7 @@ use std::process::Command;
 
 /// Compiles a file, named from the crate's folder, to PTX. It gives `None`, with a note, if there is no nvcc.
 pub fn compile(file: &str, flags: &[&str]) -> Option<String> {
-    let Some(nvcc) = std::env::var_os("CULPRIT_TEST_NVCC") else {
-        eprintln!("skipped: set CULPRIT_TEST_NVCC to the path of nvcc");
-        return None;
-    };
+    let nvcc = culprit_prerequisites::needed("CULPRIT_TEST_NVCC")?;
     let folder = tempfile::tempdir().unwrap();
     let (source, ptx) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(file), folder.path().join("out.ptx"));
     let output =

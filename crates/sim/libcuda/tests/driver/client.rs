@@ -31,10 +31,7 @@ static CLIENT: LazyLock<Option<Client>> = LazyLock::new(|| {
 });
 
 pub fn client() -> Option<&'static Client> {
-    if CLIENT.is_none() {
-        eprintln!("skipped: set CULPRIT_TEST_NVCC to the path of nvcc");
-    }
-    CLIENT.as_ref()
+    culprit_prerequisites::needed("CULPRIT_TEST_NVCC").and(CLIENT.as_ref())
 }
 
 fn source(name: &str) -> PathBuf {

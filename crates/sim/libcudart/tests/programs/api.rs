@@ -43,9 +43,7 @@ fn devices() {
 
 #[test]
 fn older_releases_get_their_own_layouts() {
-    let Some(roots) = std::env::var_os("CULPRIT_TEST_OLDER_CUDA") else {
-        return eprintln!("skipped: set CULPRIT_TEST_OLDER_CUDA to the folders of older CUDA runtimes");
-    };
+    let Some(roots) = culprit_prerequisites::needed("CULPRIT_TEST_OLDER_CUDA") else { return };
     std::env::split_paths(&roots).for_each(|root| assert_release_works(&root));
 }
 

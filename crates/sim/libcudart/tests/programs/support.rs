@@ -14,11 +14,7 @@ pub struct Toolkit {
 
 impl Toolkit {
     pub fn find() -> Option<Self> {
-        let nvcc = env::var_os("CULPRIT_TEST_NVCC").map(PathBuf::from);
-        if nvcc.is_none() {
-            eprintln!("skipped: set CULPRIT_TEST_NVCC to the path of nvcc");
-        }
-        Some(Self { nvcc: nvcc? })
+        Some(Self { nvcc: culprit_prerequisites::needed("CULPRIT_TEST_NVCC")? })
     }
 
     pub fn root(&self) -> PathBuf {

@@ -64,7 +64,7 @@ pub fn texts() -> Vec<Vec<u8>> {
             String::from_utf8(inputs::compiled(&source, &["-ptx", "-std=c++17", "-lineinfo", "-arch=sm_90"])?).ok()
         });
         let committed =
-            ["crates/demo/particles.ptx", "crates/inject/interposer/src/checks/probes/probe.ptx"].map(inputs::text);
+            ["crates/demo/particles.ptx", "crates/inject/interposer/src/checks/probe/probe.ptx"].map(inputs::text);
         let kernels: Vec<String> = programs.chain(committed).flat_map(|text| one_for_each_kernel(&text)).collect();
         kernels.into_iter().filter(|text| text.len() < LONGEST_SEED).chain(instruction_forms()).collect()
     });
