@@ -24,16 +24,18 @@ macro_rules! exports {
 }
 
 /// Exports calls that bind a context and then pass their arguments, all integers or pointers, to one driver call.
+/// Calls that need no context name what else must come first.
 macro_rules! forward {
-    ($([$($name:ident)+] = $target:ident $arguments:tt;)+) => {
-        $($(forward!(@one $name $target $arguments);)+)+
+    (after $prepare:path: $([$($name:ident)+] = $target:ident $arguments:tt;)+) => {
+        $($(forward!(@one $prepare, $name $target $arguments);)+)+
     };
-    (@one $name:ident $target:ident ($($argument:ident),*)) => {
+    (@one $prepare:path, $name:ident $target:ident ($($argument:ident),*)) => {
         exports!(@one $name ($($argument: $crate::boundary::Word),*) {
-            $crate::context::bind()?;
+            $prepare()?;
             cu!($target($($argument),*))
         });
     };
+    ($($calls:tt)+) => { forward!(after $crate::context::bind: $($calls)+); };
 }
 
 /// An integer or pointer argument that only the driver reads.

@@ -1,6 +1,7 @@
 //! CUDA arrays, and copies of their rows.
 
-use super::pitched::{End, Extent, Transfer};
+use super::memory::free;
+use super::pitched::{End, Extent, copy_rows};
 use crate::boundary::{self, In, Out};
 use crate::{Result, context, driver, require};
 use culprit_cuda_abi::textures::{ArrayShape, FORMATS, Format};
@@ -69,11 +70,6 @@ fn allocate(out: Out<Handle>, channels: In<Channels>, extent: Extent, flags: u32
     }
 }
 
-fn copy_rows(ends: [End; 2], [width, height]: [u64; 2], kind: u32, stream: Option<Handle>) -> Result {
-    let [destination, source] = ends;
-    Transfer { source, destination, extent: Extent { width, height, depth: 1 }, kind }.run_2d(stream)
-}
-
 /// One end of a copy that counts bytes, and runs on from one row of an array into the next.
 #[derive(Clone, Copy)]
 enum Cursor {
@@ -132,13 +128,11 @@ exports! {
     }
 
     fn [cudaFreeArray](array: Handle) {
-        context::bind()?;
-        if array == 0 { Ok(()) } else { cu!(cuArrayDestroy(array)) }
+        free(array, || cu!(cuArrayDestroy(array)))
     }
 
     fn [cudaFreeMipmappedArray](mipmap: Handle) {
-        context::bind()?;
-        if mipmap == 0 { Ok(()) } else { cu!(cuMipmappedArrayDestroy(mipmap)) }
+        free(mipmap, || cu!(cuMipmappedArrayDestroy(mipmap)))
     }
 
     fn [cudaGetChannelDesc](out: Out<Channels>, array: Handle) {

@@ -1,6 +1,6 @@
 //! Choosing, configuring and resetting devices.
 
-use crate::boundary::{In, LAST_ERROR, Out, Word};
+use crate::boundary::{In, LAST_ERROR, Out};
 use crate::{Result, context, driver, require};
 use culprit_cuda_abi::types::Ordinal;
 use culprit_cuda_abi::{Code, answer};
@@ -61,31 +61,6 @@ exports! {
         Ok(())
     }
 
-    fn [cudaDeviceGetAttribute](out: Word, attribute: i32, device: Ordinal) {
-        driver::start()?;
-        cu!(cuDeviceGetAttribute(out, attribute, device))
-    }
-
-    fn [cudaDeviceGetPCIBusId](out: Word, capacity: i32, device: Ordinal) {
-        driver::start()?;
-        cu!(cuDeviceGetPCIBusId(out, capacity, device))
-    }
-
-    fn [cudaDeviceGetByPCIBusId](out: Word, id: Word) {
-        driver::start()?;
-        cu!(cuDeviceGetByPCIBusId(out, id))
-    }
-
-    fn [cudaDeviceCanAccessPeer](out: Word, device: Ordinal, peer: Ordinal) {
-        driver::start()?;
-        cu!(cuDeviceCanAccessPeer(out, device, peer))
-    }
-
-    fn [cudaDeviceGetP2PAttribute](out: Word, attribute: i32, device: Ordinal, peer: Ordinal) {
-        driver::start()?;
-        cu!(cuDeviceGetP2PAttribute(out, attribute, device, peer))
-    }
-
     fn [cudaDeviceEnablePeerAccess](peer: Ordinal, flags: u32) {
         context::bind()?;
         cu!(cuCtxEnablePeerAccess(context::primary(peer)?, flags))
@@ -95,6 +70,15 @@ exports! {
         context::bind()?;
         cu!(cuCtxDisablePeerAccess(context::primary(peer)?))
     }
+}
+
+forward! {
+    after driver::start:
+    [cudaDeviceGetAttribute] = cuDeviceGetAttribute(out, attribute, device);
+    [cudaDeviceGetPCIBusId] = cuDeviceGetPCIBusId(out, capacity, device);
+    [cudaDeviceGetByPCIBusId] = cuDeviceGetByPCIBusId(out, id);
+    [cudaDeviceCanAccessPeer] = cuDeviceCanAccessPeer(out, device, peer);
+    [cudaDeviceGetP2PAttribute] = cuDeviceGetP2PAttribute(out, attribute, device, peer);
 }
 
 forward! {

@@ -18,16 +18,16 @@ extern "C" fn cudaPeekAtLastError() -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaGetErrorName(code: Code) -> *const c_char {
-    lasting(if code.is_ok() { Some("cudaSuccess") } else { code.runtime_name() })
+    intern(if code.is_ok() { Some("cudaSuccess") } else { code.runtime_name() })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaGetErrorString(code: Code) -> *const c_char {
-    lasting(if code.is_ok() { Some("no error") } else { code.runtime_name().and(code.text()) })
+    intern(if code.is_ok() { Some("no error") } else { code.runtime_name().and(code.text()) })
 }
 
 /// A string that C may keep for ever.
-fn lasting(text: Option<&'static str>) -> *const c_char {
+fn intern(text: Option<&'static str>) -> *const c_char {
     static TEXTS: Mutex<BTreeMap<&str, CString>> = Mutex::new(BTreeMap::new());
     let text = text.unwrap_or("unrecognized error code");
     TEXTS.lock().entry(text).or_insert_with(|| CString::new(text).unwrap_or_default()).as_ptr()

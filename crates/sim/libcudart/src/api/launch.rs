@@ -56,9 +56,8 @@ impl Shape {
         let device = context::device()?;
         let within = |size: u32, limit| attribute(limit, device).is_ok_and(|most| (1..=most as u32).contains(&size));
         let fits = |dims: Dim3, limits: [i32; 3]| dims.0.into_iter().zip(limits).all(|(size, most)| within(size, most));
-        Ok(fits(self.grid, MAX_GRID_DIMS)
-            && fits(self.block, MAX_BLOCK_DIMS)
-            && within(self.block.0.iter().product(), MAX_THREADS_PER_BLOCK))
+        let dims_fit = fits(self.grid, MAX_GRID_DIMS) && fits(self.block, MAX_BLOCK_DIMS);
+        Ok(dims_fit && within(self.block.0.iter().product(), MAX_THREADS_PER_BLOCK))
     }
 
     /// Before CUDA 13, impossible dimensions have a code of their own.

@@ -5,7 +5,7 @@ use super::pitched::Transfer;
 use crate::boundary::{In, Out, Word};
 use crate::release::{self, Release};
 use crate::{Result, context, driver, registry};
-use culprit_cuda_abi::types::{Address, Copy3D, Handle, KernelNode, KernelNodeV2};
+use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 
 /// Offsets in `cudaGraphNodeParams`: of its union, and of the copy in that.
@@ -56,35 +56,35 @@ impl Target {
     fn any(self, given: In<u32>) -> Result {
         context::bind()?;
         let (kind, inner) = (given.get()?, given.member::<Word>(PARAMETERS));
+        let unsupported = || driver::unsupported(&format!("graph nodes of type {kind}"));
         match (kind, self) {
-            (0, _) => self.kernel(given.member(PARAMETERS)),
-            (1, _) => self.copy(given.member::<Transfer>(COPY_PARAMETERS).get()?),
-            (2, _) => self.fill(inner.address()),
-            (3, New { out, graph, after, count }) => cu!(cuGraphAddHostNode(out, graph, after, count, inner)),
-            (3, Node(node)) => cu!(cuGraphHostNodeSetParams(node, inner)),
-            (3, Executable(graph, node)) => cu!(cuGraphExecHostNodeSetParams(graph, node, inner)),
-            (4, New { out, graph, after, count }) => {
-                cu!(cuGraphAddChildGraphNode(out, graph, after, count, inner.get()?))
+            (NODE_KERNEL, _) => self.kernel(given.member(PARAMETERS)),
+            (NODE_COPY, _) => self.copy(given.member::<Transfer>(COPY_PARAMETERS).get()?),
+            (NODE_FILL, _) => self.fill(inner.address()),
+            (_, New { out, graph, after, count }) => match kind {
+                NODE_HOST => cu!(cuGraphAddHostNode(out, graph, after, count, inner)),
+                NODE_GRAPH => cu!(cuGraphAddChildGraphNode(out, graph, after, count, inner.get()?)),
+                NODE_EMPTY => cu!(cuGraphAddEmptyNode(out, graph, after, count)),
+                NODE_EVENT_WAIT => cu!(cuGraphAddEventWaitNode(out, graph, after, count, inner.get()?)),
+                NODE_EVENT_RECORD => cu!(cuGraphAddEventRecordNode(out, graph, after, count, inner.get()?)),
+                NODE_ALLOCATE => cu!(cuGraphAddMemAllocNode(out, graph, after, count, inner)),
+                NODE_FREE => cu!(cuGraphAddMemFreeNode(out, graph, after, count, inner.get()?)),
+                NODE_CONDITIONAL => add_conditional(out, graph, after, count, given),
+                _ => unsupported(),
+            },
+            (NODE_HOST, Node(node)) => cu!(cuGraphHostNodeSetParams(node, inner)),
+            (NODE_EVENT_WAIT, Node(node)) => cu!(cuGraphEventWaitNodeSetEvent(node, inner.get()?)),
+            (NODE_EVENT_RECORD, Node(node)) => cu!(cuGraphEventRecordNodeSetEvent(node, inner.get()?)),
+            (NODE_HOST, Executable(exec, node)) => cu!(cuGraphExecHostNodeSetParams(exec, node, inner)),
+            (NODE_GRAPH, Executable(exec, node)) => cu!(cuGraphExecChildGraphNodeSetParams(exec, node, inner.get()?)),
+            (NODE_EVENT_WAIT, Executable(exec, node)) => {
+                cu!(cuGraphExecEventWaitNodeSetEvent(exec, node, inner.get()?))
             }
-            (4, Executable(graph, node)) => cu!(cuGraphExecChildGraphNodeSetParams(graph, node, inner.get()?)),
-            (5, New { out, graph, after, count }) => cu!(cuGraphAddEmptyNode(out, graph, after, count)),
-            (6, New { out, graph, after, count }) => {
-                cu!(cuGraphAddEventWaitNode(out, graph, after, count, inner.get()?))
+            (NODE_EVENT_RECORD, Executable(exec, node)) => {
+                cu!(cuGraphExecEventRecordNodeSetEvent(exec, node, inner.get()?))
             }
-            (6, Node(node)) => cu!(cuGraphEventWaitNodeSetEvent(node, inner.get()?)),
-            (6, Executable(graph, node)) => cu!(cuGraphExecEventWaitNodeSetEvent(graph, node, inner.get()?)),
-            (7, New { out, graph, after, count }) => {
-                cu!(cuGraphAddEventRecordNode(out, graph, after, count, inner.get()?))
-            }
-            (7, Node(node)) => cu!(cuGraphEventRecordNodeSetEvent(node, inner.get()?)),
-            (7, Executable(graph, node)) => cu!(cuGraphExecEventRecordNodeSetEvent(graph, node, inner.get()?)),
-            (10, New { out, graph, after, count }) => cu!(cuGraphAddMemAllocNode(out, graph, after, count, inner)),
-            (11, New { out, graph, after, count }) => {
-                cu!(cuGraphAddMemFreeNode(out, graph, after, count, inner.get()?))
-            }
-            (13, New { out, graph, after, count }) => add_conditional(out, graph, after, count, given),
-            (5 | 10 | 11 | 13, _) => Err(Code::INVALID_VALUE),
-            _ => driver::unsupported(&format!("graph nodes of type {kind}")),
+            (NODE_EMPTY | NODE_ALLOCATE | NODE_FREE | NODE_CONDITIONAL, _) => Err(Code::INVALID_VALUE),
+            _ => unsupported(),
         }
     }
 }

@@ -51,10 +51,10 @@ pub struct End {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Transfer {
-    pub source: End,
-    pub destination: End,
-    pub extent: Extent,
-    pub kind: u32,
+    source: End,
+    destination: End,
+    extent: Extent,
+    kind: u32,
 }
 
 /// `cudaMemcpy3DPeerParms`.
@@ -92,8 +92,8 @@ impl End {
             let volume = Volume { memory_type: ARRAY, array: self.array, ..bare };
             return if memory_type == HOST { Err(INVALID_DIRECTION) } else { Ok(volume) };
         }
-        if (extent.height.max(extent.depth) > 1 && pitch < extent.width) || (extent.depth > 1 && height < extent.height)
-        {
+        let rows_overlap = extent.height.max(extent.depth) > 1 && pitch < extent.width;
+        if rows_overlap || (extent.depth > 1 && height < extent.height) {
             return Err(INVALID_PITCH);
         }
         let (host, device) = if memory_type == HOST { (address, 0) } else { (0, address) };
@@ -103,7 +103,8 @@ impl End {
 
 impl From<Linear> for Transfer {
     fn from(Linear { to, from, bytes, kind }: Linear) -> Self {
-        Self::rows(to, bytes as u64, from, bytes as u64, bytes as u64, 1, kind)
+        let [destination, source] = [to, from].map(|address| End::rows(address, bytes as u64, 1));
+        Self { source, destination, extent: Extent { width: bytes as u64, height: 1, depth: 1 }, kind }
     }
 }
 
@@ -111,10 +112,8 @@ impl From<Copy3D> for Transfer {
     fn from(Copy3D { source, destination, width_bytes: width, height, depth }: Copy3D) -> Self {
         let end = |Volume { x_bytes, y, z, memory_type, host, device, array, pitch, height, .. }| match memory_type {
             ARRAY => End { array, origin: [x_bytes, y, z], ..End::default() },
-            _ => End {
-                origin: [x_bytes, y, z],
-                ..End::rows(if memory_type == HOST { host } else { device }, pitch, height)
-            },
+            HOST => End { origin: [x_bytes, y, z], ..End::rows(host, pitch, height) },
+            _ => End { origin: [x_bytes, y, z], ..End::rows(device, pitch, height) },
         };
         let types = [source, destination].map(|end| if end.memory_type == ARRAY { DEVICE } else { end.memory_type });
         let kind = DIRECTIONS.iter().position(|known| *known == types).map_or(kind::DEFAULT, |kind| kind as u32);
@@ -125,11 +124,6 @@ impl From<Copy3D> for Transfer {
 }
 
 impl Transfer {
-    fn rows(to: Address, to_pitch: u64, from: Address, from_pitch: u64, width: u64, height: u64, kind: u32) -> Self {
-        let (source, destination) = (End::rows(from, from_pitch, height), End::rows(to, to_pitch, height));
-        Self { source, destination, extent: Extent { width, height, depth: 1 }, kind }
-    }
-
     /// Applies `scale` to each width that concerns an array, with the bytes of a texel.
     fn rescaled(mut self, scale: fn(u64, u64) -> u64) -> Result<Self> {
         let width = self.extent.width;
@@ -151,26 +145,6 @@ impl Transfer {
         Ok(Copy3D { source, destination, width_bytes, height, depth })
     }
 
-    pub fn run_2d(self, stream: Option<Handle>) -> Result {
-        context::bind()?;
-        let Copy3D { source, destination, width_bytes, height, .. } = self.in_bytes_for_driver()?;
-        let plane = |Volume { x_bytes, y, memory_type, host, device, array, pitch, .. }| Plane {
-            x_bytes,
-            y,
-            memory_type,
-            host,
-            device,
-            array,
-            pitch,
-        };
-        let copy = Copy2D { source: plane(source), destination: plane(destination), width_bytes, height };
-        match stream {
-            _ if self.extent.is_empty() => Ok(()),
-            None => cu!(cuMemcpy2DUnaligned_v2(&copy)),
-            Some(stream) => cu!(cuMemcpy2DAsync_v2(&copy, stream)),
-        }
-    }
-
     fn run_3d(self, stream: Option<Handle>) -> Result {
         context::bind()?;
         let copy = self.for_driver()?;
@@ -179,6 +153,23 @@ impl Transfer {
             None => cu!(cuMemcpy3D_v2(&copy)),
             Some(stream) => cu!(cuMemcpy3DAsync_v2(&copy, stream)),
         }
+    }
+}
+
+/// A 2D copy, to the first end from the second.
+pub fn copy_rows(ends: [End; 2], [width, height]: [u64; 2], kind: u32, stream: Option<Handle>) -> Result {
+    context::bind()?;
+    let ([destination, source], extent) = (ends, Extent { width, height, depth: 1 });
+    let Copy3D { source, destination, .. } = Transfer { source, destination, extent, kind }.in_bytes_for_driver()?;
+    let plane = |volume| {
+        let Volume { x_bytes, y, memory_type, host, device, array, pitch, .. } = volume;
+        Plane { x_bytes, y, memory_type, host, device, array, pitch }
+    };
+    let copy = Copy2D { source: plane(source), destination: plane(destination), width_bytes: width, height };
+    match stream {
+        _ if extent.is_empty() => Ok(()),
+        None => cu!(cuMemcpy2DUnaligned_v2(&copy)),
+        Some(stream) => cu!(cuMemcpy2DAsync_v2(&copy, stream)),
     }
 }
 
@@ -212,13 +203,15 @@ exports! {
     fn [cudaMemcpy2D cudaMemcpy2D_ptds](
         to: Address, to_pitch: u64, from: Address, from_pitch: u64, width: u64, height: u64, kind: u32,
     ) {
-        Transfer::rows(to, to_pitch, from, from_pitch, width, height, kind).run_2d(None)
+        let ends = [End::rows(to, to_pitch, height), End::rows(from, from_pitch, height)];
+        copy_rows(ends, [width, height], kind, None)
     }
 
     fn [cudaMemcpy2DAsync cudaMemcpy2DAsync_ptsz](
         to: Address, to_pitch: u64, from: Address, from_pitch: u64, width: u64, height: u64, kind: u32, stream: Handle,
     ) {
-        Transfer::rows(to, to_pitch, from, from_pitch, width, height, kind).run_2d(Some(stream))
+        let ends = [End::rows(to, to_pitch, height), End::rows(from, from_pitch, height)];
+        copy_rows(ends, [width, height], kind, Some(stream))
     }
 
     fn [cudaMemcpy3D cudaMemcpy3D_ptds](transfer: In<Transfer>) {

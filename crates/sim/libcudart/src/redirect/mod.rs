@@ -61,17 +61,15 @@ fn redirect(object: &Object, own: &Object) -> Option<()> {
     let entries = entry_points::find(&file)?;
     entry_points::release(&entries).note();
     let own_file = files::map(own.file)?;
-    let ours: BTreeMap<&[u8], u64> = Executable::parse(&own_file)?
-        .functions(Symbols::Dynamic)
-        .map(|function| (function.name, own.bias + function.address))
-        .collect();
+    let own_file = Executable::parse(&own_file)?;
+    let ours: BTreeMap<_, _> = own_file.functions(Symbols::Dynamic).map(|one| (one.name, one.address)).collect();
     let patch = |entry: &Function| {
         let address = object.bias.wrapping_add(entry.address);
         // Other bytes mean that it is patched already, or that the file has been replaced.
         (object.code(address, patches::JUMP_BYTES)? == file.bytes_at(entry.address, patches::JUMP_BYTES)?)
             .then_some(())?;
         let code = match ours.get(entry.name) {
-            Some(&target) => patches::jump(target),
+            Some(offset) => patches::jump(own.bias + offset),
             None if entry.name.starts_with(b"cuda") => {
                 patches::jump_with(unknown_call as *const () as u64, CString::new(entry.name).ok()?.into_raw() as u64)
             }
