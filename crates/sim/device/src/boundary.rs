@@ -4,7 +4,6 @@
 //! the CUDA documentation asks, and that promise is what makes their methods safe.
 
 use crate::{Result, require};
-use culprit_cuda_abi::Code;
 use std::ffi::{CStr, c_char, c_void};
 
 pub type Symbol = (&'static str, *const c_void);
@@ -152,9 +151,7 @@ impl In<u8> {
     }
 
     pub fn text(&self) -> Result<&CStr> {
-        if self.is_null() {
-            return Err(Code::INVALID_VALUE);
-        }
+        require(!self.is_null())?;
         // SAFETY: the caller passed a terminated string, which outlives the call.
         Ok(unsafe { CStr::from_ptr(self.0.cast::<c_char>()) })
     }

@@ -2,7 +2,6 @@
 
 use culprit_os::sync::Mutex;
 use std::collections::VecDeque;
-use std::sync::MutexGuard;
 
 static PENDING: Mutex<Pending> = Mutex::new(Pending { printed: VecDeque::new(), bytes: 0, errors: Vec::new() });
 
@@ -13,13 +12,9 @@ struct Pending {
     errors: Vec<u8>,
 }
 
-fn pending() -> MutexGuard<'static, Pending> {
-    PENDING.lock()
-}
-
 /// Takes one `printf`. The buffer is circular, so beyond `capacity` bytes the oldest are lost.
 pub fn print(text: &[u8], capacity: usize) {
-    let mut pending = pending();
+    let mut pending = PENDING.lock();
     while pending.bytes + text.len() > capacity
         && let Some(oldest) = pending.printed.pop_front()
     {
@@ -31,11 +26,11 @@ pub fn print(text: &[u8], capacity: usize) {
 
 /// Takes a line for stderr.
 pub fn print_error(line: &str) {
-    pending().errors.extend(line.as_bytes());
+    PENDING.lock().errors.extend(line.as_bytes());
 }
 
 pub(crate) fn pending_bytes() -> usize {
-    pending().bytes
+    PENDING.lock().bytes
 }
 
 /// Writing can block, so the caller must not hold the simulator's lock.
@@ -43,7 +38,7 @@ pub(crate) fn flush() {
     // A wait must not return while another thread is still writing the output that it covers.
     static WRITING: Mutex<()> = Mutex::new(());
     let _writing = WRITING.lock();
-    let Pending { mut printed, errors, .. } = std::mem::take(&mut *pending());
+    let Pending { mut printed, errors, .. } = std::mem::take(&mut *PENDING.lock());
     culprit_os::stdio::print(&printed.make_contiguous().concat());
     culprit_os::stdio::print_error(&errors);
 }

@@ -1,20 +1,20 @@
 //! Contexts, each thread's stack of them, and the faults that end them.
 
 use crate::boundary::{Ignored, Out};
-use crate::engine::engine;
+use crate::engine::{EngineData, engine};
 use crate::settings::Limits;
 use crate::state::{Sim, State, new_handle};
-use crate::work::stream::{GREATEST_PRIORITY, Stream};
+use crate::work::stream::GREATEST_PRIORITY;
 use crate::{Result, require};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Handle, Ordinal};
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 const PEER_ACCESS_NOT_ENABLED: Code = Code(705);
 
+#[derive(Default)]
 pub struct Context {
     pub device: Ordinal,
     pub legacy_stream: Handle,
@@ -40,7 +40,7 @@ pub struct Context {
 pub struct Shared {
     halted: AtomicBool,
     /// The engine's allocator for in-kernel `malloc`.
-    pub heap: OnceLock<Option<Box<dyn Any + Send + Sync>>>,
+    pub heap: OnceLock<Option<EngineData>>,
 }
 
 impl Shared {
@@ -97,22 +97,15 @@ impl State {
         if handle == 0 { self.current() } else { handle }
     }
 
+    fn context_or_current(&mut self, handle: Handle) -> Result<&mut Context> {
+        let handle = self.given_or_current(handle);
+        self.context(handle)
+    }
+
     fn open_context(&mut self, handle: Handle, device: Ordinal, flags: u32) -> Result {
         self.device(device)?.fault.map_or(Ok(()), Err)?;
-        let context = Context {
-            device,
-            legacy_stream: self.add_stream(Stream::new(handle, 0, 0)),
-            limits: Limits::default(),
-            heap_bytes: 0,
-            shared: Arc::default(),
-            flags,
-            peers: BTreeSet::new(),
-            fault: None,
-            sticky: None,
-            abandoned: false,
-            lingering: 0,
-        };
-        self.contexts.insert(handle, context);
+        let legacy_stream = self.add_stream(handle, 0, 0);
+        self.contexts.insert(handle, Context { device, legacy_stream, flags, ..Context::default() });
         Ok(())
     }
 
@@ -151,7 +144,8 @@ impl Sim {
         self.advance();
     }
 
-    fn synchronize(&mut self, handle: Handle) -> Result {
+    fn synchronize(&mut self, given: Handle) -> Result {
+        let handle = self.given_or_current(given);
         self.usable(handle)?;
         self.forbid_captures(|capture| capture.context == handle)?;
         self.check_unsafe_call()?;
@@ -247,29 +241,24 @@ exports! {
     }
 
     fn [cuCtxGetDevice](sim, out: Out<Ordinal>) {
-        let handle = sim.current();
-        out.set(sim.context(handle)?.device)
+        out.set(sim.context_or_current(0)?.device)
     }
 
     fn [cuCtxGetDevice_v2](sim, out: Out<Ordinal>, handle: Handle) {
-        let handle = sim.given_or_current(handle);
-        out.set(sim.context(handle)?.device)
+        out.set(sim.context_or_current(handle)?.device)
     }
 
     fn [cuCtxGetFlags](sim, out: Out<u32>) {
-        let handle = sim.current();
-        out.set(sim.context(handle)?.flags)
+        out.set(sim.context_or_current(0)?.flags)
     }
 
     fn [cuCtxGetId](sim, handle: Handle, out: Out<u64>) {
         // Unlike a primary context's handle, its stream's is new after a reset.
-        let handle = sim.given_or_current(handle);
-        out.set(sim.context(handle)?.legacy_stream)
+        out.set(sim.context_or_current(handle)?.legacy_stream)
     }
 
     fn [cuCtxGetApiVersion](sim, handle: Handle, out: Out<u32>) {
-        let handle = sim.given_or_current(handle);
-        sim.context(handle)?;
+        sim.context_or_current(handle)?;
         out.set(3020)
     }
 
@@ -297,12 +286,10 @@ exports! {
     }
 
     fn [cuCtxSynchronize](sim) {
-        let handle = sim.current();
-        sim.synchronize(handle)
+        sim.synchronize(0)
     }
 
     fn [cuCtxSynchronize_v2](sim, handle: Handle) {
-        let handle = sim.given_or_current(handle);
         sim.synchronize(handle)
     }
 }

@@ -26,6 +26,7 @@ pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 const MAX_DEVICES: usize = 16;
 const LAST_ATTRIBUTE: i32 = 147;
 
+#[derive(Default)]
 pub struct Device {
     pub total_bytes: usize,
     pub used_bytes: usize,
@@ -59,18 +60,8 @@ pub fn from_environment() -> Result<Vec<Device>> {
     let count = std::env::var("CUDA_VISIBLE_DEVICES").map_or(Ok(installed), |list| visible(&list, installed))?;
     let total_bytes = setting("CULPRIT_SIM_MEMORY", 80 << 30, 1 << 40)?;
     let device = |_| {
-        let pool = new_handle();
-        Device {
-            total_bytes,
-            used_bytes: 0,
-            primary: new_handle(),
-            primary_users: 0,
-            primary_flags: 0,
-            fault: None,
-            default_pool: pool,
-            current_pool: pool,
-            graph_peak_bytes: 0,
-        }
+        let (pool, primary) = (new_handle(), new_handle());
+        Device { total_bytes, primary, default_pool: pool, current_pool: pool, ..Device::default() }
     };
     if count == 0 { Err(Code::NO_DEVICE) } else { Ok((0..count).map(device).collect()) }
 }

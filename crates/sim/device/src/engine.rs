@@ -5,6 +5,7 @@ use crate::{Launch, Mapping, Program, Result, Span};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_images::fatbin::Entry;
+use culprit_os::sync::Mutex;
 use std::any::Any;
 use std::ffi::c_void;
 use std::path::PathBuf;
@@ -22,6 +23,9 @@ pub(crate) fn engine() -> Result<&'static dyn Engine> {
     ENGINE.get().map(Box::as_ref).ok_or(Code::NO_DEVICE)
 }
 
+/// A value of the engine's own, which the host half only keeps.
+pub type EngineData = Box<dyn Any + Send + Sync>;
+
 /// Runs kernels.
 pub trait Engine: Send + Sync {
     /// Runs a launch whose turn has come. No lock is held, and other launches may be running on other threads.
@@ -38,7 +42,7 @@ pub trait Engine: Send + Sync {
     }
 
     /// Prepares a program for one context, given the place of each of its variables. The simulator's lock is held.
-    fn instantiate(&self, _program: &Program, _variables: &[(Address, Span)]) -> Result<Box<dyn Any + Send + Sync>> {
+    fn instantiate(&self, _program: &Program, _variables: &[(Address, Span)]) -> Result<EngineData> {
         Ok(Box::new(()))
     }
 
@@ -47,9 +51,9 @@ pub trait Engine: Send + Sync {
         Duration::ZERO
     }
 
-    /// Takes a setting from `cuCoredumpSetAttributeGlobal`.
-    fn configure_dumps(&self, _setting: DumpSetting) -> Result {
-        Err(Code::NOT_SUPPORTED)
+    /// Whether `cuCoredumpSetAttributeGlobal` is supported.
+    fn supports_dumps(&self) -> bool {
+        false
     }
 
     /// A call of the engine's own, for `cuGetProcAddress` to find.
@@ -85,12 +89,15 @@ pub enum Outcome {
     Lingering(Task),
 }
 
-/// One of the core dump attributes.
-pub enum DumpSetting {
-    OnException(bool),
-    File(PathBuf),
-    Flags(u32),
+/// The core dump attributes that the program has set.
+#[derive(Clone)]
+pub struct DumpSettings {
+    pub enabled: bool,
+    pub file: Option<PathBuf>,
+    pub flags: u32,
 }
+
+pub static DUMP_SETTINGS: Mutex<DumpSettings> = Mutex::new(DumpSettings { enabled: false, file: None, flags: 0 });
 
 /// A task's hold on the context of its launch.
 pub struct Control(pub(crate) Handle);
@@ -106,11 +113,11 @@ impl Control {
         sim.advance();
     }
 
-    /// Returns once the program waits for the device, or after `patience`. That is counted in pauses and not timed,
+    /// Returns once the program waits for the device, or after `timeout`. That is counted in pauses and not timed,
     /// so that it lasts longer on a busy machine, as the program's own steps do.
-    pub fn until_awaited(&self, patience: Duration) {
+    pub fn until_awaited(&self, timeout: Duration) {
         const PAUSE: Duration = Duration::from_micros(200);
-        for _ in (0..patience.as_micros() / PAUSE.as_micros()).take_while(|_| !Sim::lock().is_awaited()) {
+        for _ in (0..timeout.as_micros() / PAUSE.as_micros()).take_while(|_| !Sim::lock().is_awaited()) {
             std::thread::sleep(PAUSE);
         }
     }

@@ -1,15 +1,15 @@
 //! The calls that work before `cuInit`, and finding a call by name.
 
 use crate::boundary::{In, Out, Symbol};
-use crate::engine::{DumpSetting, engine};
+use crate::engine::{DUMP_SETTINGS, engine};
 use crate::state::{close_on_exit_and_fork, new_handle};
 use crate::{Result, code, context, device, memory, require, settings, work};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Handle, core_dump};
+use culprit_os::files::path_from;
 use culprit_os::sync::Mutex;
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, c_char, c_void};
 
 pub const VERSION: i32 = 13000;
 const PER_THREAD_STREAM: u64 = 2;
@@ -50,30 +50,17 @@ const ALL: &[&[Symbol]] = &[
 ];
 
 /// The CUDA version that introduced a variant, where an older one with other parameters is still in use.
-const INTRODUCED: &[(&str, i32)] = &[
-    ("cuCtxCreate_v3", 11040),
-    ("cuCtxCreate_v4", 12050),
-    ("cuCtxGetDevice_v2", 13000),
-    ("cuCtxSynchronize_v2", 13000),
-    ("cuGetProcAddress_v2", 12000),
-    ("cuGraphAddDependencies_v2", 12030),
-    ("cuGraphAddKernelNode_v2", 12000),
-    ("cuGraphAddNode_v2", 12030),
-    ("cuGraphExecKernelNodeSetParams_v2", 12000),
-    ("cuGraphExecUpdate_v2", 12000),
-    ("cuGraphGetEdges_v2", 12030),
-    ("cuGraphKernelNodeGetParams_v2", 12000),
-    ("cuGraphKernelNodeSetParams_v2", 12000),
-    ("cuGraphNodeGetDependencies_v2", 12030),
-    ("cuGraphNodeGetDependentNodes_v2", 12030),
-    ("cuGraphRemoveDependencies_v2", 12030),
-    ("cuMemAdvise_v2", 12020),
-    ("cuMemPrefetchAsync_v2", 12020),
-    ("cuMemcpyBatchAsync_v2", 13000),
-    ("cuStreamGetCaptureInfo_v2", 11030),
-    ("cuStreamGetCaptureInfo_v3", 12030),
-    ("cuStreamGetCtx_v2", 12050),
-    ("cuStreamUpdateCaptureDependencies_v2", 12030),
+const INTRODUCED: &[(i32, &[&str])] = &[
+    (11030, &["cuStreamGetCaptureInfo_v2"]),
+    (11040, &["cuCtxCreate_v3"]),
+    (12000, &["cuGetProcAddress_v2", "cuGraphAddKernelNode_v2", "cuGraphExecUpdate_v2"]),
+    (12000, &["cuGraphExecKernelNodeSetParams_v2", "cuGraphKernelNodeGetParams_v2", "cuGraphKernelNodeSetParams_v2"]),
+    (12020, &["cuMemAdvise_v2", "cuMemPrefetchAsync_v2"]),
+    (12030, &["cuGraphAddDependencies_v2", "cuGraphAddNode_v2", "cuGraphGetEdges_v2", "cuGraphRemoveDependencies_v2"]),
+    (12030, &["cuGraphNodeGetDependencies_v2", "cuGraphNodeGetDependentNodes_v2"]),
+    (12030, &["cuStreamGetCaptureInfo_v3", "cuStreamUpdateCaptureDependencies_v2"]),
+    (12050, &["cuCtxCreate_v4", "cuStreamGetCtx_v2"]),
+    (13000, &["cuCtxGetDevice_v2", "cuCtxSynchronize_v2", "cuMemcpyBatchAsync_v2"]),
 ];
 
 /// The address of the call exported under exactly this name.
@@ -85,11 +72,10 @@ pub fn symbol(name: &str) -> Option<*const c_void> {
 /// The newest variant of `name` that a program built for CUDA `version` knows.
 fn variant(name: &str, version: i32, flags: u64) -> Option<*const c_void> {
     let streams: &[&str] = if flags & PER_THREAD_STREAM == 0 { &[""] } else { &["_ptsz", "_ptds", ""] };
-    ["_v4", "_v3", "_v2", ""]
-        .iter()
-        .map(|suffix| format!("{name}{suffix}"))
-        .filter(|name| !INTRODUCED.iter().any(|(variant, since)| variant == name && *since > version))
-        .find_map(|name| streams.iter().find_map(|suffix| symbol(&format!("{name}{suffix}"))))
+    let is_too_new = |name: &str| INTRODUCED.iter().any(|(since, names)| *since > version && names.contains(&name));
+    let variants = ["_v4", "_v3", "_v2", ""].iter().map(|suffix| format!("{name}{suffix}"));
+    let exported = |name: String| streams.iter().find_map(|suffix| symbol(&format!("{name}{suffix}")));
+    variants.filter(|name| !is_too_new(name)).find_map(exported)
 }
 
 /// Hands out a string that C may keep for ever.
@@ -166,14 +152,18 @@ exports! {
 
     fn [cuCoredumpSetAttributeGlobal](_sim, attribute: i32, value: In<u8>, bytes: In<usize>) {
         let value = value.bytes(bytes.get()?)?;
-        let setting = match (attribute, value) {
-            (core_dump::ENABLE_ON_EXCEPTION, &[enabled]) => DumpSetting::OnException(enabled != 0),
-            (core_dump::GENERATION_FLAGS, &[a, b, c, d]) => DumpSetting::Flags(u32::from_ne_bytes([a, b, c, d])),
-            (core_dump::FILE, _) => {
-                DumpSetting::File(OsStr::from_bytes(value.split(|&byte| byte == 0).next().unwrap_or(value)).into())
-            }
+        let until_nul = || value.split(|&byte| byte == 0).next().unwrap_or(value);
+        let mut settings = DUMP_SETTINGS.lock().clone();
+        match (attribute, value) {
+            (core_dump::ENABLE_ON_EXCEPTION, &[enabled]) => settings.enabled = enabled != 0,
+            (core_dump::GENERATION_FLAGS, &[a, b, c, d]) => settings.flags = u32::from_ne_bytes([a, b, c, d]),
+            (core_dump::FILE, _) => settings.file = Some(path_from(until_nul()).into()),
             _ => return Err(Code::INVALID_VALUE),
-        };
-        engine()?.configure_dumps(setting)
+        }
+        if !engine()?.supports_dumps() {
+            return Err(Code::NOT_SUPPORTED);
+        }
+        *DUMP_SETTINGS.lock() = settings;
+        Ok(())
     }
 }

@@ -31,7 +31,9 @@ pub use code::image::ptx_units;
 pub use code::launch::Launch;
 pub use code::program::{Instance, Kernel, Obstacle, Program, Resources, Variable};
 pub use device::{ARCHITECTURE, MULTIPROCESSORS, NAME as DEVICE_NAME, bus as pci_bus};
-pub use engine::{Control, DeviceMemory, DumpSetting, Engine, Outcome, Rejection, Task, install};
+pub use engine::{
+    Control, DUMP_SETTINGS, DeviceMemory, DumpSettings, Engine, EngineData, Outcome, Rejection, Task, install,
+};
 pub use entry::symbol;
 pub use memory::texture::Texture;
 pub use memory::{Mapping, Span};

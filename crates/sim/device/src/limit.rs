@@ -11,8 +11,8 @@ pub const USE_A_GPU: &str = "run this program on a real GPU";
 /// Says that the simulator cannot run `what`, and exits.
 pub fn unsupported(what: &str, advice: &str) -> ! {
     // Of several threads that meet a limit, one speaks.
-    static SPEAKER: Mutex<()> = Mutex::new(());
-    let _speaker = SPEAKER.lock();
+    static REPORTING: Mutex<()> = Mutex::new(());
+    let _reporting = REPORTING.lock();
     let line = harmless(&format!("the simulator cannot run {what}: {advice}")) + "\n";
     if let Some(path) = std::env::var_os(culprit_cuda_abi::SIM_LIMIT_VARIABLE) {
         let file = std::fs::File::options().append(true).create(true).open(path);

@@ -92,8 +92,7 @@ pub struct Sim {
 
 impl Sim {
     pub fn lock() -> Self {
-        let guard = Some(STATE.lock());
-        Self { guard, per_thread: false, flush_console: false }
+        Self { guard: Some(STATE.lock()), per_thread: false, flush_console: false }
     }
 
     pub fn unlocked<T>(&mut self, action: impl FnOnce() -> T) -> T {
@@ -103,15 +102,15 @@ impl Sim {
         result
     }
 
-    /// Lets go of the lock until `done`, or until `patience` runs out.
-    pub fn block_until(&mut self, patience: Duration, done: impl Fn(&State) -> bool + Send + 'static) {
+    /// Lets go of the lock until `done`, or until `timeout` runs out.
+    pub fn block_until(&mut self, timeout: Duration, done: impl Fn(&State) -> bool + Send + 'static) {
         if done(self) {
             return;
         }
         let (id, signal) = (new_handle(), Arc::new(Condvar::new()));
         self.waiters.insert(id, Waiter { done: Box::new(done), signal: signal.clone() });
         let wait =
-            |guard| signal.wait_timeout_while(guard, patience, |state: &mut State| state.waiters.contains_key(&id));
+            |guard| signal.wait_timeout_while(guard, timeout, |state: &mut State| state.waiters.contains_key(&id));
         self.guard = self.guard.take().map(|guard| unpoisoned(wait(guard)).0);
         self.waiters.remove(&id);
     }

@@ -5,23 +5,12 @@ use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::core_dump::SKIP_ABORT;
 use culprit_os::sync::Mutex;
 use culprit_sim_device::limit::kernel_phrase;
-use culprit_sim_device::{Control, DumpSetting, Launch, console};
+use culprit_sim_device::{Control, DUMP_SETTINGS, DumpSettings, Launch, console};
 use culprit_sim_interpreter::{Fault, FaultKind};
-use std::path::PathBuf;
-use std::sync::MutexGuard;
 use std::time::Duration;
 
 /// For this long only a wait reveals the fault, so that the calls right after a launch do not race with the kernel.
 const UNNOTICED: Duration = Duration::from_millis(50);
-
-#[derive(Clone)]
-struct Settings {
-    enabled: bool,
-    file: Option<PathBuf>,
-    flags: u32,
-}
-
-static SETTINGS: Mutex<Settings> = Mutex::new(Settings { enabled: false, file: None, flags: 0 });
 
 pub struct Crash<'a> {
     pub fault: &'a Fault,
@@ -30,18 +19,6 @@ pub struct Crash<'a> {
     pub number: u64,
     /// How many threads are known to have faulted.
     pub threads: usize,
-}
-
-fn settings() -> MutexGuard<'static, Settings> {
-    SETTINGS.lock()
-}
-
-pub fn configure(setting: DumpSetting) {
-    match setting {
-        DumpSetting::OnException(enabled) => settings().enabled = enabled,
-        DumpSetting::File(file) => settings().file = Some(file),
-        DumpSetting::Flags(flags) => settings().flags = flags,
-    }
 }
 
 fn code(kind: &FaultKind) -> Code {
@@ -67,7 +44,7 @@ pub fn raise(crash: &Crash, control: &Control) {
         ));
     }
     control.until_awaited(UNNOTICED);
-    let settings = settings().clone();
+    let settings = DUMP_SETTINGS.lock().clone();
     if settings.enabled {
         write_dump(crash, settings);
     }
@@ -75,7 +52,7 @@ pub fn raise(crash: &Crash, control: &Control) {
 }
 
 /// The file may be a pipe, so this can take as long as its reader likes.
-fn write_dump(crash: &Crash, Settings { file, flags, .. }: Settings) {
+fn write_dump(crash: &Crash, DumpSettings { file, flags, .. }: DumpSettings) {
     // Contexts that fault at once must not mix their dumps.
     static WRITING: Mutex<()> = Mutex::new(());
     let _writing = WRITING.lock();

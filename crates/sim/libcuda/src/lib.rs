@@ -15,8 +15,7 @@ mod threads;
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Address;
 use culprit_images::fatbin::Entry;
-use culprit_sim_device::{DeviceMemory, DumpSetting, Engine, Launch, Outcome, Program, Rejection, Span};
-use std::any::Any;
+use culprit_sim_device::{DeviceMemory, Engine, EngineData, Launch, Outcome, Program, Rejection, Span};
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,11 +32,7 @@ impl Engine for Ptx {
         load::program(entries)
     }
 
-    fn instantiate(
-        &self,
-        program: &Program,
-        variables: &[(Address, Span)],
-    ) -> Result<Box<dyn Any + Send + Sync>, Code> {
+    fn instantiate(&self, program: &Program, variables: &[(Address, Span)]) -> Result<EngineData, Code> {
         load::module(program, variables)
     }
 
@@ -46,9 +41,8 @@ impl Engine for Ptx {
         Duration::from_secs(10)
     }
 
-    fn configure_dumps(&self, setting: DumpSetting) -> Result<(), Code> {
-        fault::configure(setting);
-        Ok(())
+    fn supports_dumps(&self) -> bool {
+        true
     }
 
     fn symbol(&self, name: &str) -> Option<*const c_void> {

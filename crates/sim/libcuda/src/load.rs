@@ -1,14 +1,13 @@
 //! Hands PTX to the engine, and tells the host half what is in it.
 
-use crate::memory::Variables;
+use crate::memory::Mappings;
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Address;
 use culprit_images::cubin::Parameter;
 use culprit_images::fatbin::Entry;
 use culprit_sim_device::limit::{USE_A_GPU, unsupported};
-use culprit_sim_device::{Kernel, Obstacle, Program, Rejection, Resources, Span, Variable, ptx_units};
+use culprit_sim_device::{EngineData, Kernel, Obstacle, Program, Rejection, Resources, Span, Variable, ptx_units};
 use culprit_sim_interpreter as engine;
-use std::any::Any;
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -29,13 +28,11 @@ pub fn program(entries: &[Entry]) -> Result<Program, Rejection> {
 
 fn kernel(linked: &Arc<engine::Program>, index: usize) -> Kernel {
     let (kernel, program) = (&linked.kernels()[index], linked.clone());
+    let bounds = kernel.max_threads.or(kernel.required_threads);
     Kernel {
         name: CString::new(&*kernel.name).unwrap_or_default(),
         parameters: kernel.parameters.iter().map(|one| Parameter { offset: one.offset, size: one.bytes }).collect(),
-        max_threads: kernel
-            .max_threads
-            .or(kernel.required_threads)
-            .map(|dims| dims.into_iter().fold(1, u32::saturating_mul)),
+        max_threads: bounds.map(|dims| dims.into_iter().fold(1, u32::saturating_mul)),
         required_block: kernel.required_threads,
         resources: Resources::later(move || {
             let engine::Resources { registers, static_shared_bytes, local_bytes } =
@@ -57,10 +54,10 @@ fn variable(variable: &engine::Variable) -> Variable {
 }
 
 /// An [`engine::Module`], unless the program cannot run.
-pub fn module(program: &Program, variables: &[(Address, Span)]) -> Result<Box<dyn Any + Send + Sync>, Code> {
+pub fn module(program: &Program, variables: &[(Address, Span)]) -> Result<EngineData, Code> {
     let Some(linked) = program.code.downcast_ref::<Arc<engine::Program>>() else { return Ok(Box::new(())) };
     let addresses = variables.iter().map(|&(address, _)| address).collect();
-    match engine::Module::load(linked.clone(), addresses, &Variables::new(variables)) {
+    match engine::Module::load(linked.clone(), addresses, &Mappings::of_variables(variables)) {
         Ok(module) => Ok(Box::new(module)),
         Err(engine::LoadError(why)) => {
             unsupported(&format!("a module whose variables it cannot set ({why})"), USE_A_GPU)

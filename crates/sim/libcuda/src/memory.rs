@@ -1,57 +1,26 @@
 //! Device memory, as the engine sees it.
 
 use culprit_cuda_abi::types::Address;
-use culprit_os::sync::Mutex;
-use culprit_sim_device::{DeviceMemory, Mapping, Span};
+use culprit_sim_device::{Mapping, Span};
 use culprit_sim_interpreter as engine;
 use std::collections::BTreeMap;
 
-/// The memory that one launch has touched. Holding it keeps it in this process even if the program frees it meanwhile.
-pub struct Touched {
-    memory: DeviceMemory,
-    held: Mutex<BTreeMap<Address, Mapping>>,
-}
+/// By their start. Holding them keeps the memory in this process even if the program frees it meanwhile.
+#[derive(Default)]
+pub struct Mappings(pub BTreeMap<Address, Mapping>);
 
-/// A module's variables while they are being set.
-pub struct Variables(BTreeMap<Address, Mapping>);
-
-fn find(mappings: &BTreeMap<Address, Mapping>, address: Address) -> Option<engine::Span> {
-    let (_, Mapping { start, span, writable }) = mappings.range(..=address).next_back()?;
-    let bytes = span.as_ptr().len() as u64;
-    (address - start < bytes).then(|| engine::Span {
-        start: *start,
-        bytes,
-        host: span.as_ptr().cast(),
-        writable: *writable,
-    })
-}
-
-impl Touched {
-    pub fn new(memory: DeviceMemory) -> Self {
-        Self { memory, held: Mutex::default() }
-    }
-
-    /// The span stays valid for as long as `self` lives.
-    pub fn span(&self, address: Address) -> Option<engine::Span> {
-        let mut held = self.held.lock();
-        find(&held, address).or_else(|| {
-            let mapping = self.memory.mapping(address)?;
-            // A larger mapping at the same start lies in the same window, so replacing the old one keeps that too.
-            held.insert(mapping.start, mapping);
-            find(&held, address)
-        })
-    }
-}
-
-impl Variables {
-    pub fn new(places: &[(Address, Span)]) -> Self {
+impl Mappings {
+    /// A module's variables while they are being set.
+    pub fn of_variables(places: &[(Address, Span)]) -> Self {
         Self(places.iter().cloned().map(|(start, span)| (start, Mapping { start, span, writable: true })).collect())
     }
 }
 
 // SAFETY: every span given out is held, and so stays mapped, for as long as `self` lives.
-unsafe impl engine::Memory for Variables {
+unsafe impl engine::Memory for Mappings {
     fn span(&self, address: u64) -> Option<engine::Span> {
-        find(&self.0, address)
+        let (_, &Mapping { start, ref span, writable }) = self.0.range(..=address).next_back()?;
+        let (host, bytes) = (span.as_ptr().cast(), span.as_ptr().len() as u64);
+        (address - start < bytes).then_some(engine::Span { start, bytes, host, writable })
     }
 }

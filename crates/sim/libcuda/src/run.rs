@@ -1,6 +1,6 @@
 //! Runs one launch on the engine.
 
-use crate::memory::Touched;
+use crate::memory::Mappings;
 use crate::{fault, texture};
 use culprit_os::sync::Mutex;
 use culprit_sim_device::limit::{USE_A_GPU, kernel_phrase, unsupported};
@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 struct Device<'a> {
     launch: &'a Launch,
-    context: DeviceMemory,
-    memory: Touched,
-    /// Those that the launch has used.
+    memory: DeviceMemory,
+    /// The memory and the textures that the launch has used.
+    mappings: Mutex<Mappings>,
     textures: Mutex<HashMap<u64, Option<Arc<Texture>>>>,
     failed_assertions: AtomicUsize,
 }
@@ -31,8 +31,8 @@ pub fn run(launch: &Launch, memory: DeviceMemory, control: &Control) {
         arguments: &launch.arguments,
         cooperative: launch.cooperative,
     };
-    let (textures, failed_assertions) = Default::default();
-    let device = Device { launch, context: memory, memory: Touched::new(memory), textures, failed_assertions };
+    let (mappings, textures, failed_assertions) = Default::default();
+    let device = Device { launch, memory, mappings, textures, failed_assertions };
     match module.launch(&request, &device) {
         Ok(()) => {}
         Err(Stop::Cancelled) => _ = launch.halt_context(),
@@ -46,10 +46,16 @@ pub fn run(launch: &Launch, memory: DeviceMemory, control: &Control) {
     }
 }
 
-// SAFETY: `Touched` keeps every span mapped, and outlives the launch.
+// SAFETY: `mappings` keeps every span mapped, and outlives the launch.
 unsafe impl Memory for Device<'_> {
     fn span(&self, address: u64) -> Option<engine::Span> {
-        self.memory.span(address)
+        let mut mappings = self.mappings.lock();
+        mappings.span(address).or_else(|| {
+            let mapping = self.memory.mapping(address)?;
+            // A larger mapping at the same start lies in the same window, so replacing the old one keeps that too.
+            mappings.0.insert(mapping.start, mapping);
+            mappings.span(address)
+        })
     }
 }
 
@@ -68,7 +74,7 @@ impl Host for Device<'_> {
     }
 
     fn texture(&self, handle: u64) -> Option<Arc<Texture>> {
-        let find = || texture::for_engine(&self.context.texture(handle)?).map(Arc::new);
+        let find = || texture::for_engine(&self.memory.texture(handle)?).map(Arc::new);
         self.textures.lock().entry(handle).or_insert_with(find).clone()
     }
 

@@ -3,10 +3,9 @@
 use crate::fault::Fault;
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::core_dump::{SKIP_ABORT, SKIP_GLOBAL_MEMORY};
-use culprit_sim_device::{Control, DeviceMemory, DumpSetting, Launch, Outcome};
-use std::path::PathBuf;
+use culprit_sim_device::{Control, DUMP_SETTINGS, DeviceMemory, DumpSettings, Launch, Outcome};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -16,6 +15,10 @@ const STALL: Duration = Duration::from_millis(5);
 const UNNOTICED: Duration = Duration::from_millis(70);
 /// How long calls still succeed after a dump.
 const UNREPORTED: Duration = Duration::from_millis(30);
+
+/// Only the first fault is dumped. Later ones wait for that dump.
+static DUMP_BEGUN: AtomicBool = AtomicBool::new(false);
+static DUMP_WRITTEN: OnceLock<()> = OnceLock::new();
 
 static DELAYS_ALLOWED: AtomicU32 = AtomicU32::new(u32::MAX);
 static DELAYS_BEGUN: AtomicU32 = AtomicU32::new(0);
@@ -35,7 +38,7 @@ fn delay(time: Duration) {
 }
 
 #[derive(PartialEq)]
-enum Variation {
+pub enum Variation {
     Whole,
     NoWarps,
     Truncated,
@@ -43,7 +46,7 @@ enum Variation {
     Unsupported,
 }
 
-fn variation() -> Variation {
+pub fn variation() -> Variation {
     match std::env::var("CULPRIT_TEST_DUMP").unwrap_or_default().as_str() {
         "" => Variation::Whole,
         "no-warps" => Variation::NoWarps,
@@ -54,77 +57,47 @@ fn variation() -> Variation {
     }
 }
 
-#[derive(Clone, Default)]
-struct Settings {
-    enabled: bool,
-    file: Option<PathBuf>,
-    flags: u32,
-}
-
-#[derive(Default)]
-pub struct Dumps {
-    settings: Mutex<Settings>,
-    /// Only the first fault is dumped. Later ones wait for that dump.
-    begun: AtomicBool,
-    written: Arc<OnceLock<()>>,
-}
-
-impl Dumps {
-    pub fn configure(&self, setting: DumpSetting) -> Result<(), Code> {
-        if variation() == Variation::Unsupported {
-            return Err(Code::NOT_SUPPORTED);
-        }
-        let mut settings = self.settings.lock().unwrap();
-        match setting {
-            DumpSetting::OnException(enabled) => settings.enabled = enabled,
-            DumpSetting::File(file) => settings.file = Some(file),
-            DumpSetting::Flags(flags) => settings.flags = flags,
-        }
-        Ok(())
+/// How a launch that faulted ends.
+pub fn handle(fault: &Fault, launch: &Launch, grid_id: u64, memory: &DeviceMemory) -> Outcome {
+    let (DumpSettings { enabled, file, flags }, variation) = (DUMP_SETTINGS.lock().clone(), variation());
+    if !enabled || variation == Variation::Silent {
+        return Outcome::Faulted(fault.code);
     }
-
-    /// How a launch that faulted ends.
-    pub fn handle(&self, fault: &Fault, launch: &Launch, grid_id: u64, memory: &DeviceMemory) -> Outcome {
-        let (Settings { enabled, file, flags }, variation) = (self.settings.lock().unwrap().clone(), variation());
-        if !enabled || variation == Variation::Silent {
-            return Outcome::Faulted(fault.code);
-        }
-        let mut crash = fault.crash(launch, grid_id);
-        if flags & SKIP_GLOBAL_MEMORY == 0 {
-            crash.memory = memory.allocations().into_iter().map(|(address, span)| (address, span.to_vec())).collect();
-        }
-        if variation == Variation::NoWarps {
-            (crash.grid, crash.warps) = (None, Vec::new());
-        }
-        let mut bytes = crash.to_bytes();
-        if variation == Variation::Truncated {
-            bytes.truncate(bytes.len() / 2);
-        }
-        let code = if fault.code == Code::ASSERT { Code::LAUNCH_FAILED } else { fault.code };
-        let (is_first, written) = (!self.begun.swap(true, Ordering::Relaxed), self.written.clone());
-        let write = move |control: &Control| {
-            if is_first {
-                let file = file.unwrap_or_else(|| format!("core_{}.nvcudmp", std::process::id()).into());
-                if let Err(error) = std::fs::write(&file, bytes) {
-                    eprintln!("coredump: cannot write {}: {error}", file.display());
-                }
-                let _ = written.set(());
-            }
-            written.wait();
-            if flags & SKIP_ABORT == 0 {
-                std::process::abort();
-            }
-            control.abandon();
-            delay(UNREPORTED);
-            control.fail(code);
-        };
-        if variation != Variation::NoWarps {
-            return Outcome::Running(Box::new(write));
-        }
-        sleep(STALL);
-        Outcome::Lingering(Box::new(|control| {
-            delay(UNNOTICED);
-            write(control);
-        }))
+    let mut crash = fault.crash(launch, grid_id);
+    if flags & SKIP_GLOBAL_MEMORY == 0 {
+        crash.memory = memory.allocations().into_iter().map(|(address, span)| (address, span.to_vec())).collect();
     }
+    if variation == Variation::NoWarps {
+        (crash.grid, crash.warps) = (None, Vec::new());
+    }
+    let mut bytes = crash.to_bytes();
+    if variation == Variation::Truncated {
+        bytes.truncate(bytes.len() / 2);
+    }
+    let code = if fault.code == Code::ASSERT { Code::LAUNCH_FAILED } else { fault.code };
+    let is_first = !DUMP_BEGUN.swap(true, Ordering::Relaxed);
+    let write = move |control: &Control| {
+        if is_first {
+            let file = file.unwrap_or_else(|| format!("core_{}.nvcudmp", std::process::id()).into());
+            if let Err(error) = std::fs::write(&file, bytes) {
+                eprintln!("coredump: cannot write {}: {error}", file.display());
+            }
+            let _ = DUMP_WRITTEN.set(());
+        }
+        DUMP_WRITTEN.wait();
+        if flags & SKIP_ABORT == 0 {
+            std::process::abort();
+        }
+        control.abandon();
+        delay(UNREPORTED);
+        control.fail(code);
+    };
+    if variation != Variation::NoWarps {
+        return Outcome::Running(Box::new(write));
+    }
+    sleep(STALL);
+    Outcome::Lingering(Box::new(|control| {
+        delay(UNNOTICED);
+        write(control);
+    }))
 }

@@ -17,14 +17,13 @@ mod script;
 
 use culprit_cuda_abi::Code;
 use culprit_images::fatbin::Entry;
-use culprit_sim_device::{DeviceMemory, DumpSetting, Engine, Launch, Outcome, Program, Rejection};
+use culprit_sim_device::{DeviceMemory, Engine, Launch, Outcome, Program, Rejection};
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 #[derive(Default)]
 struct Scripted {
-    dumps: dump::Dumps,
     launches: AtomicU64,
 }
 
@@ -46,12 +45,12 @@ impl Engine for Scripted {
         let grid_id = self.launches.fetch_add(1, Ordering::Relaxed) + 1;
         script::run(launch, memory).unwrap_or_else(|fault| {
             fault.print_assertions(launch);
-            self.dumps.handle(&fault, launch, grid_id, memory)
+            dump::handle(&fault, launch, grid_id, memory)
         })
     }
 
-    fn configure_dumps(&self, setting: DumpSetting) -> Result<(), Code> {
-        self.dumps.configure(setting)
+    fn supports_dumps(&self) -> bool {
+        dump::variation() != dump::Variation::Unsupported
     }
 
     fn symbol(&self, name: &str) -> Option<*const c_void> {
@@ -59,14 +58,7 @@ impl Engine for Scripted {
     }
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn install() {
-        culprit_sim_device::install(Scripted::default());
-    }
-    install
-};
+culprit_os::at_load!(culprit_sim_device::install(Scripted::default()));
 
 /// Stands for a call from a driver newer than the interposer.
 #[unsafe(no_mangle)]

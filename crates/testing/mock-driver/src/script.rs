@@ -22,10 +22,10 @@ pub fn run(launch: &Launch, memory: &DeviceMemory) -> Result<Outcome, Fault> {
             let value = thread.load(1, table, thread.index(index)? as u64)?;
             thread.store(out, thread.i, f32::from_le_bytes(value))
         })?,
-        ("fill_rows", &[rows, n]) => {
-            threads(n)
-                .try_for_each(|thread| thread.store(u64::from_le_bytes(thread.load(0, rows, thread.i)?), 0, 1.0))?;
-        }
+        ("fill_rows", &[rows, n]) => threads(n).try_for_each(|thread| {
+            let row = u64::from_le_bytes(thread.load(0, rows, thread.i)?);
+            thread.store(row, 0, 1.0)
+        })?,
         ("require_small", &[index, n]) => {
             let mut failed = Vec::new();
             for thread in threads(n) {

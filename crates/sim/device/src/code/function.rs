@@ -70,11 +70,9 @@ impl Function {
     }
 
     fn set_attribute(&mut self, which: i32, value: i32) -> Result {
-        let static_bytes = self.kernel().resources.static_shared_bytes;
+        let shared_bytes = (value as u32).saturating_add(self.kernel().resources.static_shared_bytes);
         match which {
-            attribute::MAX_DYNAMIC_SHARED_BYTES
-                if (value as u32).saturating_add(static_bytes) <= SHARED_BYTES_OPT_IN =>
-            {
+            attribute::MAX_DYNAMIC_SHARED_BYTES if shared_bytes <= SHARED_BYTES_OPT_IN => {
                 self.settings.max_dynamic_shared_bytes = Some(value as u32);
             }
             SHARED_CARVEOUT if (-1..=100).contains(&value) => self.settings.carveout = Some(value),

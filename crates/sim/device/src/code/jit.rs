@@ -8,13 +8,6 @@ use crate::engine::Rejection;
 const INFO_LOG: [u32; 2] = [3, 4];
 const ERROR_LOG: [u32; 2] = [5, 6];
 
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub count: u32,
-    pub keys: In<u32>,
-    pub values: In<Out<u8>>,
-}
-
 /// Where the program wants the compiler's complaints.
 #[derive(Clone, Copy, Default)]
 pub struct Log(Option<(Out<u8>, usize)>);
@@ -22,24 +15,20 @@ pub struct Log(Option<(Out<u8>, usize)>);
 // SAFETY: the program keeps the buffer for as long as a linker has it, and it is used only under the simulator's lock.
 unsafe impl Send for Log {}
 
-impl Options {
-    fn buffer(self, [buffer, size]: [u32; 2]) -> Log {
-        let index = |key| (0..self.count as usize).find(|&index| self.keys.at(index) == Ok(key));
-        // The size is a number in a pointer's place.
-        let find = || Some((self.values.at(index(buffer)?).ok()?, self.values.cast::<u64>().at(index(size)?).ok()?));
-        Log(find().map(|(out, bytes)| (out, bytes as u32 as usize)))
-    }
-
-    /// Empties both logs, and gives the one for errors.
-    pub fn log(self) -> Log {
-        self.buffer(INFO_LOG).write("");
-        let errors = self.buffer(ERROR_LOG);
+impl Log {
+    /// Empties both logs among the options, and gives the one for errors.
+    pub fn from_options(count: u32, keys: In<u32>, values: In<Out<u8>>) -> Self {
+        let index = |key| (0..count as usize).find(|&index| keys.at(index) == Ok(key));
+        let find = |[buffer, size]: [u32; 2]| {
+            // The size is a number in a pointer's place.
+            Some((values.at(index(buffer)?).ok()?, values.cast::<u64>().at(index(size)?).ok()? as u32 as usize))
+        };
+        Log(find(INFO_LOG)).write("");
+        let errors = Log(find(ERROR_LOG));
         errors.write("");
         errors
     }
-}
 
-impl Log {
     fn write(self, text: &str) {
         if let Some((out, capacity)) = self.0 {
             let _ = out.set_text(capacity, text);

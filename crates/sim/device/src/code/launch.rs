@@ -99,12 +99,15 @@ pub struct Shape {
     shared_bytes: u32,
 }
 
-/// The two ways to pass arguments: `kernelParams` and `extra`.
+/// What to launch, laid out as `CUDA_KERNEL_NODE_PARAMS_v1`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Arguments {
-    pointers: In<In<u8>>,
-    extra: In<usize>,
+pub struct KernelParameters {
+    pub function: Handle,
+    pub shape: Shape,
+    /// The two ways to pass arguments: `kernelParams` and `extra`.
+    pub pointers: In<In<u8>>,
+    pub extra: In<usize>,
 }
 
 /// `CUlaunchConfig`.
@@ -126,8 +129,8 @@ struct Attribute {
     value: [u32; 16],
 }
 
-impl Arguments {
-    fn pack(self, kernel: &Kernel) -> Result<Vec<u8>> {
+impl KernelParameters {
+    fn pack_arguments(self, kernel: &Kernel) -> Result<Vec<u8>> {
         let ends = kernel.parameters.iter().map(|parameter| parameter.offset as usize + parameter.size as usize);
         let mut block = vec![0; ends.max().unwrap_or(0)];
         require(self.pointers.is_null() || self.extra.is_null())?;
@@ -154,18 +157,11 @@ impl Arguments {
 }
 
 impl State {
-    pub fn prepare_launch(
-        &mut self,
-        context: Handle,
-        given: Handle,
-        shape: Shape,
-        arguments: Arguments,
-        cooperative: bool,
-    ) -> Result<Launch> {
+    pub fn prepare_launch(&mut self, context: Handle, given: KernelParameters, cooperative: bool) -> Result<Launch> {
         let &mut Context { limits, device, ref shared, .. } = self.usable(context)?;
         let shared = shared.clone();
-        let (handle, function) = self.function_in(context, given)?;
-        let (kernel, Shape { grid, block, shared_bytes }) = (function.kernel(), shape);
+        let (handle, function) = self.function_in(context, given.function)?;
+        let (kernel, Shape { grid, block, shared_bytes }) = (function.kernel(), given.shape);
         let within = |dims: [u32; 3], most: [u32; 3]| (0..3).all(|axis| (1..=most[axis]).contains(&dims[axis]));
         require(within(grid, MAX_GRID) && within(block, MAX_BLOCK))?;
         let threads: u32 = block.iter().product();
@@ -184,7 +180,7 @@ impl State {
             grid,
             block,
             shared_bytes,
-            arguments: arguments.pack(kernel)?,
+            arguments: given.pack_arguments(kernel)?,
             cooperative,
             limits,
             shared,
@@ -196,17 +192,10 @@ impl State {
 }
 
 impl Sim {
-    fn launch(
-        &mut self,
-        function: Handle,
-        shape: Shape,
-        given: Handle,
-        arguments: Arguments,
-        attributes: &[Attribute],
-    ) -> Result {
+    fn launch(&mut self, parameters: KernelParameters, given: Handle, attributes: &[Attribute]) -> Result {
         let cooperative = attributes.iter().any(|one| one.id == ATTRIBUTE_COOPERATIVE && one.value[0] != 0);
         let (stream, context) = self.stream(given)?;
-        let launch = self.prepare_launch(context, function, shape, arguments, cooperative)?;
+        let launch = self.prepare_launch(context, parameters, cooperative)?;
         attributes.iter().for_each(|one| launch.refuse_clusters(one.id, &one.value));
         // A card empties the buffer at every launch. Waiting until it matters keeps the order of output repeatable.
         self.flush_console = console::pending_bytes() > launch.limits.printf_bytes() / 2;
@@ -223,7 +212,7 @@ exports! {
         given: Handle, pointers: In<In<u8>>, extra: In<usize>,
     ) {
         let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [x, y, z], shared_bytes };
-        sim.launch(function, shape, given, Arguments { pointers, extra }, &[])
+        sim.launch(KernelParameters { function, shape, pointers, extra }, given, &[])
     }
 
     fn [cuLaunchCooperativeKernel cuLaunchCooperativeKernel_ptsz](
@@ -232,13 +221,14 @@ exports! {
     ) {
         let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [x, y, z], shared_bytes };
         let cooperative = Attribute { id: ATTRIBUTE_COOPERATIVE, padding: 0, value: [1; 16] };
-        sim.launch(function, shape, given, Arguments { pointers, extra: In::NULL }, &[cooperative])
+        sim.launch(KernelParameters { function, shape, pointers, extra: In::NULL }, given, &[cooperative])
     }
 
     fn [cuLaunchKernelEx cuLaunchKernelEx_ptsz](
         sim, configuration: In<Configuration>, function: Handle, pointers: In<In<u8>>, extra: In<usize>,
     ) {
         let Configuration { shape, stream, attributes, attribute_count } = configuration.get()?;
-        sim.launch(function, shape, stream, Arguments { pointers, extra }, &attributes.all(attribute_count as usize)?)
+        let attributes = attributes.all(attribute_count as usize)?;
+        sim.launch(KernelParameters { function, shape, pointers, extra }, stream, &attributes)
     }
 }

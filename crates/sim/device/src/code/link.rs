@@ -1,9 +1,9 @@
 //! The linker, for PTX.
 
 use super::image::{UNIT_SEPARATOR, ptx_units, read_file, read_image};
-use super::jit::{Log, Options};
+use super::jit::Log;
 use super::program::{NEEDS_PTX, compile};
-use crate::boundary::{Ignored, In, Out};
+use crate::boundary::{In, Out};
 use crate::limit::{USE_A_GPU, unsupported};
 use crate::state::{State, new_handle};
 use crate::{Result, require};
@@ -69,22 +69,18 @@ exports! {
         sim.check_sticky()?;
         let handle = new_handle();
         out.set(handle)?;
-        sim.linkers.insert(handle, Linker { log: Options { count, keys, values }.log(), ..Linker::default() });
+        sim.linkers.insert(handle, Linker { log: Log::from_options(count, keys, values), ..Linker::default() });
         Ok(())
     }
 
-    fn [cuLinkAddData cuLinkAddData_v2](
-        sim, handle: Handle, kind: u32, data: In<u8>, bytes: usize, name: In<u8>, _count: u32, _keys: Ignored,
-        _values: Ignored,
-    ) {
+    // The options for one input come last, and mean nothing here.
+    fn [cuLinkAddData cuLinkAddData_v2](sim, handle: Handle, kind: u32, data: In<u8>, bytes: usize, name: In<u8>) {
         // A fatbin knows its own size, and may come in nvcc's wrapper.
         let image = if kind == FATBIN { read_image(data)? } else { data.bytes(bytes)?.to_vec() };
         sim.linker(handle)?.add(kind, name, image)
     }
 
-    fn [cuLinkAddFile cuLinkAddFile_v2](
-        sim, handle: Handle, kind: u32, path: In<u8>, _count: u32, _keys: Ignored, _values: Ignored,
-    ) {
+    fn [cuLinkAddFile cuLinkAddFile_v2](sim, handle: Handle, kind: u32, path: In<u8>) {
         sim.linker(handle)?.add(kind, path, read_file(path)?)
     }
 

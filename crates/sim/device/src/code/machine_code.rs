@@ -75,9 +75,9 @@ fn attributes(mut section: &[u8], wanted: u8) -> impl Iterator<Item = Vec<u32>> 
     std::iter::from_fn(move || {
         loop {
             let (&[format, attribute, low, high], rest) = section.split_first_chunk()?;
+            let length = if format == 4 { u16::from_le_bytes([low, high]).into() } else { 0 };
             let value;
-            (value, section) =
-                rest.split_at_checked(if format == 4 { u16::from_le_bytes([low, high]).into() } else { 0 })?;
+            (value, section) = rest.split_at_checked(length)?;
             if attribute == wanted {
                 return Some(value.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect());
             }

@@ -2,9 +2,9 @@
 
 use super::function::{Function, Settings};
 use super::image::{read_file, read_image};
-use super::jit::{Log, Options};
+use super::jit::Log;
 use super::program::compile;
-use crate::boundary::{Ignored, In, Out};
+use crate::boundary::{In, Out};
 use crate::engine::engine;
 use crate::memory::Kind;
 use crate::state::{Sim, State, new_handle};
@@ -183,7 +183,9 @@ impl State {
         Ok((address, span))
     }
 
-    fn free_retired(&mut self) {
+    /// Retires a unit, and frees the variables of every retired one that no launch still uses.
+    fn unload(&mut self, handle: Handle) -> Result {
+        self.modules.retire(handle);
         let units = std::mem::take(&mut self.modules.retired);
         let is_running = |unit: &Unit| unit.instance.as_ref().is_some_and(|instance| Arc::strong_count(instance) > 1);
         let running: Vec<_> = units.iter().filter(|unit| is_running(unit)).map(|unit| unit.program.clone()).collect();
@@ -194,6 +196,7 @@ impl State {
                 unit.owned.values().for_each(|&address| self.free(address));
             }
         }
+        Ok(())
     }
 
     fn library_variable(&mut self, library: Handle, name: In<u8>) -> Result<(Address, &Variable)> {
@@ -225,12 +228,6 @@ impl Sim {
             Ok(self.modules.add(Unit::new(program, 0, 0)))
         })
     }
-
-    fn unload(&mut self, handle: Handle) -> Result {
-        self.modules.retire(handle);
-        self.free_retired();
-        Ok(())
-    }
 }
 
 exports! {
@@ -243,21 +240,16 @@ exports! {
     }
 
     fn [cuModuleLoadDataEx](sim, out: Out<Handle>, image: In<u8>, count: u32, keys: In<u32>, values: In<Out<u8>>) {
-        sim.load_module(out, read_image(image), Options { count, keys, values }.log())
+        sim.load_module(out, read_image(image), Log::from_options(count, keys, values))
     }
 
-    fn [cuLibraryLoadData](
-        sim, out: Out<Handle>, image: In<u8>, keys: In<u32>, values: In<Out<u8>>, count: u32, _options: Ignored,
-        _option_values: Ignored, _option_count: u32,
-    ) {
-        sim.load_library(out, read_image(image), Options { count, keys, values }.log())
+    // The library's own options come last, and mean nothing here.
+    fn [cuLibraryLoadData](sim, out: Out<Handle>, image: In<u8>, keys: In<u32>, values: In<Out<u8>>, count: u32) {
+        sim.load_library(out, read_image(image), Log::from_options(count, keys, values))
     }
 
-    fn [cuLibraryLoadFromFile](
-        sim, out: Out<Handle>, path: In<u8>, keys: In<u32>, values: In<Out<u8>>, count: u32, _options: Ignored,
-        _option_values: Ignored, _option_count: u32,
-    ) {
-        sim.load_library(out, read_file(path), Options { count, keys, values }.log())
+    fn [cuLibraryLoadFromFile](sim, out: Out<Handle>, path: In<u8>, keys: In<u32>, values: In<Out<u8>>, count: u32) {
+        sim.load_library(out, read_file(path), Log::from_options(count, keys, values))
     }
 
     fn [cuModuleUnload](sim, module: Handle) {

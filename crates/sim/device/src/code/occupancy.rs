@@ -2,8 +2,7 @@
 
 use crate::boundary::Out;
 use crate::device::*;
-use crate::state::Sim;
-use crate::{Kernel, Result, require};
+use crate::{Kernel, require};
 use culprit_cuda_abi::types::Handle;
 
 /// A multiprocessor has four register files, and gives each warp a multiple of 256 registers from one of them.
@@ -25,29 +24,17 @@ pub fn resident_blocks(kernel: &Kernel, threads: u32, dynamic_shared_bytes: usiz
     by_warps.min(by_shared as u32).min(BLOCKS_PER_MULTIPROCESSOR)
 }
 
-impl Sim {
-    fn occupancy(&mut self, out: Out<u32>, function: Handle, threads: i32, shared: usize) -> Result {
-        let context = self.current();
-        let (_, function) = self.function_in(context, function)?;
+exports! {
+    // The flags of the `WithFlags` calls come last, and only concern caching.
+    fn [cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags](
+        sim, out: Out<u32>, function: Handle, threads: i32, shared: usize,
+    ) {
+        let context = sim.current();
+        let (_, function) = sim.function_in(context, function)?;
         require(threads > 0)?;
         out.set(resident_blocks(function.kernel(), threads as u32, shared))
     }
-}
 
-exports! {
-    fn [cuOccupancyMaxActiveBlocksPerMultiprocessor](
-        sim, out: Out<u32>, function: Handle, threads: i32, shared: usize,
-    ) {
-        sim.occupancy(out, function, threads, shared)
-    }
-
-    fn [cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags](
-        sim, out: Out<u32>, function: Handle, threads: i32, shared: usize, _flags: u32,
-    ) {
-        sim.occupancy(out, function, threads, shared)
-    }
-
-    // The flags come last, and only concern caching.
     fn [cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags](
         sim, grid: Out<u32>, block: Out<u32>, function: Handle, shared_for: Option<extern "C" fn(u32) -> usize>,
         shared: usize, limit: u32,

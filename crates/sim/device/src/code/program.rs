@@ -1,13 +1,12 @@
 //! What an image holds, whatever form its code takes.
 
-use crate::engine::{Rejection, engine};
+use crate::engine::{EngineData, Rejection, engine};
 use crate::limit::{USE_A_GPU, kernel_phrase, unsupported};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::image::FATBIN_MAGIC;
 use culprit_cuda_abi::types::Address;
 use culprit_images::cubin::Parameter;
 use culprit_images::fatbin::{Entry, Kind};
-use std::any::Any;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +16,7 @@ pub(crate) const NEEDS_PTX: &str =
 /// Loaded code.
 pub struct Program {
     /// The engine's own form of it. From [`Program::from_machine_code`], the cubin as a `Vec<u8>`.
-    pub code: Box<dyn Any + Send + Sync>,
+    pub code: EngineData,
     /// What it was compiled for, such as 90.
     pub architecture: u32,
     pub kernels: Vec<Kernel>,
@@ -70,7 +69,7 @@ pub struct Instance {
     /// Where each of the program's variables is.
     pub variables: Vec<Address>,
     /// What [`Engine::instantiate`](crate::Engine::instantiate) gave.
-    pub code: Box<dyn Any + Send + Sync>,
+    pub code: EngineData,
 }
 
 impl Resources {
@@ -94,12 +93,11 @@ impl Program {
     pub(crate) fn require_runnable(&self, name: &CStr) {
         let Some(obstacle) = &self.obstacle else { return };
         let kernel = kernel_phrase(&name.to_string_lossy());
-        match obstacle {
-            Obstacle::MachineCodeOnly => {
-                unsupported(&format!("{kernel}, which has machine code but no PTX"), NEEDS_PTX)
-            }
-            Obstacle::Unreadable(why) => unsupported(&format!("{kernel}, whose PTX it cannot read ({why})"), USE_A_GPU),
-        }
+        let (why, advice) = match obstacle {
+            Obstacle::MachineCodeOnly => ("which has machine code but no PTX".into(), NEEDS_PTX),
+            Obstacle::Unreadable(why) => (format!("whose PTX it cannot read ({why})"), USE_A_GPU),
+        };
+        unsupported(&format!("{kernel}, {why}"), advice)
     }
 }
 

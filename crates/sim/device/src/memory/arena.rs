@@ -75,7 +75,7 @@ impl Arena {
         let guards = [self.guard(), GRANULARITY];
         let place = |guard| Some((self.gaps.take(bytes.checked_add(guard)?)?, guard));
         let (offset, guard) = guards.into_iter().find_map(place)?;
-        if self.for_host && self.space.admit_host(self.space.base + offset as u64, bytes, true).is_err() {
+        if self.for_host && self.space.set_host_access(self.space.base + offset as u64, bytes, true).is_err() {
             self.gaps.give_back(offset, bytes + guard);
             return None;
         }
@@ -120,7 +120,7 @@ impl Arena {
             self.gaps.give_back(start, block.bytes + block.guard);
             if self.for_host {
                 // If this fails, the host merely gets away with using freed memory.
-                let _ = self.space.admit_host(self.space.base + start as u64, block.bytes, false);
+                let _ = self.space.set_host_access(self.space.base + start as u64, block.bytes, false);
             }
             self.blocks.remove(&start);
         }

@@ -54,8 +54,7 @@ struct Side {
 }
 
 fn linear(destination: (u32, Address), source: (u32, Address), bytes: u64) -> Request {
-    let end = |(memory_type, address)| End { memory_type, address, origin: [0; 3], pitch: 0, height: 0 };
-    Request { destination: end(destination), source: end(source), extent: [bytes, 1, 1] }
+    along_row((destination.0, destination.1, 0), (source.0, source.1, 0), bytes)
 }
 
 /// A copy within the first row of an array, at either end. Each is a type, an address or an array, and an offset.
@@ -78,11 +77,8 @@ impl From<Copy2D> for Request {
             let address = chosen(memory_type, host, device, array);
             End { memory_type, address, origin: [x_bytes, y, 0], pitch, height: 0 }
         };
-        Self {
-            destination: end(copy.destination),
-            source: end(copy.source),
-            extent: [copy.width_bytes, copy.height, 1],
-        }
+        let extent = [copy.width_bytes, copy.height, 1];
+        Self { destination: end(copy.destination), source: end(copy.source), extent }
     }
 }
 
@@ -105,13 +101,8 @@ impl Transfer {
             Volume { x_bytes, y, z, level: 0, memory_type, host, device, array, reserved: 0, pitch, height }
         };
         let [width_bytes, height, depth] = self.extent.map(|size| size as u64);
-        Copy3D {
-            source: volume(self.source.end),
-            destination: volume(self.destination.end),
-            width_bytes,
-            height,
-            depth,
-        }
+        let (source, destination) = (volume(self.source.end), volume(self.destination.end));
+        Copy3D { source, destination, width_bytes, height, depth }
     }
 
     pub fn perform(&self) {

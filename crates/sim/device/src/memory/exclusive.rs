@@ -25,8 +25,7 @@ impl State {
     pub fn attach_managed(&mut self, address: Address, flags: u32, stream: Option<Handle>) {
         if let Some((start, _)) = self.memory.find(address).filter(|_| self.memory.exclusive.applies) {
             let attachments = &mut self.memory.exclusive.attachments;
-            let first =
-                stream.and(attachments.get(&start)).map_or(if stream.is_some() { 0 } else { flags }, |old| old.0);
+            let first = if stream.is_some() { attachments.get(&start).map_or(0, |old| old.0) } else { flags };
             attachments.insert(start, (first, flags, stream.unwrap_or_default()));
             self.change_owner(|_| {});
         }
@@ -58,7 +57,7 @@ impl State {
     pub(super) fn forget_managed(&mut self, start: Address) {
         if self.memory.exclusive.applies {
             self.memory.exclusive.attachments.remove(&start);
-            self.admit_host(start, true);
+            self.set_host_access(start, true);
         }
     }
 
@@ -75,15 +74,15 @@ impl State {
                 Some((ATTACH_HOST, ATTACH_SINGLE, _) | (_, ATTACH_HOST, _)) => false,
                 _ => !kernels.is_empty(),
             };
-            self.admit_host(start, !owned || *callbacks != 0);
+            self.set_host_access(start, !owned || *callbacks != 0);
         }
     }
 
-    fn admit_host(&self, start: Address, admitted: bool) {
+    fn set_host_access(&self, start: Address, allowed: bool) {
         if let Some(region) = self.memory.regions.get(&start).filter(|region| region.kind == Kind::Managed) {
             // If this fails, the host merely gets away with it.
             let bytes = region.bytes.next_multiple_of(HOST_PAGE);
-            let _ = region.space.as_ref().map(|space| space.admit_host(start, bytes, admitted));
+            let _ = region.space.as_ref().map(|space| space.set_host_access(start, bytes, allowed));
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::state::{Sim, State};
 use crate::work::Work;
 use crate::{Result, require};
 use culprit_cuda_abi::Code;
-use culprit_cuda_abi::types::{Address, Handle};
+use culprit_cuda_abi::types::{Address, FillNode, Handle};
 
 #[derive(Clone)]
 pub struct Fill {
@@ -17,24 +17,12 @@ pub struct Fill {
     pitch: usize,
 }
 
-/// `CUDA_MEMSET_NODE_PARAMS`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct FillParameters {
-    pub address: Address,
-    pub pitch: usize,
-    pub value: u32,
-    pub element_bytes: u32,
-    pub width: usize,
-    pub height: usize,
-}
-
 impl Fill {
-    pub fn describe(&self) -> FillParameters {
-        let Self { address, pitch, rows: height, ref element, .. } = *self;
+    pub fn describe(&self) -> FillNode {
+        let Self { address, pitch, rows, ref element, .. } = *self;
         let value = element.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
         let (element_bytes, width) = (element.len() as u32, self.row_bytes / element.len());
-        FillParameters { address, pitch, value, element_bytes, width, height }
+        FillNode { address, pitch: pitch as u64, value, element_bytes, width: width as u64, height: rows as u64 }
     }
 
     pub fn perform(&self) {
@@ -63,13 +51,8 @@ impl State {
 
 impl Sim {
     /// Even a memset without a stream waits for the device only if it is of host or managed memory.
-    fn memset(
-        &mut self,
-        address: Address,
-        element: &[u8],
-        [width, rows, pitch]: [usize; 3],
-        given: Option<Handle>,
-    ) -> Result {
+    fn memset(&mut self, address: Address, element: &[u8], shape: [usize; 3], given: Option<Handle>) -> Result {
+        let [width, rows, pitch] = shape;
         let (stream, context) = self.stream(given.unwrap_or(0))?;
         if width == 0 || rows == 0 {
             return Ok(());

@@ -73,17 +73,10 @@ impl State {
         self.hint(address, bytes, subject, value)
     }
 
-    fn range_attribute(
-        &mut self,
-        out: Out<i32>,
-        capacity: usize,
-        attribute: u32,
-        address: Address,
-        bytes: usize,
-    ) -> Result {
+    fn range_attribute(&mut self, out: Out<i32>, capacity: usize, attribute: u32, range: (Address, usize)) -> Result {
         require(capacity == 4 || (attribute == 3 && capacity > 0 && capacity.is_multiple_of(4)))?;
         let devices = self.devices.len() as Ordinal;
-        let (hints, range) = self.hints(address, bytes)?;
+        let (hints, range) = self.hints(range.0, range.1)?;
         let read = |subject| {
             let overlaps = |hint: &&Hint| hint.range.start < range.end && range.start < hint.range.end;
             let latest = hints.iter().filter(|hint| hint.subject == subject).rfind(overlaps);
@@ -151,7 +144,7 @@ exports! {
     }
 
     fn [cuMemRangeGetAttribute](sim, out: Out<i32>, capacity: usize, attribute: u32, address: Address, bytes: usize) {
-        sim.range_attribute(out, capacity, attribute, address, bytes)
+        sim.range_attribute(out, capacity, attribute, (address, bytes))
     }
 
     fn [cuMemRangeGetAttributes](
@@ -159,7 +152,7 @@ exports! {
         bytes: usize,
     ) {
         (0..count).try_for_each(|index| {
-            sim.range_attribute(outs.at(index)?, capacities.at(index)?, attributes.at(index)?, address, bytes)
+            sim.range_attribute(outs.at(index)?, capacities.at(index)?, attributes.at(index)?, (address, bytes))
         })
     }
 }

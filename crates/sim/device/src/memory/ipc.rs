@@ -2,7 +2,7 @@
 
 use super::arena::Arena;
 use super::space::Backing;
-use super::{Home, Kind, Region};
+use super::{ArenaId, Kind, Region};
 use crate::boundary::Out;
 use crate::state::State;
 use crate::{Result, require};
@@ -26,14 +26,7 @@ pub struct Token {
 
 impl Token {
     pub(super) fn new(arena: &Arena, address: Address, bytes: usize) -> Self {
-        Self {
-            process: std::process::id().into(),
-            descriptor: arena.backing.descriptor(),
-            backing: arena.backing.id,
-            offset: address - arena.space.base,
-            bytes,
-            unused: [0; 3],
-        }
+        Self { offset: address - arena.space.base, bytes, ..Self::of_whole(&arena.backing) }
     }
 
     pub(super) fn of_whole(backing: &Backing) -> Self {
@@ -63,11 +56,11 @@ impl State {
         let (context, device) = self.working()?;
         // Even if the arena is known already: a handle is good only while its maker is alive.
         let backing = token.open(PURPOSE)?;
-        let home = Home::Foreign(backing.id);
-        if let Entry::Vacant(entry) = self.memory.arenas.entry(home) {
+        let id = ArenaId::Foreign(backing.id);
+        if let Entry::Vacant(entry) = self.memory.arenas.entry(id) {
             entry.insert(Arena::view(backing)?);
         }
-        let arena = &self.memory.arenas[&home];
+        let arena = &self.memory.arenas[&id];
         let address = token.address_in(arena)?;
         let fresh = Region::new(token.bytes, Kind::Opened(0), device, context, Some(arena.space.clone()));
         if let Kind::Opened(times) = &mut self.memory.regions.entry(address).or_insert(fresh).kind {
@@ -82,7 +75,7 @@ exports! {
         sim.working()?;
         let found = sim.memory.find(address).filter(|(_, region)| region.kind == Kind::Plain);
         let (start, region) = found.ok_or(Code::INVALID_VALUE)?;
-        out.set(Token::new(&sim.memory.arenas[&Home::Device(region.context)], start, region.bytes))
+        out.set(Token::new(&sim.memory.arenas[&ArenaId::Device(region.context)], start, region.bytes))
     }
 
     fn [cuIpcOpenMemHandle cuIpcOpenMemHandle_v2](sim, out: Out<Address>, token: Token, flags: u32) {
@@ -100,7 +93,7 @@ exports! {
         }
         // An arena in which nothing is open would keep a dead process's memory.
         let in_use = |arena: &Arena| std::sync::Arc::strong_count(&arena.space) > 1;
-        sim.memory.arenas.retain(|home, arena| !matches!(home, Home::Foreign(_)) || in_use(arena));
+        sim.memory.arenas.retain(|id, arena| !matches!(id, ArenaId::Foreign(_)) || in_use(arena));
         Ok(())
     }
 }

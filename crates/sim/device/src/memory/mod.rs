@@ -43,7 +43,7 @@ const SPREAD: usize = 512 << 30;
 #[derive(Default)]
 pub struct Memory {
     pub regions: BTreeMap<Address, Region>,
-    arenas: Table<Home, Arena>,
+    arenas: Table<ArenaId, Arena>,
     pools: Table<Handle, pool::Pool>,
     physicals: Table<Handle, mapped::Physical>,
     reservations: BTreeMap<Address, Arc<Space>>,
@@ -57,7 +57,7 @@ pub struct Memory {
 
 /// Names an arena.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Home {
+enum ArenaId {
     /// A context's device memory.
     Device(Handle),
     /// A context's pinned and managed memory.
@@ -134,14 +134,14 @@ impl Kind {
     }
 
     /// The arena that such memory comes from, and how much of it `bytes` take.
-    fn placement(&self, context: Handle, bytes: usize) -> Option<(Home, usize)> {
-        let (home, alignment) = match self {
-            Kind::Plain | Kind::Variable { .. } => (Home::Device(context), ALIGNMENT),
-            Kind::Pinned | Kind::Managed => (Home::Host(context), HOST_PAGE),
-            Kind::Pooled { pool, .. } => (Home::Pool(*pool), ALIGNMENT),
+    fn placement(&self, context: Handle, bytes: usize) -> Option<(ArenaId, usize)> {
+        let (id, alignment) = match self {
+            Kind::Plain | Kind::Variable { .. } => (ArenaId::Device(context), ALIGNMENT),
+            Kind::Pinned | Kind::Managed => (ArenaId::Host(context), HOST_PAGE),
+            Kind::Pooled { pool, .. } => (ArenaId::Pool(*pool), ALIGNMENT),
             Kind::Registered | Kind::Mapped { .. } | Kind::Opened(_) => return None,
         };
-        Some((home, bytes.checked_next_multiple_of(alignment)?))
+        Some((id, bytes.checked_next_multiple_of(alignment)?))
     }
 }
 
@@ -199,13 +199,13 @@ impl Memory {
 impl State {
     pub fn allocate(&mut self, kind: Kind, context: Handle, device: Ordinal, bytes: usize) -> Result<Address> {
         require(bytes > 0)?;
-        let (home, rounded) = kind.placement(context, bytes).ok_or(Code::OUT_OF_MEMORY)?;
-        let arena = self.arena(home, device)?;
+        let (id, rounded) = kind.placement(context, bytes).ok_or(Code::OUT_OF_MEMORY)?;
+        let arena = self.arena(id, device)?;
         let (address, space) = (arena.take(rounded, kind.sharing())?, arena.space.clone());
         if !kind.host_can_use()
             && let Err(code) = self.device(device)?.charge(rounded)
         {
-            self.arena(home, device)?.give_back(address, rounded);
+            self.arena(id, device)?.give_back(address, rounded);
             return Err(code);
         }
         self.memory.regions.insert(address, Region::new(bytes, kind, device, context, Some(space)));
@@ -218,19 +218,15 @@ impl State {
         let Some(region) = self.memory.regions.remove(&address) else { return };
         self.memory.leases.remove(&address);
         self.memory.hints.remove(&address);
-        let Some((home, rounded)) = region.kind.placement(region.context, region.bytes) else { return };
-        if let Kind::Pooled { pool, .. } = region.kind
-            && !self.memory.return_to_pool(pool, region.bytes)
-        {
-            return;
-        }
-        if !region.kind.host_can_use() {
+        let Some((id, rounded)) = region.kind.placement(region.context, region.bytes) else { return };
+        let is_own = if let ArenaId::Pool(pool) = id { self.memory.return_to_pool(pool, region.bytes) } else { true };
+        if is_own && !region.kind.host_can_use() {
             self.devices[region.device as usize].used_bytes -= rounded;
         }
-        if let Some(arena) = self.memory.arenas.get_mut(&home) {
+        if is_own && let Some(arena) = self.memory.arenas.get_mut(&id) {
             arena.give_back(address, rounded);
         }
-        if let Home::Pool(pool) = home {
+        if let ArenaId::Pool(pool) = id {
             self.memory.collect_pool(pool);
         }
     }
@@ -239,34 +235,32 @@ impl State {
         self.memory.arrays.forget_context(context);
         self.memory.textures.forget_context(context);
         // The arenas go first, so that the contents are left intact for any other process that has opened them.
-        self.memory.arenas.remove(&Home::Device(context));
-        self.memory.arenas.remove(&Home::Host(context));
+        self.memory.arenas.remove(&ArenaId::Device(context));
+        self.memory.arenas.remove(&ArenaId::Host(context));
         let owned = self.memory.regions.iter().filter(|(_, region)| region.context == context);
         for address in owned.map(|(&address, _)| address).collect::<Vec<_>>() {
             self.free(address);
         }
     }
 
-    fn arena(&mut self, home: Home, device: Ordinal) -> Result<&mut Arena> {
-        if !self.memory.arenas.contains_key(&home) {
+    fn arena(&mut self, id: ArenaId, device: Ordinal) -> Result<&mut Arena> {
+        if !self.memory.arenas.contains_key(&id) {
             // Twice the device's memory leaves room for fragmentation, and the host's is not bound by the device's.
             let bytes = (2 * self.device(device)?.total_bytes).max(64 << 30).next_multiple_of(GRANULARITY);
-            let purpose = if matches!(home, Home::Pool(_)) { pool::PURPOSE } else { ipc::PURPOSE };
-            let for_host = matches!(home, Home::Host(_));
+            let purpose = if matches!(id, ArenaId::Pool(_)) { pool::PURPOSE } else { ipc::PURPOSE };
+            let for_host = matches!(id, ArenaId::Host(_));
             let create =
                 |(bytes, spread)| Arena::new(Backing::create(purpose, device, bytes + spread)?, spread, for_host);
             // A process has only so many addresses, so later arenas get fewer. A sandbox may allow fewer still.
             let spread = SPREAD >> (self.memory.arenas.len() / 8).min(16);
             let smaller = (0..4).map(|step| ((bytes >> (2 * step)).next_multiple_of(GRANULARITY), 0));
             let Some(arena) = std::iter::once((bytes, spread)).chain(smaller).find_map(|size| create(size).ok()) else {
-                unsupported(
-                    "a program for whose device memory it gets no addresses",
-                    "raise `ulimit -v`, `-f` and `-n`",
-                )
+                let advice = "raise `ulimit -v`, `-f` and `-n`";
+                unsupported("a program for whose device memory it gets no addresses", advice)
             };
-            self.memory.arenas.insert(home, arena);
+            self.memory.arenas.insert(id, arena);
         }
-        self.memory.arenas.get_mut(&home).ok_or(Code::OUT_OF_MEMORY)
+        self.memory.arenas.get_mut(&id).ok_or(Code::OUT_OF_MEMORY)
     }
 
     pub fn device_at(&mut self, location: Location) -> Result<Ordinal> {

@@ -5,25 +5,16 @@ use crate::boundary::{In, Out};
 use crate::state::State;
 use crate::{Result, require};
 use culprit_cuda_abi::Code;
+use culprit_cuda_abi::types::pointer_attribute::*;
 use culprit_cuda_abi::types::{Address, MEMORY_TYPE_DEVICE, MEMORY_TYPE_HOST};
 
-/// Values of `CUpointer_attribute`.
-const CONTEXT: i32 = 1;
-const MEMORY_TYPE: i32 = 2;
-const DEVICE_POINTER: i32 = 3;
-const HOST_POINTER: i32 = 4;
-const SYNC_MEMOPS: i32 = 6;
+/// The values of `CUpointer_attribute` that only the simulator needs.
 const BUFFER_ID: i32 = 7;
-const IS_MANAGED: i32 = 8;
 const DEVICE_ORDINAL: i32 = 9;
-const IS_IPC_CAPABLE: i32 = 10;
-const RANGE_START: i32 = 11;
-const RANGE_SIZE: i32 = 12;
 const MAPPED: i32 = 13;
 const HANDLE_TYPES: i32 = 14;
 const IS_RDMA_CAPABLE: i32 = 15;
 const ACCESS_FLAGS: i32 = 16;
-const POOL: i32 = 17;
 
 const NO_DEVICE: i32 = -2;
 

@@ -3,7 +3,7 @@
 use super::arena::Arena;
 use super::ipc::Token;
 use super::space::Backing;
-use super::{Grant, Home, Kind, Memory, Permissions, Region};
+use super::{ArenaId, Grant, Kind, Memory, Permissions, Region};
 use crate::boundary::{In, Out};
 use crate::limit::{USE_A_GPU, unsupported};
 use crate::state::{Sim, State, new_handle};
@@ -44,12 +44,8 @@ pub struct Pool {
 
 impl Pool {
     fn new(device: Ordinal) -> Self {
-        Self {
-            device,
-            access: Permissions::from_iter([(device, ACCESS_READ_WRITE)]),
-            settings: [1, 1, 1, 0],
-            ..Self::default()
-        }
+        let access = Permissions::from_iter([(device, ACCESS_READ_WRITE)]);
+        Self { device, access, settings: [1, 1, 1, 0], ..Self::default() }
     }
 
     fn reserved(&self) -> usize {
@@ -62,17 +58,13 @@ impl Memory {
     pub(super) fn return_to_pool(&mut self, handle: Handle, bytes: usize) -> bool {
         let Some(pool) = self.pools.get_mut(&handle) else { return false };
         pool.used -= bytes;
-        let owned = !pool.imported;
-        if !owned {
-            self.collect_pool(handle);
-        }
-        owned
+        !pool.imported
     }
 
     pub(super) fn collect_pool(&mut self, handle: Handle) {
         if self.pools.get(&handle).is_some_and(|pool| pool.destroyed && pool.used == 0) {
             self.pools.remove(&handle);
-            self.arenas.remove(&Home::Pool(handle));
+            self.arenas.remove(&ArenaId::Pool(handle));
         }
     }
 }
@@ -264,7 +256,7 @@ exports! {
         let pool = sim.pool(handle)?;
         require(pool.exportable && kind == HANDLE_TYPE_FILE_DESCRIPTOR && flags == 0)?;
         let device = pool.device;
-        out.fill(|| sim.arena(Home::Pool(handle), device)?.backing.export())
+        out.fill(|| sim.arena(ArenaId::Pool(handle), device)?.backing.export())
     }
 
     fn [cuMemPoolImportFromShareableHandle](sim, out: Out<Handle>, descriptor: u64, kind: u32, flags: u64) {
@@ -275,7 +267,7 @@ exports! {
         // The exporter's permissions do not come with it.
         let pool = Pool { imported: true, access: Permissions::default(), ..Pool::new(arena.backing.device) };
         sim.memory.pools.insert(handle, pool);
-        sim.memory.arenas.insert(Home::Pool(handle), arena);
+        sim.memory.arenas.insert(ArenaId::Pool(handle), arena);
         Ok(())
     }
 
@@ -285,12 +277,12 @@ exports! {
             return Err(Code::INVALID_VALUE);
         };
         require(sim.memory.pools[&pool].exportable)?;
-        out.set(Token::new(&sim.memory.arenas[&Home::Pool(pool)], address, bytes))
+        out.set(Token::new(&sim.memory.arenas[&ArenaId::Pool(pool)], address, bytes))
     }
 
     fn [cuMemPoolImportPointer](sim, out: Out<Address>, handle: Handle, token: In<Token>) {
         require(sim.pool(handle)?.imported)?;
-        let (token, arena) = (token.get()?, &sim.memory.arenas[&Home::Pool(handle)]);
+        let (token, arena) = (token.get()?, &sim.memory.arenas[&ArenaId::Pool(handle)]);
         let address = token.address_in(arena)?;
         out.set(address)?;
         let kind = Kind::Pooled { pool: handle, freed: false };

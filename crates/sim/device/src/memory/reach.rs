@@ -1,7 +1,7 @@
 //! Which memory a context's kernels can reach.
 
 use super::arena::Sharing;
-use super::{ACCESS_READ, Home, Kind, Permissions, Region, Span};
+use super::{ACCESS_READ, ArenaId, Kind, Permissions, Region, Span};
 use crate::context::Context;
 use crate::state::State;
 use culprit_cuda_abi::types::{ACCESS_READ_WRITE, Address, Handle, Ordinal};
@@ -43,12 +43,12 @@ impl State {
     /// The whole block around `address`, or the whole region for memory that does not come in blocks.
     pub fn mapping(&self, context: Handle, address: Address) -> Option<Mapping> {
         let context = self.contexts.get(&context)?;
-        let in_block = self.memory.arenas.iter().find_map(|(home, arena)| {
+        let in_block = self.memory.arenas.iter().find_map(|(id, arena)| {
             let block = arena.block_at(address)?;
-            let access = match home {
-                Home::Device(_) => context.access_to_device(arena.backing.device),
-                Home::Pool(pool) => context.access_by(&self.memory.pools[pool].access),
-                Home::Host(_) | Home::Foreign(_) => ACCESS_READ_WRITE,
+            let access = match id {
+                ArenaId::Device(_) => context.access_to_device(arena.backing.device),
+                ArenaId::Pool(pool) => context.access_by(&self.memory.pools[pool].access),
+                ArenaId::Host(_) | ArenaId::Foreign(_) => ACCESS_READ_WRITE,
             };
             Some((block, access))
         });
@@ -64,7 +64,7 @@ impl State {
         let ordinal = self.contexts.get(&context)?.device;
         let device = self.device(ordinal).ok()?;
         let bytes = Some(wanted.min(device.total_bytes - device.used_bytes)).filter(|&bytes| bytes > 0)?;
-        let start = self.arena(Home::Device(context), ordinal).ok()?.take(bytes, Sharing::Alone).ok()?;
+        let start = self.arena(ArenaId::Device(context), ordinal).ok()?.take(bytes, Sharing::Alone).ok()?;
         self.devices[ordinal as usize].used_bytes += bytes;
         self.contexts.get_mut(&context)?.heap_bytes = bytes;
         Some((start, bytes))

@@ -97,10 +97,8 @@ impl Space {
     /// Addresses for the whole of `backing`.
     pub fn over(backing: &Backing) -> Result<Self> {
         // At exit, valgrind searches all readable memory for pointers. That would take minutes, and fill in every page.
-        let (file, opened) =
-            (Some(backing.file.clone()), culprit_os::sanitizer::valgrind::is_running().then(Mutex::default));
-
-        let space = Self { file, opened, ..Self::reserve(0, backing.bytes, GRANULARITY)? };
+        let opened = culprit_os::sanitizer::valgrind::is_running().then(Mutex::default);
+        let space = Self { file: Some(backing.file.clone()), opened, ..Self::reserve(0, backing.bytes, GRANULARITY)? };
         show(&space.window, 0, backing.bytes, Some(backing), space.opened.is_none()).map(|()| space)
     }
 
@@ -114,11 +112,11 @@ impl Space {
     }
 
     /// Opens or closes a part of what [`Self::show_to_host`] has mapped.
-    pub fn admit_host(&self, address: Address, bytes: usize, admitted: bool) -> Result {
+    pub fn set_host_access(&self, address: Address, bytes: usize, allowed: bool) -> Result {
         require((address - self.base) as usize + bytes <= self.bytes)?;
 
         // SAFETY: the range is within our reservation, and spans point into the window instead.
-        unsafe { pages::protect(address, bytes, admitted) }.map_err(|_| Code::OUT_OF_MEMORY)
+        unsafe { pages::protect(address, bytes, allowed) }.map_err(|_| Code::OUT_OF_MEMORY)
     }
 
     /// The caller has checked that the range has been shown.
@@ -134,10 +132,9 @@ impl Space {
         let mut opened = opened.lock();
         for page in (part.start / GRANULARITY..part.end.div_ceil(GRANULARITY)).filter(|page| opened.insert(*page)) {
             let offset = page * GRANULARITY;
+            let bytes = GRANULARITY.min(self.bytes - offset);
             // SAFETY: the page is within the window, and only gains access.
-            let _ = unsafe {
-                pages::protect((self.window.start + offset) as u64, GRANULARITY.min(self.bytes - offset), true)
-            };
+            let _ = unsafe { pages::protect((self.window.start + offset) as u64, bytes, true) };
         }
     }
 }

@@ -96,6 +96,7 @@ impl State {
         textures.all.insert(textures.made, Texture { levels, format, sampling, resource, context, last_users: None });
         Ok(textures.made)
     }
+
     /// Programs do this right after a launch, and on a card the kernel still finds the texture.
     fn destroy_texture(&mut self, handle: Handle, is_surface: bool) -> Result {
         self.working()?;
@@ -105,12 +106,10 @@ impl State {
         let context = self.memory.textures.get(handle, is_surface)?.context;
         let users = self.tails(context, |_, _| true);
         self.memory.textures.all.entry(handle).and_modify(|texture| texture.last_users = Some(users));
-        let is_over = |texture: &Texture| {
-            texture.last_users.as_ref().is_some_and(|all| all.iter().all(|work| self.is_done(work)))
-        };
-        let over: Vec<_> =
-            self.memory.textures.all.iter().filter(|(_, each)| is_over(each)).map(|(&at, _)| at).collect();
-        over.iter().for_each(|handle| _ = self.memory.textures.all.remove(handle));
+        let mut textures = std::mem::take(&mut self.memory.textures.all);
+        let is_pending = |users: &Vec<Ticket>| users.iter().any(|work| !self.is_done(work));
+        textures.retain(|_, texture| texture.last_users.as_ref().is_none_or(is_pending));
+        self.memory.textures.all = textures;
         Ok(())
     }
 }

@@ -8,7 +8,6 @@ use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{CAPTURE_MODE_RELAXED, Handle};
 
 pub const ILLEGAL_STATE: Code = Code(401);
-const UNSUPPORTED: Code = Code(900);
 const MERGE: Code = Code(902);
 const UNMATCHED: Code = Code(903);
 const ISOLATION: Code = Code(905);
@@ -52,13 +51,13 @@ impl State {
         let mut result = Ok(());
         for capture in self.captures.values_mut().filter(|capture| in_the_way(capture)) {
             capture.invalid = true;
-            result = Err(UNSUPPORTED);
+            result = Err(Code::CAPTURE_UNSUPPORTED);
         }
         result
     }
 
     pub fn forbid_capture_of(&mut self, stream: Handle) -> Result {
-        self.capturing(stream)?.map_or(Ok(()), |place| Err(self.invalidate(place.graph, UNSUPPORTED)))
+        self.capturing(stream)?.map_or(Ok(()), |place| Err(self.invalidate(place.graph, Code::CAPTURE_UNSUPPORTED)))
     }
 
     /// For calls that a graph would not replay, which CUDA calls potentially unsafe.
@@ -141,7 +140,7 @@ impl Sim {
         let (origin, context) = self.stream(given)?;
         require((MODE_GLOBAL..=CAPTURE_MODE_RELAXED).contains(&mode))?;
         if self.context(context)?.legacy_stream == origin {
-            return Err(UNSUPPORTED);
+            return Err(Code::CAPTURE_UNSUPPORTED);
         }
         if self.streams[&origin].capture.is_some() {
             return Err(ILLEGAL_STATE);
@@ -149,8 +148,8 @@ impl Sim {
         let earlier = place.as_ref().map(|place| self.graphs.members(place.graph).map(<[_]>::to_vec)).transpose()?;
         let place = place.unwrap_or_else(|| Membership { graph: self.graphs.create(), tails: Vec::new() });
         require(self.graphs.holds(place.graph, &place.tails) && !self.captures.contains_key(&place.graph))?;
-        self.captures
-            .insert(place.graph, Capture { context, origin, thread: thread_id(), mode, invalid: false, earlier });
+        let capture = Capture { context, origin, thread: thread_id(), mode, invalid: false, earlier };
+        self.captures.insert(place.graph, capture);
         self.place(origin, place);
         Ok(())
     }

@@ -59,10 +59,8 @@ impl Conditional<Vec<Work>> {
 
 impl Work {
     pub fn may_be_conditional(&self) -> bool {
-        matches!(
-            self,
-            Work::Kernel(_) | Work::Copy(_) | Work::Fill(_) | Work::Nothing | Work::Child(_) | Work::Conditional(_)
-        )
+        let is_operation = matches!(self, Work::Kernel(_) | Work::Copy(_) | Work::Fill(_));
+        is_operation || matches!(self, Work::Nothing | Work::Child(_) | Work::Conditional(_))
     }
 }
 

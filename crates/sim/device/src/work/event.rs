@@ -57,17 +57,17 @@ impl State {
     pub fn record_in_stream(&mut self, handle: Handle, stream: Handle) -> Result {
         if let Some(shared) = self.event(handle)?.shared.clone() {
             let record = shared.record();
-            self.enqueue(stream, Work::Reach(shared, record), None);
+            self.enqueue(stream, Work::Signal(shared, record), None);
         }
         let time = Arc::<OnceLock<Instant>>::default();
-        self.event(handle)?.record = Record::Queued(self.enqueue(stream, Work::Stamp(time.clone()), None), time);
+        self.event(handle)?.record = Record::Queued(self.enqueue(stream, Work::Timestamp(time.clone()), None), time);
         Ok(())
     }
 
     /// Makes a stream that is not capturing wait for an event.
     pub fn wait_in_stream(&mut self, handle: Handle, stream: Handle) -> Result {
         if let Some((shared, record)) = self.shared_record(handle)? {
-            self.enqueue(stream, Work::Follow(shared, record), None);
+            self.enqueue(stream, Work::AwaitSignal(shared, record), None);
         } else if let Record::Queued(ticket, _) = self.event(handle)?.record {
             self.enqueue(stream, Work::Nothing, Some(ticket));
         }

@@ -4,7 +4,7 @@ use super::Work;
 use super::graph::Graphs;
 use super::objects::Object;
 use super::queue::Ticket;
-use crate::boundary::{Ignored, Out};
+use crate::boundary::Out;
 use crate::state::{Sim, new_handle};
 use crate::{Result, Table, require};
 use culprit_cuda_abi::Code;
@@ -201,10 +201,8 @@ impl Sim {
         sequence.list_resets(&mut all);
         sequence.list_work(&mut all);
         let (frees_first, last) = (*flags & AUTO_FREE_ON_LAUNCH != 0, *last);
-        let allocations: Vec<_> = all
-            .iter()
-            .filter_map(|work| if let Work::Allocate(one) = work { Some(one.clone()) } else { None })
-            .collect();
+        let allocation = |work: &Work| if let Work::Allocate(one) = work { Some(one.clone()) } else { None };
+        let allocations: Vec<_> = all.iter().filter_map(allocation).collect();
         require(frees_first || allocations.iter().all(|one| self.graph_memory_is_live(one.address) == Some(false)))?;
         let mut last = self.enqueue(stream, Work::Nothing, last);
         for work in all.into_iter().chain(allocations.into_iter().map(|one| Work::Keep { _resource: one })) {
@@ -230,9 +228,8 @@ impl Sim {
 }
 
 exports! {
-    fn [cuGraphInstantiate cuGraphInstantiate_v2](
-        sim, out: Out<Handle>, graph: Handle, _error_node: Ignored, _log: Ignored, _log_bytes: usize,
-    ) {
+    // The node at fault and a log come last, and are left as they are.
+    fn [cuGraphInstantiate cuGraphInstantiate_v2](sim, out: Out<Handle>, graph: Handle) {
         sim.working()?;
         sim.graphs.instantiate(out, graph, 0)
     }

@@ -11,8 +11,6 @@ use crate::{Result, Table, require};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::Handle;
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 
 const OPERATING_SYSTEM: Code = Code(304);
 
@@ -137,12 +135,8 @@ impl Graphs {
 
     fn dependents(&mut self, node: Handle) -> Result<Vec<Handle>> {
         let graph = self.node(node)?.graph;
-        Ok(self
-            .members(graph)?
-            .iter()
-            .copied()
-            .filter(|other| self.nodes[other].dependencies.contains(&node))
-            .collect())
+        let depends = |other: &Handle| self.nodes[other].dependencies.contains(&node);
+        Ok(self.members(graph)?.iter().copied().filter(depends).collect())
     }
 
     fn remove(&mut self, node: Handle) -> Result {
@@ -154,7 +148,7 @@ impl Graphs {
     }
 
     /// The graph in Graphviz's language.
-    fn picture(&self, graph: Handle) -> Result<String> {
+    fn to_dot(&self, graph: Handle) -> Result<String> {
         let mut text = String::from("digraph dot {\n");
         for handle in self.members(graph)? {
             let Node { work, dependencies, .. } = &self.nodes[handle];
@@ -259,7 +253,7 @@ exports! {
     }
 
     fn [cuGraphDebugDotPrint](sim, graph: Handle, path: In<u8>, _flags: u32) {
-        let path = OsStr::from_bytes(path.text()?.to_bytes());
-        std::fs::write(path, sim.graphs.picture(graph)?).map_err(|_| OPERATING_SYSTEM)
+        let path = culprit_os::files::path_from(path.text()?.to_bytes());
+        std::fs::write(path, sim.graphs.to_dot(graph)?).map_err(|_| OPERATING_SYSTEM)
     }
 }

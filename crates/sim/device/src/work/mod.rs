@@ -38,11 +38,11 @@ pub enum Work {
     Host(HostCall),
     Callback(Callback),
     /// Notes the time for an event.
-    Stamp(Arc<OnceLock<Instant>>),
+    Timestamp(Arc<OnceLock<Instant>>),
     /// Tells other processes that this record of an event has been reached.
-    Reach(Arc<SharedEvent>, u64),
+    Signal(Arc<SharedEvent>, u64),
     /// Waits for that.
-    Follow(Arc<SharedEvent>, u64),
+    AwaitSignal(Arc<SharedEvent>, u64),
     /// A conditional node, which puts other work in its own place.
     Branch(Arc<Conditional<Vec<Work>>>),
     Free(Address),

@@ -2,37 +2,18 @@
 
 use super::{HostCall, Work};
 use crate::boundary::{Ignored, In, Out};
-use crate::code::launch::{Arguments, Shape};
+use crate::code::launch::KernelParameters;
 use crate::limit::{USE_A_GPU, unsupported};
-use crate::memory::fill::FillParameters;
 use crate::state::State;
 use crate::{Launch, Result, require};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::*;
 use std::sync::Arc;
 
-/// Values of `CUgraphNodeType`.
-const COPY: u32 = 1;
-const FILL: u32 = 2;
-const HOST: u32 = 3;
-const EMPTY: u32 = 5;
-const EVENT_WAIT: u32 = 6;
-const EVENT_RECORD: u32 = 7;
-const SEMAPHORE_SIGNAL: u32 = 8;
-const SEMAPHORE_WAIT: u32 = 9;
-const ALLOCATE: u32 = 10;
-const FREE: u32 = 11;
-const MEMORY_OPERATIONS: u32 = 12;
-const CONDITIONAL: u32 = 13;
-
-/// `CUDA_KERNEL_NODE_PARAMS_v1` as a call reads it.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct KernelParameters {
-    function: Handle,
-    shape: Shape,
-    arguments: Arguments,
-}
+/// The values of `CUgraphNodeType` that only the simulator needs.
+const NODE_SEMAPHORE_SIGNAL: u32 = 8;
+const NODE_SEMAPHORE_WAIT: u32 = 9;
+const NODE_MEMORY_OPERATIONS: u32 = 12;
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2` as a call reads it.
 #[repr(C)]
@@ -70,110 +51,65 @@ struct Tagged<T> {
     parameters: T,
 }
 
-/// Where a new node goes.
-struct Place {
-    out: Out<Handle>,
-    graph: Handle,
-    after: In<Handle>,
-    count: usize,
-}
-
-/// What a call says that a node should do.
-trait Parameters: Copy {
-    fn work(self, state: &mut State) -> Result<Work>;
-}
-
-impl<T: Parameters> Parameters for In<T> {
-    fn work(self, state: &mut State) -> Result<Work> {
-        self.get()?.work(state)
-    }
-}
-
-impl Parameters for KernelParameters {
-    fn work(self, state: &mut State) -> Result<Work> {
-        KernelParametersV2 { common: self, kernel: 0, context: 0 }.work(state)
-    }
-}
-
-impl Parameters for KernelParametersV2 {
-    fn work(self, state: &mut State) -> Result<Work> {
-        let Self { common, kernel, context } = self;
+/// The work that each kind of node does, from the parameters that a call gives for it.
+impl State {
+    fn kernel_work(&mut self, given: KernelParametersV2) -> Result<Work> {
+        let KernelParametersV2 { common, kernel, context } = given;
         let (function, context) = if common.function == 0 { (kernel, context) } else { (common.function, 0) };
-        let context = if context == 0 { state.current() } else { context };
-        Ok(Work::Kernel(Arc::new(state.prepare_launch(context, function, common.shape, common.arguments, false)?)))
+        let context = self.given_or_current(context);
+        Ok(Work::Kernel(Arc::new(self.prepare_launch(context, KernelParameters { function, ..common }, false)?)))
     }
-}
 
-impl Parameters for Copy3D {
-    fn work(self, state: &mut State) -> Result<Work> {
-        state.transfer(self.into()).map(Work::Copy)
+    fn copy_work(&self, given: Copy3D) -> Result<Work> {
+        self.transfer(given.into()).map(Work::Copy)
     }
-}
 
-impl Parameters for FillParameters {
-    fn work(self, state: &mut State) -> Result<Work> {
-        let Self { address, pitch, value, element_bytes, width, height } = self;
+    fn fill_work(&self, FillNode { address, pitch, value, element_bytes, width, height }: FillNode) -> Result<Work> {
         require(matches!(element_bytes, 1 | 2 | 4))?;
-        state.fill(address, &value.to_le_bytes()[..element_bytes as usize], width, height, pitch).map(Work::Fill)
+        let element = &value.to_le_bytes()[..element_bytes as usize];
+        self.fill(address, element, width as usize, height as usize, pitch as usize).map(Work::Fill)
     }
-}
 
-impl Parameters for HostParameters {
-    fn work(self, _: &mut State) -> Result<Work> {
-        HostCall::new(self.function, self.user).map(Work::Host)
+    fn host_work(&self, given: HostParameters) -> Result<Work> {
+        HostCall::new(given.function, given.user).map(Work::Host)
     }
-}
 
-/// An event, and the kind of node that names it.
-#[derive(Clone, Copy)]
-struct EventUse(Handle, fn(Handle) -> Work);
-
-impl Parameters for EventUse {
-    fn work(self, state: &mut State) -> Result<Work> {
-        require(state.events.contains_key(&self.0)).map(|()| self.1(self.0))
+    fn event_work(&self, event: Handle, kind: fn(Handle) -> Work) -> Result<Work> {
+        require(self.events.contains_key(&event)).map(|()| kind(event))
     }
-}
 
-#[derive(Clone, Copy)]
-struct Release(Address);
-
-impl Parameters for Release {
-    fn work(self, state: &mut State) -> Result<Work> {
-        require(state.graph_memory_is_live(self.0).is_some()).map(|()| Work::Release(self.0))
+    fn free_work(&self, address: Address) -> Result<Work> {
+        require(self.graph_memory_is_live(address).is_some()).map(|()| Work::Release(address))
     }
-}
 
-/// The call stores the new address in the parameters.
-impl Parameters for Out<AllocationParameters> {
-    fn work(self, state: &mut State) -> Result<Work> {
-        let (given, (context, _)) = (self.get()?, state.working()?);
-        let device = state.device_at(given.pool.location)?;
-        let allocation = state.allocate_for_graph(context, device, given.bytes)?;
-        self.set(AllocationParameters { address: allocation.address, ..given })?;
+    /// Stores the new address in the parameters.
+    fn allocation_work(&mut self, parameters: Out<AllocationParameters>) -> Result<Work> {
+        let (given, (context, _)) = (parameters.get()?, self.working()?);
+        let device = self.device_at(given.pool.location)?;
+        let allocation = self.allocate_for_graph(context, device, given.bytes)?;
+        parameters.set(AllocationParameters { address: allocation.address, ..given })?;
         Ok(Work::Allocate(allocation))
     }
-}
 
-/// A `CUgraphNodeParams`. The child of the work that it gives is still the program's own graph.
-impl Parameters for Out<Tagged<()>> {
-    fn work(self, state: &mut State) -> Result<Work> {
+    /// Takes a `CUgraphNodeParams`. The child of the work that it gives is still the program's own graph.
+    fn tagged_work(&mut self, given: Out<Tagged<()>>) -> Result<Work> {
         fn read<T: Copy>(tagged: Out<Tagged<()>>) -> Result<T> {
             Ok(tagged.cast::<Tagged<T>>().get()?.parameters)
         }
-        match self.get()?.kind[0] {
-            NODE_KERNEL => read::<KernelParametersV2>(self)?.work(state),
+        match given.get()?.kind[0] {
+            NODE_KERNEL => self.kernel_work(read(given)?),
             // Flags and a context come first, in as many bytes as a tag has.
-            COPY => read::<Tagged<Copy3D>>(self)?.parameters.work(state),
-            FILL => read::<FillParameters>(self)?.work(state),
-            HOST => read::<HostParameters>(self)?.work(state),
-            NODE_GRAPH => read(self).map(Work::Child),
-            EMPTY => Ok(Work::Nothing),
-            EVENT_WAIT => EventUse(read(self)?, Work::WaitFor).work(state),
-            EVENT_RECORD => EventUse(read(self)?, Work::Record).work(state),
-            ALLOCATE => self.after().cast::<AllocationParameters>().work(state),
-            FREE => Release(read(self)?).work(state),
-            CONDITIONAL => state.conditional(self.after().cast()),
-            SEMAPHORE_SIGNAL | SEMAPHORE_WAIT | MEMORY_OPERATIONS => {
+            NODE_COPY => self.copy_work(read::<Tagged<Copy3D>>(given)?.parameters),
+            NODE_FILL => self.fill_work(read(given)?),
+            NODE_HOST => self.host_work(read(given)?),
+            NODE_GRAPH => read(given).map(Work::Child),
+            NODE_EMPTY => Ok(Work::Nothing),
+            NODE_EVENT_WAIT => self.event_work(read(given)?, Work::WaitFor),
+            NODE_EVENT_RECORD => self.event_work(read(given)?, Work::Record),
+            NODE_ALLOCATE => self.allocation_work(given.after().cast()),
+            NODE_FREE => self.free_work(read(given)?),
+            NODE_CONDITIONAL => self.conditional(given.after().cast()),
+            NODE_SEMAPHORE_SIGNAL | NODE_SEMAPHORE_WAIT | NODE_MEMORY_OPERATIONS => {
                 unsupported("a graph with semaphore or memory operation nodes", USE_A_GPU)
             }
             _ => Err(Code::INVALID_VALUE),
@@ -185,17 +121,17 @@ impl Work {
     pub fn node_type(&self) -> u32 {
         match self {
             Work::Kernel(_) => NODE_KERNEL,
-            Work::Copy(_) => COPY,
-            Work::Fill(_) => FILL,
-            Work::Write(_) | Work::Await(_) => MEMORY_OPERATIONS,
-            Work::Host(_) | Work::Callback(_) => HOST,
-            Work::Stamp(_) | Work::Reach(..) | Work::Record(_) => EVENT_RECORD,
-            Work::Follow(..) | Work::WaitFor(_) => EVENT_WAIT,
-            Work::Branch(_) | Work::Conditional(_) => CONDITIONAL,
-            Work::Allocate(_) => ALLOCATE,
-            Work::Free(_) | Work::Release(_) => FREE,
+            Work::Copy(_) => NODE_COPY,
+            Work::Fill(_) => NODE_FILL,
+            Work::Write(_) | Work::Await(_) => NODE_MEMORY_OPERATIONS,
+            Work::Host(_) | Work::Callback(_) => NODE_HOST,
+            Work::Timestamp(_) | Work::Signal(..) | Work::Record(_) => NODE_EVENT_RECORD,
+            Work::AwaitSignal(..) | Work::WaitFor(_) => NODE_EVENT_WAIT,
+            Work::Branch(_) | Work::Conditional(_) => NODE_CONDITIONAL,
+            Work::Allocate(_) => NODE_ALLOCATE,
+            Work::Free(_) | Work::Release(_) => NODE_FREE,
             Work::Child(_) => NODE_GRAPH,
-            Work::Keep { .. } | Work::Nothing => EMPTY,
+            Work::Keep { .. } | Work::Nothing => NODE_EMPTY,
         }
     }
 
@@ -212,12 +148,7 @@ impl Work {
 }
 
 impl State {
-    fn add_node(&mut self, place: Place, parameters: impl Parameters) -> Result {
-        let work = parameters.work(self)?;
-        self.add_work(place, work)
-    }
-
-    fn add_work(&mut self, Place { out, graph, after, count }: Place, work: Work) -> Result {
+    fn add_node(&mut self, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, work: Work) -> Result {
         out.fill(|| {
             let after = after.all(count)?;
             let Work::Child(child) = work else { return self.graphs.add(graph, after, work) };
@@ -226,8 +157,7 @@ impl State {
         })
     }
 
-    fn set_node(&mut self, node: Handle, parameters: impl Parameters) -> Result {
-        let new = parameters.work(self)?;
+    fn set_node(&mut self, node: Handle, new: Work) -> Result {
         let mut work = self.graphs.node(node)?.work.updated(new)?;
         if let (Work::Child(new), &Work::Child(old)) = (&mut work, &self.graphs.node(node)?.work) {
             *new = self.graphs.duplicate(*new)?;
@@ -235,11 +165,6 @@ impl State {
         }
         self.graphs.node(node)?.set_work(work);
         Ok(())
-    }
-
-    fn set_step(&mut self, executable: Handle, node: Handle, parameters: impl Parameters) -> Result {
-        let work = parameters.work(self)?;
-        self.graphs.update_step(executable, node, work)
     }
 
     /// Stores what `describe` says of a node, unless that is of another kind.
@@ -261,21 +186,21 @@ impl State {
     }
 }
 
-/// The three calls that give a kind of node its parameters. Each takes `$given`, from which `$parameters` is made.
+/// The three calls that give a kind of node its parameters. Each takes `$given`, from which `$make` makes its work.
 macro_rules! node_calls {
-    ($($add:ident $set:ident $set_step:ident |$given:ident: $type:ty| $parameters:expr;)+ { $($others:tt)+ }) => {
+    ($($add:ident $set:ident $update:ident |$given:ident: $type:ty| $make:ident $from:tt;)+ { $($others:tt)+ }) => {
         exports! {
             $(
                 fn [$add](sim, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, $given: $type) {
-                    sim.add_node(Place { out, graph, after, count }, $parameters)
+                    sim.$make $from.and_then(|work| sim.add_node(out, graph, after, count, work))
                 }
 
                 fn [$set](sim, node: Handle, $given: $type) {
-                    sim.set_node(node, $parameters)
+                    sim.$make $from.and_then(|work| sim.set_node(node, work))
                 }
 
-                fn [$set_step](sim, executable: Handle, node: Handle, $given: $type) {
-                    sim.set_step(executable, node, $parameters)
+                fn [$update](sim, executable: Handle, node: Handle, $given: $type) {
+                    sim.$make $from.and_then(|work| sim.graphs.update_step(executable, node, work))
                 }
             )+
             $($others)+
@@ -286,36 +211,36 @@ macro_rules! node_calls {
 // Some of these calls end with a context, which the addresses make redundant.
 node_calls! {
     cuGraphAddKernelNode cuGraphKernelNodeSetParams cuGraphExecKernelNodeSetParams
-        |given: In<KernelParameters>| given;
+        |given: In<KernelParameters>| kernel_work(KernelParametersV2 { common: given.get()?, kernel: 0, context: 0 });
     cuGraphAddKernelNode_v2 cuGraphKernelNodeSetParams_v2 cuGraphExecKernelNodeSetParams_v2
-        |given: In<KernelParametersV2>| given;
+        |given: In<KernelParametersV2>| kernel_work(given.get()?);
     cuGraphAddMemcpyNode cuGraphMemcpyNodeSetParams cuGraphExecMemcpyNodeSetParams
-        |given: In<Copy3D>| given;
+        |given: In<Copy3D>| copy_work(given.get()?);
     cuGraphAddMemsetNode cuGraphMemsetNodeSetParams cuGraphExecMemsetNodeSetParams
-        |given: In<FillParameters>| given;
+        |given: In<FillNode>| fill_work(given.get()?);
     cuGraphAddHostNode cuGraphHostNodeSetParams cuGraphExecHostNodeSetParams
-        |given: In<HostParameters>| given;
+        |given: In<HostParameters>| host_work(given.get()?);
     cuGraphAddEventRecordNode cuGraphEventRecordNodeSetEvent cuGraphExecEventRecordNodeSetEvent
-        |event: Handle| EventUse(event, Work::Record);
+        |event: Handle| event_work(event, Work::Record);
     cuGraphAddEventWaitNode cuGraphEventWaitNodeSetEvent cuGraphExecEventWaitNodeSetEvent
-        |event: Handle| EventUse(event, Work::WaitFor);
+        |event: Handle| event_work(event, Work::WaitFor);
     cuGraphAddNode cuGraphNodeSetParams cuGraphExecNodeSetParams
-        |given: Out<Tagged<()>>| given;
+        |given: Out<Tagged<()>>| tagged_work(given);
 {
     fn [cuGraphAddNode_v2](
         sim, out: Out<Handle>, graph: Handle, after: In<Handle>, _edges: Ignored, count: usize, given: Out<Tagged<()>>,
     ) {
-        sim.add_node(Place { out, graph, after, count }, given)
+        sim.tagged_work(given).and_then(|work| sim.add_node(out, graph, after, count, work))
     }
 
     fn [cuGraphAddEmptyNode](sim, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize) {
-        sim.add_work(Place { out, graph, after, count }, Work::Nothing)
+        sim.add_node(out, graph, after, count, Work::Nothing)
     }
 
     fn [cuGraphAddChildGraphNode](
         sim, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, child: Handle,
     ) {
-        sim.add_work(Place { out, graph, after, count }, Work::Child(child))
+        sim.add_node(out, graph, after, count, Work::Child(child))
     }
 
     fn [cuGraphExecChildGraphNodeSetParams](sim, executable: Handle, node: Handle, child: Handle) {
@@ -325,13 +250,13 @@ node_calls! {
     fn [cuGraphAddMemAllocNode](
         sim, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, given: Out<AllocationParameters>,
     ) {
-        sim.add_node(Place { out, graph, after, count }, given)
+        sim.allocation_work(given).and_then(|work| sim.add_node(out, graph, after, count, work))
     }
 
     fn [cuGraphAddMemFreeNode](
         sim, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, address: Address,
     ) {
-        sim.add_node(Place { out, graph, after, count }, Release(address))
+        sim.free_work(address).and_then(|work| sim.add_node(out, graph, after, count, work))
     }
 
     fn [cuGraphNodeGetType](sim, node: Handle, out: Out<u32>) {
@@ -350,7 +275,7 @@ node_calls! {
         sim.get_node(node, out, |work| if let Work::Copy(transfer) = work { Some(transfer.describe()) } else { None })
     }
 
-    fn [cuGraphMemsetNodeGetParams](sim, node: Handle, out: Out<FillParameters>) {
+    fn [cuGraphMemsetNodeGetParams](sim, node: Handle, out: Out<FillNode>) {
         sim.get_node(node, out, |work| if let Work::Fill(fill) = work { Some(fill.describe()) } else { None })
     }
 

@@ -96,11 +96,10 @@ impl State {
         let is_ready = |queue: &Queue| {
             let next = &queue.operations[0];
             let needs_multiprocessor = matches!(next.work, Work::Kernel(_) | Work::Fill(_));
+            let waits = || next.after.iter().any(|ticket| !self.is_done(ticket));
             let held =
                 |context: &Context| context.shared.is_halted() || (needs_multiprocessor && context.lingering > 0);
-            !next.started
-                && !held(&self.contexts[&queue.context])
-                && next.after.iter().all(|ticket| self.is_done(ticket))
+            !next.started && !held(&self.contexts[&queue.context]) && !waits()
         };
         let stream = *self.queues.iter().find(|(_, queue)| is_ready(queue))?.0;
         let queue = self.queues.get_mut(&stream)?;
@@ -141,6 +140,20 @@ impl State {
         }
         ticket
     }
+
+    /// Puts work right behind the running operation, as a part of it.
+    fn insert_after(&mut self, ticket: Ticket, all: Vec<Work>) {
+        let Some(queue) = self.queues.get_mut(&ticket.stream) else { return };
+        for work in all.into_iter().rev() {
+            queue.operations.insert(1, Operation { id: ticket.id, work, after: Vec::new(), started: false });
+        }
+    }
+
+    fn linger(&mut self, context: Handle, change: i32) {
+        if let Some(context) = self.contexts.get_mut(&context) {
+            context.lingering = context.lingering.saturating_add_signed(change);
+        }
+    }
 }
 
 impl Sim {
@@ -159,14 +172,14 @@ impl Sim {
         self.settle(context)
     }
 
-    fn wait_at_most(&mut self, patience: Duration, tickets: Vec<Ticket>) {
-        self.block_until(patience, move |state| tickets.iter().all(|ticket| state.is_done(ticket)));
+    fn wait_at_most(&mut self, timeout: Duration, tickets: Vec<Ticket>) {
+        self.block_until(timeout, move |state| tickets.iter().all(|ticket| state.is_done(ticket)));
         self.flush_console = true;
     }
 
-    pub fn let_work_finish(&mut self, context: Handle, patience: Duration) {
+    pub fn let_work_finish(&mut self, context: Handle, timeout: Duration) {
         let tickets = self.tails(context, |_, _| true);
-        self.wait_at_most(patience, tickets);
+        self.wait_at_most(timeout, tickets);
     }
 
     /// Holds up a launch while its stream's queue is full.
@@ -229,18 +242,17 @@ impl Sim {
             Work::Callback(callback) => return on_host(move || callback.call(Code::SUCCESS)),
             Work::Copy(transfer) => self.unlocked(|| transfer.perform()),
             Work::Fill(fill) | Work::Write(fill) => self.unlocked(|| fill.perform()),
-            Work::Stamp(time) => drop(time.set(Instant::now())),
+            Work::Timestamp(time) => drop(time.set(Instant::now())),
             Work::Free(address) => self.free(address),
             Work::Await(condition) => return Outcome::Running(Box::new(move |_| condition.wait())),
-            Work::Reach(event, record) => event.reach(record),
-            Work::Follow(event, record) => {
-                let Ok(shared) = self.context(context).map(|context| context.shared.clone()) else {
-                    return Outcome::Finished;
-                };
+            Work::Signal(event, record) => event.reach(record),
+            Work::AwaitSignal(event, record) => {
+                let Some(context) = self.contexts.get(&context) else { return Outcome::Finished };
+                let shared = context.shared.clone();
                 return Outcome::Running(Box::new(move |_| event.wait(record, || shared.is_halted())));
             }
             Work::Branch(branch) => {
-                self.follow_with(ticket, branch.choose());
+                self.insert_after(ticket, branch.choose());
                 // A loop of copies alone must not keep the thread that launched the graph.
                 return Outcome::Running(Box::new(|_| ()));
             }
@@ -248,22 +260,6 @@ impl Sim {
             Work::Child(_) | Work::Record(_) | Work::WaitFor(_) | Work::Allocate(_) | Work::Release(_) => {}
         }
         Outcome::Finished
-    }
-}
-
-impl State {
-    /// Puts work right behind the running operation, as a part of it.
-    fn follow_with(&mut self, ticket: Ticket, all: Vec<Work>) {
-        let Some(queue) = self.queues.get_mut(&ticket.stream) else { return };
-        for work in all.into_iter().rev() {
-            queue.operations.insert(1, Operation { id: ticket.id, work, after: Vec::new(), started: false });
-        }
-    }
-
-    fn linger(&mut self, context: Handle, change: i32) {
-        if let Some(context) = self.contexts.get_mut(&context) {
-            context.lingering = context.lingering.saturating_add_signed(change);
-        }
     }
 }
 

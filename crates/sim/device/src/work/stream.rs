@@ -11,6 +11,7 @@ use culprit_cuda_abi::types::{Handle, Ordinal, STREAM_LEGACY, STREAM_NON_BLOCKIN
 
 pub const GREATEST_PRIORITY: i32 = -5;
 
+#[derive(Default)]
 pub struct Stream {
     pub context: Handle,
     flags: u32,
@@ -20,32 +21,22 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(context: Handle, flags: u32, priority: i32) -> Self {
-        Self {
-            context,
-            flags,
-            priority: priority.clamp(GREATEST_PRIORITY, 0),
-            attributes: Attributes::default(),
-            capture: None,
-        }
-    }
-
     pub fn is_blocking(&self) -> bool {
         self.flags & STREAM_NON_BLOCKING == 0
     }
 }
 
 impl State {
-    pub fn add_stream(&mut self, stream: Stream) -> Handle {
-        let handle = new_handle();
-        self.streams.insert(handle, stream);
+    pub fn add_stream(&mut self, context: Handle, flags: u32, priority: i32) -> Handle {
+        let (handle, priority) = (new_handle(), priority.clamp(GREATEST_PRIORITY, 0));
+        self.streams.insert(handle, Stream { context, flags, priority, ..Stream::default() });
         handle
     }
 
     fn create_stream(&mut self, out: Out<Handle>, flags: u32, priority: i32) -> Result {
         let (context, _) = self.working()?;
         require(flags <= STREAM_NON_BLOCKING)?;
-        out.fill(|| Ok(self.add_stream(Stream::new(context, flags, priority))))
+        out.fill(|| Ok(self.add_stream(context, flags, priority)))
     }
 }
 
@@ -62,7 +53,7 @@ impl Sim {
             return Ok((self.context(context)?.legacy_stream, context));
         }
         let known = self.thread().streams.get(&context).copied().filter(|own| self.streams.contains_key(own));
-        let own = known.unwrap_or_else(|| self.add_stream(Stream::new(context, 0, 0)));
+        let own = known.unwrap_or_else(|| self.add_stream(context, 0, 0));
         self.thread().streams.insert(context, own);
         Ok((own, context))
     }

@@ -113,16 +113,15 @@ exports! {
     fn [cuStreamBatchMemOp cuStreamBatchMemOp_ptsz cuStreamBatchMemOp_v2 cuStreamBatchMemOp_v2_ptsz](
         sim, given: Handle, count: u32, operations: In<Operation>, _flags: u32,
     ) {
-        operations.all(count as usize)?.into_iter().try_for_each(|Operation { kind, address, value, flags, .. }| {
-            match kind {
-                WAIT_32 => sim.await_value(given, address, value, 4, flags),
-                WAIT_64 => sim.await_value(given, address, value, 8, flags),
-                WRITE_32 => sim.write_value(given, address, value, 4),
-                WRITE_64 => sim.write_value(given, address, value, 8),
-                // A stream's writes are in order already.
-                FLUSH_REMOTE_WRITES | BARRIER => Ok(()),
-                _ => Err(Code::INVALID_VALUE),
-            }
-        })
+        let submit = |Operation { kind, address, value, flags, .. }| match kind {
+            WAIT_32 => sim.await_value(given, address, value, 4, flags),
+            WAIT_64 => sim.await_value(given, address, value, 8, flags),
+            WRITE_32 => sim.write_value(given, address, value, 4),
+            WRITE_64 => sim.write_value(given, address, value, 8),
+            // A stream's writes are in order already.
+            FLUSH_REMOTE_WRITES | BARRIER => Ok(()),
+            _ => Err(Code::INVALID_VALUE),
+        };
+        operations.all(count as usize)?.into_iter().try_for_each(submit)
     }
 }
