@@ -58,6 +58,10 @@ pub(crate) fn identify(bytes: &[u8]) -> Option<(u16, u16)> {
     bytes.starts_with(MAGIC).then(|| bytes.u16_at(16).zip(bytes.u16_at(18)))?
 }
 
+pub(crate) fn is_cubin(bytes: &[u8]) -> bool {
+    identify(bytes).is_some_and(|(kind, machine)| machine == MACHINE_CUDA && kind != TYPE_CORE)
+}
+
 impl<'a> Elf<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         identify(bytes).ok_or(Error::WrongFormat { expected: "a 64-bit ELF file" })?;

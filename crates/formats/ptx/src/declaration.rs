@@ -70,6 +70,9 @@ pub enum Datum {
     },
 }
 
+/// Takes an element's index in the flattened array, and its value.
+type Sink<'a> = dyn FnMut(u64, Datum) + 'a;
+
 impl Linkage {
     pub(crate) fn named(directive: &str) -> Option<Self> {
         Some(match directive {
@@ -174,18 +177,10 @@ impl Scanner<'_> {
             }
         }
         let element = element.ok_or_else(|| self.error("expected a type"))?;
-        self.declarator(&Variable {
-            name: Span::default(),
-            linkage,
-            space,
-            element,
-            vector,
-            align,
-            dimensions: Vec::new(),
-            count: None,
-            managed,
-            initialiser: None,
-        })
+        // The declarator fills these in.
+        let (name, dimensions, count, initialiser) = Default::default();
+        let like = Variable { name, linkage, space, element, vector, align, dimensions, count, managed, initialiser };
+        self.declarator(&like)
     }
 
     /// What follows the state space, up to and including the semicolon.
@@ -246,13 +241,7 @@ impl Scanner<'_> {
         Ok(variable)
     }
 
-    fn initial_values(
-        &mut self,
-        extents: &[u64],
-        mut index: u64,
-        depth: usize,
-        each: &mut dyn FnMut(u64, Datum),
-    ) -> Result<()> {
+    fn initial_values(&mut self, extents: &[u64], mut index: u64, depth: usize, each: &mut Sink) -> Result<()> {
         self.check_depth(depth)?;
         if !self.eat(b'{') {
             each(index, self.datum(0)?);

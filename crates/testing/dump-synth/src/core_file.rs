@@ -38,15 +38,7 @@ impl CoreFile {
     }
 
     /// Adds a section and returns its index.
-    pub fn section(
-        &mut self,
-        name: &str,
-        kind: u32,
-        owner: Owner,
-        address: u64,
-        entry_size: usize,
-        data: &[u8],
-    ) -> u32 {
+    pub fn add(&mut self, name: &str, kind: u32, owner: Owner, address: u64, entry_size: usize, data: &[u8]) -> u32 {
         let name_at = self.names.len() as u32;
         self.names.extend(name.bytes().chain([0]));
         let header = Record::default()
@@ -62,7 +54,7 @@ impl CoreFile {
     pub fn finish(mut self) -> Vec<u8> {
         let mut names = self.names.clone();
         names.extend(b".shstrtab\0");
-        let last = self.section(".shstrtab", 3, (0, 0), 0, 0, &names);
+        let last = self.add(".shstrtab", 3, (0, 0), 0, 0, &names);
         // Past this many sections, ELF keeps the count and the name table's index in the first section header.
         let (count, names_index) = if last < 0xfeff { (last + 1, last) } else { (0, 0xffff) };
         if count == 0 {

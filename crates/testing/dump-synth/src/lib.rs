@@ -34,7 +34,7 @@ pub mod exception {
 pub const STACK_LIMIT: u32 = 0x00ff_f7b0;
 
 /// Everything that goes into a dump.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Crash {
     /// An unrelocated cubin, as `nvcc -cubin` writes it.
     pub cubin: Vec<u8>,
@@ -98,17 +98,8 @@ impl Warp {
 impl Crash {
     /// A crash after which no warp or grid is left, as when the bad store is a kernel's last instruction.
     pub fn new(cubin: &[u8], kernel: &str, error_offset: u64, exception: u32) -> Self {
-        Self {
-            cubin: cubin.to_vec(),
-            kernel: kernel.to_owned(),
-            error_offset,
-            exception,
-            device_name: "Synthetic GPU".to_owned(),
-            grid: None,
-            warps: Vec::new(),
-            memory: Vec::new(),
-            oldest_format: false,
-        }
+        let (cubin, kernel) = (cubin.to_vec(), kernel.to_owned());
+        Self { cubin, kernel, error_offset, exception, device_name: "Synthetic GPU".to_owned(), ..Self::default() }
     }
 
     /// The dump file.

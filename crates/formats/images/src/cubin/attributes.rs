@@ -63,9 +63,7 @@ impl<'a> Cubin<'a> {
                 Some((jump, targets.iter().copied().map(u32::from_le_bytes).collect()))
             })
         };
-        self.attributes(function)
-            .filter(|(tag, _)| *tag == INDIRECT_BRANCH_TARGETS)
-            .flat_map(|(_, value)| tables(value))
-            .collect()
+        let records = self.attributes(function).filter(|(tag, _)| *tag == INDIRECT_BRANCH_TARGETS);
+        records.flat_map(|(_, value)| tables(value)).collect()
     }
 }

@@ -11,6 +11,7 @@ const INLINED_CALL: u8 = 0x90;
 const SET_FUNCTION_NAME: u8 = 0x91;
 
 /// The header of one compilation unit's program.
+#[derive(Default)]
 pub(super) struct Unit<'a> {
     instruction_size: u64,
     line_base: i8,
@@ -44,24 +45,15 @@ impl<'a> Unit<'a> {
         // Operations per instruction, from version 4, and the default for `is_stmt`.
         header.take(if version == 4 { 2 } else { 1 })?;
         let (line_base, line_range, opcode_base) = (header.u8()? as i8, header.u8().filter(|&n| n > 0)?, header.u8()?);
-        let operand_counts = header.take(opcode_base.checked_sub(1)?.into())?;
-        let directories = std::iter::from_fn(|| header.string().filter(|name| !name.is_empty())).collect();
-        let mut files = Vec::new();
+        let mut parsed = Self { instruction_size, line_base, line_range, opcode_base, ..Self::default() };
+        parsed.operand_counts = header.take(opcode_base.checked_sub(1)?.into())?;
+        parsed.directories = std::iter::from_fn(|| header.string().filter(|name| !name.is_empty())).collect();
         while let Some(name) = header.string().filter(|name| !name.is_empty()) {
             let (directory, _modified, _size) = (header.uleb()?, header.uleb()?, header.uleb()?);
-            files.push((name, directory));
+            parsed.files.push((name, directory));
         }
-        let names_base = header.u32().unwrap_or(0).into();
-        Some(Self {
-            instruction_size,
-            line_base,
-            line_range,
-            opcode_base,
-            operand_counts,
-            directories,
-            files,
-            names_base,
-        })
+        parsed.names_base = header.u32().unwrap_or(0).into();
+        Some(parsed)
     }
 
     pub fn path(&self, file: u64) -> Option<String> {

@@ -72,11 +72,8 @@ impl<'a> LineTable<'a> {
         };
         let unit = &self.units[sequence.unit];
         let mut rows = Vec::new();
-        unit.run_sequence(
-            &mut { sequence.program },
-            |position, stored| self.relocate(position, stored),
-            |row| rows.push(row),
-        );
+        let relocate = |position, stored| self.relocate(position, stored);
+        unit.run_sequence(&mut { sequence.program }, relocate, |row| rows.push(row));
         // Of several rows at one address the last holds; the others are there to be named as callers.
         let innermost = rows.iter().filter(|row| row.address <= address).max_by_key(|row| row.address);
         let chain = std::iter::successors(innermost, |row| rows.get(usize::try_from(row.caller).ok()?.checked_sub(1)?));

@@ -35,7 +35,7 @@ pub struct Cubin<'a> {
 impl<'a> Cubin<'a> {
     /// Reads the sections and symbols. Line tables are read on first use.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
-        if elf::identify(bytes).is_none_or(|(kind, machine)| machine != elf::MACHINE_CUDA || kind == elf::TYPE_CORE) {
+        if !elf::is_cubin(bytes) {
             return Err(Error::WrongFormat { expected: "a cubin" });
         }
         let elf = Elf::parse(bytes)?;

@@ -90,10 +90,8 @@ impl<'a> Cubin<'a> {
         let applies =
             |table: &Section<'_>| matches!(table.kind, RELOCATIONS | RELOCATIONS_WITH_ADDENDS) && table.info == section;
         let read = |entry: &[u8]| {
-            Some((
-                entry.u64_at(0)?,
-                Relocation { kind: entry.u32_at(8)?, symbol: entry.u32_at(12)?, addend: entry.u64_at(16) },
-            ))
+            let relocation = Relocation { kind: entry.u32_at(8)?, symbol: entry.u32_at(12)?, addend: entry.u64_at(16) };
+            Some((entry.u64_at(0)?, relocation))
         };
         // A section has at most one table of each kind.
         self.elf.sections().filter(applies).take(2).flat_map(|table| table.entries()).filter_map(read).collect()

@@ -29,16 +29,11 @@ pub(super) fn assert_call(modules: &Modules<'_>, kernel: Option<u64>, pc: u64, r
     [pc].iter().chain(returns).map(|&address| previous(address)).find(is_caller)
 }
 
-/// The frames at `pc`, and the driver's routine if that is where `pc` is.
-///
+/// The frames at a PC, and the driver's routine if that is where the PC is.
+type Stack = (Vec<Frame>, Option<String>);
+
 /// The return addresses belong to `stopped`, by when the thread may have made a call or returned from one.
-pub(super) fn frames(
-    modules: &Modules<'_>,
-    kernel: Option<u64>,
-    pc: u64,
-    stopped: u64,
-    returns: &[u64],
-) -> (Vec<Frame>, Option<String>) {
+pub(super) fn frames(modules: &Modules<'_>, kernel: Option<u64>, pc: u64, stopped: u64, returns: &[u64]) -> Stack {
     let function = |address| modules.function_at(address).map(|function| function.address);
     let mut calls: Vec<u64> = returns.iter().map(|&address| previous(address)).collect();
     let mut returned_to = None;

@@ -1,20 +1,14 @@
 //! Puts together everything that is known about one site.
 
-use super::modules::Modules;
 use super::sections::{Kind, Sections};
 use super::sites::{Place, Site};
-use super::tables::{self, GridEntry, Thread};
-use super::{Access, Assertion, Dump, Exception, Fault, Grid, backtrace, threads};
+use super::tables::{self, Thread};
+use super::{Access, Assertion, Dump, Exception, Fault, Gpu, Grid, backtrace, threads};
 use crate::cubin::Frame;
 use crate::sass::{MemoryAccess, Space};
 
-pub(super) fn fault(
-    dump: &Dump<'_>,
-    sections: &Sections<'_>,
-    modules: &Modules<'_>,
-    grids: &[GridEntry<'_>],
-    site: &Site<'_>,
-) -> Fault {
+pub(super) fn fault(dump: &Dump<'_>, gpu: &Gpu<'_, '_>, site: &Site<'_>) -> Fault {
+    let Gpu { sections, modules, grids } = gpu;
     let Place { pc, is_exact, exception, .. } = site.place;
     let first_warp = site.warps.first();
     let first_thread = first_warp.and_then(|hit| hit.threads.first());
@@ -34,17 +28,11 @@ pub(super) fn fault(
     let exact = pc.filter(|_| is_exact).and_then(|pc| Some((pc, modules.code_at(pc)?)));
     let code = exact.as_ref().map(|(_, code)| code);
     let decoded = exact.as_ref().and_then(|(pc, code)| code.access(*pc)).filter(|access| can_raise(access, exception));
-    let suspects =
-        threads::suspects(sections, site, code.filter(|_| decoded.is_some()), grid.map(|grid| grid.block_dim));
-    let access = decoded.map(|access| Access {
-        kind: access.kind,
-        space: access.space,
-        bytes: access.bytes,
-        addresses: suspects.addresses,
-        origin: exact
-            .as_ref()
-            .filter(|_| inside_driver_call.is_none())
-            .and_then(|(pc, code)| code.origin(*pc, &layout)),
+    let candidates = threads::find(sections, site, code.filter(|_| decoded.is_some()), grid.map(|grid| grid.block_dim));
+    let access = decoded.map(|MemoryAccess { kind, space, bytes, .. }| {
+        let in_user_code = exact.as_ref().filter(|_| inside_driver_call.is_none());
+        let origin = in_user_code.and_then(|(pc, code)| code.origin(*pc, &layout));
+        Access { kind, space, bytes, addresses: candidates.addresses, origin }
     });
     let memory = |address, len| Some(dump.read(address, usize::try_from(len).ok()?)?.into_owned());
     let assertion =
@@ -67,10 +55,10 @@ pub(super) fn fault(
         frames,
         inside_driver_call,
         block: first_warp.map(|hit| hit.warp.block),
-        thread: suspects.certain,
-        candidate_threads: suspects.candidates,
+        thread: candidates.certain,
+        candidate_threads: candidates.threads,
         warps: site.warps.len(),
-        threads: suspects.count,
+        threads: candidates.count,
         grid: grid.map(|grid| Grid {
             id: grid.id,
             grid_dim: grid.grid_dim,

@@ -42,6 +42,13 @@ enum Source<'a> {
     Simulator(Box<Fault>),
 }
 
+/// What the dump holds about one device.
+struct Gpu<'s, 'a> {
+    sections: &'s Sections<'a>,
+    modules: Modules<'a>,
+    grids: Vec<tables::GridEntry<'a>>,
+}
+
 impl<'a> Dump<'a> {
     /// Whether a file that starts with these bytes is a GPU core dump, whole or not. Twenty bytes are enough.
     pub fn recognises(bytes: &[u8]) -> bool {
@@ -101,11 +108,10 @@ impl<'a> Dump<'a> {
         };
         let (mut faults, mut bytes) = (Vec::new(), 0);
         for (index, device) in tables::device_entries(sections).enumerate() {
-            let modules = Modules::new(sections, device);
-            let grids = tables::grids(sections, device);
-            for site in sites::find(sections, device, &modules, &grids) {
+            let gpu = Gpu { sections, modules: Modules::new(sections, device), grids: tables::grids(sections, device) };
+            for site in sites::find(&gpu, device) {
                 if faults.len() < MAX_FAULTS_IN_ALL && bytes < MAX_FAULT_BYTES {
-                    let fault = Fault { device: index, ..describe::fault(self, sections, &modules, &grids, &site) };
+                    let fault = Fault { device: index, ..describe::fault(self, &gpu, &site) };
                     bytes += fault.weight();
                     faults.push(fault);
                 }
@@ -115,14 +121,8 @@ impl<'a> Dump<'a> {
         // assertion is the program's own account of what went wrong.
         faults.sort_by_key(|fault| {
             let launch = fault.grid.as_ref().map(|grid| grid.id);
-            (
-                fault.pc.is_none(),
-                launch,
-                fault.exception != Exception::Assertion,
-                !fault.pc_is_exact,
-                Reverse(fault.warps),
-                fault.pc,
-            )
+            let is_assertion = fault.exception == Exception::Assertion;
+            (fault.pc.is_none(), launch, !is_assertion, !fault.pc_is_exact, Reverse(fault.warps), fault.pc)
         });
         faults
     }

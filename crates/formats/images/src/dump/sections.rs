@@ -68,10 +68,8 @@ impl<'a> Sections<'a> {
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = Section<'a>> {
         let start = self.tree.partition_point(|node| node.0 < kind as u32);
-        self.tree[start..]
-            .iter()
-            .take_while(move |node| node.0 == kind as u32)
-            .filter_map(|node| self.elf.section(node.3))
+        let nodes = self.tree[start..].iter().take_while(move |node| node.0 == kind as u32);
+        nodes.filter_map(|node| self.elf.section(node.3))
     }
 
     pub fn child(&self, parent: Entry<'_>, kind: Kind) -> Option<Section<'a>> {

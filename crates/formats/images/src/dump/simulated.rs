@@ -20,7 +20,8 @@
 use super::{Access, Assertion, Device, Dim3, Exception, Fault, Grid, LaneAddress};
 use crate::Error;
 use crate::cubin::{Frame, Parameter};
-use crate::sass::{AccessKind, Space};
+use crate::sass::AccessKind::{Atomic, Read, Write};
+use crate::sass::Space::{Constant, Global, Local, Shared};
 use std::str::{FromStr, Split};
 
 const MAGIC: &str = "culprit simulated dump ";
@@ -74,17 +75,8 @@ fn read(mut fields: Fields<'_>, device: &mut Device, fault: &mut Fault) -> Optio
             inlined: fields.value()?,
         }),
         "access" => {
-            let kind = fields.word(&[
-                ("read", AccessKind::Read),
-                ("write", AccessKind::Write),
-                ("atomic", AccessKind::Atomic),
-            ])?;
-            let spaces = [
-                ("global", Space::Global),
-                ("constant", Space::Constant),
-                ("shared", Space::Shared),
-                ("local", Space::Local),
-            ];
+            let kind = fields.word(&[("read", Read), ("write", Write), ("atomic", Atomic)])?;
+            let spaces = [("global", Global), ("constant", Constant), ("shared", Shared), ("local", Local)];
             let (space, bytes) = (fields.word(&spaces)?, fields.value()?);
             let lane = LaneAddress { block: fault.block?, thread: fault.thread?, address: fields.value()? };
             fault.access = Some(Access { kind, space, bytes, addresses: vec![lane], origin: fields.value() });

@@ -1,9 +1,8 @@
 //! Finds the faulting warps and groups them by where they faulted.
 
-use super::modules::Modules;
-use super::sections::{Entry, Kind, Sections};
-use super::tables::{self, GridEntry, Thread, Warp};
-use super::{Exception, MAX_FAULTS, backtrace};
+use super::sections::{Entry, Kind};
+use super::tables::{self, Thread, Warp};
+use super::{Exception, Gpu, MAX_FAULTS, backtrace};
 use std::collections::{BTreeMap, HashMap};
 
 /// One kernel, instruction and exception.
@@ -30,8 +29,7 @@ pub(super) struct FaultingWarp<'a> {
 }
 
 struct Finder<'f, 'a> {
-    sections: &'f Sections<'a>,
-    modules: &'f Modules<'a>,
+    gpu: &'f Gpu<'f, 'a>,
     sites: BTreeMap<Place, Site<'a>>,
     traps: HashMap<u64, bool>,
     /// By error PC and the warp's own PC.
@@ -40,21 +38,11 @@ struct Finder<'f, 'a> {
     exited: Vec<(u32, Option<u64>)>,
 }
 
-pub(super) fn find<'a>(
-    sections: &Sections<'a>,
-    device: Entry<'_>,
-    modules: &Modules<'a>,
-    grids: &[GridEntry<'_>],
-) -> Vec<Site<'a>> {
-    let kernels: HashMap<u64, u64> = grids.iter().map(|grid| (grid.id, grid.kernel)).collect();
-    let mut finder = Finder {
-        sections,
-        modules,
-        sites: BTreeMap::new(),
-        traps: HashMap::new(),
-        unreachable: HashMap::new(),
-        exited: Vec::new(),
-    };
+pub(super) fn find<'a>(gpu: &Gpu<'_, 'a>, device: Entry<'_>) -> Vec<Site<'a>> {
+    let sections = gpu.sections;
+    let kernels: HashMap<u64, u64> = gpu.grids.iter().map(|grid| (grid.id, grid.kernel)).collect();
+    let mut finder =
+        Finder { gpu, sites: BTreeMap::new(), traps: HashMap::new(), unreachable: HashMap::new(), exited: Vec::new() };
     for sm in sections.children(device, Kind::Sms) {
         for warp in tables::warps(sections, sm) {
             finder.add_warp(warp, kernels.get(&warp.grid).copied(), tables::sm_error(sm));
@@ -76,7 +64,7 @@ pub(super) fn find<'a>(
 
 impl<'a> Finder<'_, 'a> {
     fn is_trap(&mut self, pc: u64) -> bool {
-        let decode = || self.modules.code_at(pc).is_some_and(|code| code.is_trap(pc));
+        let decode = || self.gpu.modules.code_at(pc).is_some_and(|code| code.is_trap(pc));
         *self.traps.entry(pc).or_insert_with(decode)
     }
 
@@ -96,7 +84,7 @@ impl<'a> Finder<'_, 'a> {
 
     fn add_warp(&mut self, warp: Warp<'a>, kernel: Option<u64>, sm_error: Option<(u32, Option<u64>)>) {
         let mut hits: BTreeMap<Place, (u32, Vec<Thread<'a>>)> = BTreeMap::new();
-        let mut threads: Vec<_> = tables::threads(self.sections, warp).collect();
+        let mut threads: Vec<_> = tables::threads(self.gpu.sections, warp).collect();
         if threads.iter().any(|thread| thread.code != 0) {
             threads.retain(|thread| thread.code != 0);
         } else if warp.error_pc.is_some() || warp.is_broken {
@@ -127,7 +115,7 @@ impl<'a> Finder<'_, 'a> {
     /// warp has taken that slot, which may be another block's or another kernel's. Such a warp is somewhere that the
     /// faulting instruction does not lead to.
     fn inherited(&mut self, pc: u64, thread: &Thread<'_>, kernel: Option<u64>) -> bool {
-        let modules = self.modules;
+        let modules = &self.gpu.modules;
         if Exception::from_code(thread.code) != Exception::IllegalAddress {
             return false;
         }
@@ -141,8 +129,8 @@ impl<'a> Finder<'_, 'a> {
         let exact = |pc, exception| Some(Place { kernel, pc: Some(pc), is_exact: true, exception });
         let exception = self.classify(code, warp.error_pc);
         if exception == Exception::Assertion {
-            let returns = tables::return_addresses(self.sections, thread);
-            if let Some(call) = backtrace::assert_call(self.modules, kernel, thread.pc, &returns) {
+            let returns = tables::return_addresses(self.gpu.sections, thread);
+            if let Some(call) = backtrace::assert_call(&self.gpu.modules, kernel, thread.pc, &returns) {
                 return exact(call, exception);
             }
         } else if let Some(pc) = warp.error_pc {

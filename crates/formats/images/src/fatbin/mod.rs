@@ -20,24 +20,16 @@ pub fn entries(image: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
     if image.starts_with(&container::MAGIC) {
         return container::parse(image).map(|(entries, _)| entries);
     }
-    let bare = |kind, architecture, ptx_version, stored| {
-        vec![Entry {
-            kind,
-            architecture,
-            ptx_version,
-            compression: Compression::None,
-            stored,
-            plain_size: 0,
-            part: None,
-        }]
+    let (kind, architecture, ptx_version, stored) = if elf::is_cubin(image) {
+        (Kind::Cubin, cubin::architecture(image), None, image)
+    } else {
+        let text = image.split(|&byte| byte == 0).next().unwrap_or_default();
+        let (version, architecture) =
+            ptx_header::parse(text).ok_or(Error::WrongFormat { expected: "a fatbin, a cubin or PTX" })?;
+        (Kind::Ptx, architecture, Some(version), text)
     };
-    if elf::identify(image).is_some_and(|(kind, machine)| machine == elf::MACHINE_CUDA && kind != elf::TYPE_CORE) {
-        return Ok(bare(Kind::Cubin, cubin::architecture(image), None, image));
-    }
-    let text = image.split(|&byte| byte == 0).next().unwrap_or_default();
-    let (version, architecture) =
-        ptx_header::parse(text).ok_or(Error::WrongFormat { expected: "a fatbin, a cubin or PTX" })?;
-    Ok(bare(Kind::Ptx, architecture, Some(version), text))
+    let compression = Compression::None;
+    Ok(vec![Entry { kind, architecture, ptx_version, compression, stored, plain_size: 0, part: None }])
 }
 
 /// Lists the entries of each fatbin in a host executable or library. It is empty for a file with no device code.

@@ -33,14 +33,14 @@ pub(super) fn ordinal(elf: &ElfFile<'_>, function: Range<u64>, return_address: u
 }
 
 /// Finds the frames that a stack lacks because functions ended with a jump to the next.
-pub(super) struct Tails<'a> {
+pub(super) struct TailCalls<'a> {
     pub elf: &'a ElfFile<'a>,
     pub symbols: &'a SymbolTable,
     /// The symbol of the next frame that the stack does have.
     pub callee: &'a str,
 }
 
-impl Tails<'_> {
+impl TailCalls<'_> {
     /// The ends of the jumps that lead from the call to the callee, innermost first. Absent unless there is just one way.
     pub fn after(&self, return_address: u64) -> Option<Vec<u64>> {
         let call = code_at(self.elf, return_address.checked_sub(DIRECT_CALL_BYTES)?..return_address)?;

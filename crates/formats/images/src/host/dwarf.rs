@@ -41,22 +41,16 @@ impl DebugInfo {
         addr2line::Context::from_dwarf(gimli::Dwarf::load(load).ok()?).ok().map(Self)
     }
 
-    fn raw_frames(&self, address: u64) -> impl Iterator<Item = addr2line::Frame<'_, Reader>> {
-        let mut frames = self.0.find_frames(address).skip_all_loads().ok();
-        std::iter::from_fn(move || frames.as_mut()?.next().ok()?)
-    }
-
     /// The raw name, file and line of each frame, innermost first.
     pub fn frames(&self, address: u64) -> Vec<HostFrame> {
-        let frames = self.raw_frames(address).map(|frame| HostFrame {
-            raw_name: frame
-                .function
-                .and_then(|function| function.raw_name().ok().map(Cow::into_owned))
-                .unwrap_or_default(),
-            file: frame.location.as_ref().and_then(|location| location.file).map(str::to_owned),
-            line: frame.location.and_then(|location| location.line).filter(|&line| line != 0),
-            ..HostFrame::default()
-        });
-        frames.collect()
+        let Ok(mut found) = self.0.find_frames(address).skip_all_loads() else { return Vec::new() };
+        let mut frames = Vec::new();
+        while let Ok(Some(frame)) = found.next() {
+            let raw_name = frame.function.and_then(|function| function.raw_name().ok().map(Cow::into_owned));
+            let file = frame.location.as_ref().and_then(|location| location.file).map(str::to_owned);
+            let line = frame.location.and_then(|location| location.line).filter(|&line| line != 0);
+            frames.push(HostFrame { raw_name: raw_name.unwrap_or_default(), file, line, ..HostFrame::default() });
+        }
+        frames
     }
 }

@@ -43,17 +43,11 @@ pub struct HostObject {
 impl HostObject {
     /// Maps a 64-bit ELF file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
+        let path = path.as_ref().to_owned();
         let file =
-            Mapping::open(path).map_err(|error| Error::Io(format!("cannot read {}: {error}", path.display())))?;
+            Mapping::open(&path).map_err(|error| Error::Io(format!("cannot read {}: {error}", path.display())))?;
         file.elf().ok_or(Error::WrongFormat { expected: "a 64-bit ELF file" })?;
-        Ok(Self {
-            path: path.to_owned(),
-            file,
-            debug_file: OnceCell::new(),
-            debug_info: OnceCell::new(),
-            symbols: OnceCell::new(),
-        })
+        Ok(Self { path, file, debug_file: OnceCell::new(), debug_info: OnceCell::new(), symbols: OnceCell::new() })
     }
 
     /// The whole file, for [`fatbin::in_host_file`](crate::fatbin::in_host_file).
@@ -75,13 +69,11 @@ impl HostObject {
         if frames.last().is_none_or(|frame| !frame.raw_name.starts_with('_'))
             && let Some(symbol) = self.symbols().containing(address)
         {
-            let outermost = frames.pop().unwrap_or_default();
-            let is_better = outermost.raw_name.is_empty() || symbol.name.starts_with("_Z");
-            frames.push(if is_better {
-                HostFrame { raw_name: symbol.name.to_owned(), ..outermost }
-            } else {
-                outermost
-            });
+            let mut outermost = frames.pop().unwrap_or_default();
+            if outermost.raw_name.is_empty() || symbol.name.starts_with("_Z") {
+                outermost.raw_name = symbol.name.to_owned();
+            }
+            frames.push(outermost);
         }
         let count = frames.len();
         for (depth, frame) in frames.iter_mut().enumerate() {
@@ -103,7 +95,7 @@ impl HostObject {
     /// Return addresses for the functions that ran between the call that returns here and the function with the symbol
     /// `callee`, innermost first. An optimiser turns a function's last call into a jump, which leaves no frame.
     pub fn tail_calls(&self, return_address: u64, callee: &str) -> Vec<u64> {
-        let between = |elf| calls::Tails { elf: &elf, symbols: self.symbols(), callee }.after(return_address);
+        let between = |elf| calls::TailCalls { elf: &elf, symbols: self.symbols(), callee }.after(return_address);
         self.file.elf().and_then(between).unwrap_or_default()
     }
 

@@ -32,21 +32,20 @@ impl SymbolTable {
         for (file, parsed) in files.iter().enumerate().filter_map(|(index, file)| Some((index, file.elf()?))) {
             for table in [parsed.elf_symbol_table(), parsed.elf_dynamic_symbol_table()] {
                 let Ok(names) = parsed.elf_section_table().section(table.string_section()) else { continue };
-                let defined = table
-                    .iter()
-                    .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LittleEndian));
-                functions.extend(defined.filter(|symbol| symbol.st_size(LittleEndian) != 0).map(|symbol| {
-                    let start = symbol.st_value(LittleEndian);
-                    Indexed {
-                        range: start..start.saturating_add(symbol.st_size(LittleEndian)),
-                        is_global: symbol.st_bind() == elf::STB_GLOBAL,
-                        file,
-                        name_offset: names
-                            .sh_offset
-                            .get(LittleEndian)
-                            .saturating_add(symbol.st_name(LittleEndian).into()),
+                let names_at = names.sh_offset.get(LittleEndian);
+                for symbol in table.iter().filter(|symbol| symbol.st_type() == elf::STT_FUNC) {
+                    let (start, size) = (symbol.st_value(LittleEndian), symbol.st_size(LittleEndian));
+                    if size != 0 && !symbol.is_undefined(LittleEndian) {
+                        let is_global = symbol.st_bind() == elf::STB_GLOBAL;
+                        let name_offset = names_at.saturating_add(symbol.st_name(LittleEndian).into());
+                        functions.push(Indexed {
+                            range: start..start.saturating_add(size),
+                            is_global,
+                            file,
+                            name_offset,
+                        });
                     }
-                }));
+                }
             }
         }
         functions.sort_by_key(|function| (function.range.start, function.is_global));

@@ -126,13 +126,9 @@ impl Instruction {
 
     fn window_address(self, kind: AccessKind, space: Space) -> Address {
         let uniform_at = if kind == AccessKind::Read { 32 } else { 64 };
-        Address {
-            base: self.register(24),
-            base_is_wide: false,
-            scale: if space == Space::Shared { [1, 4, 8, 16][self.bits(78, 2) as usize] } else { 1 },
-            uniform: if self.bit(91) { self.uniform_register(uniform_at) } else { ZERO },
-            displacement: self.signed_bits(40, 24),
-        }
+        let uniform = if self.bit(91) { self.uniform_register(uniform_at) } else { ZERO };
+        let scale = if space == Space::Shared { [1, 4, 8, 16][self.bits(78, 2) as usize] } else { 1 };
+        Address { base: self.register(24), base_is_wide: false, scale, uniform, displacement: self.signed_bits(40, 24) }
     }
 }
 

@@ -37,13 +37,8 @@ impl<'c, 'a> Code<'c, 'a> {
         let sm = Some(cubin.architecture().sm).filter(|sm| SUPPORTED.contains(sm))?;
         let function = cubin.outermost_at(address)?;
         let instructions = function.code.as_chunks().0.iter().map(|&bytes| Instruction::new(bytes, sm)).collect();
-        Some(Self {
-            cubin,
-            function,
-            instructions,
-            relocations: cubin.relocations(function.section),
-            graph: OnceCell::new(),
-        })
+        let relocations = cubin.relocations(function.section);
+        Some(Self { cubin, function, instructions, relocations, graph: OnceCell::new() })
     }
 
     fn index(&self, address: u64) -> Option<usize> {

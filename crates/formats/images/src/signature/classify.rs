@@ -24,14 +24,11 @@ fn unqualified(mut text: &str) -> (&str, bool) {
 }
 
 fn element(text: &str) -> Element {
+    let numeric = || number(text).map(Element::Number).or_else(|| vector(text)).or_else(|| complex(text));
     match text {
         "void" => Element::Void,
         _ if text.ends_with('*') => Element::Pointer,
-        _ => number(text)
-            .map(Element::Number)
-            .or_else(|| vector(text))
-            .or_else(|| complex(text))
-            .unwrap_or(Element::Unknown),
+        _ => numeric().unwrap_or(Element::Unknown),
     }
 }
 

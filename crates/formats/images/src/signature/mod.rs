@@ -21,10 +21,8 @@ pub fn demangle(name: &str) -> String {
 /// The name with its namespaces but no return type, template arguments or parameters.
 pub fn short_name(name: &str) -> String {
     let bare = render(name, DemangleOptions::new().no_return_type().no_params());
-    let short = bare
-        .map(|bare| text::without_template_arguments(&bare))
-        .or_else(|| leading_names(name))
-        .unwrap_or_else(|| name.to_owned());
+    let plain = bare.map(|bare| text::without_template_arguments(&bare));
+    let short = plain.or_else(|| leading_names(name)).unwrap_or_else(|| name.to_owned());
     // Numba puts a function's module before its name, and a version and its compiler's flags after it.
     if let Some((path, _)) = short.split_once("[abi:v").filter(|(_, tag)| tag.starts_with(char::is_numeric)) {
         return path.rsplit("::").next().unwrap_or(path).to_owned();
