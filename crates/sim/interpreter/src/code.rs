@@ -103,7 +103,6 @@ pub struct Op {
 }
 
 /// The operands of a call, a return or a function's entry, of which there can be any number.
-#[derive(Default)]
 pub struct Transfer {
     pub outputs: Vec<Slot>,
     pub inputs: Vec<Slot>,
@@ -121,6 +120,7 @@ pub struct Argument {
 
 /// Ops are ordered so that running the lowest waiting one first brings diverged lanes together again.
 /// The last never steps to the next.
+#[derive(Default)]
 pub struct Routine {
     pub function: FunctionId,
     pub ops: Vec<Op>,

@@ -1,19 +1,20 @@
 //! Turns a fault's raw positions into names and lines, by reading the functions again. Decoding keeps neither.
 
+use crate::machine::Halt;
 use crate::program::FunctionId;
-use crate::{Access, Fault, FaultKind, Frame, Kernel, Program, SourceLine, Space};
+use crate::{Fault, Frame, Kernel, Program, SourceLine, Space, Stop, Unsupported};
 use culprit_ptx::{Instruction, Location, OperandKind, StatementKind};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-pub fn fault(
-    program: &Program,
-    kernel: &Kernel,
-    kind: FaultKind,
-    mut access: Option<Access>,
-    block: [u32; 3],
-    thread: [u32; 3],
-    stack: &[(FunctionId, u32)],
-) -> Fault {
+pub fn unsupported(kernel: &Kernel, what: String) -> Stop {
+    Stop::Unsupported(Unsupported { what, kernel: kernel.name.clone() })
+}
+
+pub fn stop(program: &Program, kernel: &Kernel, block: [u32; 3], halt: Halt) -> Stop {
+    let (kind, mut access, thread, stack) = match halt {
+        Halt::Unsupported(what) => return unsupported(kernel, what),
+        Halt::Fault { kind, access, thread, stack } => (kind, access, thread, stack),
+    };
     let (function, origin) = stack[0];
     let (_, source, syntax) = program.function(function);
     let statement = syntax.statements(source).flatten().find(|statement| statement.span.start == origin);
@@ -28,7 +29,7 @@ pub fn fault(
     // Deep recursion repeats a few call sites many times.
     let mut known = HashMap::new();
     let stack = stack.iter().flat_map(|&site| known.entry(site).or_insert_with(|| frames(program, site)).clone());
-    Fault { kind, access, block, thread, stack: stack.collect(), instruction, child: None }
+    Stop::Fault(Box::new(Fault { kind, access, block, thread, stack: stack.collect(), instruction, child: None }))
 }
 
 /// The frames of one real function at a statement: those inlined into it, then its own.

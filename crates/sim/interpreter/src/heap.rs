@@ -2,7 +2,6 @@
 
 use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::MutexGuard;
 
 const GRANULE: u64 = 16;
 
@@ -29,15 +28,11 @@ impl Heap {
         Self(Mutex::new(pieces))
     }
 
-    fn pieces(&self) -> MutexGuard<'_, Pieces> {
-        self.0.lock()
-    }
-
     /// `alignment` is a power of two.
     pub(crate) fn allocate(&self, bytes: u64, alignment: u64) -> Option<u64> {
         let bytes = bytes.max(1).checked_next_multiple_of(GRANULE)?;
         let alignment = alignment.max(GRANULE);
-        let mut pieces = self.pieces();
+        let mut pieces = self.0.lock();
         let &(size, start) = pieces.free_by_size.range((bytes.checked_add(alignment - GRANULE)?, 0)..).next()?;
         let address = start.next_multiple_of(alignment);
         pieces.remove_free(start, size);
@@ -49,7 +44,7 @@ impl Heap {
 
     /// An address that is not a live piece is ignored, since a GPU does not reliably report it either.
     pub(crate) fn free(&self, mut start: u64) {
-        let mut pieces = self.pieces();
+        let mut pieces = self.0.lock();
         let Some(mut bytes) = pieces.live.remove(&start) else { return };
         if let Some(&after) = pieces.free_by_start.get(&(start + bytes)) {
             pieces.remove_free(start + bytes, after);

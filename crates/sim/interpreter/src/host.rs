@@ -4,7 +4,7 @@ use crate::{Heap, Texture};
 use std::sync::Arc;
 
 /// A run of device addresses that is backed by contiguous host memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Span {
     /// The first device address.
     pub start: u64,

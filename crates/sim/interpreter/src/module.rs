@@ -63,9 +63,8 @@ impl Module {
         let module =
             Self { program, addresses, first_function: FUNCTIONS + (tag << 24), vectors: Vectors::best(), routines };
         for (variable, &address) in module.program.variables().iter().zip(&module.addresses) {
-            module
-                .initialise(variable, address, memory)
-                .map_err(|why| LoadError(format!("the variable `{}` cannot be initialised: {why}", variable.name)))?;
+            let failed = |why| LoadError(format!("the variable `{}` cannot be initialised: {why}", variable.name));
+            module.initialise(variable, address, memory).map_err(failed)?;
         }
         Ok(module)
     }

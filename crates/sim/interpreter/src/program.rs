@@ -71,7 +71,7 @@ pub struct Variable {
     pub(crate) declaration: ptx::Variable,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct FunctionId(pub u32);
 
 /// What a name at the top level of a text stands for.
@@ -150,7 +150,7 @@ impl Program {
             self.functions.push(Function { text: text_index, index, summary: OnceLock::new() });
             table.insert(name.into(), Symbol::Function(id));
             if function.is_kernel {
-                self.kernels.push(describe_kernel(source, syntax, function, id)?);
+                self.kernels.push(describe_kernel(source, function, id, syntax.architecture(source).unwrap_or(0))?);
             }
         }
         for (index, variable) in syntax.variables.iter().enumerate() {
@@ -241,12 +241,7 @@ impl Program {
     }
 }
 
-fn describe_kernel(
-    source: &str,
-    syntax: &ptx::Module,
-    function: &ptx::Function,
-    id: FunctionId,
-) -> Result<Kernel, LoadError> {
+fn describe_kernel(source: &str, function: &ptx::Function, id: FunctionId, target: u32) -> Result<Kernel, LoadError> {
     let name = &source[function.name];
     let mut end = 0u64;
     let mut parameters = Vec::new();
@@ -268,7 +263,7 @@ fn describe_kernel(
         parameter_bytes: end as u32,
         max_threads: extents(".maxntid"),
         required_threads: extents(".reqntid"),
-        target: syntax.architecture(source).unwrap_or(0),
+        target,
         function: id,
     })
 }

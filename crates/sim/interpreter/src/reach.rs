@@ -48,8 +48,7 @@ impl Footprint {
         let mut end = u64::from(RESERVED_SHARED);
         let clamp = |bytes: u64| bytes.min(1 << 30) as u32;
         // ptxas ignores `.extern` on an array that has a size, which is how Taichi declares a static one.
-        let is_dynamic =
-            |variable: &culprit_ptx::Variable| variable.linkage == Linkage::Extern && variable.bytes() == 0;
+        let is_dynamic = |variable: &ptx::Variable| variable.linkage == Linkage::Extern && variable.bytes() == 0;
         for (&key, variable) in shared.iter().filter(|(_, variable)| !is_dynamic(variable)) {
             let offset = end.next_multiple_of(variable.alignment().into());
             shared_offsets.insert(key, clamp(offset));

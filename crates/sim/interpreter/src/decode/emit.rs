@@ -26,16 +26,12 @@ struct Emitter<'a> {
 pub fn emit(mut graph: Graph, allocation: &Allocation, function: FunctionId, vectors: Vectors) -> Option<Routine> {
     let routine = Routine {
         function,
-        ops: Vec::new(),
-        origins: Vec::new(),
         constants: vec![Row([0; LANES]), Row([u32::MAX; LANES])],
         registers: allocation.registers,
         local_bytes: graph.local_bytes,
-        parameters: Vec::new(),
-        transfers: Vec::new(),
-        tables: Vec::new(),
         limits: std::mem::take(&mut graph.limits),
         arguments: std::mem::take(&mut graph.arguments),
+        ..Routine::default()
     };
     let constants = HashMap::from([((Class::Narrow, 0), 0), ((Class::Narrow, u32::MAX.into()), 1)]);
     let (effects, branches, switches) = (7 * function.0 as usize, Vec::new(), Vec::new());
@@ -111,10 +107,9 @@ impl Emitter<'_> {
 
     fn slot(&mut self, value: Value) -> Option<Slot> {
         let (class, home) = self.graph.values[value.0 as usize];
+        let own_bank = [Bank::Narrow, Bank::Wide, Bank::Predicate][class as usize];
         let (bank, index) = match (home, class) {
-            (Home::Register, _) => {
-                ([Bank::Narrow, Bank::Wide, Bank::Predicate][class as usize], self.allocation.indices[value.0 as usize])
-            }
+            (Home::Register, _) => (own_bank, self.allocation.indices[value.0 as usize]),
             (Home::Fixed(bank, index), _) => (bank, index),
             (Home::Constant(bits), Class::Predicate) => (Bank::Constant, if bits == 0 { 0 } else { LANES as u16 }),
             (Home::Constant(bits), _) => (Bank::Constant, self.constant(class, bits)?),

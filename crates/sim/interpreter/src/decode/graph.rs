@@ -57,14 +57,6 @@ impl Action {
     pub fn mode(self, mode: u32) -> Self {
         Self { mode, ..self }
     }
-
-    pub fn immediate(self, immediate: i64) -> Self {
-        Self { immediate, ..self }
-    }
-
-    pub fn scalar(self, scalar: Scalar) -> Self {
-        Self { scalar, ..self }
-    }
 }
 
 pub struct Operation {

@@ -33,11 +33,8 @@ pub fn order_blocks(graph: &mut Graph) {
                 if !matches!((&inner[0], &returning[..]), (Task::Place(last), [only]) if last == only) {
                     let latch = blocks.len();
                     for block in returning {
-                        blocks[block]
-                            .successors
-                            .iter_mut()
-                            .filter(|next| **next == header)
-                            .for_each(|next| *next = latch);
+                        let back_edges = blocks[block].successors.iter_mut().filter(|next| **next == header);
+                        back_edges.for_each(|next| *next = latch);
                     }
                     blocks.push(Block { successors: vec![header], in_loop: true, ..Block::default() });
                     tasks.push(Task::Place(latch));
@@ -103,12 +100,9 @@ impl Search {
 
         let nodes = &*nodes;
         let exits = |members: &[usize]| {
-            let edges =
-                members.iter().flat_map(|&block| &blocks[block].successors).filter(|&&next| inside(nodes, next));
-            edges
-                .map(|&next| nodes[next].component)
-                .filter(|&next| next != nodes[members[0]].component)
-                .collect::<Vec<_>>()
+            let edges = members.iter().flat_map(|&block| &blocks[block].successors);
+            let targets = edges.filter(|&&next| inside(nodes, next)).map(|&next| nodes[next].component);
+            targets.filter(|&next| next != nodes[members[0]].component).collect::<Vec<_>>()
         };
         let mut waiting = vec![0; components.len()];
         components.iter().flat_map(|members| exits(members)).for_each(|next| waiting[next] += 1);

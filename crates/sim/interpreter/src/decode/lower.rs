@@ -25,6 +25,11 @@ pub enum Limit {
 
 pub type Lowered<T = ()> = Result<T, Limit>;
 
+/// Refuses a form of an instruction for which the condition does not hold.
+pub fn require(condition: bool) -> Lowered {
+    if condition { Ok(()) } else { Err(Limit::Instruction) }
+}
+
 pub struct Decoder<'a> {
     pub module: &'a Module,
     pub kernel: KernelId,
@@ -103,7 +108,7 @@ impl<'a> Decoder<'a> {
         if cluster.is_some_and(|extent| extent.iter().any(|&axis| axis > 1)) {
             return Err(Limit::Feature("thread block clusters".into()));
         }
-        let mut labels = self.survey().into_iter();
+        let mut labels = self.prescan().into_iter();
         call::receive_parameters(self)?;
         // The prologue needs the frame's size, so it is added to the entry block last.
         let first = self.new_block();
@@ -148,7 +153,7 @@ impl<'a> Decoder<'a> {
 
     /// Finds the parameters whose address is taken. Returns the labels of each scope that something goes to, by the
     /// index of their statement: a label can be used before its place, and -G labels every few lines for the debugger.
-    fn survey(&mut self) -> Vec<Vec<(&'a str, usize)>> {
+    fn prescan(&mut self) -> Vec<Vec<(&'a str, usize)>> {
         let (mut scopes, mut open, mut targets) = (vec![Vec::new()], vec![0], HashSet::new());
         for (index, statement) in self.statements.iter().enumerate() {
             match &statement.kind {
@@ -255,8 +260,7 @@ impl<'a> Decoder<'a> {
             Some((guard, after)) => self.guarded(name, guard, after),
             None => instructions::lower(self, name),
         };
-        let lowered = lowered.and(if self.modifiers.is_empty() { Ok(()) } else { Err(Limit::Instruction) });
-        if let Err(limit) = lowered {
+        if let Err(limit) = lowered.and(require(self.modifiers.is_empty())) {
             // What was emitted for it so far must not run first.
             let (origin, block) = (self.origin, &mut self.graph.blocks[self.block]);
             block.operations.retain(|operation| operation.origin != origin);
@@ -273,9 +277,7 @@ impl<'a> Decoder<'a> {
         let Some(Binding::Register(predicate)) = self.names.find(&self.source[guard.predicate]) else {
             return Err(Limit::Instruction);
         };
-        if self.graph.class(predicate) != Class::Predicate {
-            return Err(Limit::Instruction);
-        }
+        require(self.graph.class(predicate) == Class::Predicate)?;
         let target = if name == "bra" { control::label(self)? } else { self.new_block() };
         self.emit(control::branch(), &[], &[predicate]);
         self.end_block(if guard.negated { vec![after, target] } else { vec![target, after] });

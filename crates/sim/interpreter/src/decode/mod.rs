@@ -16,7 +16,7 @@ use crate::code::Routine;
 use crate::program::FunctionId;
 use crate::{KernelId, Module};
 pub use graph::{Action, Home, Kind, Value};
-pub use lower::{Decoder, Limit, Lowered};
+pub use lower::{Decoder, Limit, Lowered, require};
 pub use names::Binding;
 pub use opcode::Type;
 pub use operands::Address;

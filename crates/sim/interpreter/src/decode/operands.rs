@@ -1,6 +1,6 @@
 //! Reads and writes an instruction's operands. A register may be wider than the type that it is used as.
 
-use super::{Binding, Decoder, Home, Limit, Lowered, Type, Value};
+use super::{Binding, Decoder, Home, Limit, Lowered, Type, Value, require};
 use crate::code::Class;
 use crate::instructions::{moves, special};
 use crate::machine::Via;
@@ -38,9 +38,7 @@ impl<'a> Decoder<'a> {
 
     /// All the operands after the first, of which there must be `N`.
     pub fn inputs<const N: usize>(&mut self, types: [Type; N]) -> Lowered<[Value; N]> {
-        if self.operands.len() != N + 1 {
-            return Err(Limit::Instruction);
-        }
+        require(self.operands.len() == N + 1)?;
         let mut values = [Value(0); N];
         for (index, ty) in types.into_iter().enumerate() {
             values[index] = self.input(index + 1, ty)?;
@@ -88,7 +86,8 @@ impl<'a> Decoder<'a> {
             }
         };
         let value = moves::resize(self, value, ty.class(), ty.is_signed())?;
-        if offset != 0 && !ty.is_integer() { Err(Limit::Instruction) } else { Ok(moves::displace(self, value, offset)) }
+        require(offset == 0 || ty.is_integer())?;
+        Ok(moves::displace(self, value, offset))
     }
 
     /// The address of a variable or function, in its own space.
@@ -117,16 +116,16 @@ impl<'a> Decoder<'a> {
         Ok(Address { via, base: self.constant(class, address), offset: 0 })
     }
 
+    /// Only a kernel has a parameter space. Elsewhere, a parameter that has an address is in local memory.
+    pub fn actual_space(&self, via: Via) -> Via {
+        if via == Via::Parameter && !self.function.is_kernel { Via::Local } else { via }
+    }
+
     pub fn address(&mut self, index: usize, via: Via) -> Lowered<Address> {
         let OperandKind::Address { base, offset } = self.operand(index)?.kind else { return Err(Limit::Instruction) };
         let mut address = match base.map(|name| &self.source[name]).map(|name| (name, self.names.find(name))) {
             None => Address { via, base: self.constant(Class::Wide, 0), offset: 0 },
-            // Only a kernel has a parameter space. Elsewhere, a parameter that has an address is in local memory.
-            Some((_, Some(Binding::Register(base)))) => Address {
-                via: if via == Via::Parameter && !self.function.is_kernel { Via::Local } else { via },
-                base,
-                offset: 0,
-            },
+            Some((_, Some(Binding::Register(base)))) => Address { via: self.actual_space(via), base, offset: 0 },
             Some((name, _)) => match self.symbol(name)? {
                 variable @ Address { via: Via::Global, .. } if via == Via::Constant => Address { via, ..variable },
                 variable => variable,
@@ -153,14 +152,11 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn assign(&mut self, name: &str, value: Value, ty: Type) -> Lowered {
-        let target = match self.names.find(name) {
-            Some(Binding::Register(target)) => target,
-            None if name == "_" => return Ok(()),
-            _ => return Err(Limit::Instruction),
-        };
-        let value = moves::resize(self, value, self.graph.class(target), ty.is_signed())?;
-        moves::copy(self, target, value);
-        Ok(())
+        match self.names.find(name) {
+            Some(Binding::Register(target)) => moves::copy_resized(self, target, value, ty.is_signed()),
+            None => require(name == "_"),
+            _ => Err(Limit::Instruction),
+        }
     }
 
     /// The names in a first operand of the form `d` or `d|p`.
@@ -187,11 +183,8 @@ impl<'a> Decoder<'a> {
     pub fn write_parts(&mut self, operand: &Operand, values: &[Value], ty: Type) -> Lowered {
         match (&operand.kind, self.consecutive(operand), values) {
             (_, Some(targets), _) if targets.len() == values.len() => {
-                for (target, &value) in targets.into_iter().zip(values) {
-                    let value = moves::resize(self, value, self.graph.class(target), ty.is_signed())?;
-                    moves::copy(self, target, value);
-                }
-                Ok(())
+                let mut pairs = targets.into_iter().zip(values);
+                pairs.try_for_each(|(target, &value)| moves::copy_resized(self, target, value, ty.is_signed()))
             }
             (OperandKind::Vector(parts), ..) if parts.len() == values.len() => {
                 parts.iter().zip(values).try_for_each(|(part, &value)| self.write(part, value, ty))

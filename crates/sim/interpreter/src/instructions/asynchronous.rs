@@ -73,26 +73,16 @@ pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
     Ok(())
 }
 
+const BARRIER_OPERATIONS: [&str; 9] =
+    ["init", "inval", "arrive", "arrive_drop", "expect_tx", "complete_tx", "test_wait", "try_wait", "pending_count"];
+
 fn lower_barrier(d: &mut Decoder) -> Lowered {
-    const OPERATIONS: [&str; 9] = [
-        "init",
-        "inval",
-        "arrive",
-        "arrive_drop",
-        "expect_tx",
-        "complete_tx",
-        "test_wait",
-        "try_wait",
-        "pending_count",
-    ];
-    let (operation, via, zero) = (OPERATIONS[d.required(&OPERATIONS)?], memory::space(d), d.narrow(0));
+    let (operation, via, zero) = (BARRIER_OPERATIONS[d.required(&BARRIER_OPERATIONS)?], memory::space(d), d.narrow(0));
     match operation {
         "init" => {
             let (address, count) = (d.address(0, via)?, d.input(1, U32)?);
-            let fresh = scalar(Class::Wide, |[count, ..], _| {
-                Barrier { phase: 0, expected: count, pending: count, bytes: 0 }.word()
-            });
-            let word = d.apply(fresh, &[count]);
+            let fresh: Scalar = |[count, ..], _| Barrier { phase: 0, expected: count, pending: count, bytes: 0 }.word();
+            let word = d.apply(scalar(Class::Wide, fresh), &[count]);
             memory::store(d, address, 8, &[word]);
         }
         "inval" => {}

@@ -7,8 +7,8 @@ use super::{memory, transfer};
 use crate::AccessKind;
 use crate::code::{Class, LANES, Lanes, Op, Scalar, Step, each_lane, first_lane};
 use crate::decode::Type::{self, *};
-use crate::decode::{Action, Address, Decoder, Kind, Limit, Lowered, Value};
-use crate::machine::{Context, Hint, Place, Region, Via, Warp, read_whole, write_whole};
+use crate::decode::{Action, Address, Decoder, Kind, Limit, Lowered, Value, require};
+use crate::machine::{Context, Hint, Place, Region, Via, Warp, read_quadword, write_quadword};
 use crate::vectors::{Handlers, Isa, lanes_where, per_lane, vectorised};
 use culprit_os::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
@@ -72,10 +72,8 @@ pub fn fence(d: &mut Decoder, total: bool) {
 macro_rules! atomic {
     ($word:ty, $update:expr) => {{
         static UNREAD: Handlers = Handlers::plain(|warp, op, context| run::<$word>(warp, op, context, false, $update));
-        Action::new(
-            Kind::Atomic(&UNREAD),
-            Handlers::plain(|warp, op, context| run::<$word>(warp, op, context, true, $update)),
-        )
+        let read = Handlers::plain(|warp, op, context| run::<$word>(warp, op, context, true, $update));
+        Action::new(Kind::Atomic(&UNREAD), read)
     }};
 }
 
@@ -86,7 +84,7 @@ pub fn general(bits: u32, update: Scalar) -> Action {
         32 => atomic!(u32, |inputs, op| (op.scalar)(inputs, op.mode >> SECOND_SHIFT)),
         _ => atomic!(u64, |inputs, op| (op.scalar)(inputs, op.mode >> SECOND_SHIFT)),
     };
-    action.scalar(update)
+    Action { scalar: update, ..action }
 }
 
 fn action(operation: &str, ty: Type) -> Option<Action> {
@@ -299,11 +297,8 @@ fn add_beyond_tally(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
 }
 
 fn lower_quad(d: &mut Decoder, operation: &str, address: Address) -> Lowered {
-    let compares = match operation {
-        "exch" => false,
-        "cas" => true,
-        _ => return Err(Limit::Instruction),
-    };
+    require(matches!(operation, "exch" | "cas"))?;
+    let compares = operation == "cas";
     let mut halves = |index: usize| -> Lowered<[Value; 2]> {
         d.read_parts(d.operand(index)?, B128)?.try_into().map_err(|_| Limit::Instruction)
     };
@@ -335,10 +330,10 @@ fn run_quad(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     let _alone = QUADS.lock();
     for lane in each_lane(warp.registers.mask) {
         // SAFETY: `locate` checked that the 16 bytes are aligned and writable.
-        let old = unsafe { read_whole(hosts[lane]) };
+        let old = unsafe { read_quadword(hosts[lane]) };
         if op.mode & COMPARES == 0 || old == warp.expected[lane] {
             // SAFETY: as above.
-            unsafe { write_whole(hosts[lane], quad(warp, op, 3, lane)) };
+            unsafe { write_quadword(hosts[lane], quad(warp, op, 3, lane)) };
         }
         warp.registers.lanes_mut(op.slots[0])[lane] = old as u64;
         warp.registers.lanes_mut(op.slots[1])[lane] = (old >> 64) as u64;

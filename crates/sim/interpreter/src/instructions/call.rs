@@ -9,7 +9,7 @@ use super::{bits, device_runtime, memory, moves, special, system};
 use crate::FaultKind;
 use crate::address::{STACK_TOP, WINDOW_BYTES};
 use crate::code::{Class, Op, Routine, Step, ThreadRow, each_lane, first_lane};
-use crate::decode::{Action, Address, Binding, Decoder, Kind, Limit, Lowered, Type, Value};
+use crate::decode::{Action, Address, Binding, Decoder, Home, Kind, Limit, Lowered, Type, Value, require};
 use crate::machine::{Context, Strand, Via, Warp};
 use crate::module::Pointee;
 use crate::program::{FunctionId, Symbol};
@@ -156,12 +156,9 @@ pub fn missing_body(d: &mut Decoder) -> Lowered {
 /// The register and bit position of a field of a parameter.
 fn locate(first: Value, bytes: u32, offset: i64, ty: Type) -> Lowered<(Value, u32)> {
     let room = if bytes <= 4 { 4 } else { 8 };
-    match u32::try_from(offset) {
-        Ok(offset) if offset < bytes && offset % 8 + ty.bits() / 8 <= room => {
-            Ok((Value(first.0 + offset / 8), offset % 8 * 8))
-        }
-        _ => Err(Limit::Instruction),
-    }
+    let offset = u32::try_from(offset).map_err(|_| Limit::Instruction)?;
+    require(offset < bytes && offset % 8 + ty.bits() / 8 <= room)?;
+    Ok((Value(first.0 + offset / 8), offset % 8 * 8))
 }
 
 pub fn read_parameter(d: &mut Decoder, first: Value, bytes: u32, offset: i64, ty: Type) -> Lowered<Value> {
@@ -205,9 +202,7 @@ fn call(d: &mut Decoder) -> Lowered {
     let at = usize::from(results.is_some());
     let results = listed(d, &results.unwrap_or_default())?;
     let mut inputs = listed(d, &list(d.operands.get(at + 1)).unwrap_or_default())?;
-    if results.iter().any(|&result| d.graph.home(result) != crate::decode::Home::Register) {
-        return Err(Limit::Instruction);
-    }
+    require(results.iter().all(|&result| d.graph.home(result) == Home::Register))?;
     let name = &d.source[d.operand(at)?.span];
     let program = d.module.program();
     let action = match (d.names.find(name), program.symbol(d.text, name)) {

@@ -84,7 +84,7 @@ pub fn from_lane(d: &mut Decoder, value: Value, lane: Value) -> Value {
 /// Waits for the whole warp, whose lanes then run together.
 pub fn converge(d: &mut Decoder) {
     let (members, outputs) = (d.narrow(u32::MAX), [d.temporary(Class::Narrow), d.temporary(Class::Predicate)]);
-    d.emit(Action::new(Kind::Effect, Handlers::plain(meet)).mode(SYNC), &outputs, &[members]);
+    d.emit(effect(meet).mode(SYNC), &outputs, &[members]);
 }
 
 fn active_mask(d: &mut Decoder) -> Value {
@@ -202,9 +202,8 @@ pub fn settle(warp: &mut Warp) {
 #[cold]
 pub fn force(warp: &mut Warp) {
     // The earliest may be all that the others were waiting for.
-    if let Some(earliest) =
-        warp.at_collective.iter().min_by_key(|strand| (std::cmp::Reverse(strand.frame), strand.next))
-    {
+    let earliest = warp.at_collective.iter().min_by_key(|strand| (std::cmp::Reverse(strand.frame), strand.next));
+    if let Some(earliest) = earliest {
         release(warp, earliest.mask);
     }
 }

@@ -4,7 +4,7 @@ use super::formula::lanes;
 use super::{bits, control, float, half, moves};
 use crate::code::{Class, Op, Step};
 use crate::decode::Type::{self, *};
-use crate::decode::{Decoder, Kind, Limit, Lowered, Value};
+use crate::decode::{Decoder, Kind, Limit, Lowered, Value, require};
 use crate::machine::{Context, Warp};
 use crate::vectors::{Handlers, Isa, lanes_where, vectorised};
 
@@ -129,9 +129,7 @@ pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
 /// The two results that `setp` can give: those for a pair's halves, or else a comparison and its opposite.
 fn outcomes(d: &mut Decoder, ty: Type, ftz: bool) -> Lowered<[Value; 2]> {
     let comparison = d.take(Comparison::named).ok_or(Limit::Instruction)?;
-    if !(ty.is_integer() || matches!(ty, F16 | Bf16 | F16x2 | Bf16x2 | F32 | F64)) {
-        return Err(Limit::Instruction);
-    }
+    require(ty.is_integer() || matches!(ty, F16 | Bf16 | F16x2 | Bf16x2 | F32 | F64))?;
     let inputs = [d.input(1, ty)?, d.input(2, ty)?];
     let outcomes = match ty.half() {
         Some(half) => [0, 16].map(|shift| {

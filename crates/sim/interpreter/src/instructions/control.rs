@@ -2,14 +2,14 @@
 
 use super::collective;
 use crate::FaultKind;
-use crate::code::{Op, Step, each_lane, first_lane};
+use crate::code::{Handler, Op, Step, each_lane, first_lane};
 use crate::decode::{Action, Binding, Decoder, Kind, Limit, Lowered, Type};
 use crate::machine::{Context, Hint, Pause, Warp};
 use crate::vectors::Handlers;
 use culprit_ptx::StatementKind;
 use std::time::{Duration, Instant};
 
-pub fn effect(handler: crate::code::Handler) -> Action {
+pub fn effect(handler: Handler) -> Action {
     Action::new(Kind::Effect, Handlers::plain(handler))
 }
 
@@ -64,13 +64,8 @@ fn run_switch(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     let indices = *warp.registers.lanes::<u32>(op.slots[0]);
     let mut left = warp.registers.mask;
     if let Some(lane) = each_lane(left).find(|&lane| indices[lane] as usize >= table.len()) {
-        return context.fault(
-            warp,
-            op,
-            lane,
-            FaultKind::InvalidFunctionPointer { address: indices[lane].into() },
-            None,
-        );
+        let kind = FaultKind::InvalidFunctionPointer { address: indices[lane].into() };
+        return context.fault(warp, op, lane, kind, None);
     }
     loop {
         let index = indices[first_lane(left)];
@@ -90,10 +85,8 @@ fn run_switch(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
 
 /// Its immediate is the step to its target, as is a jump's.
 pub fn branch() -> Action {
-    Action::new(
-        Kind::Branch,
-        Handlers::plain(|warp, op, context| take(warp, op, context, warp.registers.predicate(op.slots[0]))),
-    )
+    let run: Handler = |warp, op, context| take(warp, op, context, warp.registers.predicate(op.slots[0]));
+    Action::new(Kind::Branch, Handlers::plain(run))
 }
 
 pub fn jump(backward: bool) -> Action {
@@ -165,7 +158,7 @@ pub fn unsupported(limit: usize) -> Action {
     let stop = |warp: &mut Warp, op: &Op, context: &mut Context| {
         context.unsupported(warp, warp.current().routine().limits[op.immediate as usize].clone())
     };
-    effect(stop).immediate(limit as i64)
+    Action { immediate: limit as i64, ..effect(stop) }
 }
 
 /// Marks the instruction before it as one that loops use to wait for other threads.

@@ -52,18 +52,14 @@ fn wide_integer(d: &mut Decoder, from: Type) -> Lowered<Value> {
     moves::resize(d, a, Wide, from.is_signed())
 }
 
-/// A type's width and sign, as [`range`] reads them.
+/// A type's width and sign, as [`clamp`] reads them.
 fn range_mode(ty: Type) -> u32 {
     ty.bits() << 1 | u32::from(ty.is_signed())
 }
 
-fn range(mode: u32) -> (i128, i128) {
-    let count = 1i128 << (mode >> 1);
-    if mode & 1 == 1 { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
-}
-
 fn clamp(value: i128, mode: u32) -> u64 {
-    let (least, greatest) = range(mode);
+    let count = 1i128 << (mode >> 1);
+    let (least, greatest) = if mode & 1 == 1 { (-count / 2, count / 2 - 1) } else { (0, count - 1) };
     value.clamp(least, greatest) as u64
 }
 
@@ -219,17 +215,13 @@ fn between_floats(d: &mut Decoder, to: Type, from: Type) -> Lowered<Value> {
             let packed = d.input(1, from)?;
             let formula = scalar(Narrow, |[a, ..], mode| (format(mode).widen(a) as f32).to_bits().into())
                 .mode(format_mode(from)?);
-            Some([0, 8].map(|shift| {
-                let part = moves::field(d, packed, shift, 8);
-                d.apply(formula, &[part])
-            }))
+            let parts = [0, 8].map(|shift| moves::field(d, packed, shift, 8));
+            Some(parts.map(|part| d.apply(formula, &[part])))
         }
         (F16x2 | Bf16x2, E4m3x2 | E5m2x2) => {
             let packed = d.input(1, from)?;
-            Some([0, 16].map(|shift| {
-                let part = moves::field(d, packed, shift, 16);
-                half::widen(d, from.half().unwrap_or(from), part, false)
-            }))
+            let parts = [0, 16].map(|shift| moves::field(d, packed, shift, 16));
+            Some(parts.map(|part| half::widen(d, from.half().unwrap_or(from), part, false)))
         }
         (F32, F16x2 | Bf16x2 | E4m3x2 | E5m2x2) => Some([source(d, 2, from, ftz)?, source(d, 1, from, ftz)?]),
         (_, F16x2 | Bf16x2 | E4m3x2 | E5m2x2) => return Err(Limit::Instruction),
@@ -264,15 +256,12 @@ fn narrow(d: &mut Decoder, value: Value, to: Type, mode: u32) -> Value {
     match (class, to) {
         (Narrow, F16 | Bf16) if plain => half::narrow(d, to, value),
         (Wide, F32) if plain => d.apply(lanes!(|a: f64| -> f32 { a as f32 }), &[value]),
+        (_, Tf32) if Rounding::of(mode) == Rounding::NearestAway => {
+            d.apply(scalar(Narrow, tf32_away).mode(mode), &[value])
+        }
         _ => {
-            let keeps_payload = class == Wide;
-            let value = match to {
-                Tf32 if Rounding::of(mode) == Rounding::NearestAway => {
-                    return d.apply(scalar(Narrow, tf32_away).mode(mode), &[value]);
-                }
-                _ => as_double(d, value),
-            };
-            d.apply(scalar(Narrow, round_double).mode(mode | if keeps_payload { PAYLOAD } else { 0 }), &[value])
+            let (value, payload) = (as_double(d, value), if class == Wide { PAYLOAD } else { 0 });
+            d.apply(scalar(Narrow, round_double).mode(mode | payload), &[value])
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The part of the CUDA runtime that kernels call: to launch kernels, and to steer a graph.
 
 use super::control::effect;
+use super::formula::scalar;
 use super::{memory, moves, system};
 use crate::code::{Class, LANES, Op, Step, each_lane};
 use crate::decode::{Address, Decoder, Limit, Lowered, Value};
@@ -58,10 +59,7 @@ pub fn call(d: &mut Decoder, name: &str, arguments: &[Value]) -> Lowered<Value> 
         ("Malloc", &[out, bytes]) => {
             let block = d.compute(effect(system::allocate), Class::Wide, &[bytes]);
             store(d, out, 8, block)?;
-            d.apply(
-                super::formula::scalar(Class::Narrow, |[block, ..], _| OUT_OF_MEMORY * u64::from(block == 0)),
-                &[block],
-            )
+            d.apply(scalar(Class::Narrow, |[block, ..], _| OUT_OF_MEMORY * u64::from(block == 0)), &[block])
         }
         ("Free", [_]) => {
             d.compute(effect(system::free), Class::Wide, arguments);
@@ -87,7 +85,7 @@ fn each_thread(warp: &mut Warp, op: &Op, context: &Context, answer: impl Fn([u64
 fn prepare(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     let module = context.grid.module;
     each_thread(warp, op, context, |[function, grid, block, depths, shared], thread| {
-        let mut children = context.grid.children();
+        let mut children = context.grid.children.lock();
         let Some(kernel) = module.kernel_at(function) else {
             children.errors.insert(thread, INVALID_DEVICE_FUNCTION);
             return 0;
@@ -110,7 +108,7 @@ fn is_possible(child: &Child) -> bool {
 
 fn launch(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     each_thread(warp, op, context, |[arguments, stream, ..], thread| {
-        let mut children = context.grid.children();
+        let mut children = context.grid.children.lock();
         if !children.prepared(arguments).is_some_and(is_possible) {
             children.errors.insert(thread, INVALID_CONFIGURATION);
             return INVALID_CONFIGURATION.into();
@@ -122,7 +120,7 @@ fn launch(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
 
 fn last_error<const CLEARS: bool>(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     each_thread(warp, op, context, |_, thread| {
-        let errors = &mut context.grid.children().errors;
+        let errors = &mut context.grid.children.lock().errors;
         if CLEARS { errors.remove(&thread) } else { errors.get(&thread).copied() }.unwrap_or(0).into()
     })
 }

@@ -3,7 +3,7 @@
 use super::bits;
 use super::formula::{Formula, lanes, scalar};
 use crate::code::Class::{Narrow, Predicate, Wide};
-use crate::decode::{Decoder, Limit, Lowered, Type, Value};
+use crate::decode::{Decoder, Limit, Lowered, Type, Value, require};
 use crate::softfloat::{self, Rounding};
 
 /// What every `.f32` operation gives for NaN.
@@ -79,9 +79,7 @@ pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
         "add" | "sub" | "mul" | "div" | "min" | "max" | "copysign" => 2,
         _ => 1,
     };
-    if d.operands.len() != count + 1 {
-        return Err(Limit::Instruction);
-    }
+    require(d.operands.len() == count + 1)?;
     let inputs = (1..=count).map(|index| d.input(index, ty)).collect::<Lowered<Vec<_>>>()?;
     let mut value = match (name, ty) {
         ("testp", _) => return classify(d, ty, inputs[0]),
@@ -105,10 +103,8 @@ fn classify(d: &mut Decoder, ty: Type, value: Value) -> Lowered {
     let formula = scalar(Predicate, |[a, wanted, ..], bits| {
         use std::num::FpCategory::*;
         let category = if bits == 32 { f32::from_bits(a as u32).classify() } else { f64::from_bits(a).classify() };
-        [Zero, Subnormal, Normal, Infinite, Nan]
-            .iter()
-            .position(|&each| each == category)
-            .map_or(0, |bit| wanted >> bit & 1)
+        let bit = [Zero, Subnormal, Normal, Infinite, Nan].iter().position(|&each| each == category);
+        bit.map_or(0, |bit| wanted >> bit & 1)
     });
     let result = d.apply(formula.mode(ty.bits()), &[value, wanted]);
     d.output(result, Type::Pred)
@@ -132,28 +128,30 @@ macro_rules! either {
 fn single(d: &mut Decoder, name: &str, inputs: &[Value]) -> Lowered<Value> {
     let (ftz, mode) = (d.has("ftz"), rounding(d));
     let approximate = d.has("approx");
-    let common = match name {
-        "add" if mode == 0 => Some(either!(ftz, |a, b| a + b)),
-        "sub" if mode == 0 => Some(either!(ftz, |a, b| a - b)),
-        "mul" if mode == 0 => Some(either!(ftz, |a, b| a * b, doubled(a + a) * b)),
-        "fma" | "mad" if mode == 0 => Some(either!(ftz, |a, b, c| a.mul_add(b, c), doubled(a + a).mul_add(b, c + c))),
+    let formula = match name {
+        "add" if mode == 0 => either!(ftz, |a, b| a + b),
+        "sub" if mode == 0 => either!(ftz, |a, b| a - b),
+        "mul" if mode == 0 => either!(ftz, |a, b| a * b, doubled(a + a) * b),
+        "fma" | "mad" if mode == 0 => either!(ftz, |a, b, c| a.mul_add(b, c), doubled(a + a).mul_add(b, c + c)),
         // The hardware multiplies by a reciprocal, which for a huge divisor it flushes.
         "div" if approximate => {
-            Some(either!(ftz, |a, b| if b.abs() > 8.507059e37 { a * (0.0 / b.signum()) } else { a / b }))
+            either!(ftz, |a, b| if b.abs() > 8.507059e37 { a * (0.0 / b.signum()) } else { a / b })
         }
-        "div" if d.has("full") || mode == 0 => Some(either!(ftz, |a, b| a / b, doubled(a + a) / b)),
+        "div" if d.has("full") || mode == 0 => either!(ftz, |a, b| a / b, doubled(a + a) / b),
         // Given a plain square root, the optimiser keeps the processor's NaN in place of the canonical one.
-        "sqrt" if mode == 0 => Some(either!(ftz, |a| if a < 0.0 { f32::NAN } else { a.abs().sqrt().copysign(a) })),
-        "rcp" if mode == 0 => Some(either!(ftz, |a| 1.0 / a)),
-        "rsqrt" => Some(either!(ftz, |a| 1.0 / a.sqrt())),
-        "ex2" => Some(either!(ftz, |a| power_of_two(a))),
-        "abs" => Some(either!(ftz, |a| a.abs())),
-        "neg" => Some(either!(ftz, |a| -a)),
-        _ => None,
+        "sqrt" if mode == 0 => either!(ftz, |a| if a < 0.0 { f32::NAN } else { a.abs().sqrt().copysign(a) }),
+        "rcp" if mode == 0 => either!(ftz, |a| 1.0 / a),
+        "rsqrt" => either!(ftz, |a| 1.0 / a.sqrt()),
+        "ex2" => either!(ftz, |a| power_of_two(a)),
+        "abs" => either!(ftz, |a| a.abs()),
+        "neg" => either!(ftz, |a| -a),
+        _ => return uncommon_single(d, name, inputs, ftz, mode),
     };
-    if let Some(formula) = common {
-        return Ok(d.apply(formula, inputs));
-    }
+    Ok(d.apply(formula, inputs))
+}
+
+/// The forms that have no build of their own for `.ftz`.
+fn uncommon_single(d: &mut Decoder, name: &str, inputs: &[Value], ftz: bool, mode: u32) -> Lowered<Value> {
     // The sign of a NaN matters to `.xorsign`.
     let flush = lanes!(|a: f32| -> f32 { flush(a) });
     let inputs: Vec<_> = inputs.iter().map(|&input| if ftz { d.apply(flush, &[input]) } else { input }).collect();
@@ -293,11 +291,9 @@ impl Extreme {
             each.iter_mut().for_each(|input| *input = d.apply(bits::boolean("and", Narrow), &[*input, kept]));
         }
         let value = each[1..].iter().fold(each[0], |value, &input| d.apply(formula, &[value, input]));
-        let signed = scalar(
-            Narrow,
-            |[value, a, b, _], _| if value == NAN_32.into() { value } else { value | (a ^ b) & 1 << 31 },
-        );
-        if self.xor_sign { d.apply(signed, &[value, inputs[0], inputs[1]]) } else { value }
+        let xor_sign =
+            |[value, a, b, _]: [u64; 4], _| if value == NAN_32.into() { value } else { value | (a ^ b) & 1 << 31 };
+        if self.xor_sign { d.apply(scalar(Narrow, xor_sign), &[value, inputs[0], inputs[1]]) } else { value }
     }
 }
 

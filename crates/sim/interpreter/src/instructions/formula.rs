@@ -12,6 +12,10 @@ pub struct Formula {
 }
 
 impl Formula {
+    pub fn new(class: Class, handlers: Handlers) -> Self {
+        Self { action: Action::new(Kind::Pure, handlers), class }
+    }
+
     pub fn mode(self, mode: u32) -> Self {
         Self { action: self.action.mode(mode), ..self }
     }
@@ -81,20 +85,17 @@ pub(super) use lane_handlers;
 /// The same as a [`Formula`].
 macro_rules! lanes {
     ($($mode:ident,)? |$($input:ident: $type:ty),+| -> $output:ty $body:block) => {
-        $crate::instructions::formula::Formula {
-            action: $crate::decode::Action::new(
-                $crate::decode::Kind::Pure,
-                $crate::instructions::formula::lane_handlers!($($mode,)? |$($input: $type),+| -> $output $body),
-            ),
-            class: <$output as $crate::instructions::formula::Output>::CLASS,
-        }
+        $crate::instructions::formula::Formula::new(
+            <$output as $crate::instructions::formula::Output>::CLASS,
+            $crate::instructions::formula::lane_handlers!($($mode,)? |$($input: $type),+| -> $output $body),
+        )
     };
 }
 pub(super) use lanes;
 
 /// A formula that is computed one running lane at a time. It costs almost nothing to compile.
 pub fn scalar(class: Class, function: Scalar) -> Formula {
-    Formula { action: Action::new(Kind::Pure, Handlers::plain(run_scalar)).scalar(function), class }
+    Formula { action: Action { scalar: function, ..Action::new(Kind::Pure, Handlers::plain(run_scalar)) }, class }
 }
 
 fn run_scalar(warp: &mut Warp, op: &Op, _: &mut Context) -> Step {
@@ -111,18 +112,15 @@ fn run_scalar(warp: &mut Warp, op: &Op, _: &mut Context) -> Step {
 /// A function of the bits of up to three predicates.
 macro_rules! logic {
     (|$($input:ident),+| $body:expr) => {
-        $crate::instructions::formula::Formula {
-            action: $crate::decode::Action::new(
-                $crate::decode::Kind::Pure,
-                $crate::vectors::Handlers::plain(|warp, op, _| {
-                    let [_, $($input,)+ ..] = op.slots;
-                    $(let $input = warp.registers.predicate($input);)+
-                    warp.registers.write_predicate(op.slots[0], $body);
-                    $crate::code::Step::NEXT
-                }),
-            ),
-            class: $crate::code::Class::Predicate,
-        }
+        $crate::instructions::formula::Formula::new(
+            $crate::code::Class::Predicate,
+            $crate::vectors::Handlers::plain(|warp, op, _| {
+                let [_, $($input,)+ ..] = op.slots;
+                $(let $input = warp.registers.predicate($input);)+
+                warp.registers.write_predicate(op.slots[0], $body);
+                $crate::code::Step::NEXT
+            }),
+        )
     };
 }
 pub(super) use logic;

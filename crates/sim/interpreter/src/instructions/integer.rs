@@ -2,9 +2,10 @@
 
 use super::formula::{Formula, lane_handlers, lanes, scalar};
 use super::moves;
-use crate::code::Class;
+use crate::code::Class::{self, Narrow, Wide};
+use crate::decode::Kind::{Addend, Sum};
 use crate::decode::Type::{self, *};
-use crate::decode::{Decoder, Kind, Limit, Lowered, Value};
+use crate::decode::{Decoder, Limit, Lowered, Value};
 use crate::vectors::Handlers;
 
 const PLAIN: &[Type] = &[U16, S16, U32, S32, U64, S64];
@@ -31,22 +32,22 @@ pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
 
 pub fn sum(class: Class) -> Formula {
     match class {
-        Class::Wide => lanes!(|a: u64, b: u64| -> u64 { a.wrapping_add(b) }).kind(Kind::Sum),
+        Wide => lanes!(|a: u64, b: u64| -> u64 { a.wrapping_add(b) }).kind(Sum),
         _ => lanes!(|a: u32, b: u32| -> u32 { a.wrapping_add(b) }),
     }
 }
 
 pub fn difference(class: Class) -> Formula {
     match class {
-        Class::Wide => lanes!(|a: u64, b: u64| -> u64 { a.wrapping_sub(b) }),
+        Wide => lanes!(|a: u64, b: u64| -> u64 { a.wrapping_sub(b) }),
         _ => lanes!(|a: u32, b: u32| -> u32 { a.wrapping_sub(b) }),
     }
 }
 
 fn saturating(subtract: bool) -> Formula {
     match subtract {
-        false => scalar(Class::Narrow, |[a, b, ..], _| (a as i32).saturating_add(b as i32) as u64),
-        true => scalar(Class::Narrow, |[a, b, ..], _| (a as i32).saturating_sub(b as i32) as u64),
+        false => scalar(Narrow, |[a, b, ..], _| (a as i32).saturating_add(b as i32) as u64),
+        true => scalar(Narrow, |[a, b, ..], _| (a as i32).saturating_sub(b as i32) as u64),
     }
 }
 
@@ -78,11 +79,9 @@ fn with_carry(d: &mut Decoder, name: &str, reads: bool, sets: bool) -> Lowered<(
     let flip = if name == "sub" { u32::MAX } else { 0 };
     let carry = if reads { d.carry } else { d.narrow(flip & 1) };
     let (total, carries) = match ty.class() {
-        Class::Wide => (
-            scalar(Class::Wide, |[a, b, carry, _], flip| a.carrying_add(b ^ flip as i32 as u64, carry & 1 == 1).0),
-            scalar(Class::Narrow, |[a, b, carry, _], flip| {
-                a.carrying_add(b ^ flip as i32 as u64, carry & 1 == 1).1.into()
-            }),
+        Wide => (
+            scalar(Wide, |[a, b, carry, _], flip| a.carrying_add(b ^ flip as i32 as u64, carry & 1 == 1).0),
+            scalar(Narrow, |[a, b, carry, _], flip| a.carrying_add(b ^ flip as i32 as u64, carry & 1 == 1).1.into()),
         ),
         _ => (
             lanes!(flip, |a: u32, b: u32, carry: u32| -> u32 { a.wrapping_add(b ^ flip).wrapping_add(carry & 1) }),
@@ -101,7 +100,7 @@ fn with_carry(d: &mut Decoder, name: &str, reads: bool, sets: bool) -> Lowered<(
 
 fn low_product(class: Class) -> Formula {
     match class {
-        Class::Wide => lanes!(|a: u64, b: u64| -> u64 { a.wrapping_mul(b) }),
+        Wide => lanes!(|a: u64, b: u64| -> u64 { a.wrapping_mul(b) }),
         _ => lanes!(|a: u32, b: u32| -> u32 { a.wrapping_mul(b) }),
     }
 }
@@ -110,9 +109,9 @@ fn high_product(ty: Type) -> Formula {
     match ty {
         U32 => lanes!(|a: u32, b: u32| -> u32 { ((u64::from(a) * u64::from(b)) >> 32) as u32 }),
         S32 => lanes!(|a: i32, b: i32| -> i32 { ((i64::from(a) * i64::from(b)) >> 32) as i32 }),
-        U64 => scalar(Class::Wide, |[a, b, ..], _| ((u128::from(a) * u128::from(b)) >> 64) as u64),
-        S64 => scalar(Class::Wide, |[a, b, ..], _| ((i128::from(a as i64) * i128::from(b as i64)) >> 64) as u64),
-        _ => scalar(Class::Narrow, |[a, b, ..], _| (a * b) >> 16),
+        U64 => scalar(Wide, |[a, b, ..], _| ((u128::from(a) * u128::from(b)) >> 64) as u64),
+        S64 => scalar(Wide, |[a, b, ..], _| ((i128::from(a as i64) * i128::from(b as i64)) >> 64) as u64),
+        _ => scalar(Narrow, |[a, b, ..], _| (a * b) >> 16),
     }
 }
 
@@ -139,12 +138,8 @@ fn multiply(d: &mut Decoder, adds: bool) -> Lowered<(Value, Type)> {
     let [a, b] = factors.map(|factor| if part == 0 { factor } else { moves::extend(d, factor, ty) });
     let product = match (part, ty, addend) {
         (1, ..) => high_product(ty),
-        (2, S32, _) => {
-            lanes!(|a: i32, b: i32| -> i64 { i64::from(a) * i64::from(b) }).kind(Kind::Addend(&SIGNED_ADDRESS))
-        }
-        (2, U32, _) => {
-            lanes!(|a: u32, b: u32| -> u64 { u64::from(a) * u64::from(b) }).kind(Kind::Addend(&UNSIGNED_ADDRESS))
-        }
+        (2, S32, _) => lanes!(|a: i32, b: i32| -> i64 { i64::from(a) * i64::from(b) }).kind(Addend(&SIGNED_ADDRESS)),
+        (2, U32, _) => lanes!(|a: u32, b: u32| -> u64 { u64::from(a) * u64::from(b) }).kind(Addend(&UNSIGNED_ADDRESS)),
         (_, _, Some(c)) if !ty.is_wide() => {
             let fused = lanes!(|a: u32, b: u32, c: u32| -> u32 { a.wrapping_mul(b).wrapping_add(c) });
             return Ok((d.apply(fused, &[a, b, c]), result));
@@ -165,10 +160,10 @@ fn multiply_24(d: &mut Decoder, adds: bool) -> Lowered<(Value, Type)> {
     let shift = 16 * d.required(&["lo", "hi"])? as u32;
     let ty = d.ty_among(&[U32, S32])?;
     let formula = match ty {
-        U32 => scalar(Class::Narrow, |[a, b, ..], shift| ((a & 0xff_ffff) * (b & 0xff_ffff)) >> shift),
-        _ => scalar(Class::Narrow, |[a, b, ..], shift| {
-            ((((a as i64) << 40 >> 40) * ((b as i64) << 40 >> 40)) >> shift) as u64
-        }),
+        U32 => scalar(Narrow, |[a, b, ..], shift| ((a & 0xff_ffff) * (b & 0xff_ffff)) >> shift),
+        _ => {
+            scalar(Narrow, |[a, b, ..], shift| ((((a as i64) << 40 >> 40) * ((b as i64) << 40 >> 40)) >> shift) as u64)
+        }
     };
     let factors = [d.input(1, ty)?, d.input(2, ty)?];
     let addend = if adds { Some(d.input(3, ty)?) } else { None };
@@ -202,14 +197,10 @@ fn divide(d: &mut Decoder, remainder: bool) -> Lowered<(Value, Type)> {
             let result = if remainder == 1 { a.wrapping_sub(whole.wrapping_mul(b)) } else { whole };
             if b == 0 { -1 } else { result }
         }),
-        (U64, false) => scalar(Class::Wide, |[a, b, ..], _| a.checked_div(b).unwrap_or(u64::MAX)),
-        (U64, true) => scalar(Class::Wide, |[a, b, ..], _| a.checked_rem(b).unwrap_or(u64::MAX)),
-        (_, false) => {
-            scalar(Class::Wide, |[a, b, ..], _| if b == 0 { !0 } else { (a as i64).wrapping_div(b as i64) as u64 })
-        }
-        (_, true) => {
-            scalar(Class::Wide, |[a, b, ..], _| if b == 0 { !0 } else { (a as i64).wrapping_rem(b as i64) as u64 })
-        }
+        (U64, false) => scalar(Wide, |[a, b, ..], _| a.checked_div(b).unwrap_or(u64::MAX)),
+        (U64, true) => scalar(Wide, |[a, b, ..], _| a.checked_rem(b).unwrap_or(u64::MAX)),
+        (_, false) => scalar(Wide, |[a, b, ..], _| if b == 0 { !0 } else { (a as i64).wrapping_div(b as i64) as u64 }),
+        (_, true) => scalar(Wide, |[a, b, ..], _| if b == 0 { !0 } else { (a as i64).wrapping_rem(b as i64) as u64 }),
     };
     Ok((d.apply(formula.mode(remainder.into()), &inputs), ty))
 }
@@ -269,7 +260,7 @@ fn dot(d: &mut Decoder, two_way: bool) -> Lowered<(Value, Type)> {
     let [a, b, c] = d.inputs([B32; 3])?;
     let b = if high { moves::field(d, b, 16, 16) } else { b };
     let formula = match two_way {
-        true => scalar(Class::Narrow, |[a, b, c, _], signs| {
+        true => scalar(Narrow, |[a, b, c, _], signs| {
             let terms = (0..2).map(|index| part(a as u32, index, 16, signs) * part(b as u32, index, 8, signs >> 1));
             terms.fold(c as i32, i32::wrapping_add) as u64
         }),

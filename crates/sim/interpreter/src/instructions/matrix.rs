@@ -6,7 +6,7 @@
 use super::formula::scalar;
 use super::{collective, memory, moves, special};
 use crate::code::Class::Narrow;
-use crate::decode::{Address, Decoder, Limit, Lowered, Type, Value};
+use crate::decode::{Address, Decoder, Lowered, Type, Value, require};
 use crate::machine::Via;
 
 pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
@@ -15,9 +15,7 @@ pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
     let (count, transposed) = (1 << d.required(&["x1", "x2", "x4"])?, d.has("trans"));
     let (via, is_load) = (memory::space(d), name == "ldmatrix");
     d.ty_among(&[Type::B16])?;
-    if via != Via::Shared {
-        return Err(Limit::Instruction);
-    }
+    require(via == Via::Shared)?;
     let rows = d.address(usize::from(is_load), via)?;
     let (base, lane) = (moves::resize(d, rows.base, Narrow, false)?, special::register(d, "%laneid")?);
     // Where this lane's word is in a matrix, or one half of that word.
@@ -45,9 +43,7 @@ pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
         return d.write_parts(d.operand(0)?, &words, Type::B32);
     }
     let words = d.read_parts(d.operand(1)?, Type::B32)?;
-    if words.len() != count as usize {
-        return Err(Limit::Instruction);
-    }
+    require(words.len() == count as usize)?;
     for (matrix, word) in (0..).zip(words) {
         let first = place(d, matrix, 0);
         memory::store(d, first, if transposed { 2 } else { 4 }, &[word]);

@@ -6,7 +6,7 @@ use super::formula::{lanes, scalar};
 use super::{asynchronous, call, control, moves, transfer};
 use crate::address::WINDOW_BYTES;
 use crate::code::{Argument, Bank, BlockRow, Class};
-use crate::decode::{Action, Address, Binding, Decoder, Home, Kind, Limit, Lowered, Type, Value};
+use crate::decode::{Action, Address, Binding, Decoder, Home, Kind, Limit, Lowered, Type, Value, require};
 use crate::machine::Via;
 use culprit_ptx::OperandKind;
 
@@ -107,10 +107,8 @@ fn argument(d: &mut Decoder, offset: i64, bytes: u32) -> Lowered<Value> {
     let row = match arguments.iter().find(|known| (known.offset, known.bytes) == (offset, bytes)) {
         Some(known) => known.row,
         None => {
-            let next = arguments
-                .last()
-                .map_or(Some(BlockRow::Arguments as u16), |last| last.row.checked_add(1 + u16::from(last.bytes == 8)));
-            let row = next.ok_or(Limit::Instruction)?;
+            let after = |last: &Argument| last.row.checked_add(1 + u16::from(last.bytes == 8));
+            let row = arguments.last().map_or(Some(BlockRow::Arguments as u16), after).ok_or(Limit::Instruction)?;
             arguments.push(Argument { offset, bytes, row });
             row
         }
@@ -124,15 +122,11 @@ fn lower_store(d: &mut Decoder) -> Lowered {
     d.ignore(SCOPES);
     let (via, (ty, count)) = (space(d), shape(d)?);
     let parts = d.read_parts(d.operand(1)?, ty)?;
-    if parts.len() != count {
-        return Err(Limit::Instruction);
-    }
+    require(parts.len() == count)?;
     let size = ty.bits() / 8;
     if let Some((first, bytes, offset)) = in_registers(d, 0) {
-        let offsets = (0..).map(|part| offset.wrapping_add(part * i64::from(size)));
-        return offsets
-            .zip(parts)
-            .try_for_each(|(offset, part)| call::write_parameter(d, first, bytes, offset, ty, part));
+        let mut placed = (0..).map(|part| offset.wrapping_add(part * i64::from(size))).zip(parts);
+        return placed.try_for_each(|(offset, part)| call::write_parameter(d, first, bytes, offset, ty, part));
     }
     let (address, words) = (d.address(0, via)?, moves::pack(d, &parts, ty.bits()));
     if releases {
@@ -144,7 +138,7 @@ fn lower_store(d: &mut Decoder) -> Lowered {
 
 /// An action on memory, whose address input is `address.base`.
 pub fn at(action: Action, address: Address) -> Action {
-    action.mode(action.mode | address.via as u32).immediate(address.offset)
+    Action { mode: action.mode | address.via as u32, immediate: address.offset, ..action }
 }
 
 /// Gives one narrow value for up to 4 bytes, zero-extended, and wide ones for more.
@@ -171,7 +165,7 @@ pub fn store(d: &mut Decoder, mut address: Address, bytes: u32, words: &[Value])
 fn convert_address(d: &mut Decoder) -> Lowered {
     let (to_space, via) = (d.has("to"), space(d));
     let ty = d.ty_among(&[Type::U64])?;
-    let window = if via == Via::Parameter && !d.function.is_kernel { Via::Local } else { via }.window() as i64;
+    let window = d.actual_space(via).window() as i64;
     let [address] = d.inputs([ty])?;
     let converted = moves::displace(d, address, if to_space { -window } else { window });
     d.output(converted, ty)

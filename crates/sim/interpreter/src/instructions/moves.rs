@@ -3,7 +3,7 @@
 use super::formula::{Formula, lanes, logic};
 use super::integer;
 use crate::code::{Class, Op, Step};
-use crate::decode::{Action, Decoder, Kind, Limit, Lowered, Type, Value};
+use crate::decode::{Decoder, Kind, Limit, Lowered, Type, Value};
 use crate::machine::{Context, Warp};
 use crate::vectors::{Element, Isa, vectorised};
 use culprit_ptx::OperandKind;
@@ -89,18 +89,14 @@ pub fn resize(d: &mut Decoder, value: Value, class: Class, signed: bool) -> Lowe
     Ok(match (d.graph.class(value), class) {
         (from, to) if from == to => value,
         (Class::Wide, Class::Narrow) => field(d, value, 0, 32),
-        (Class::Narrow, Class::Wide) => widen(d, value, signed),
+        (Class::Narrow, Class::Wide) => match (d.known(value), signed) {
+            (Some(known), true) => d.constant(Class::Wide, known as i32 as u64),
+            (Some(known), false) => d.constant(Class::Wide, known),
+            (None, true) => d.apply(lanes!(|a: i32| -> i64 { a.into() }), &[value]),
+            (None, false) => d.apply(lanes!(|a: u32| -> u64 { a.into() }), &[value]),
+        },
         _ => return Err(Limit::Instruction),
     })
-}
-
-pub fn widen(d: &mut Decoder, value: Value, signed: bool) -> Value {
-    match (d.known(value), signed) {
-        (Some(known), true) => d.constant(Class::Wide, known as i32 as u64),
-        (Some(known), false) => d.constant(Class::Wide, known),
-        (None, true) => d.apply(lanes!(|a: i32| -> i64 { a.into() }), &[value]),
-        (None, false) => d.apply(lanes!(|a: u32| -> u64 { a.into() }), &[value]),
-    }
 }
 
 /// Adds a constant to an integer.
@@ -130,6 +126,10 @@ pub fn copy(d: &mut Decoder, target: Value, source: Value) {
     d.emit(formula.kind(Kind::Copy).action, &[target], &[source]);
 }
 
+pub fn copy_resized(d: &mut Decoder, target: Value, source: Value, signed: bool) -> Lowered {
+    resize(d, source, d.graph.class(target), signed).map(|source| copy(d, target, source))
+}
+
 /// `set` where the predicate is true, and `clear` elsewhere.
 pub fn select(d: &mut Decoder, predicate: Value, set: Value, clear: Value) -> Value {
     #[inline(always)]
@@ -142,8 +142,8 @@ pub fn select(d: &mut Decoder, predicate: Value, set: Value, clear: Value) -> Va
     }
     let class = d.graph.class(set);
     let formula = match class {
-        Class::Narrow => Formula { action: Action::new(Kind::Pure, vectorised!(run::<I, u32>)), class },
-        Class::Wide => Formula { action: Action::new(Kind::Pure, vectorised!(run::<I, u64>)), class },
+        Class::Narrow => Formula::new(class, vectorised!(run::<I, u32>)),
+        Class::Wide => Formula::new(class, vectorised!(run::<I, u64>)),
         Class::Predicate => logic!(|predicate, set, clear| predicate & set | !predicate & clear),
     };
     d.apply(formula, &[predicate, set, clear])

@@ -1,6 +1,5 @@
 //! `vprintf`.
 
-use super::system::string;
 use crate::code::{LANES, Op, Step, each_lane};
 use crate::machine::{Context, Via, Warp};
 use culprit_os::printf::{self, Arguments, LIMIT};
@@ -12,7 +11,7 @@ pub fn run(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
         if format == 0 {
             continue;
         }
-        let Some(format) = string(warp, op, context, lane, format, LIMIT) else { return Step::LEAVE };
+        let Some(format) = context.string(warp, op, lane, format, LIMIT) else { return Step::LEAVE };
         let mut call = Call { warp, op, context, lane, next, taken: 0 };
         let Some(text) = printf::format(&format, &mut call) else { return Step::LEAVE };
         results[lane] = call.taken;
@@ -46,6 +45,6 @@ impl Arguments for Call<'_, '_> {
 
     fn text(&mut self, limit: usize) -> Option<Vec<u8>> {
         let address = self.number(8)?;
-        string(self.warp, self.op, self.context, self.lane, address, limit)
+        self.context.string(self.warp, self.op, self.lane, address, limit)
     }
 }

@@ -1,12 +1,12 @@
 //! Special registers. A block is a cluster of its own, as it is on a GPU when a launch asks for no clusters.
 
+use super::control::effect;
 use super::formula::{lanes, scalar};
 use super::moves;
 use crate::address::{GROUP_SCRATCH, RESERVED_SHARED};
 use crate::code::{Bank, BlockRow, Class, LANES, Op, Step, ThreadRow};
-use crate::decode::{Action, Decoder, Home, Kind, Limit, Lowered, Value};
+use crate::decode::{Decoder, Home, Limit, Lowered, Value};
 use crate::machine::{Context, Hint, Warp};
-use crate::vectors::Handlers;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
@@ -58,13 +58,10 @@ pub fn register(d: &mut Decoder, full_name: &str) -> Lowered<Value> {
         "lanemask_gt" => lane_mask(d, 0b100),
         "lanemask_ge" => lane_mask(d, 0b110),
         "clock" | "clock64" | "clock_hi" | "globaltimer" | "globaltimer_lo" | "globaltimer_hi" => {
-            let action = Action::new(Kind::Effect, Handlers::plain(read_time)).mode(name.starts_with("clock").into());
+            let action = effect(read_time).mode(name.starts_with("clock").into());
             let time = d.compute(action, Class::Wide, &[]);
-            if name.ends_with("_hi") {
-                d.apply(scalar(Class::Narrow, |[time, ..], _| time >> 32), &[time])
-            } else {
-                time
-            }
+            let upper_word = scalar(Class::Narrow, |[time, ..], _| time >> 32);
+            if name.ends_with("_hi") { d.apply(upper_word, &[time]) } else { time }
         }
         _ if name.starts_with("envreg") || name.starts_with("pm") => d.narrow(0),
         _ => return Err(unknown()),

@@ -4,36 +4,25 @@ use super::control::{self, effect};
 use super::{device_runtime, moves, printf};
 use crate::code::{Class, Handler, LANES, Op, Step, each_lane};
 use crate::decode::{Decoder, Limit, Lowered, Value};
-use crate::machine::{Context, Via, Warp};
+use crate::machine::{Context, Warp};
 use crate::{Assertion, FaultKind};
 
 /// Each handler's op has a wide result, and then the arguments.
 pub fn call(d: &mut Decoder, name: &str, results: &[Value], arguments: &[Value]) -> Lowered {
-    let handler: Handler = match (name, arguments.len()) {
-        ("vprintf", 2) => printf::run,
-        ("malloc", 1) | ("__cuda_syscall_aligned_malloc", 2) => allocate,
-        ("free", 1) => free,
-        ("__assertfail", 5) => fail_assertion,
+    let mut run = |handler: Handler| d.compute(effect(handler), Class::Wide, arguments);
+    let result = match (name, arguments.len()) {
+        ("vprintf", 2) => run(printf::run),
+        ("malloc", 1) | ("__cuda_syscall_aligned_malloc", 2) => run(allocate),
+        ("free", 1) => run(free),
+        ("__assertfail", 5) => run(fail_assertion),
         ("__cxa_pure_virtual" | "__cxa_deleted_virtual", _) => {
             control::trap(d);
             return Ok(());
         }
-        _ if device_runtime::plain_name(name).is_some() => {
-            let result = device_runtime::call(d, name, arguments)?;
-            return deliver(d, results, result);
-        }
+        _ if device_runtime::plain_name(name).is_some() => device_runtime::call(d, name, arguments)?,
         _ => return Err(Limit::Feature(format!("`{name}`, a function that no PTX of the program defines"))),
     };
-    let result = d.compute(effect(handler), Class::Wide, arguments);
-    deliver(d, results, result)
-}
-
-fn deliver(d: &mut Decoder, results: &[Value], result: Value) -> Lowered {
-    if let Some(&target) = results.first() {
-        let result = moves::resize(d, result, d.graph.class(target), false)?;
-        moves::copy(d, target, result);
-    }
-    Ok(())
+    results.first().map_or(Ok(()), |&target| moves::copy_resized(d, target, result, false))
 }
 
 pub fn allocate(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
@@ -56,35 +45,13 @@ pub fn free(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     Step::NEXT
 }
 
-/// Reads a C string of at most `limit` bytes for one lane. On `None`, the fault has been recorded.
-pub fn string(
-    warp: &mut Warp,
-    op: &Op,
-    context: &mut Context,
-    lane: usize,
-    address: u64,
-    limit: usize,
-) -> Option<Vec<u8>> {
-    if address == 0 {
-        return Some(b"(null)".to_vec());
-    }
-    let mut text = Vec::new();
-    while text.len() < limit {
-        match context.read(warp, op, lane, (Via::Generic, address.wrapping_add(text.len() as u64)), 1)? {
-            0 => break,
-            byte => text.push(byte as u8),
-        }
-    }
-    Some(text)
-}
-
 /// The failing lanes exit and the others go on, so that each thread that fails gets its message.
 fn fail_assertion(warp: &mut Warp, op: &Op, context: &mut Context) -> Step {
     for lane in each_lane(warp.registers.mask) {
         let line = warp.registers.get(op.slots[3], lane) as u32;
         let mut read = |slot: usize| {
             let address = warp.registers.get(op.slots[slot], lane);
-            string(warp, op, context, lane, address, 1 << 16).map(|text| String::from_utf8_lossy(&text).into_owned())
+            context.string(warp, op, lane, address, 1 << 16).map(|text| String::from_utf8_lossy(&text).into_owned())
         };
         let (Some(text), Some(file), Some(function)) = (read(1), read(2), read(4)) else { return Step::LEAVE };
         let [block, thread] = [context.block, warp.thread(lane)].map(|[x, y, z]| format!("[{x},{y},{z}]"));

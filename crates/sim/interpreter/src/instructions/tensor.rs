@@ -9,7 +9,7 @@ use super::formula::scalar;
 use super::{collective, half, memory, moves, special};
 use crate::code::Class::{Narrow, Wide};
 use crate::code::{Lanes, Op, Step};
-use crate::decode::{Address, Decoder, Limit, Lowered, Type, Value};
+use crate::decode::{Address, Decoder, Limit, Lowered, Type, Value, require};
 use crate::machine::{Context, Warp};
 use crate::softfloat::{self, Rounding};
 
@@ -138,9 +138,7 @@ fn multiply(d: &mut Decoder) -> Lowered {
     let (left, right) = (fragment(1, a, rows * depth)?, fragment(2, b, columns * depth)?);
     let starts = fragment(3, start, 2 * rows * columns / start.per_register() as usize)?;
     // The first leaves out `m8n8k4` of halves, in which each eighth of a warp has matrices of its own.
-    if depth == 0 || !matches!(result, F16 | F32 | F64 | S32) || saturates && result != S32 {
-        return Err(Limit::Instruction);
-    }
+    require(depth > 0 && matches!(result, F16 | F32 | F64 | S32) && (!saturates || result == S32))?;
     collective::converge(d);
     let widen = scalar(Wide, |[register, ..], mode| {
         let ([element, _], [index, _]) = from_mode(mode);
@@ -200,9 +198,7 @@ fn transfer(d: &mut Decoder, loads: bool) -> Lowered {
         _ => (m, n, 2, by_rows),
     };
     let (down, across, bits) = (rows / 8, columns / (4 * run), element.bits());
-    if across == 0 || loads == (matrix == 3) || bits < 8 && (!contiguous || matrix > 1) || run * bits < 32 {
-        return Err(Limit::Instruction);
-    }
+    require(across > 0 && loads != (matrix == 3) && (bits >= 8 || contiguous && matrix <= 1) && run * bits >= 32)?;
     let start = d.address(usize::from(loads), via)?;
     let stride = match d.operands.len() {
         2 => d.narrow(if contiguous { columns } else { rows }),
@@ -249,9 +245,7 @@ fn load(d: &mut Decoder, places: &[Address], pieces: usize, bits: u32, element: 
 
 fn store(d: &mut Decoder, places: &[Address], pieces: usize, bits: u32, element: Element) -> Lowered {
     let registers = d.read_parts(d.operand(1)?, element.register())?;
-    if registers.len() * pieces != places.len() {
-        return Err(Limit::Instruction);
-    }
+    require(registers.len() * pieces == places.len())?;
     for (places, register) in places.chunks(pieces).zip(registers) {
         for (&place, part) in places.iter().zip(moves::unpack(d, &[register], pieces, bits)) {
             memory::store(d, place, bits / 8, &[part]);

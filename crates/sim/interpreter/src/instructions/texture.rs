@@ -6,7 +6,7 @@ use super::control::effect;
 use super::{memory, moves};
 use crate::FaultKind;
 use crate::code::{Class, Handler, LANES, Op, Slot, Step, each_lane};
-use crate::decode::{Action, Decoder, Limit, Lowered, Type, Value};
+use crate::decode::{Action, Decoder, Limit, Lowered, Type, Value, require};
 use crate::machine::{Context, Via, Warp};
 use crate::texture::{Point, Texture};
 use culprit_ptx::OperandKind;
@@ -41,13 +41,6 @@ struct Place {
     on_cube: bool,
 }
 
-pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
-    match name {
-        "tex" | "tld4" => lower_texture(d, name == "tld4"),
-        _ => lower_surface(d, name == "suld"),
-    }
-}
-
 /// A mode that holds a way, and a count of axes or bytes.
 fn action(handler: Handler, way: u8, count: usize) -> Action {
     effect(handler).mode(u32::from_le_bytes([Via::Global as u8, 0, way, count as u8]))
@@ -73,7 +66,7 @@ fn place(d: &mut Decoder, operand: usize) -> Lowered<Place> {
     Ok(Place { inputs: [vec![object], moves::pack(d, &parts, 32)].concat(), axes, on_cube: name.ends_with("cube") })
 }
 
-fn lower_texture(d: &mut Decoder, gathers: bool) -> Lowered {
+pub fn lower_texture(d: &mut Decoder, gathers: bool) -> Lowered {
     let channel = if gathers { Some(d.required(&["r", "g", "b", "a"])? as u8) } else { None };
     d.ignore(&["base"]);
     let extras = d.choice(&["level", "grad"]).map_or(0, |index| index + 1);
@@ -82,9 +75,7 @@ fn lower_texture(d: &mut Decoder, gathers: bool) -> Lowered {
     let ty = d.ty_among(&[Type::U32, Type::S32, Type::F32])?;
     let whole = d.ty_among(&[Type::S32, Type::F32])? == Type::S32;
     // Offsets and depth comparisons, which CUDA C++ cannot ask for, would follow.
-    if d.operands.len() != 2 + extras {
-        return Err(Limit::Instruction);
-    }
+    require(d.operands.len() == 2 + extras)?;
     let way = match (channel, whole, on_cube, extras) {
         (Some(channel), false, false, 0) => GATHER + channel,
         (None, true, false, 0) => FETCH,
@@ -113,15 +104,13 @@ fn lower_texture(d: &mut Decoder, gathers: bool) -> Lowered {
     d.write_parts(d.operand(0)?, &parts, ty)
 }
 
-fn lower_surface(d: &mut Decoder, loads: bool) -> Lowered {
+pub fn lower_surface(d: &mut Decoder, loads: bool) -> Lowered {
     d.required(&["b"])?;
     memory::ignore_hints(d);
     let Place { inputs, .. } = place(d, usize::from(loads))?;
     let (outside, (ty, count)) = (d.required(&OUTSIDE)? as u8, memory::shape(d)?);
     let bytes = count * ty.bits() as usize / 8;
-    if bytes > 16 {
-        return Err(Limit::Instruction);
-    }
+    require(bytes <= 16)?;
     if loads {
         let words = [d.temporary(Class::Wide), d.temporary(Class::Wide)];
         d.emit(action(read_surface, outside, bytes), &words, &inputs);
@@ -130,9 +119,7 @@ fn lower_surface(d: &mut Decoder, loads: bool) -> Lowered {
         return d.write_parts(d.operand(0)?, &parts, ty);
     }
     let parts = d.read_parts(d.operand(1)?, ty)?;
-    if parts.len() != count {
-        return Err(Limit::Instruction);
-    }
+    require(parts.len() == count)?;
     let words = moves::pack(d, &parts, ty.bits());
     d.emit(action(write_surface, outside, bytes), &[], &[inputs, words].concat());
     Ok(())

@@ -8,7 +8,7 @@
 
 use crate::address::LOCAL_WINDOW;
 use crate::code::{Class, LANES, Lanes, Op, Slot, Step, each_lane, first_lane};
-use crate::machine::{Context, Region, Via, Warp, read_whole, write_whole};
+use crate::machine::{Context, Region, Via, Warp, read_quadword, write_quadword};
 use crate::vectors::{Element, Handlers, Isa, lanes_where, per_lane, vectorised};
 
 /// What a register that holds addresses is made of.
@@ -123,14 +123,14 @@ impl Unit for [u64; 2] {
     #[inline(always)]
     unsafe fn read(host: *const u8) -> Self {
         // SAFETY: the caller's promise.
-        let whole = unsafe { read_whole(host) };
+        let whole = unsafe { read_quadword(host) };
         [whole as u64, (whole >> 64) as u64]
     }
 
     #[inline(always)]
     unsafe fn write(self, host: *mut u8) {
         // SAFETY: the caller's promise.
-        unsafe { write_whole(host, u128::from(self[0]) | u128::from(self[1]) << 64) }
+        unsafe { write_quadword(host, u128::from(self[0]) | u128::from(self[1]) << 64) }
     }
 }
 
@@ -181,13 +181,8 @@ impl<P: Pointer> Access<P> {
         let (addresses, mask, region) = (warp.registers.lanes::<P>(slot), warp.registers.mask, *context.cached(op));
         let bias = P::wrap((op.immediate as u64).wrapping_sub(region.start));
         let first = addresses[first_lane(mask)].plus(bias);
-        Self {
-            region,
-            offsets: per_lane!(|lane| addresses[lane].plus(bias)),
-            mask,
-            address: first.plus(P::wrap(region.start)),
-            first,
-        }
+        let offsets = per_lane!(|lane| addresses[lane].plus(bias));
+        Self { region, offsets, mask, address: first.plus(P::wrap(region.start)), first }
     }
 
     #[inline(always)]

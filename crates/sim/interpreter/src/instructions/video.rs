@@ -3,7 +3,7 @@
 use super::formula::scalar;
 use crate::code::Class::Narrow;
 use crate::decode::Type::{B32, S32, U32};
-use crate::decode::{Binding, Decoder, Limit, Lowered, Value};
+use crate::decode::{Binding, Decoder, Limit, Lowered, Value, require};
 
 const OPERATIONS: [&str; 9] = ["vadd", "vsub", "vavrg", "vabsdiff", "vmin", "vmax", "vshl", "vshr", "vset"];
 const COMPARISONS: [&str; 6] = ["lt", "eq", "le", "gt", "ne", "ge"];
@@ -103,9 +103,7 @@ pub fn lower(d: &mut Decoder, name: &str) -> Lowered {
     };
     let (formula, selectors) = if parts == 1 {
         // On these two, which no compiler emits, an H100 and the manual disagree.
-        if written == Some((16, "1")) || stem == "vadd" && signs & 9 == 8 {
-            return Err(Limit::Instruction);
-        }
+        require(written != Some((16, "1")) && (stem != "vadd" || signs & 9 != 8))?;
         let mut selectors = 0;
         for (bits, digits) in [from_b, from_a, written].map(|selector| selector.unwrap_or((32, "0"))) {
             selectors = selectors << 8 | bits | number(digits, 32 / bits)? & 3;

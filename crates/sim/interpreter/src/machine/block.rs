@@ -56,7 +56,7 @@ impl Block {
         let launch = grid.launch;
         let count = grid.threads.div_ceil(LANES as u32) as usize;
         if self.warps.len() < count {
-            self.warps.resize_with(count, Warp::new);
+            self.warps.resize_with(count, Warp::default);
         }
         if std::mem::replace(&mut self.extent, launch.block) != launch.block {
             self.number_threads(count);

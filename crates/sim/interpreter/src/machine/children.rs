@@ -29,7 +29,7 @@ fn index_of(address: u64) -> usize {
 impl Children {
     /// Gives the address at which the launch takes its arguments.
     pub fn prepare(&mut self, child: Child, argument_bytes: usize) -> u64 {
-        self.prepared.push((child, vec![Aligned::ZERO; argument_bytes.div_ceil(size_of::<Aligned>())]));
+        self.prepared.push((child, vec![Aligned::default(); argument_bytes.div_ceil(size_of::<Aligned>())]));
         CHILD_ARGUMENTS + (self.prepared.len() as u64 - 1) * CHILD_ARGUMENT_STEP
     }
 

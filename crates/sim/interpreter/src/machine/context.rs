@@ -37,8 +37,8 @@ impl<'a> Context<'a> {
     pub(super) fn new(grid: &'a Grid<'a>) -> Self {
         let mut regions = [Region::EMPTY; CACHED_REGIONS];
         regions[PARAMETER_ENTRY] = grid.parameters();
-        let spans = [Region::EMPTY; KNOWN_SPANS];
-        Self { grid, regions, spans, spans_seen: 0, tally: Tally::new(), block: [0; 3], progress: false, halt: None }
+        let (spans, tally) = ([Region::EMPTY; KNOWN_SPANS], Tally::default());
+        Self { grid, regions, spans, spans_seen: 0, tally, block: [0; 3], progress: false, halt: None }
     }
 
     /// Whether a host address is in the block's shared memory, which no other thread of this process touches.

@@ -8,12 +8,11 @@ use super::children::Children;
 use super::{Context, Halt, Region, pool};
 use crate::address::{GRID_WORKSPACE, RESERVED_SHARED, WINDOW_BYTES};
 use crate::code::Routine;
-use crate::{Child, FaultKind, Host, Launch, Module, Stop, Unsupported, explain};
+use crate::{Child, FaultKind, Host, Launch, Module, Stop, explain};
 use culprit_os::arch::rounding;
 use culprit_os::sync::Mutex;
 use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
@@ -37,13 +36,9 @@ const MAX_STACK_LIMIT: u32 = 1 << 20;
 /// Shared memory is handed to a block in pieces of this size.
 const SHARED_GRANULE: u64 = 128;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(align(16))]
 pub(super) struct Aligned(pub [u8; 16]);
-
-impl Aligned {
-    pub const ZERO: Self = Self([0; 16]);
-}
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -69,7 +64,7 @@ pub struct Grid<'a> {
     cutoff: AtomicU64,
     cancelled: AtomicBool,
     halt: Mutex<Option<(u64, [u32; 3], Halt)>>,
-    children: Mutex<Children>,
+    pub children: Mutex<Children>,
 }
 
 thread_local! {
@@ -82,18 +77,17 @@ pub fn run(module: &Module, launch: &Launch, host: &dyn Host) -> Result<Vec<Chil
     static LAUNCHES: AtomicU32 = AtomicU32::new(1);
     let program = module.program();
     let kernel = &program.kernels()[launch.kernel.0];
-    let unsupported = |what| Stop::Unsupported(Unsupported { what, kernel: kernel.name.clone() });
     let product = |extent: [u32; 3]| extent.iter().fold(1u64, |product, &axis| product.saturating_mul(axis.into()));
     let (threads, blocks) = (product(launch.block), product(launch.grid));
     let shared =
         u64::from(program.footprint(launch.kernel).dynamic_shared_offset) + u64::from(launch.dynamic_shared_bytes);
     if threads > MAX_THREADS || shared > WINDOW_BYTES || blocks > i64::MAX as u64 {
-        return Err(unsupported("a launch larger than any GPU allows".into()));
+        return Err(explain::unsupported(kernel, "a launch larger than any GPU allows".into()));
     }
     if threads == 0 || blocks == 0 {
         return Ok(Vec::new());
     }
-    let mut parameters = vec![Aligned::ZERO; (kernel.parameter_bytes as usize).div_ceil(16)];
+    let mut parameters = vec![Aligned::default(); (kernel.parameter_bytes as usize).div_ceil(16)];
     for (piece, given) in parameters.iter_mut().zip(launch.arguments.chunks(16)) {
         piece.0[..given.len()].copy_from_slice(given);
     }
@@ -117,22 +111,15 @@ pub fn run(module: &Module, launch: &Launch, host: &dyn Host) -> Result<Vec<Chil
         halt: Mutex::new(None),
         children: Mutex::default(),
     };
-    pool::share(&|| Worker::new(&grid).work(None), |recruit| Worker::new(&grid).work(Some(recruit)));
+    pool::share(&|| Worker::new(&grid).work(None), |add_workers| Worker::new(&grid).work(Some(add_workers)));
     match grid.halt.into_inner() {
-        Some((_, _, Halt::Unsupported(what))) => Err(unsupported(what)),
-        Some((_, block, Halt::Fault { kind, access, thread, stack })) => {
-            Err(Stop::Fault(Box::new(explain::fault(program, kernel, kind, access, block, thread, &stack))))
-        }
+        Some((_, block, halt)) => Err(explain::stop(program, kernel, block, halt)),
         None if grid.cancelled.into_inner() => Err(Stop::Cancelled),
         None => Ok(grid.children.into_inner().in_order()),
     }
 }
 
 impl Grid<'_> {
-    pub fn children(&self) -> MutexGuard<'_, Children> {
-        self.children.lock()
-    }
-
     pub fn parameters(&self) -> Region {
         let host = self.parameters.as_ptr().cast_mut().cast();
         Region { start: 0, bytes: size_of_val(&self.parameters[..]) as u64, host, writable: false }
@@ -215,26 +202,26 @@ impl<'a> Worker<'a> {
     }
 
     /// The thread that launched is given the means to ask for a number of helpers.
-    fn work(mut self, mut recruit: Option<&dyn Fn(usize)>) {
+    fn work(mut self, mut add_workers: Option<&dyn Fn(usize)>) {
         let _rounding = rounding::Standard::enter();
         let grid = self.grid;
-        let mut call_for_help = |now: bool| {
-            if recruit.is_some() && grid.unclaimed() > 0 && (now || grid.started.elapsed() > SOLO) {
-                recruit.take().inspect(|recruit| recruit(grid.unclaimed().min(1 << 16) as usize));
+        let mut parallelise = |now: bool| {
+            if add_workers.is_some() && grid.unclaimed() > 0 && (now || grid.started.elapsed() > SOLO) {
+                add_workers.take().inspect(|add_workers| add_workers(grid.unclaimed().min(1 << 16) as usize));
             }
         };
-        let mut watch = StallTimer::default();
+        let mut timer = StallTimer::default();
         while !self.running.is_empty() || self.start_block() {
             if self.claimed.is_empty() {
                 // One block may take long without ever ending a turn, so a large launch does not wait to find out.
-                call_for_help(grid.blocks.saturating_mul(grid.threads.into()) >= 1 << 14);
+                parallelise(grid.blocks.saturating_mul(grid.threads.into()) >= 1 << 14);
                 if grid.is_cancelled() {
                     break;
                 }
             }
             match self.run_blocks() {
-                Turn::Finished => watch = StallTimer { faulted: watch.faulted, ..StallTimer::default() },
-                turn if !grid.is_cancelled() && self.between_turns(turn, &mut watch) => call_for_help(false),
+                Turn::Finished => timer = StallTimer { faulted: timer.faulted, ..StallTimer::default() },
+                turn if !grid.is_cancelled() && self.between_turns(turn, &mut timer) => parallelise(false),
                 _ => break,
             }
         }
@@ -246,30 +233,30 @@ impl<'a> Worker<'a> {
     }
 
     /// Decides what to do about blocks that have not finished. Returns false to abandon them.
-    fn between_turns(&mut self, turn: Turn, watch: &mut StallTimer) -> bool {
+    fn between_turns(&mut self, turn: Turn, timer: &mut StallTimer) -> bool {
         let (grid, now) = (self.grid, Instant::now());
         self.context.tally.flush();
         // One busy turn proves nothing: warps that loop around a barrier with a polling one run out of fuel too.
-        let busy = std::mem::replace(&mut watch.was_busy, turn == Turn::Busy) && turn == Turn::Busy;
+        let busy = std::mem::replace(&mut timer.was_busy, turn == Turn::Busy) && turn == Turn::Busy;
         if std::mem::take(&mut self.context.progress) || busy {
-            watch.moved = None;
+            timer.moved = None;
         }
-        let waited = now - *watch.moved.get_or_insert(now);
+        let waited = now - *timer.moved.get_or_insert(now);
         if grid.cutoff.load(Relaxed) != u64::MAX {
             // They may be waiting for the block that faulted.
-            if waited > 50 * STALL || now - *watch.faulted.get_or_insert(now) > GRACE {
+            if waited > 50 * STALL || now - *timer.faulted.get_or_insert(now) > GRACE {
                 return false;
             }
         }
         let stalled = !waited.is_zero();
         self.has_waited |= stalled;
         let fair_share = grid.blocks.div_ceil(pool::threads() as u64) as usize;
-        let since_grown = now - *watch.grown.get_or_insert(now);
+        let since_grown = now - *timer.grown.get_or_insert(now);
         if grid.launch.cooperative && stalled && self.running.len() < fair_share {
             self.grow(fair_share);
         } else if waited.min(since_grown) > STALL || since_grown > LONG_RUN {
             if self.grow(grid.capacity()) {
-                watch.grown = None;
+                timer.grown = None;
             } else if waited > STALL {
                 std::thread::sleep(STALL / 20);
             }

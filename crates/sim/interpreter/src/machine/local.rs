@@ -15,7 +15,7 @@ impl Local {
     fn words(&mut self, address: u32) -> &mut Lanes<u32> {
         let index = (WINDOW_BYTES as usize - 1 - address as usize) / 4;
         if index >= self.0.len() {
-            self.deepen(index);
+            self.grow(index);
         }
         &mut self.0[index].0
     }
@@ -33,7 +33,7 @@ impl Local {
     }
 
     #[cold]
-    fn deepen(&mut self, index: usize) {
+    fn grow(&mut self, index: usize) {
         self.0.resize(index + 8, Row::default());
     }
 

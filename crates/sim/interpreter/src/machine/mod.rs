@@ -13,5 +13,5 @@ mod warp;
 
 pub use context::{Context, Halt};
 pub use grid::run;
-pub use spans::{Place, Region, Via, read_whole, write_whole};
+pub use spans::{Place, Region, Via, read_quadword, write_quadword};
 pub use warp::{Hint, Pause, Strand, Warp};

@@ -6,7 +6,7 @@
 use culprit_os::sync::{Mutex, unpoisoned};
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Condvar, MutexGuard, Once, OnceLock};
+use std::sync::{Condvar, Once, OnceLock};
 
 type Work = dyn Fn() + Sync;
 
@@ -28,10 +28,6 @@ static JOBS: Mutex<JobList> = Mutex::new(JobList { jobs: Vec::new(), posted: 0 }
 static WANTED: Condvar = Condvar::new();
 static LEFT: Condvar = Condvar::new();
 
-fn board() -> MutexGuard<'static, JobList> {
-    JOBS.lock()
-}
-
 /// How many threads can work on a launch, its own included.
 pub fn threads() -> usize {
     static THREADS: OnceLock<usize> = OnceLock::new();
@@ -48,12 +44,12 @@ pub fn share(work: &(dyn Fn() + Sync), lead: impl FnOnce(&dyn Fn(usize))) {
         start_threads();
         // SAFETY: only the lifetime changes. Dropping `posted` withdraws the job and waits for its helpers.
         let work = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static Work>(work) };
-        let mut board = board();
-        board.posted += 1;
-        let id = board.posted;
-        board.jobs.push(Job { id, work, wanted, helping: 0, panicked: false });
+        let mut list = JOBS.lock();
+        list.posted += 1;
+        let id = list.posted;
+        list.jobs.push(Job { id, work, wanted, helping: 0, panicked: false });
         posted.0.set(Some(id));
-        drop(board);
+        drop(list);
         if wanted >= threads() - 1 { WANTED.notify_all() } else { (0..wanted).for_each(|_| WANTED.notify_one()) }
     });
 }
@@ -63,12 +59,12 @@ struct Posted(Cell<Option<u64>>);
 impl Drop for Posted {
     fn drop(&mut self) {
         let Some(id) = self.0.get() else { return };
-        let mut board = board();
-        while let Some(index) = board.jobs.iter().position(|job| job.id == id) {
-            board.jobs[index].wanted = 0;
-            if board.jobs[index].helping > 0 {
-                board = unpoisoned(LEFT.wait(board));
-            } else if board.jobs.remove(index).panicked && !std::thread::panicking() {
+        let mut list = JOBS.lock();
+        while let Some(index) = list.jobs.iter().position(|job| job.id == id) {
+            list.jobs[index].wanted = 0;
+            if list.jobs[index].helping > 0 {
+                list = unpoisoned(LEFT.wait(list));
+            } else if list.jobs.remove(index).panicked && !std::thread::panicking() {
                 panic!("a thread that helped with a launch panicked");
             }
         }
@@ -86,19 +82,19 @@ fn start_threads() {
 }
 
 fn help() {
-    let mut jobs = board();
+    let mut list = JOBS.lock();
     loop {
-        let Some(job) = jobs.jobs.iter_mut().find(|job| job.wanted > 0) else {
-            jobs = unpoisoned(WANTED.wait(jobs));
+        let Some(job) = list.jobs.iter_mut().find(|job| job.wanted > 0) else {
+            list = unpoisoned(WANTED.wait(list));
             continue;
         };
         job.wanted -= 1;
         job.helping += 1;
         let (id, work) = (job.id, job.work);
-        drop(jobs);
+        drop(list);
         let panicked = catch_unwind(AssertUnwindSafe(work)).is_err();
-        jobs = board();
-        if let Some(job) = jobs.jobs.iter_mut().find(|job| job.id == id) {
+        list = JOBS.lock();
+        if let Some(job) = list.jobs.iter_mut().find(|job| job.id == id) {
             // A helper returns only when there is nothing left to start.
             (job.wanted, job.helping, job.panicked) = (0, job.helping - 1, job.panicked || panicked);
         }

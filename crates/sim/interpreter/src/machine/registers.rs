@@ -26,14 +26,16 @@ pub type Offsets = [u32; 3];
 #[derive(Clone, Copy)]
 pub struct View(Bases);
 
-impl Registers {
-    pub fn new() -> Self {
+impl Default for Registers {
+    fn default() -> Self {
         let mut thread = vec![Row::default(); ThreadRow::Count as usize];
         let mut bases = [std::ptr::null_mut(); 8];
         bases[Bank::Thread as usize] = thread.as_mut_ptr();
         Self { bases, mask: 0, narrow: Vec::new(), wide: Vec::new(), predicates: Vec::new(), thread }
     }
+}
 
+impl Registers {
     pub fn set_thread_row(&mut self, row: usize, values: Lanes<u32>) {
         self.thread[row] = Row(values);
         self.bases[Bank::Thread as usize] = self.thread.as_mut_ptr();

@@ -4,6 +4,7 @@ use super::{Context, Warp};
 use crate::address::*;
 use crate::code::Op;
 use crate::{Access, AccessKind, FaultKind, Space};
+use culprit_os::arch::Quadword;
 use std::ops::Range;
 
 /// A worker caches this many regions. An entry serves only one kind of [`Via`], so a hit needs no other test.
@@ -71,25 +72,19 @@ impl Via {
 
 /// Addresses that are backed by host memory for as long as the current block runs. An address and its host address
 /// are congruent modulo 16.
-#[derive(Clone, Copy)]
-pub struct Region {
-    pub start: u64,
-    pub bytes: u64,
-    pub host: *mut u8,
-    pub writable: bool,
-}
+pub type Region = crate::Span;
 
 impl Region {
-    pub const EMPTY: Self = Self { start: 0, bytes: 0, host: std::ptr::null_mut(), writable: false };
+    pub(crate) const EMPTY: Self = Self { start: 0, bytes: 0, host: std::ptr::null_mut(), writable: false };
 
     #[inline(always)]
-    pub fn holds(&self, address: u64) -> bool {
+    pub(crate) fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.bytes
     }
 
     /// The host address of `bytes` bytes, if they are all inside.
     #[inline(always)]
-    pub fn locate(&self, address: u64, bytes: u64) -> Option<*mut u8> {
+    pub(crate) fn locate(&self, address: u64, bytes: u64) -> Option<*mut u8> {
         let offset = address.wrapping_sub(self.start);
         (offset < self.bytes && bytes <= self.bytes - offset).then(|| self.host.wrapping_add(offset as usize))
     }
@@ -131,7 +126,7 @@ impl Context<'_> {
                 Region { start: PARAMETER_WINDOW, ..self.regions[PARAMETER_ENTRY] }
             }
             _ if in_window(address, GRID_WORKSPACE) => self.grid.workspace(),
-            _ if (CHILD_ARGUMENTS..FUNCTIONS).contains(&address) => self.grid.children().arguments_at(address),
+            _ if (CHILD_ARGUMENTS..FUNCTIONS).contains(&address) => self.grid.children.lock().arguments_at(address),
             _ if (SHARED_WINDOW..GRID_WORKSPACE).contains(&address) => return Region::EMPTY,
             _ => {
                 let Some(span) = self.span(address) else { return Region::EMPTY };
@@ -150,13 +145,12 @@ impl Context<'_> {
             return Some(known);
         }
         let span = self.grid.host.span(address)?;
-        let region = Region { start: span.start, bytes: span.bytes, host: span.host, writable: span.writable };
-        if !region.holds(address) || !(span.host.addr() as u64).wrapping_sub(span.start).is_multiple_of(16) {
+        if !span.holds(address) || !(span.host.addr() as u64).wrapping_sub(span.start).is_multiple_of(16) {
             return None;
         }
-        self.spans[self.spans_seen % KNOWN_SPANS] = region;
+        self.spans[self.spans_seen % KNOWN_SPANS] = span;
         self.spans_seen += 1;
-        Some(region)
+        Some(span)
     }
 
     pub fn forget_regions(&mut self) {
@@ -167,10 +161,8 @@ impl Context<'_> {
     #[inline]
     pub(super) fn use_shared(&mut self, host: *mut u8) {
         if host != self.regions[SHARED_ENTRY].host {
-            self.regions[GENERIC_ENTRIES]
-                .iter_mut()
-                .filter(|region| region.start == SHARED_WINDOW)
-                .for_each(|region| region.host = host);
+            let in_shared = self.regions[GENERIC_ENTRIES].iter_mut().filter(|region| region.start == SHARED_WINDOW);
+            in_shared.for_each(|region| region.host = host);
             self.regions[SHARED_ENTRY] =
                 Region { start: 0, bytes: self.grid.shared_bytes.into(), host, writable: true };
         }
@@ -238,11 +230,26 @@ impl Context<'_> {
                     2 => host.cast::<u16>().read_volatile().into(),
                     4 => host.cast::<u32>().read_volatile().into(),
                     8 => host.cast::<u64>().read_volatile().into(),
-                    _ => read_whole(host),
+                    _ => read_quadword(host),
                 }
             },
         };
         Some(value & u128::MAX >> (128 - 8 * bytes))
+    }
+
+    /// Reads a C string of at most `limit` bytes for one lane. On `None`, the fault has been recorded.
+    pub fn string(&mut self, warp: &mut Warp, op: &Op, lane: usize, address: u64, limit: usize) -> Option<Vec<u8>> {
+        if address == 0 {
+            return Some(b"(null)".to_vec());
+        }
+        let mut text = Vec::new();
+        while text.len() < limit {
+            match self.read(warp, op, lane, (Via::Generic, address.wrapping_add(text.len() as u64)), 1)? {
+                0 => break,
+                byte => text.push(byte as u8),
+            }
+        }
+        Some(text)
     }
 
     /// Writes for one lane. On `None`, the fault has been recorded.
@@ -265,7 +272,7 @@ impl Context<'_> {
                     2 => host.cast::<u16>().write_volatile(value as u16),
                     4 => host.cast::<u32>().write_volatile(value as u32),
                     8 => host.cast::<u64>().write_volatile(value as u64),
-                    _ => write_whole(host, value),
+                    _ => write_quadword(host, value),
                 }
             },
         }
@@ -274,20 +281,19 @@ impl Context<'_> {
 }
 
 /// CUB's look-back counts on a status and a value arriving together.
-type Whole = culprit_os::arch::Quadword;
-
+///
 /// # Safety
 /// The 16 bytes are readable and aligned.
 #[inline(always)]
-pub unsafe fn read_whole(host: *const u8) -> u128 {
+pub unsafe fn read_quadword(host: *const u8) -> u128 {
     // SAFETY: the caller's promise, and both types are 16 plain bytes.
-    unsafe { std::mem::transmute::<Whole, u128>(host.cast::<Whole>().read_volatile()) }
+    unsafe { std::mem::transmute::<Quadword, u128>(host.cast::<Quadword>().read_volatile()) }
 }
 
 /// # Safety
 /// The 16 bytes are writable and aligned.
 #[inline(always)]
-pub unsafe fn write_whole(host: *mut u8, value: u128) {
+pub unsafe fn write_quadword(host: *mut u8, value: u128) {
     // SAFETY: the caller's promise, and both types are 16 plain bytes.
-    unsafe { host.cast::<Whole>().write_volatile(std::mem::transmute::<u128, Whole>(value)) }
+    unsafe { host.cast::<Quadword>().write_volatile(std::mem::transmute::<u128, Quadword>(value)) }
 }

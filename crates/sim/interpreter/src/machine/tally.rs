@@ -13,23 +13,20 @@ const MAX_BYTES: u64 = 256 << 10;
 
 /// A kernel that makes fewer additions is not worth the bother, and one whose range keeps growing is no histogram.
 const WARM_UP: u32 = 16;
-const MAX_CHANCES: u32 = WARM_UP + 32;
+const MAX_ATTEMPTS: u32 = WARM_UP + 32;
 
+#[derive(Default)]
 pub struct Tally {
     /// Writable, and aligned to words.
     pub range: Region,
     /// One for each word of the range.
     pub sums: Vec<u32>,
-    chances: u32,
+    attempts: u32,
 }
 
 impl Tally {
-    pub fn new() -> Self {
-        Self { range: Region::EMPTY, sums: Vec::new(), chances: 0 }
-    }
-
     pub fn is_closed(&self) -> bool {
-        self.chances >= MAX_CHANCES
+        self.attempts >= MAX_ATTEMPTS
     }
 
     /// Makes the delayed additions.
@@ -53,24 +50,20 @@ impl Tally {
         if !self.sums.is_empty() {
             self.release();
         }
-        self.chances = MAX_CHANCES;
+        self.attempts = MAX_ATTEMPTS;
     }
 
     /// After [`Tally::release`], takes a range of `span` that holds `old` and the words from `low` to `high`.
     /// Returns whether it did.
     pub fn cover(&mut self, span: Region, old: Region, mut low: u64, mut high: u64) -> bool {
-        self.chances += 1;
+        self.attempts += 1;
         if old.bytes > 0 {
             (low, high) = (low.min(old.start), high.max(old.start + old.bytes - 4));
         }
-        if self.is_closed()
-            || !span.writable
-            || !span.holds(low)
-            || span.locate(high, 4).is_none()
-            || high - low > MAX_BYTES
-        {
+        let is_inside = span.writable && span.holds(low) && span.locate(high, 4).is_some();
+        if self.is_closed() || !is_inside || high - low > MAX_BYTES {
             self.close();
-        } else if self.chances > WARM_UP {
+        } else if self.attempts > WARM_UP {
             let start = (low / GRANULE * GRANULE).max(span.start.next_multiple_of(4));
             let bytes = ((high / GRANULE + 1) * GRANULE).min(span.start + span.bytes).saturating_sub(start) / 4 * 4;
             self.range =

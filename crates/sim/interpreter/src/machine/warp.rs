@@ -1,12 +1,12 @@
 //! Schedules the lanes of one warp.
 //!
 //! Lanes that are at the same op of the same call form a strand. The deepest call's lowest strand runs until it
-//! reaches the next, and there they merge. A strand that spins steps aside, so every lane makes progress.
+//! reaches the next, and there they merge. A strand that spins yields, so every lane makes progress.
 
 use super::Context;
 use super::local::Local;
 use super::registers::{Offsets, Registers};
-use crate::code::{LANES, Lanes, Op, Routine, Step};
+use crate::code::{Lanes, Op, Routine, Step};
 use std::cmp::Reverse;
 use std::ptr::NonNull;
 use std::time::Instant;
@@ -25,8 +25,8 @@ pub enum Hint {
     Weak = FUEL as isize / 256,
 }
 
-/// After this many turns a strand steps aside even though it does not seem to wait for anything.
-const PATIENCE: u32 = 256;
+/// After this many turns a strand yields even though it does not seem to wait for anything.
+const MAX_TURNS: u32 = 256;
 
 /// Above every op's address, and below where [`Step::LEAVE`] leads.
 const NO_LIMIT: usize = Step::LEAVE.0 as usize;
@@ -40,7 +40,7 @@ pub struct Strand {
 }
 
 /// One execution of a call, shared by all the lanes that made it together.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct CallFrame {
     /// It belongs to the module, which outlives the launch.
     routine: *const Routine,
@@ -87,6 +87,8 @@ pub enum Pause {
     Halted,
 }
 
+/// It can run after [`Warp::prepare`] and [`Warp::start`].
+#[derive(Default)]
 pub struct Warp {
     pub registers: Registers,
     /// The running strand stops on reaching this address, where another waits.
@@ -101,7 +103,7 @@ pub struct Warp {
     together: Option<NonNull<Op>>,
     /// Sorted so that the last runs next.
     ready: Vec<Strand>,
-    aside: Vec<Strand>,
+    yielded: Vec<Strand>,
     turns: u32,
     pub pause: Option<Pause>,
     pub asleep_until: Option<Instant>,
@@ -153,49 +155,15 @@ impl CallFrame {
 }
 
 impl Warp {
-    pub fn new() -> Self {
-        Self {
-            registers: Registers::new(),
-            limit: NO_LIMIT,
-            fuel: FUEL,
-            polled: 0,
-            frame: 0,
-            alive: 0,
-            together: None,
-            ready: Vec::new(),
-            aside: Vec::new(),
-            turns: 0,
-            pause: None,
-            asleep_until: None,
-            frames: Vec::new(),
-            free_frames: Vec::new(),
-            at_barrier: Vec::new(),
-            arrival: Arrival::default(),
-            at_collective: Vec::new(),
-            offers: [(0, 0); LANES],
-            expected: [0; LANES],
-            local: Local::default(),
-        }
-    }
-
     /// Forgets any earlier launch.
     pub fn prepare(&mut self, kernel: &Routine) {
         self.ready.clear();
-        self.aside.clear();
+        self.yielded.clear();
         self.at_barrier.clear();
         self.at_collective.clear();
         self.free_frames.clear();
         self.frames.clear();
-        self.frames.push(CallFrame {
-            routine: kernel,
-            offsets: [0; 3],
-            parent: 0,
-            call: std::ptr::null(),
-            depth: 0,
-            lanes: 0,
-            local_bytes: kernel.local_bytes,
-            charged_bytes: 0,
-        });
+        self.frames.push(CallFrame { routine: kernel, local_bytes: kernel.local_bytes, ..CallFrame::default() });
         (self.arrival, self.pause, self.asleep_until) = (Arrival::default(), None, None);
         self.registers.reserve(kernel, [0; 3]);
         self.bind(0);
@@ -255,8 +223,8 @@ impl Warp {
                 match self.alive {
                     0 => return Pause::Finished,
                     alive if alive == self.arrival.lanes => return Pause::Arrived,
-                    _ if self.aside.is_empty() => return Pause::Stuck,
-                    _ => self.bring_back(),
+                    _ if self.yielded.is_empty() => return Pause::Stuck,
+                    _ => self.resume_yielded(),
                 }
                 continue;
             };
@@ -312,8 +280,8 @@ impl Warp {
     }
 
     #[cold]
-    fn bring_back(&mut self) {
-        while let Some(strand) = self.aside.pop() {
+    fn resume_yielded(&mut self) {
+        while let Some(strand) = self.yielded.pop() {
             self.enqueue(strand);
         }
     }
@@ -371,9 +339,9 @@ impl Warp {
     pub fn end_turn(&mut self, strand: Strand) -> Step {
         let polling = self.polled >= FUEL / 2;
         self.turns += 1;
-        if polling || self.turns >= PATIENCE {
+        if polling || self.turns >= MAX_TURNS {
             self.turns = 0;
-            self.aside.push(strand);
+            self.yielded.push(strand);
         } else {
             self.enqueue(strand);
         }
@@ -404,8 +372,7 @@ impl Warp {
 
     /// The running strand's frames, innermost first.
     pub fn stack(&self) -> impl Iterator<Item = &CallFrame> {
-        std::iter::successors(Some(self.current()), |frame| {
-            (frame.depth > 0).then(|| &self.frames[frame.parent as usize])
-        })
+        let caller = |frame: &&CallFrame| (frame.depth > 0).then(|| &self.frames[frame.parent as usize]);
+        std::iter::successors(Some(self.current()), caller)
     }
 }
