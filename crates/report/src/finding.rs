@@ -170,6 +170,11 @@ impl Finding {
         Self { severity: Severity::Warning, ..self }
     }
 
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.details.label = label.into();
+        self
+    }
+
     pub fn help(mut self, help: impl Into<Remark>) -> Self {
         self.help.push(help);
         self

@@ -2,7 +2,7 @@
 //! thousand ranks still merges quickly.
 
 use crate::finding::{is_default, open_enum, sparse};
-use crate::{Process, Site, words};
+use crate::{Process, Site, recipe, words};
 use serde::{Deserialize, Serialize};
 
 sparse!(Recording {
@@ -94,7 +94,7 @@ impl Recording {
 
     /// Where in `calls` the first one to blame is.
     pub fn blamed(&self) -> Option<usize> {
-        self.calls.iter().position(|call| matches!(call.blame, Some(Blame::Guilty | Blame::Suspect)))
+        self.calls.iter().position(RecordedCall::is_blamed)
     }
 
     /// `all 12 calls`, or `calls 8,001 to 10,000 of 12,345`.
@@ -110,6 +110,10 @@ impl Recording {
 }
 
 impl RecordedCall {
+    pub(crate) fn is_blamed(&self) -> bool {
+        matches!(self.blame, Some(Blame::Guilty | Blame::Suspect))
+    }
+
     /// The kernel, or else the call's name.
     pub(crate) fn title(&self) -> &str {
         [&self.kernel, &self.name].into_iter().find(|name| !name.is_empty()).map_or("a call", String::as_str)
@@ -118,9 +122,8 @@ impl RecordedCall {
     /// What follows the title: `<<<4, 256>>>(x, 1000)`, or ` x <- host, 4,000 bytes`.
     pub(crate) fn details(&self) -> String {
         if self.kind == CallKind::Launch && self.grid != [0; 3] {
-            let size = |size: [u32; 3]| if size[1..] == [1, 1] { size[0].to_string() } else { words::triple(size) };
-            let shared = if self.shared_bytes == 0 { String::new() } else { format!(", {}", self.shared_bytes) };
-            return format!("<<<{}, {}{shared}>>>({})", size(self.grid), size(self.block), self.arguments.join(", "));
+            let shape = words::launch_shape(self.grid, self.block, self.shared_bytes);
+            return format!("{shape}({})", self.arguments.join(", "));
         }
         let route = match self.source.as_str() {
             "" => self.buffer.clone(),
@@ -143,22 +146,17 @@ impl RecordedCall {
     }
 }
 
-/// `0x7f00` as a number.
-pub(crate) fn parse_address(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
-}
-
 impl crate::Details {
     /// The address that was touched, if it is known.
     pub(crate) fn bad_address(&self) -> Option<u64> {
         let access = self.access.as_ref()?;
-        let from_offset = || Some(parse_address(&self.buffer.as_ref()?.address)?.wrapping_add_signed(access.offset?));
-        access.address.as_deref().and_then(parse_address).or_else(from_offset)
+        let from_offset = || Some(recipe::address(&self.buffer.as_ref()?.address)?.wrapping_add_signed(access.offset?));
+        access.address.as_deref().and_then(recipe::address).or_else(from_offset)
     }
 
     /// Where in memory the trouble is: the address that was touched, or else the buffer's.
     pub fn address(&self) -> Option<u64> {
-        self.bad_address().or_else(|| parse_address(&self.buffer.as_ref()?.address))
+        self.bad_address().or_else(|| recipe::address(&self.buffer.as_ref()?.address))
     }
 }
 

@@ -78,7 +78,7 @@ pub struct Exit {
 }
 
 /// A gap in what culprit saw.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Unchecked {
@@ -129,14 +129,13 @@ impl Report {
             format: u32,
         }
         crate::json::check(json).map_err(ReadError::TooLarge)?;
-        match serde_json::from_slice::<Version>(json).map_err(ReadError::Damaged)?.format {
-            ..=FORMAT => {
-                let mut report: Self = serde_json::from_slice(json).map_err(ReadError::Damaged)?;
-                report.findings.iter_mut().for_each(crate::migrate::migrate);
-                Ok(report)
-            }
-            newer => Err(ReadError::Newer(newer)),
+        let Version { format } = serde_json::from_slice(json).map_err(ReadError::Damaged)?;
+        if format > FORMAT {
+            return Err(ReadError::Newer(format));
         }
+        let mut report: Self = serde_json::from_slice(json).map_err(ReadError::Damaged)?;
+        report.findings.iter_mut().for_each(crate::migrate::migrate);
+        Ok(report)
     }
 
     pub fn to_json(&self) -> String {

@@ -59,6 +59,13 @@ pub fn triple([x, y, z]: [u32; 3]) -> String {
     format!("({x},{y},{z})")
 }
 
+/// `<<<4, (16,16,1), 1024>>>`.
+pub(crate) fn launch_shape(grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -> String {
+    let [grid, block] = [grid, block].map(|size| if size[1..] == [1, 1] { size[0].to_string() } else { triple(size) });
+    let shared = if shared_bytes == 0 { String::new() } else { format!(", {shared_bytes}") };
+    format!("<<<{grid}, {block}{shared}>>>")
+}
+
 /// `[777, 1]`, for the element that is `flat` places from the start of an array of this shape.
 pub fn index(mut flat: u64, shape: &[u64]) -> String {
     let mut indices = Vec::new();

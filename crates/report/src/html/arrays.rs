@@ -85,8 +85,7 @@ pub fn own_name(array: &Array) -> &str {
 
 /// A picture of it would say nothing.
 pub fn is_constant(array: &Array) -> bool {
-    let range = array.summary.as_ref().and_then(|summary| summary.min.as_ref().zip(summary.max.as_ref()));
-    range.is_some_and(|(min, max)| min.value == max.value) && array.non_finite().is_none()
+    array.range().is_some_and(|(min, max)| min == max) && array.non_finite().is_none()
 }
 
 pub fn kind(array: &Array) -> String {
@@ -94,11 +93,10 @@ pub fn kind(array: &Array) -> String {
 }
 
 pub fn values(array: &Array) -> Markup {
-    let range = array.summary.as_ref().and_then(|summary| summary.min.as_ref().zip(summary.max.as_ref()));
     html! {
-        @if let Some((min, max)) = range {
-            @if min.value == max.value { "all " (text::brief(&min.value)) }
-            @else { (text::brief(&min.value)) " to " (text::brief(&max.value)) }
+        @if let Some((min, max)) = array.range() {
+            @if min == max { "all " (text::brief(min)) }
+            @else { (text::brief(min)) " to " (text::brief(max)) }
         }
         @if let Some(bad) = array.non_finite() { " " span.non-finite { (clip(&bad, 200)) } }
     }

@@ -1,7 +1,7 @@
 //! A process's calls: a timeline with a lane for each stream, and a list with host lines.
 
-use super::process;
 use super::prose::{clip, place};
+use super::{distinct, process};
 use crate::{Blame, CallKind, RecordedCall, Recording, words};
 use maud::{Markup, html};
 
@@ -27,16 +27,11 @@ pub fn card(recording: &Recording, with_process: bool, every_call: bool) -> Mark
     };
     let calls: Vec<RecordedCall> = recording.calls.iter().filter(|call| !call.internal).cloned().collect();
     let runs: Vec<Run> = calls.chunk_by(alike).collect();
-    let focus = runs.iter().position(|run| is_blamed(&run[0])).unwrap_or(runs.len().saturating_sub(1));
+    let focus = runs.iter().position(|run| run[0].is_blamed()).unwrap_or(runs.len().saturating_sub(1));
     let around = |before: usize, after: usize| &runs[focus.saturating_sub(before)..runs.len().min(focus + 1 + after)];
     let columns = around(COLUMNS_BEFORE, COLUMNS_AFTER);
-    let mut kernels: Vec<&str> = Vec::new();
-    for call in columns.iter().rev().map(|run| &run[0]).filter(|call| call.kind == CallKind::Launch) {
-        if !kernels.contains(&call.title()) {
-            kernels.push(call.title());
-        }
-    }
-    kernels.truncate(COLOURS);
+    let launches = columns.iter().rev().map(|run| &run[0]).filter(|call| call.kind == CallKind::Launch);
+    let kernels: Vec<&str> = distinct(launches.map(RecordedCall::title)).take(COLOURS).collect();
     let (mut brief, longer) = (around(ROWS_BEFORE, ROWS_AFTER).to_vec(), around(ROWS_FOLDED, ROWS_FOLDED / 4));
     // The call that the program's own message blames may come much later.
     brief.extend(runs.iter().skip(focus + 1 + ROWS_AFTER).find(|run| run[0].blame == Some(Blame::Messenger)));
@@ -64,10 +59,6 @@ pub fn card(recording: &Recording, with_process: bool, every_call: bool) -> Mark
     }
 }
 
-fn is_blamed(call: &RecordedCall) -> bool {
-    matches!(call.blame, Some(Blame::Guilty | Blame::Suspect))
-}
-
 /// The class that colours a call.
 fn paint(call: &RecordedCall, kernels: &[&str]) -> String {
     match (&call.blame, &call.kind) {
@@ -86,13 +77,9 @@ fn paint(call: &RecordedCall, kernels: &[&str]) -> String {
 
 fn timeline(columns: &[Run], kernels: &[&str]) -> Markup {
     // The blamed call's stream must have a lane, and then those that were used last.
-    let mut streams: Vec<&str> = Vec::new();
     let calls = || columns.iter().map(|run| &run[0]);
-    for call in calls().filter(|call| is_blamed(call)).chain(calls().rev()) {
-        if !call.stream.is_empty() && !streams.contains(&call.stream.as_str()) {
-            streams.push(&call.stream);
-        }
-    }
+    let used = calls().filter(|call| call.is_blamed()).chain(calls().rev()).map(|call| call.stream.as_str());
+    let mut streams: Vec<&str> = distinct(used).filter(|stream| !stream.is_empty()).collect();
     let crowded = streams.len() > MOST_LANES;
     streams.truncate(MOST_LANES);
     streams.sort_by_key(|stream| (!stream.starts_with("default"), *stream));
@@ -106,7 +93,7 @@ fn timeline(columns: &[Run], kernels: &[&str]) -> Markup {
         false => format!("stream {stream}"),
     });
     let lanes: Vec<String> = ["host".into()].into_iter().chain(names).chain(crowded.then(|| "others".into())).collect();
-    let first_blamed = calls().position(is_blamed);
+    let first_blamed = calls().position(RecordedCall::is_blamed);
     let width = |(index, call): (usize, &RecordedCall)| match call.kind {
         _ if Some(index) == first_blamed => "fit-content(14em)",
         CallKind::Launch => "minmax(4px,3fr)",
@@ -168,7 +155,7 @@ fn list(runs: &[Run], kernels: &[&str]) -> Markup {
                     tr.dim { td.right { "⋮" } td colspan="3" { (words::counted(skipped, "more call")) } }
                 }
                 @let remark = call.remark();
-                tr.blamed[is_blamed(call)] {
+                tr.blamed[call.is_blamed()] {
                     td.right.dim { (words::grouped(call.number)) }
                     td {
                         i class=(paint(call, kernels)) {}

@@ -7,34 +7,11 @@ use maud::{Markup, html};
 
 const ITEMS_SHOWN: usize = 32;
 const CANDIDATES_SHOWN: usize = 10;
-/// Any other field is laid out by its shape.
-const LAID_OUT: [&str; 26] = [
-    "replay",
-    "threads",
-    "writers",
-    "kind",
-    "severity",
-    "evidence",
-    "message",
-    "help",
-    "process",
-    "kernel",
-    "location",
-    "buffer",
-    "access",
-    "block",
-    "thread",
-    "label",
-    "stack",
-    "exception",
-    "assertion",
-    "launch",
-    "candidates",
-    "call",
-    "surfaced",
-    "history",
-    "notes",
-    "count",
+/// In the order of the page. Any other field is laid out by its shape, between the last two rows.
+const LAID_OUT: [&[&str]; 3] = [
+    &["severity", "kind", "evidence", "count", "process", "message", "location", "label", "notes", "help"],
+    &["kernel", "call", "exception", "assertion", "buffer", "access", "thread", "block"],
+    &["stack", "launch", "candidates", "writers", "threads", "history", "replay", "surfaced"],
 ];
 /// These are for programs to read: the notes say the same in words.
 const UNSHOWN: [&str; 9] =
@@ -105,7 +82,7 @@ fn facts(finding: &Finding, recordings: &[Recording]) -> Markup {
                 @if let Some(block) = details.block { ", in block " (words::triple(block)) }
             }
         }
-        (fields::rows(&fields::others(finding, &[&LAID_OUT[..], &UNSHOWN].concat()), recordings))
+        (fields::rows(&fields::others(finding, &[&LAID_OUT.concat()[..], &UNSHOWN].concat()), recordings))
         @if details.stack.len() > 1 { dt { "Reached through" } dd { (stack(&details.stack)) } }
         @if let Some(it) = &details.launch { dt { "Launch" } dd { (launch(it)) } }
         @if !details.candidates.is_empty() {

@@ -3,8 +3,7 @@
 use super::finding::describe_access;
 use super::prose::{clip, place, prose};
 use super::{more, process};
-use crate::recording::parse_address;
-use crate::{Details, MappedBuffer, Process, Recording, Report, Severity, words};
+use crate::{Details, MappedBuffer, Process, Recording, Report, Severity, recipe, words};
 use maud::{Markup, html};
 
 const BUFFERS_DRAWN: usize = 10;
@@ -22,7 +21,7 @@ struct Placed {
 
 impl Placed {
     fn new(buffer: MappedBuffer) -> Option<Self> {
-        let start = parse_address(&buffer.address)?;
+        let start = recipe::address(&buffer.address)?;
         Some(Self { start, end: start.saturating_add(buffer.bytes), buffer, blamed: false })
     }
 
@@ -64,15 +63,8 @@ fn map(
     let mut buffers: Vec<Placed> = buffers.into_iter().filter_map(Placed::new).collect();
     let own = details.and_then(|details| details.buffer.clone()).and_then(|buffer| {
         let crate::Buffer { name, bytes, address, allocated, freed, .. } = buffer;
-        Placed::new(MappedBuffer {
-            name,
-            bytes,
-            address,
-            live: freed.is_none(),
-            allocated,
-            freed,
-            ..Default::default()
-        })
+        let live = freed.is_none();
+        Placed::new(MappedBuffer { name, bytes, address, live, allocated, freed, ..Default::default() })
     });
     if let Some(mut own) = own {
         if let Some(at) = buffers.iter().position(|it| (it.start, it.end) == (own.start, own.end)) {

@@ -12,6 +12,8 @@ mod snapshots;
 use crate::{CaseFiles, Finding, Process, Recording, Report, Severity, text, words};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use prose::{clip, prose};
+use std::collections::HashSet;
+use std::hash::Hash;
 
 const STYLE: &str = include_str!("style.css");
 /// A second line of defence, behind the escaping.
@@ -22,27 +24,17 @@ const FINDINGS_SHOWN: usize = 100;
 const FINDINGS_OPEN: usize = 3;
 const PROCESSES_SHOWN: usize = 3;
 const GAPS_SHOWN: usize = 200;
-/// The report's fields that have a section of their own, or none.
-const LAID_OUT: [&str; 11] = [
-    "coverage",
-    "rank",
-    "snapshots",
-    "format",
-    "command",
-    "device",
-    "exit",
-    "findings",
-    "arrays",
-    "unsaved",
-    "unchecked",
-];
+/// The report's fields that have a section of their own.
+const SECTIONS: [&str; 5] = ["findings", "arrays", "unsaved", "snapshots", "unchecked"];
+/// Those that are in the overview, or not shown.
+const OVERVIEW: [&str; 6] = ["command", "device", "coverage", "exit", "format", "rank"];
 
 pub fn page(report: &Report, files: Option<&CaseFiles>) -> String {
     let recordings = files.map(|files| recordings(report, files)).unwrap_or_default();
     let several = report.findings.iter().any(|finding| finding.details.process != report.findings[0].details.process);
     let several = several || recordings.len() > 1;
     let maps = map::maps(report, &recordings, several);
-    let rest = fields::others(report, &LAID_OUT);
+    let rest = fields::others(report, &[&SECTIONS[..], &OVERVIEW].concat());
     let sections = [
         ("calls", "Timeline", !recordings.is_empty()),
         ("buffers", "Buffers", !maps.is_empty()),
@@ -129,12 +121,8 @@ fn document(title: &str, body: Markup) -> String {
 /// The recordings of the first processes that have findings, or else of the first that there are.
 fn recordings(report: &Report, files: &CaseFiles) -> Vec<Recording> {
     let names = files.recording_names();
-    let mut processes: Vec<&Process> = Vec::new();
-    for process in report.findings.iter().filter_map(|finding| finding.details.process.as_ref()) {
-        if processes.len() < PROCESSES_SHOWN && !processes.contains(&process) {
-            processes.push(process);
-        }
-    }
+    let processes = report.findings.iter().filter_map(|finding| finding.details.process.as_ref());
+    let processes: Vec<&Process> = distinct(processes).take(PROCESSES_SHOWN).collect();
     let mut recordings: Vec<Recording> = match processes[..] {
         [] => names.iter().take(PROCESSES_SHOWN).flat_map(|name| files.recording(name)).collect(),
         _ => processes.iter().filter_map(|process| files.recording_of(&names, process)).collect(),
@@ -175,6 +163,12 @@ fn overview(report: &Report) -> Markup {
 fn process(process: &Process) -> String {
     let rank = process.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
     format!("{rank}process {} on {}", process.pid, clip(&process.host, 100))
+}
+
+/// Each item, the first time that it comes.
+fn distinct<T: Copy + Eq + Hash>(items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    let mut seen = HashSet::new();
+    items.filter(move |item| seen.insert(*item))
 }
 
 /// Admits to what a list leaves out.

@@ -104,17 +104,13 @@ fn join_alike(findings: Vec<Finding>) -> Vec<Finding> {
 
 fn join_gaps(gaps: Vec<(Unchecked, u32)>, parts: &[Part]) -> Vec<Unchecked> {
     let present: HashSet<u32> = gaps.iter().map(|(_, number)| *number).chain(parts.iter().map(|p| p.number)).collect();
-    let mut groups: BTreeMap<_, Vec<u32>> = BTreeMap::new();
-    for (Unchecked { what, why, lost, step }, number) in gaps {
-        groups.entry((what, why, lost, step)).or_default().push(number);
+    let mut groups: BTreeMap<Unchecked, Vec<u32>> = BTreeMap::new();
+    for (gap, number) in gaps {
+        groups.entry(gap).or_default().push(number);
     }
     let more = groups.len().saturating_sub(MOST_GAPS);
-    let describe = |((what, why, lost, step), numbers)| Unchecked {
-        what: format!("{what}, in {}", ranks(numbers)),
-        why,
-        lost,
-        step,
-    };
+    let describe =
+        |(gap, numbers): (Unchecked, _)| Unchecked { what: format!("{}, in {}", gap.what, ranks(numbers)), ..gap };
     let mut joined: Vec<Unchecked> = groups.into_iter().take(MOST_GAPS).map(describe).collect();
     joined
         .extend((more > 0).then(|| Unchecked::new(format!("{more} more things"), "each rank's report lists its own")));

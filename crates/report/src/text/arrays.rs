@@ -34,13 +34,8 @@ fn more(page: &mut Page, count: usize, most: usize) {
 }
 
 fn row(array: &Array) -> [String; 3] {
-    let mut contents = Vec::new();
-    if let Some(summary) = &array.summary {
-        if let (Some(min), Some(max)) = (&summary.min, &summary.max) {
-            contents.push(format!("{} to {}", brief(&min.value), brief(&max.value)));
-        }
-        contents.extend(array.non_finite());
-    }
+    let mut contents = Vec::from_iter(array.range().map(|(min, max)| format!("{} to {}", brief(min), brief(max))));
+    contents.extend(array.non_finite());
     contents.extend(array.widened_from.as_ref().map(|dtype| format!("widened from {dtype}")));
     [array.name.clone(), format!("{}{:?}", array.dtype, array.shape), contents.join(", ")]
 }
@@ -53,6 +48,12 @@ pub fn brief(number: &serde_json::Number) -> String {
 }
 
 impl Array {
+    /// Its least and its greatest finite value.
+    pub fn range(&self) -> Option<(&serde_json::Number, &serde_json::Number)> {
+        let summary = self.summary.as_ref()?;
+        Some((&summary.min.as_ref()?.value, &summary.max.as_ref()?.value))
+    }
+
     /// `12 NaN and 1 Inf, the first at [777, 1]`, if it holds any.
     pub fn non_finite(&self) -> Option<String> {
         let summary = self.summary.as_ref()?;

@@ -1,7 +1,7 @@
 //! The recorded calls, one to a line.
 
 use super::{Page, Style, harmless};
-use crate::{Blame, Recording};
+use crate::{Blame, RecordedCall, Recording};
 
 /// A longer call pushes its own line's place to the right, and no other's.
 const WIDEST_COLUMN: usize = 88;
@@ -18,17 +18,14 @@ fn listing(recording: &Recording, colour: bool) -> String {
     page.line(&[(Style::Strong, &heading), (Style::Plain, &format!(": {}, oldest first", recording.extent()))]);
 
     let several_threads = recording.calls.iter().any(|call| call.thread != recording.calls[0].thread);
-    let rows: Vec<[String; 5]> = recording
-        .calls
-        .iter()
-        .map(|call| {
-            let thread = if several_threads { format!("thread {}  ", call.thread) } else { String::new() };
-            let launch = call.launch.map(|launch| format!(" #{launch}")).unwrap_or_default();
-            let what = format!("{}{}{launch}", call.title(), call.details());
-            let place = call.location.as_ref().map(|site| site.describe()).unwrap_or_default();
-            [call.number.to_string(), thread, call.stream.clone(), what, place].map(|cell| harmless(&cell))
-        })
-        .collect();
+    let row = |call: &RecordedCall| {
+        let thread = if several_threads { format!("thread {}  ", call.thread) } else { String::new() };
+        let launch = call.launch.map(|launch| format!(" #{launch}")).unwrap_or_default();
+        let what = format!("{}{}{launch}", call.title(), call.details());
+        let place = call.location.as_ref().map(|site| site.describe()).unwrap_or_default();
+        [call.number.to_string(), thread, call.stream.clone(), what, place].map(|cell| harmless(&cell))
+    };
+    let rows: Vec<[String; 5]> = recording.calls.iter().map(row).collect();
     let [numbers, threads, streams, whats] = [0, 1, 2, 3].map(|column| {
         rows.iter().map(|row| row[column].chars().count()).filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0)
     });

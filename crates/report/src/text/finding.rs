@@ -18,11 +18,8 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
     };
     let heading = format!("{}[{}]", finding.severity.as_str(), finding.kind.as_str());
     let guess = if finding.evidence == Evidence::Inferred { " (inferred)" } else { "" };
-    layout.page.line(&[
-        (layout.accent, &heading),
-        (Style::Strong, &format!(": {}", finding.message)),
-        (Style::Plain, guess),
-    ]);
+    let message = format!(": {}", finding.message);
+    layout.page.line(&[(layout.accent, &heading), (Style::Strong, &message), (Style::Plain, guess)]);
 
     layout.location(details);
     if let Some(process) = details.process.as_ref().filter(|process| with_process || process.rank.is_some()) {
@@ -179,13 +176,8 @@ pub fn describe_launch(launch: &Launch) -> String {
         (Some(number), None) => format!("launch {number}"),
         (None, _) => "a launch".into(),
     };
-    let dimensions = |size: [u32; 3]| if size[1..] == [1, 1] { size[0].to_string() } else { words::triple(size) };
-    let mut text =
-        format!("{which} of {subject}`{}`<<<{}, {}", launch.kernel, dimensions(launch.grid), dimensions(launch.block));
-    if launch.shared_bytes != 0 {
-        text += &format!(", {}", launch.shared_bytes);
-    }
-    text += ">>>";
+    let shape = words::launch_shape(launch.grid, launch.block, launch.shared_bytes);
+    let mut text = format!("{which} of {subject}`{}`{shape}", launch.kernel);
     if !matches!(launch.stream.as_str(), "" | "default") {
         text += &format!(" on stream {}", launch.stream);
     }

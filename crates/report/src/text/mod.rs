@@ -99,9 +99,8 @@ pub fn report(report: &Report, folder: Option<&str>, colour: bool) -> String {
     }
     parts.push(arrays(&report.arrays, &report.unsaved, folder, usize::MAX, colour));
     parts.push(snapshots(&report.snapshots, folder, true, colour));
-    parts.push(
-        unchecked(&report.unchecked, colour) + &limits(&report.limits).map(|line| line + "\n").unwrap_or_default(),
-    );
+    let limits = limits(&report.limits).map(|line| line + "\n").unwrap_or_default();
+    parts.push(unchecked(&report.unchecked, colour) + &limits);
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }

@@ -14,6 +14,17 @@ fn column(index: u64, elements: u64, columns: u64) -> usize {
     (u128::from(index) * u128::from(columns) / u128::from(elements)) as usize
 }
 
+/// A drawing that is `width` units across, stretched to fill its frame.
+fn frame(width: u64, description: &str, shapes: Markup) -> Markup {
+    html! {
+        div.frame {
+            svg viewBox={ "0 0 " (width) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label=(description) {
+                (shapes)
+            }
+        }
+    }
+}
+
 /// Bands over the columns that hold NaN or Inf.
 fn bad_bands(sample: &Sample, columns: u64) -> Markup {
     let (mut nan, mut inf) = (vec![false; columns as usize], vec![false; columns as usize]);
@@ -46,12 +57,7 @@ pub fn by_index(sample: &Sample) -> Markup {
     html! {
         figure.plot.by-index {
             @if !path.is_empty() { (scale) }
-            div.frame {
-                svg viewBox={ "0 0 " (columns) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label="values by index" {
-                    path.data d=(path) {}
-                    (bad_bands(sample, columns))
-                }
-            }
+            (frame(columns, "values by index", html! { path.data d=(path) {} (bad_bands(sample, columns)) }))
             figcaption.axis { span { "0" } span { "index" } span { (words::grouped(sample.elements - 1)) } }
         }
     }
@@ -62,11 +68,7 @@ pub fn bad_places(sample: &Sample, shape: &[u64]) -> Markup {
     let columns = COLUMNS.min(sample.elements);
     html! {
         figure.bad-places {
-            div.frame {
-                svg viewBox={ "0 0 " (columns) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label="where the NaN and Inf are" {
-                    (bad_bands(sample, columns))
-                }
-            }
+            (frame(columns, "where the NaN and Inf are", bad_bands(sample, columns)))
             figcaption.axis {
                 span { (words::index(0, shape)) }
                 span { "where the NaN and Inf are" }
@@ -102,11 +104,7 @@ pub fn histogram(sample: &Sample, scale: &Scale) -> Markup {
     html! {
         figure.histogram {
             div.bins {
-                div.frame {
-                    svg viewBox={ "0 0 " (bins.len()) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label="histogram" {
-                        path.bars d=(path) {}
-                    }
-                }
+                (frame(bins.len() as u64, "histogram", html! { path.bars d=(path) {} }))
                 figcaption.axis {
                     @if !path.is_empty() { span { (label(scale.low)) } span { "log count" } span { (label(scale.high)) } }
                 }
