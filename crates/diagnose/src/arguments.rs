@@ -27,6 +27,18 @@ impl Pointer {
     pub fn new(label: String, address: u64, target: Target) -> Self {
         Self { label, offset: u32::MAX, address, target, sort: Sort::Untyped, table: None }
     }
+
+    /// What it is declared to point to.
+    pub fn element(&self) -> Option<Element> {
+        if let Sort::Declared(element) = self.sort { Some(element) } else { None }
+    }
+
+    /// A note, unless its address is a multiple of `alignment`.
+    pub fn misalignment(&self, alignment: u64) -> Option<String> {
+        let note =
+            || format!("{} is itself not a multiple of {alignment}: {}", self.label, words::address(self.address));
+        (!self.address.is_multiple_of(alignment.max(1))).then(note)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +72,7 @@ impl Diagnoser<'_> {
         let mut pointers = Vec::new();
         for (index, parameter) in node.kernel.parameters.iter().enumerate() {
             let Some(bytes) = node.argument(index) else { continue };
-            let sort = match node.kernel.signature.get(index).map(|parameter| parameter.class) {
+            let sort = match node.kernel.class(index) {
                 Some(Class::Pointer { to, .. }) => Sort::Declared(to),
                 Some(Class::Scalar(_)) => continue,
                 None if bytes.len() == size_of::<u64>() => Sort::Untyped,
@@ -76,19 +88,12 @@ impl Diagnoser<'_> {
                 if let Some(buffer) = target.buffer() {
                     self.name_or(buffer, name.filter(|_| sort != Sort::Embedded).map(String::as_str));
                 }
-                let label = if sort == Sort::Embedded {
-                    format!("the pointer at byte {at} of {argument}")
-                } else {
-                    argument.clone()
+                let label = match sort {
+                    Sort::Embedded => format!("the pointer at byte {at} of {argument}"),
+                    _ => argument.clone(),
                 };
-                pointers.push(Pointer {
-                    label,
-                    offset: parameter.offset + at as u32,
-                    address,
-                    target,
-                    sort,
-                    table: None,
-                });
+                let offset = parameter.offset + at as u32;
+                pointers.push(Pointer { label, offset, address, target, sort, table: None });
             }
         }
         pointers

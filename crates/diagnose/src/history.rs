@@ -47,10 +47,9 @@ impl Diagnoser<'_> {
                 break;
             }
         }
-        let describe = |(origin, what, count)| Activity {
-            what,
-            location: self.site_of(origin),
-            count: (count > 1).then_some(count),
+        let describe = |(origin, what, count)| {
+            let location = self.site_of(origin);
+            Activity { what, location, count: (count > 1).then_some(count) }
         };
         runs.into_iter().rev().map(describe).collect()
     }

@@ -4,7 +4,7 @@ use crate::Diagnoser;
 use crate::pointers::Target;
 use crate::process_state::Stack;
 use culprit_journal::event::{Memory, Position, StackId};
-use culprit_report::{Evidence, Finding, Kind, words};
+use culprit_report::{Finding, Kind, words};
 
 pub struct HostCrash {
     /// `SIGSEGV`, and so on.
@@ -24,25 +24,21 @@ impl Diagnoser<'_> {
         let (_, kernel) = busy.find(|(thread, _)| crash.thread.is_none_or(|crashed| crashed == **thread))?;
         let name = self.describe_kernel(kernel, None)?.name;
         let message = format!("the driver died of {} while it compiled culprit's checks for `{name}`", crash.signal);
-        let mut finding = Finding::new(Kind::Setup, message)
+        let finding = Finding::new(Kind::Setup, message)
             .help(format!("leave that kernel out with {}", words::command(&["--skip-kernel", &name])));
-        if crash.thread.is_none() {
-            finding.evidence = Evidence::Inferred;
-            return Some(finding.note("unless another thread crashed just then, this is no fault of the program's"));
-        }
-        Some(finding.note("this is no fault of the program's"))
+        Some(match crash.thread {
+            Some(_) => finding.note("this is no fault of the program's"),
+            None => {
+                finding.inferred().note("unless another thread crashed just then, this is no fault of the program's")
+            }
+        })
     }
 
     pub fn host_crash(&self, crash: &HostCrash) -> Finding {
         if let Some(finding) = self.compiler_crash(crash) {
             return finding;
         }
-        let stack = Stack {
-            id: StackId::default(),
-            frames: crash.frames.clone(),
-            objects: self.state.objects.clone(),
-            python: Vec::new(),
-        };
+        let stack = Stack::new(StackId::default(), crash.frames.clone(), &[], self.state.objects.clone());
         let trace = self.read_plain_stack(&stack);
         let place = trace.site().and_then(|site| site.function).map(|function| format!(" in `{function}`"));
         let died = format!("the program died of {} on the host{}", crash.signal, place.unwrap_or_default());

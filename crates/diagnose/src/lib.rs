@@ -39,4 +39,4 @@ pub use host_crash::HostCrash;
 pub use library::{is_header, is_nvidias, is_object as is_installed};
 pub use process_state::{FailedCall, ProcessState};
 pub use snapshots::{Pause, Portion, Table, mention_changes};
-pub use verdicts::{Certainty, Merge, Verdict, Verdicts};
+pub use verdicts::{Merge, Verdict, Verdicts};

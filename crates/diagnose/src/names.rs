@@ -62,16 +62,13 @@ impl Diagnoser<'_> {
                 Some(_) => None,
                 None => source::allocated_variable(line, helper.rsplit("::").next()?),
             });
-            match (better, name) {
-                (None, name) => {
-                    return name.map(|name| {
-                        let is_member = site.function.as_deref().is_some_and(source::is_constructor);
-                        let is_own = is_returned(&name) != Some(true) && !(is_member && source::is_generic(&name));
-                        (name, is_own)
-                    });
-                }
-                (better, _) => name = better,
+            if better.is_none() {
+                let name = name?;
+                let is_member = site.function.as_deref().is_some_and(source::is_constructor);
+                let is_own = is_returned(&name) != Some(true) && !(is_member && source::is_generic(&name));
+                return Some((name, is_own));
             }
+            name = better;
         }
         name.map(|name| (name, true))
     }

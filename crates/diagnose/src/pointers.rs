@@ -3,6 +3,7 @@
 use crate::Diagnoser;
 use crate::process_state::Buffer;
 use culprit_cuda_abi::types::{Address, Ordinal};
+use culprit_images::signature::Element;
 use culprit_journal::event::{Memory, Position};
 use culprit_report::{Finding, words};
 
@@ -83,10 +84,8 @@ impl Diagnoser<'_> {
         if run.len() > 1 {
             whole.views = run.iter().flat_map(|part| part.views.iter().cloned()).collect::<Vec<_>>().into();
         }
-        whole.element = run
-            .iter()
-            .filter_map(|part| part.element)
-            .reduce(|a, b| if a == b { a } else { culprit_images::signature::Element::Unknown });
+        let elements = run.iter().filter_map(|part| part.element);
+        whole.element = elements.reduce(|a, b| if a == b { a } else { Element::Unknown });
         whole
     }
 
@@ -108,11 +107,8 @@ impl Diagnoser<'_> {
             Target::Host => "host memory".into(),
             Target::Unknown => "no buffer that the program allocated".into(),
             Target::Freed(buffer) => {
-                format!(
-                    "{}, already freed {}",
-                    place(buffer),
-                    buffer.freed.as_ref().map(|freed| self.by(freed)).unwrap_or_default()
-                )
+                let freed = buffer.freed.as_ref().map(|freed| self.by(freed));
+                format!("{}, already freed {}", place(buffer), freed.unwrap_or_default())
             }
             Target::Live(buffer) => {
                 let several = self.state.session.as_ref().is_some_and(|session| session.devices.len() > 1);
@@ -123,12 +119,8 @@ impl Diagnoser<'_> {
                     _ => "on the device".into(),
                 };
                 let allocated = self.site_of(&buffer.allocated).map(|site| format!(", allocated {}", site.at()));
-                format!(
-                    "{} ({} {side}{})",
-                    place(buffer),
-                    words::bytes(buffer.allocation.bytes),
-                    allocated.unwrap_or_default()
-                )
+                let size = words::bytes(buffer.allocation.bytes);
+                format!("{} ({size} {side}{})", place(buffer), allocated.unwrap_or_default())
             }
         }
     }

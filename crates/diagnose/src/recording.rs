@@ -65,7 +65,7 @@ impl<'a> Diagnoser<'a> {
         let (buffers, more_buffers) = self.map(time, gravest().next());
         let since = entries.get(start).map_or(0, |entry| entry.origin().position.saturating_sub(1));
         let mut owners = Owners(BTreeMap::new());
-        for buffer in self.all_buffers().filter(|buffer| buffer.was_live(since, Position::MAX)) {
+        for buffer in self.state.buffers.all().filter(|buffer| buffer.was_live(since, Position::MAX)) {
             owners.0.entry(buffer.start()).or_default().push(buffer);
         }
         let first_number = total_calls - (entries.len() - start) as u64 + 1;
@@ -76,19 +76,8 @@ impl<'a> Diagnoser<'a> {
             calls.push(RecordedCall { number, blame, ..call });
         }
         self.memo.names.replace(names);
-        Recording {
-            total_calls,
-            calls,
-            buffers,
-            more_buffers,
-            excerpts: self.excerpts(findings),
-            ..Recording::default()
-        }
-    }
-
-    fn all_buffers(&self) -> impl Iterator<Item = &'a Buffer> {
-        let buffers = &self.state.buffers;
-        buffers.live().chain(buffers.freed()).chain(buffers.blocks())
+        let excerpts = self.excerpts(findings);
+        Recording { total_calls, calls, buffers, more_buffers, excerpts, ..Recording::default() }
     }
 
     /// The calls since the latest that was forgotten, oldest first, and how many there have been in all.
@@ -112,10 +101,9 @@ impl<'a> Diagnoser<'a> {
                         (node.launch.shape.grid, node.launch.shape.block) == (launch.grid, launch.block)
                             && self.site_of(&node.origin) == launch.location
                     };
-                    launch
-                        .number
-                        .is_some_and(|first| (first..=launch.last_number.unwrap_or(first)).contains(&work.number))
-                        && launch.graph.is_some() == matches!(work.task, Task::Graph(_))
+                    let numbers = launch.number.map(|first| first..=launch.last_number.unwrap_or(first));
+                    numbers.is_some_and(|numbers| numbers.contains(&work.number))
+                        && launch.graph.is_some() == work.is_graph()
                         && work.nodes().iter().any(|node| is_node(node) && node.kernel.short_name() == launch.kernel)
                 };
                 match details.launch.as_ref().filter(is_it) {
@@ -160,15 +148,14 @@ impl<'a> Diagnoser<'a> {
             Entry::Other(_, Effect::Copied(copied)) => copied.destination.map(|region| region.address),
             _ => None,
         };
-        call.internal = subject.and_then(|address| owners.find(address, origin.position)).is_some_and(is_scratch);
+        call.internal =
+            subject.and_then(|address| owners.find(address, origin.position)).is_some_and(Buffer::is_opaque);
         match entry {
             Entry::Launch(work) => {
                 (call.kind, call.launch) = (CallKind::Launch, Some(work.number));
                 call.stream = self.stream_name(work.queue.stream);
                 match &work.task {
-                    Task::Graph(nodes) => {
-                        call.kernel = format!("a graph of {}", words::counted(nodes.len() as u64, "kernel"));
-                    }
+                    Task::Graph(_) => call.kernel = self.launch_of(work),
                     Task::Kernel(node) => {
                         let shape = node.launch.shape;
                         (call.grid, call.block, call.shared_bytes) = (shape.grid, shape.block, shape.shared_bytes);
@@ -222,7 +209,7 @@ impl<'a> Diagnoser<'a> {
             return Vec::new();
         }
         let brief = |(index, argument): (usize, culprit_report::Argument)| {
-            let is_number = node.kernel.signature.get(index).is_some_and(|it| matches!(it.class, Class::Scalar(_)));
+            let is_number = matches!(node.kernel.class(index), Some(Class::Scalar(_)));
             if let Some(pointer) = node.pointer(index).filter(|_| !is_number) {
                 return place(pointer).unwrap_or(argument.value);
             }
@@ -259,15 +246,15 @@ impl<'a> Diagnoser<'a> {
     /// The buffers at `time`, and how many live ones are left out. Those nearest to `finding`'s address are kept.
     fn map(&self, time: Position, finding: Option<&Finding>) -> (Vec<MappedBuffer>, u64) {
         let focus = finding.and_then(|finding| finding.details.address());
-        let (mut live, mut freed): (Vec<&Buffer>, Vec<&Buffer>) = self
-            .all_buffers()
-            .filter(|buffer| buffer.allocated.position < time && buffer.allocation.bytes > 0)
-            // The blocks that an allocator cuts from a buffer stand for it.
-            .filter(|buffer| !buffer.is_cut_up)
-            .partition(|buffer| buffer.freed.as_ref().is_none_or(|freed| freed.position >= time));
+        let all =
+            self.state.buffers.all().filter(|buffer| buffer.allocated.position < time && buffer.allocation.bytes > 0);
+        // The blocks that an allocator cuts from a buffer stand for it.
+        let uncut = all.filter(|buffer| !buffer.is_cut_up);
+        let (mut live, mut freed): (Vec<&Buffer>, Vec<&Buffer>) =
+            uncut.partition(|buffer| buffer.freed.as_ref().is_none_or(|freed| freed.position >= time));
         // Of the buffers that have had an address, the latest.
         let mut taken: BTreeMap<Address, Address> = live.iter().map(|buffer| (buffer.start(), buffer.end())).collect();
-        freed.retain(|buffer| !is_scratch(buffer));
+        freed.retain(|buffer| !buffer.is_opaque());
         freed.reverse();
         freed.retain(|buffer| {
             taken.range(..buffer.end()).next_back().is_none_or(|(_, end)| *end <= buffer.start())
@@ -306,7 +293,7 @@ impl<'a> Diagnoser<'a> {
     }
 
     fn describe_mapped(&self, buffer: &Buffer, live: bool) -> MappedBuffer {
-        let described = self.describe_buffer(buffer);
+        let culprit_report::Buffer { name, address, bytes, allocated, freed } = self.describe_buffer(buffer);
         let memory = match buffer.allocation.memory {
             Memory::Device { .. } => "device",
             Memory::Pinned => "pinned",
@@ -317,15 +304,8 @@ impl<'a> Diagnoser<'a> {
             Memory::Imported => "imported",
             Memory::Variable => "variable",
         };
-        MappedBuffer {
-            name: described.name,
-            address: described.address,
-            bytes: described.bytes,
-            memory: memory.into(),
-            live,
-            allocated: described.allocated.map(without_source),
-            freed: described.freed.filter(|_| !live).map(without_source),
-        }
+        let [allocated, freed] = [allocated, freed.filter(|_| !live)].map(|site| site.map(without_source));
+        MappedBuffer { name, address, bytes, memory: memory.into(), live, allocated, freed }
     }
 
     fn excerpts(&self, findings: &[Finding]) -> Vec<Excerpt> {
@@ -337,11 +317,6 @@ impl<'a> Diagnoser<'a> {
         };
         lines.into_iter().filter_map(excerpt).collect()
     }
-}
-
-/// A framework's own buffer, with none of the user's arrays in it.
-fn is_scratch(buffer: &Buffer) -> bool {
-    buffer.internal.is_some() && buffer.views.is_empty()
 }
 
 /// Thousands of calls come from a few lines, and the lists do not show their text.

@@ -1,6 +1,7 @@
 //! Which buffers a snapshot should hold, and what a row of snapshots shows.
 
 use crate::process_state::{Buffer, Node, Origin, ProcessState};
+use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::Address;
 use culprit_images::signature::{self, Class, Element, Number};
 use culprit_journal::event::{Allocation, Launch, Memory, Position};
@@ -53,11 +54,6 @@ impl Table {
     }
 }
 
-/// The argument bytes as aligned words, any of which may be an address.
-pub(crate) fn words(launch: &Launch) -> impl Iterator<Item = Address> {
-    launch.arguments.as_chunks().0.iter().copied().map(u64::from_le_bytes)
-}
-
 fn portion(buffer: &Buffer) -> Option<Portion> {
     let number = match buffer.element {
         Some(Element::Number(number) | Element::Vector(number, _) | Element::Complex(number)) => Some(number),
@@ -89,7 +85,7 @@ impl ProcessState {
     /// Every live buffer, the most useful first.
     pub fn portions(&self) -> Vec<Portion> {
         let nodes = self.work.queued().rev().flat_map(|work| work.nodes()).take(RECENT_LAUNCHES);
-        let mut used: Vec<Address> = nodes.flat_map(|node| words(&node.launch)).collect();
+        let mut used: Vec<Address> = nodes.flat_map(|node| node.launch.words()).collect();
         used.sort_unstable();
         let is_used = |it: &Allocation| {
             used.get(used.partition_point(|word| *word < it.address)).is_some_and(|word| word - it.address < it.bytes)
@@ -102,13 +98,9 @@ impl ProcessState {
     /// The buffers that the paused launch can reach as far as its arguments tell, and the tables that lead to more.
     pub fn reach(&self, pause: &Pause) -> (Vec<Portion>, Vec<Table>) {
         let (node, kernel) = (&pause.node, &pause.node.kernel);
-        let mut portions = self.portions_at(words(&node.launch));
+        let mut portions = self.portions_at(node.launch.words());
         // A struct may hold pointers to anything, and so may the memory that it points to.
-        let is_opaque = |(index, parameter): (usize, &culprit_cuda_abi::launch::Parameter)| match kernel
-            .signature
-            .get(index)
-            .map(|parameter| parameter.class)
-        {
+        let is_opaque = |(index, parameter): (usize, &Parameter)| match kernel.class(index) {
             Some(Class::Pointer { to, .. }) => matches!(to, Element::Unknown | Element::Void),
             Some(Class::Scalar(_)) => false,
             _ => parameter.bytes as usize > size_of::<Address>(),
@@ -148,12 +140,12 @@ pub fn mention_changes(finding: &mut Finding, snapshots: &[Snapshot], last: &[Ar
         moments.iter().map(|(_, arrays)| arrays.iter().map(|array| (&array.name, array)).collect()).collect();
     let mut changes = Vec::new();
     for name in names {
-        let story = indexed.iter().enumerate().filter_map(|(moment, arrays)| Some((moment, *arrays.get(name)?)));
+        let series = indexed.iter().enumerate().filter_map(|(moment, arrays)| Some((moment, *arrays.get(name)?)));
         // A buffer may get its type late, and its bytes' range says nothing of its numbers'.
-        let dtype = story.clone().next_back().map(|(_, array)| &array.dtype);
-        let (places, story): (Vec<usize>, Vec<&Array>) = story.filter(|(_, it)| Some(&it.dtype) == dtype).unzip();
-        let growth = first_growth(&story).map(|(at, what)| (at, "range", what));
-        let bad = first_bad(&story).map(|(at, what)| (at, "non-finite", what));
+        let dtype = series.clone().next_back().map(|(_, array)| &array.dtype);
+        let (places, series): (Vec<usize>, Vec<&Array>) = series.filter(|(_, it)| Some(&it.dtype) == dtype).unzip();
+        let growth = first_growth(&series).map(|(at, what)| (at, "range", what));
+        let bad = first_bad(&series).map(|(at, what)| (at, "non-finite", what));
         for (at, kind, what) in growth.into_iter().chain(bad) {
             let (Some(before), after) = (moments[places[at - 1]].0, moments[places[at]].0) else { continue };
             let then =
@@ -171,13 +163,13 @@ pub fn mention_changes(finding: &mut Finding, snapshots: &[Snapshot], last: &[Ar
 }
 
 /// Where the NaN or Inf that the array ends with began, with words for before and after.
-fn first_bad(story: &[&Array]) -> Option<(usize, (String, String))> {
-    let at = story.iter().rposition(|array| array.non_finite().is_none())? + 1;
-    Some((at, ("held no NaN or Inf".into(), story.get(at)?.non_finite()?)))
+fn first_bad(series: &[&Array]) -> Option<(usize, (String, String))> {
+    let at = series.iter().rposition(|array| array.non_finite().is_none())? + 1;
+    Some((at, ("held no NaN or Inf".into(), series.get(at)?.non_finite()?)))
 }
 
 /// Where the array's values first left their earlier range by far.
-fn first_growth(story: &[&Array]) -> Option<(usize, (String, String))> {
+fn first_growth(series: &[&Array]) -> Option<(usize, (String, String))> {
     // Bytes are often structs, and 64-bit words pointers.
     let size = |array: &Array| {
         let summary = array.summary.as_ref().filter(|_| !matches!(array.dtype.as_str(), "uint8" | "uint64"))?;
@@ -185,7 +177,7 @@ fn first_growth(story: &[&Array]) -> Option<(usize, (String, String))> {
         ends.max_by(|a, b| a.abs().total_cmp(&b.abs()))
     };
     let mut earlier = 0f64;
-    for (at, value) in story.iter().enumerate().filter_map(|(at, array)| Some((at, size(array)?))) {
+    for (at, value) in series.iter().enumerate().filter_map(|(at, array)| Some((at, size(array)?))) {
         // An array of zeroes has not been used yet, and has no range.
         if earlier > 0.0 && value.abs() > FAR * earlier {
             return Some((at, (format!("had stayed within ±{earlier:.3e}"), format!("reached {value:.3e}"))));

@@ -85,12 +85,11 @@ pub fn is_returned(source: &str, line: u32, variable: &str) -> bool {
     let first = lines.next().unwrap_or_default();
     let indent = |line: &str| line.len() - line.trim_start().len();
     let rest = lines.take_while(|line| line.trim().is_empty() || (indent(line) >= indent(first).max(1)));
-    [first].into_iter().chain(rest).filter_map(|line| line.split_once("return ")?.1.split_once(';')).any(
-        |(value, _)| {
-            let before = value.trim_end_matches(')').strip_suffix(variable);
-            before.is_some_and(|before| before.is_empty() || before.trim_end().ends_with(')') || before.ends_with(">("))
-        },
-    )
+    let mut returned = [first].into_iter().chain(rest).filter_map(|line| line.split_once("return ")?.1.split_once(';'));
+    returned.any(|(value, _)| {
+        let before = value.trim_end_matches(')').strip_suffix(variable);
+        before.is_some_and(|before| before.is_empty() || before.trim_end().ends_with(')') || before.ends_with(">("))
+    })
 }
 
 /// Whether a name says only that it is a pointer, as that of a wrapper's member does.

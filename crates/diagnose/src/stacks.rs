@@ -109,11 +109,9 @@ impl<'a> Frame<'a> {
 
     fn is_users(&self) -> bool {
         // The functions of `culprit.h` are compiled into the program.
-        let standard = ["std::", "cuda::", "core::", "__gnu_cxx::", "_start", "culprit_"]
-            .iter()
-            .any(|prefix| self.name.starts_with(prefix));
+        let standard = ["std::", "cuda::", "core::", "__gnu_cxx::", "_start", "culprit_"];
         self.library().is_none()
-            && !standard
+            && !standard.iter().any(|prefix| self.name.starts_with(prefix))
             && !self.is_cuda()
             && !self.host.file.as_deref().is_some_and(library::is_header)
     }
@@ -168,7 +166,8 @@ impl Diagnoser<'_> {
         let internal = runtime_call.map_or(frames.first().is_none_or(Frame::is_cuda), |call| {
             call.contains("egister") && !call.contains("Host")
         });
-        let mut trace = Trace { internal, ..self.finish_trace(&frames[skip..], runtime_call.map(str::to_owned)) };
+        let mut trace =
+            Trace { internal, runtime_call: runtime_call.map(str::to_owned), ..self.finish_trace(&frames[skip..]) };
         // The interpreter's own frames stand for the Python ones, so those go after the user's native code.
         let inner = frames[skip..].iter().take_while(|frame| !annotations::is_interpreter(&frame.path));
         let at = inner.filter(|frame| frame.is_users() && !frame.name.is_empty()).count();
@@ -182,30 +181,24 @@ impl Diagnoser<'_> {
 
     /// A stack that is not in a CUDA call.
     pub(crate) fn read_plain_stack(&self, stack: &Stack) -> Trace {
-        self.finish_trace(&self.frames(stack), None)
+        self.finish_trace(&self.frames(stack))
     }
 
-    fn finish_trace(&self, frames: &[Frame], runtime_call: Option<String>) -> Trace {
+    fn finish_trace(&self, frames: &[Frame]) -> Trace {
         // The inner functions of a library that is linked statically look like the user's, up to its public one.
-        let linked = frames
-            .iter()
-            .take_while(|frame| frame.host.line.is_none())
-            .filter(|frame| nvidia::of_function(&frame.host.raw_name).is_some())
-            .last();
-        let inner = linked.and_then(|public| frames.iter().position(|frame| std::ptr::eq(frame, public))).unwrap_or(0);
-        let (caller, frames) = (frames.first().map(|frame| frame.object.clone()), &frames[inner..]);
+        let lineless = &frames[..frames.iter().take_while(|frame| frame.host.line.is_none()).count()];
+        let public = lineless.iter().rposition(|frame| nvidia::of_function(&frame.host.raw_name).is_some());
+        let (caller, frames) = (frames.first().map(|frame| frame.object.clone()), &frames[public.unwrap_or(0)..]);
         let users: Vec<&Frame> = frames.iter().filter(|frame| frame.is_users() && !frame.name.is_empty()).collect();
         let ordinal = users.first().filter(|frame| frame.host.line.is_none() && !frame.host.inlined);
         let below_user = || frames.iter().take_while(|frame| !frame.is_users() && !frame.is_stripped());
         Trace {
-            runtime_call,
-            internal: false,
-            is_python: false,
             library: below_user().find_map(Frame::library),
-            vendor: frames.first().and_then(Frame::vendor).or(linked.and_then(Frame::vendor)),
+            vendor: frames.first().and_then(Frame::vendor),
             caller,
             ordinal: ordinal.and_then(|frame| self.environment.call_ordinal(frame.object, frame.return_address)),
             sites: users.iter().map(|frame| self.host_site(frame)).collect(),
+            ..Trace::default()
         }
     }
 
@@ -225,10 +218,8 @@ impl Diagnoser<'_> {
             if found.is_empty() {
                 found.push(HostFrame::default());
             }
-            let at = |address| {
-                let path = &path;
-                move |host| Frame::new(host, object, path, address)
-            };
+            let path = &path;
+            let at = |address| move |host| Frame::new(host, object, path, address);
             let own: Vec<Frame> = found.into_iter().map(at(return_address)).collect();
             let callee: Option<&Frame> = frames.last().filter(|_| own.iter().any(Frame::is_users));
             let jumps = callee.map(|callee| self.environment.tail_calls(object, return_address, &callee.host.raw_name));

@@ -5,27 +5,20 @@ use culprit_report::{Finding, Kind, Process, Severity};
 /// A program that fails in a thousand different places gains nothing from a longer report.
 const MOST_FINDINGS: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Certainty {
-    /// Its severity stands whatever happens.
-    Settled,
-    /// The program may cope with it: a warning, unless the program then fails.
-    Doubtful,
-}
-
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub finding: Finding,
-    pub certainty: Certainty,
+    /// The program may cope with it: a warning, unless the program then fails. Otherwise its severity stands.
+    pub is_doubtful: bool,
 }
 
 impl Verdict {
     pub fn settled(finding: Finding) -> Self {
-        Self { finding, certainty: Certainty::Settled }
+        Self { finding, is_doubtful: false }
     }
 
     pub fn doubtful(finding: Finding) -> Self {
-        Self { finding: finding.warning(), certainty: Certainty::Doubtful }
+        Self { finding: finding.warning(), is_doubtful: true }
     }
 }
 
@@ -62,7 +55,8 @@ impl Verdicts {
                 && (&old.message, &old.details.process) == (&new.message, &new.details.process)
         };
         if let Some(number) = self.all.iter().position(same_setup)
-            && (self.all[number].certainty, verdict.certainty) == (Certainty::Doubtful, Certainty::Settled)
+            && self.all[number].is_doubtful
+            && !verdict.is_doubtful
         {
             self.all[number] = verdict;
             return Some((number, true));
@@ -116,20 +110,11 @@ impl Verdicts {
     fn of_same_site(&self, finding: &Finding) -> Option<usize> {
         fn key(it: &Finding) -> impl PartialEq {
             let details = &it.details;
-            let place = details
-                .location
-                .as_ref()
-                .filter(|site| details.stack.contains(site))
-                .map_or(&details.stack[..], std::slice::from_ref);
+            let own_line = details.location.as_ref().filter(|site| details.stack.contains(site));
+            let place = own_line.map_or(&details.stack[..], std::slice::from_ref);
             let buffer = details.buffer.as_ref().map(|buffer| (&buffer.name, &buffer.allocated));
-            (
-                &it.kind,
-                &details.process,
-                details.kernel.as_ref().map(|kernel| &kernel.name),
-                place,
-                buffer,
-                details.call.is_some(),
-            )
+            let kernel = details.kernel.as_ref().map(|kernel| &kernel.name);
+            (&it.kind, &details.process, kernel, place, buffer, details.call.is_some())
         }
         self.all.iter().position(|old| key(&old.finding) == key(finding))
     }
@@ -137,7 +122,7 @@ impl Verdicts {
     /// Makes a doubtful finding an error, and says whether it was not one before.
     pub fn promote(&mut self, number: usize) -> bool {
         let verdict = &mut self.all[number];
-        verdict.certainty = Certainty::Settled;
+        verdict.is_doubtful = false;
         std::mem::replace(&mut verdict.finding.severity, Severity::Error) != Severity::Error
     }
 
@@ -170,7 +155,7 @@ impl Verdicts {
             let is_fault = *severity == Severity::Error
                 && details.call.is_none()
                 && !matches!(kind, Kind::NullPointer | Kind::HostCrash | Kind::Setup);
-            let is_doubtful = verdict.certainty == Certainty::Doubtful;
+            let is_doubtful = verdict.is_doubtful;
             if (is_fault || is_doubtful) && !seen.contains(&details.process) {
                 seen.push(details.process.clone());
                 *severity = Severity::Error;

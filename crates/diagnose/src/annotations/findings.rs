@@ -4,8 +4,6 @@ use crate::process_state::{Node, Origin};
 use crate::{Diagnoser, Saved};
 use culprit_report::{Finding, Kind, Site, Topic, words};
 
-const USERS_SHOWN: usize = 5;
-
 /// A finding that the program made.
 pub struct ProgramFinding {
     pub(crate) finding: Finding,
@@ -23,7 +21,7 @@ impl Diagnoser<'_> {
         self.quote(&mut finding);
         if finding.kind == Kind::OutOfMemory {
             finding.details.notes.extend(self.holders(None, false).1.into_iter().skip(1));
-            finding.details.notes.extend(self.other_holders());
+            finding.details.notes.extend(self.other_holders(self.state.main_device()).1);
         }
         finding
     }
@@ -67,20 +65,8 @@ impl Diagnoser<'_> {
             // How the last kernel came to ask is beside the point.
             (finding.details.history, finding.details.exception) = (Vec::new(), None);
             finding.details.launch.iter_mut().for_each(|launch| launch.arguments.clear());
-            finding.details.notes.extend(self.other_holders());
+            finding.details.notes.extend(self.other_holders(self.state.main_device()).1);
         }
-    }
-
-    /// Notes on the other processes that hold the card's memory.
-    fn other_holders(&self) -> Vec<String> {
-        let mut others =
-            self.state.main_device().map(|device| self.environment.other_users(device)).unwrap_or_default();
-        others.sort_by_key(|user| std::cmp::Reverse(user.bytes));
-        let note = |user: &crate::GpuUser| {
-            let name = user.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-            format!("another process, {}{name}, holds {}", user.pid, words::bytes(user.bytes))
-        };
-        others.iter().take(USERS_SHOWN).map(note).collect()
     }
 
     /// An array scan sees the allocator as it is at the fault, and the program may have run on since the launch.
@@ -99,10 +85,7 @@ impl Diagnoser<'_> {
         let all: Option<Vec<_>> = nodes.iter().map(|node| node.kernel.labelled.as_ref()).collect();
         let Some((all, first)) = all.as_ref().and_then(|all| Some((all, *all.first()?))) else { return };
         let label = &first.label;
-        if all.iter().any(|other| other.label != *label) {
-            return;
-        }
-        if label.file.is_empty() {
+        if label.file.is_empty() || all.iter().any(|other| other.label != *label) {
             return;
         }
         let site = |file: &str, line| self.annotated_site(file, line, &label.kernel);
@@ -129,10 +112,8 @@ impl Diagnoser<'_> {
             }
             [] => details.notes.push("it happened outside the kernel's parallel loops"),
             _ => {
-                let places: Vec<String> = loops
-                    .iter()
-                    .map(|(file, line)| format!("{}:{line}", words::file_name(self.state.annotations.title(file))))
-                    .collect();
+                let name = |file| words::file_name(self.state.annotations.title(file));
+                let places: Vec<String> = loops.iter().map(|(file, line)| format!("{}:{line}", name(file))).collect();
                 let or_outside = if in_loop { "" } else { ", or outside them" };
                 details.notes.push(format!("it happened in one of the loops at {}{or_outside}", places.join(", ")));
             }

@@ -99,7 +99,7 @@ impl ProcessState {
                     annotations.frames.clear();
                 }
                 annotations.frames.extend(new.into_iter().map(|(key, frame)| (key, Rc::new(frame))));
-                let stack = self.stacks[id.slot()].as_mut().and_then(Rc::get_mut).filter(|stack| stack.id == id);
+                let stack = self.stacks.0[id.slot()].as_mut().and_then(Rc::get_mut).filter(|stack| stack.id == id);
                 // With a frame missing, its caller's line would be taken for the user's last.
                 let frames: Option<_> = keys.iter().map(|key| annotations.frames.get(key).cloned()).collect();
                 if let Some((stack, frames)) = stack.zip(frames) {
@@ -111,10 +111,8 @@ impl ProcessState {
                 let shape: Vec<u64> = shape.into_iter().map(|extent| extent as u64).collect();
                 let lane =
                     Lane::new(address, &shape, strides.as_deref(), Stored::named(&dtype).map_or(1, Stored::bytes));
-                self.apply_message(
-                    Message::Array { name, dtype, shape, lanes: vec![lane], found: false, is_weights: false },
-                    origin,
-                );
+                let array = Message::Array { name, dtype, shape, lanes: vec![lane], found: false, is_weights: false };
+                self.apply_message(array, origin);
             }
             Annotation::BlockAllocated { address, bytes } => {
                 if !self.buffers.hand_out(address, bytes, origin) {

@@ -8,6 +8,8 @@ use culprit_report::{Access, Finding, Kind, words};
 struct End {
     /// `destination` or `source`.
     role: &'static str,
+    /// What the call does there: `writes` or `reads`.
+    verb: &'static str,
     region: Region,
     target: Target,
 }
@@ -35,28 +37,21 @@ impl End {
 impl Diagnoser<'_> {
     pub(super) fn invalid_copy(&self, failed: &FailedCall, transfer: &Transfer) -> Finding {
         let name = self.call_name(&failed.origin);
-        let end = |role, region: Option<Region>| {
-            region.map(|region| End { role, region, target: self.target(region.address, failed.origin.position) })
+        let end = |role, verb, region: Option<Region>| {
+            region.map(|region| End { role, verb, region, target: self.target(region.address, failed.origin.position) })
         };
-        let ends: Vec<End> =
-            [end("destination", transfer.destination), end("source", transfer.source)].into_iter().flatten().collect();
-        let mut finding = ends
-            .iter()
-            .find_map(|end| self.dead_end(&name, end))
-            .or_else(|| wrong_direction(&name, &ends))
-            .or_else(|| ends.iter().find_map(|end| self.too_long(&name, end)))
-            .unwrap_or_else(|| {
-                let reason = super::reason(failed, failed.failure.code.unwrap_or_default());
-                Finding::new(Kind::InvalidCopy, format!("`{name}` of {} failed{reason}", words::bytes(transfer.bytes)))
-            });
-        finding.details.label = "nothing was written".into();
-        for end @ End { role, region, target } in &ends {
+        let ends = [end("destination", "writes", transfer.destination), end("source", "reads", transfer.source)];
+        let ends: Vec<End> = ends.into_iter().flatten().collect();
+        let known = ends.iter().find_map(|end| self.dead_end(&name, end)).or_else(|| wrong_direction(&name, &ends));
+        let known = known.or_else(|| ends.iter().find_map(|end| self.too_long(&name, end)));
+        let reason = super::reason(failed, failed.failure.code.unwrap_or_default());
+        let unknown = format!("`{name}` of {} failed{reason}", words::bytes(transfer.bytes));
+        let mut finding = known.unwrap_or(Finding::new(Kind::InvalidCopy, unknown)).label("nothing was written");
+        let is_all_on_host = ends.iter().all(|end| end.side() == Some(Side::Host));
+        for end @ End { role, region, target, .. } in &ends {
             let what = self.describe_target(region.address, target);
             finding = finding.note(format!("the {role}, {}, is {what}", words::address(region.address)));
-            if matches!(target, Target::Host)
-                && end.is_misplaced()
-                && ends.iter().all(|end| end.side() == Some(Side::Host))
-            {
+            if matches!(target, Target::Host) && end.is_misplaced() && is_all_on_host {
                 finding = self.name_host_memory(finding, region.address);
             }
         }
@@ -79,26 +74,17 @@ impl Diagnoser<'_> {
 
     fn too_long(&self, name: &str, end: &End) -> Option<Finding> {
         let (buffer, Region { address, span, .. }) = (end.target.buffer()?, end.region);
-        let (offset, room) = (address - buffer.start(), buffer.end() - address);
-        (span > room).then(|| {
-            let exact = |count| words::counted(count, "byte");
-            let verb = if end.role == "source" { "reads" } else { "writes" };
-            let from = if offset == 0 { String::new() } else { format!(" from offset {}", words::grouped(offset)) };
-            let message = format!(
-                "`{name}` {verb} {}{from} of `{}`, which has {}",
-                exact(span),
-                self.name(buffer),
-                exact(buffer.allocation.bytes)
-            );
-            let mut finding = Finding::new(Kind::InvalidCopy, message).help(format!(
-                "that is {} too many: sizes are in bytes, so check the sizeof here and in the allocation",
-                exact(span - room)
-            ));
-            finding.details.buffer = Some(self.describe_buffer(buffer));
-            finding.details.access =
-                Some(Access { offset: Some(offset as i64), bytes: Some(span), ..Access::default() });
-            finding
-        })
+        let offset = address - buffer.start();
+        let excess = span.checked_sub(buffer.end() - address).filter(|excess| *excess > 0)?;
+        let [moved, size, excess] = [span, buffer.allocation.bytes, excess].map(|count| words::counted(count, "byte"));
+        let from = if offset == 0 { String::new() } else { format!(" from offset {}", words::grouped(offset)) };
+        let message = format!("`{name}` {} {moved}{from} of `{}`, which has {size}", end.verb, self.name(buffer));
+        let help =
+            format!("that is {excess} too many: sizes are in bytes, so check the sizeof here and in the allocation");
+        let mut finding = Finding::new(Kind::InvalidCopy, message).help(help);
+        finding.details.buffer = Some(self.describe_buffer(buffer));
+        finding.details.access = Some(Access { offset: Some(offset as i64), bytes: Some(span), ..Access::default() });
+        Some(finding)
     }
 }
 
@@ -108,12 +94,9 @@ fn wrong_direction(name: &str, ends: &[End]) -> Option<Finding> {
     if let [to, from] = ends
         && let (Some(declared), Some(real)) = (from.region.declared.zip(to.region.declared), from.side().zip(to.side()))
     {
-        let direction = |(from, to)| format!("from {} to {}", word(from), word(to)).to_lowercase();
-        let message = format!(
-            "`{name}` has the wrong direction: it says {}, but its pointers go {}",
-            direction(declared),
-            direction(real)
-        );
+        let [says, goes] =
+            [declared, real].map(|(from, to)| format!("from {} to {}", word(from), word(to)).to_lowercase());
+        let message = format!("`{name}` has the wrong direction: it says {says}, but its pointers go {goes}");
         let kind = if name.starts_with("cuda") {
             format!("pass cudaMemcpy{}To{} or cudaMemcpyDefault", word(real.0), word(real.1))
         } else {
@@ -124,8 +107,6 @@ fn wrong_direction(name: &str, ends: &[End]) -> Option<Finding> {
         return Some(Finding::new(Kind::InvalidCopy, message).help(format!("{kind}{swap}")));
     }
     let side = word(misplaced.side()?).to_lowercase();
-    Some(Finding::new(
-        Kind::InvalidCopy,
-        format!("the {} of `{name}` is on the {side}, the wrong side for this call", misplaced.role),
-    ))
+    let message = format!("the {} of `{name}` is on the {side}, the wrong side for this call", misplaced.role);
+    Some(Finding::new(Kind::InvalidCopy, message))
 }

@@ -5,7 +5,7 @@ use crate::{Diagnoser, FailedCall};
 use culprit_cuda_abi::Role;
 use culprit_cuda_abi::types::Ordinal;
 use culprit_explain::advice;
-use culprit_journal::event::{Memory, Position};
+use culprit_journal::event::{Device, Memory, Position};
 use culprit_report::words::{bytes, counted};
 use culprit_report::{Finding, Kind, Remark, Topic};
 use std::collections::HashMap;
@@ -26,17 +26,11 @@ impl Diagnoser<'_> {
             message += &format!(": {} of the card's {} are free", bytes(free), bytes(total));
         }
         let mut finding = Finding::new(Kind::OutOfMemory, message);
-        let held;
-        let notes;
-        (held, notes) = self.holders(failed.failure.device, on_host);
+        let (held, notes) = self.holders(failed.failure.device, on_host);
         finding.details.notes.set(notes);
         let device = failed.failure.device.and_then(|device| self.state.device(device)).filter(|_| !on_host);
-        let mut others = device.map(|device| self.environment.other_users(device)).unwrap_or_default();
-        others.sort_by_key(|user| std::cmp::Reverse(user.bytes));
-        for user in others.iter().take(HOLDERS_SHOWN) {
-            let name = user.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-            finding = finding.note(format!("another process, {}{name}, holds {}", user.pid, bytes(user.bytes)));
-        }
+        let (held_by_others, others) = self.other_holders(device);
+        finding.details.notes.extend(&others);
         let unexplained = total.saturating_sub(free).saturating_sub(held);
         if others.is_empty() && !on_host && unexplained > 0 {
             let rest = bytes(unexplained);
@@ -47,7 +41,7 @@ impl Diagnoser<'_> {
             format!("that size is {} as a signed number: look for a negative or overflowed count", asked as i64)
         } else if total != 0 && asked > total && !on_host {
             "that is more than the whole card has: check how the size is computed, or split the work".into()
-        } else if others.iter().map(|user| user.bytes).sum::<u64>() + free >= asked && !others.is_empty() {
+        } else if held_by_others + free >= asked && !others.is_empty() {
             "it would fit without the other processes: stop them, or use another card".into()
         } else {
             advice("too-much-memory", &[]).fix
@@ -84,6 +78,17 @@ impl Diagnoser<'_> {
         };
         let heading = std::iter::once(format!("this process holds {}", bytes(all)));
         (all, heading.chain(holders.iter().take(HOLDERS_SHOWN).map(describe)).collect())
+    }
+
+    /// The bytes that other processes hold on the card, and notes on those that hold the most.
+    pub(crate) fn other_holders(&self, device: Option<&Device>) -> (u64, Vec<String>) {
+        let mut others = device.map(|device| self.environment.other_users(device)).unwrap_or_default();
+        others.sort_by_key(|user| std::cmp::Reverse(user.bytes));
+        let note = |user: &crate::GpuUser| {
+            let name = user.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+            format!("another process, {}{name}, holds {}", user.pid, bytes(user.bytes))
+        };
+        (others.iter().map(|user| user.bytes).sum(), others.iter().take(HOLDERS_SHOWN).map(note).collect())
     }
 
     /// A note on the allocation that failed before `time`, which may be where a null pointer came from.

@@ -25,9 +25,7 @@ impl Diagnoser<'_> {
         let mut code = failure.code;
         if role.is_none() {
             code = logged_code(&failure.log);
-            let is_query = name.is_empty()
-                || name.starts_with("cudaGet")
-                || ["Get", "Can", "Query"].iter().any(|verb| name.contains(verb));
+            let is_query = name.is_empty() || ["Get", "Can", "Query"].iter().any(|verb| name.contains(verb));
             if is_query || code.is_some_and(|code| code.is_sticky() || code.is_status()) {
                 return None;
             }
@@ -48,13 +46,8 @@ impl Diagnoser<'_> {
                 !role.is_some_and(Role::launches) && !name.contains("Launch")
             }
             Some(Code::OUT_OF_MEMORY) if matches!(role, Some(Role::Alloc | Role::CreatePhysical)) => {
-                trace.caller.as_ref().is_some_and(|object| {
-                    self.state
-                        .annotations
-                        .self_reporting
-                        .iter()
-                        .any(|library| object.path.ends_with(library.as_bytes()))
-                })
+                let mut files = self.state.annotations.self_reporting.iter();
+                trace.caller.as_ref().is_some_and(|object| files.any(|file| object.path.ends_with(file.as_bytes())))
             }
             _ => false,
         };
@@ -105,7 +98,7 @@ impl Diagnoser<'_> {
         let finding = &mut verdict.finding;
         let call = self.call(origin, code, &failure.text);
         finding.details.location = call.location.clone().filter(|site| site.line.is_some());
-        if call.location.as_ref().is_none_or(|site| site.line.is_none()) && call.library.is_none() {
+        if finding.details.location.is_none() && call.library.is_none() {
             finding.help.push("build with -g to get the line of this call");
         }
         finding.details.call = Some(call);
@@ -114,14 +107,10 @@ impl Diagnoser<'_> {
     }
 }
 
-/// The driver's own explanation, if it logged one.
-fn logged_reason(failed: &FailedCall) -> Option<&str> {
-    failed.failure.log.iter().map(String::as_str).find(|message| !message.starts_with("Returning "))
-}
-
-/// `: reason`, for the end of a message.
+/// `: reason`, for the end of a message. It is the driver's own explanation, if it logged one.
 fn reason(failed: &FailedCall, code: Code) -> String {
-    logged_reason(failed).or(code.text()).map(|reason| format!(": {reason}")).unwrap_or_default()
+    let logged = failed.failure.log.iter().map(String::as_str).find(|message| !message.starts_with("Returning "));
+    logged.or(code.text()).map(|reason| format!(": {reason}")).unwrap_or_default()
 }
 
 /// The code of a failure that shows only in the driver's log, where the message gives it away.
@@ -144,14 +133,11 @@ fn is_misuse(code: Code) -> bool {
 
 fn after_shutdown(name: &str) -> Finding {
     let known = advice("after-shutdown", &[]);
-    Finding::new(Kind::ApiError, format!("`{name}` was called after CUDA had shut down, while the program was exiting"))
-        .warning()
-        .note(known.why)
-        .help(known.fix)
+    let message = format!("`{name}` was called after CUDA had shut down, while the program was exiting");
+    Finding::new(Kind::ApiError, message).warning().note(known.why).help(known.fix)
 }
 
 fn cannot_start(code: Code) -> Finding {
-    let finding =
-        Finding::new(Kind::Setup, format!("CUDA could not start: {}", code.text().unwrap_or("the driver refused")));
-    finding.help(step_to_start(&[], code))
+    let why = code.text().unwrap_or("the driver refused");
+    Finding::new(Kind::Setup, format!("CUDA could not start: {why}")).help(step_to_start(&[], code))
 }

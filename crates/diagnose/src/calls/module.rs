@@ -3,7 +3,7 @@
 use crate::{CodeSource, Diagnoser, FailedCall, Verdict};
 use culprit_cuda_abi::Code;
 use culprit_explain::advice;
-use culprit_images::fatbin::Kind as Form;
+use culprit_images::fatbin::{Architecture, Kind as Form};
 use culprit_journal::event::Detail;
 use culprit_report::{Finding, Kind};
 use std::collections::BTreeSet;
@@ -26,49 +26,37 @@ impl Diagnoser<'_> {
         let driver = format!("{}.{}", version / 1000, version % 1000 / 10);
         let fix = |cause| advice(cause, &[("architecture", &target), ("driver_version", &driver)]).fix;
 
+        let setup = |message: String| Finding::new(Kind::Setup, message);
         let mut finding = match code {
             Code::NO_BINARY_FOR_GPU => {
-                Finding::new(Kind::Setup, format!("the program has no code that {card} can run"))
-                    .help(fix("no-code-for-gpu"))
+                setup(format!("the program has no code that {card} can run")).help(fix("no-code-for-gpu"))
             }
-            Code::UNSUPPORTED_PTX_VERSION => Finding::new(
-                Kind::Setup,
-                format!("the program's PTX is newer than this driver, which supports CUDA {driver}"),
-            )
-            .help(fix("ptx-too-new")),
-            _ => Finding::new(
-                Kind::ApiError,
-                format!("a module could not be loaded on {card}{}", super::reason(failed, code)),
-            ),
+            Code::UNSUPPORTED_PTX_VERSION => {
+                setup(format!("the program's PTX is newer than this driver, which supports CUDA {driver}"))
+                    .help(fix("ptx-too-new"))
+            }
+            _ => {
+                let reason = super::reason(failed, code);
+                Finding::new(Kind::ApiError, format!("a module could not be loaded on {card}{reason}"))
+            }
         };
-        for (form, what) in [(Form::Cubin, "machine code"), (Form::Ptx, "PTX")] {
-            let targets: BTreeSet<_> = held
-                .iter()
-                .filter(|code| code.kind == form)
-                .map(|code| (code.architecture, code.ptx_version))
-                .collect();
-            let targets: Vec<String> = targets
-                .iter()
-                .map(|(architecture, version)| match version {
-                    Some((major, minor)) => format!("{architecture} (ISA {major}.{minor})"),
-                    None => architecture.to_string(),
-                })
-                .collect();
-            if !held.is_empty() {
-                let list = if targets.is_empty() {
-                    format!("no {what}")
-                } else {
-                    format!("{what} for {}", targets.join(", "))
-                };
-                finding = finding.note(format!("it holds {list}"));
-            }
+        if !held.is_empty() {
+            finding = finding.note(holds(&held, Form::Cubin, "machine code")).note(holds(&held, Form::Ptx, "PTX"));
         }
         // A program may try one image after another, but a kernel that was launched and did not run is lost.
         let launched = trace.runtime_call.as_ref().is_some_and(|call| call.contains("Launch"));
-        if launched || matches!(failed.failure.detail, Detail::Launch { .. }) {
-            Verdict::settled(finding)
-        } else {
-            Verdict::doubtful(finding)
-        }
+        let is_lost = launched || matches!(failed.failure.detail, Detail::Launch { .. });
+        if is_lost { Verdict::settled(finding) } else { Verdict::doubtful(finding) }
     }
+}
+
+/// A note on the architectures for which a module has code in this form.
+fn holds(held: &[crate::Code], form: Form, what: &str) -> String {
+    let targets = held.iter().filter(|code| code.kind == form).map(|code| (code.architecture, code.ptx_version));
+    let describe = |(architecture, version): (Architecture, _)| match version {
+        Some((major, minor)) => format!("{architecture} (ISA {major}.{minor})"),
+        None => architecture.to_string(),
+    };
+    let list = Vec::from_iter(BTreeSet::from_iter(targets).into_iter().map(describe)).join(", ");
+    if list.is_empty() { format!("it holds no {what}") } else { format!("it holds {what} for {list}") }
 }

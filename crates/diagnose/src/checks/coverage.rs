@@ -4,7 +4,7 @@
 use super::device::SiteTables;
 use crate::process_state::Origin;
 use crate::{Diagnoser, ProcessState};
-use culprit_check_abi::{Check, Checks, Gap, Mailbox};
+use culprit_check_abi::{Check, Checks, Gap, Mailbox, SiteTable};
 use culprit_images::signature;
 use culprit_journal::coverage::{Obstacle, Refusal};
 use culprit_report::{Unchecked, words};
@@ -69,6 +69,7 @@ impl Coverage {
         self.0.iter().map(move |(reason, kernels)| {
             let (what, names) = (name_kernels(kernels.iter(), KERNELS_NAMED), short_names(kernels.iter()));
             let accept = accept(&names);
+            let build_for = |name: &str| format!("build it with -gencode arch={name},code={name} too{accept}");
             match reason {
                 Reason::Framework(framework, why) => {
                     let step = match has_guards {
@@ -77,15 +78,8 @@ impl Coverage {
                     };
                     Unchecked::lost(what, why, format!("{step}; or name your kernels with --kernel"))
                 }
-                Reason::NoPtx(why) => {
-                    let step = format!(
-                        "build it with -gencode arch=compute_{architecture},code=compute_{architecture} too{accept}"
-                    );
-                    Unchecked::lost(what, why, step)
-                }
-                Reason::OtherPtx(why, name) => {
-                    Unchecked::lost(what, why, format!("build it with -gencode arch={name},code={name} too{accept}"))
-                }
+                Reason::NoPtx(why) => Unchecked::lost(what, why, build_for(&format!("compute_{architecture}"))),
+                Reason::OtherPtx(why, name) => Unchecked::lost(what, why, build_for(name)),
                 Reason::Failed(why) => {
                     let step = format!("remove what stops {} ({why}){accept}", name_kernels(kernels.iter(), 1));
                     Unchecked::lost(what, why, step)
@@ -97,13 +91,12 @@ impl Coverage {
                     step: Some(format!("run without {option}")),
                     ..Unchecked::new(what, format!("{option} leaves it out"))
                 },
-                Reason::Library(library) => Unchecked {
-                    step: (!has_guards).then(|| "add --guard, which catches overruns in NVIDIA's libraries".into()),
-                    ..Unchecked::new(
-                        what,
-                        format!("it belongs to {library}, and culprit does not rewrite NVIDIA's kernels"),
-                    )
-                },
+                Reason::Library(library) => {
+                    let why = format!("it belongs to {library}, and culprit does not rewrite NVIDIA's kernels");
+                    let step =
+                        (!has_guards).then(|| "add --guard, which catches overruns in NVIDIA's libraries".into());
+                    Unchecked { step, ..Unchecked::new(what, why) }
+                }
             }
         })
     }
@@ -130,10 +123,7 @@ fn name_kernels<'a>(mangled: impl Iterator<Item = &'a String>, most: usize) -> S
 }
 
 /// The kernels that have each of the texts that `pick` finds in a site table.
-fn by_text<'a>(
-    site_tables: &'a SiteTables,
-    pick: impl Fn(&'a culprit_check_abi::SiteTable) -> &'a [String],
-) -> BTreeMap<&'a String, Vec<&'a String>> {
+fn by_text(site_tables: &SiteTables, pick: fn(&SiteTable) -> &[String]) -> BTreeMap<&String, Vec<&String>> {
     let mut kernels = BTreeMap::<_, Vec<_>>::new();
     for site_table in site_tables.all() {
         pick(site_table).iter().for_each(|text| kernels.entry(text).or_default().push(&site_table.kernel));
@@ -142,23 +132,14 @@ fn by_text<'a>(
 }
 
 impl Coverage {
-    pub fn gaps(
-        &self,
-        checks: Checks,
-        state: &ProcessState,
-        site_tables: &SiteTables,
-        mailbox: &Mailbox,
-    ) -> Vec<Unchecked> {
+    pub fn gaps(&self, checks: Checks, state: &ProcessState, tables: &SiteTables, mailbox: &Mailbox) -> Vec<Unchecked> {
         let architecture = state.main_device().map_or(0, |device| device.architecture);
         let mut gaps = Vec::from_iter(self.unchecked_kernels(architecture, checks.has(Check::Guard)));
         let [launches, checked] = mailbox.launches();
         if checked < launches && self.0.is_empty() {
             let what = words::counted(launches - checked, "launch");
-            gaps.push(Unchecked::lost(
-                what,
-                "culprit did not understand the call",
-                "use a newer culprit, or report this",
-            ));
+            let step = "use a newer culprit, or report this";
+            gaps.push(Unchecked::lost(what, "culprit did not understand the call", step));
         }
         if mailbox.overflowed() {
             let step = "use --skip-kernel, and not a suppression, for a kernel with very many";
@@ -166,13 +147,10 @@ impl Coverage {
         }
         if mailbox.has_gap(Gap::ThreadEnded) {
             let why = "they kept branching on loads that culprit had refused, so it ended them";
-            gaps.push(Unchecked::lost(
-                "the rest of some threads",
-                why,
-                "mend the bad read, or use --skip-kernel if you accept it",
-            ));
+            let step = "mend the bad read, or use --skip-kernel if you accept it";
+            gaps.push(Unchecked::lost("the rest of some threads", why, step));
         }
-        for (what, kernels) in by_text(site_tables, |site_table| &site_table.skipped) {
+        for (what, kernels) in by_text(tables, |table| &table.skipped) {
             let kernels = name_kernels(kernels.into_iter(), KERNELS_NAMED);
             gaps.push(Unchecked::new(format!("{what} in {kernels}"), "culprit has no check for them"));
         }
@@ -195,16 +173,12 @@ impl Coverage {
         let seen = state.seen;
         let loads_pointers = site_tables.all().any(|site_table| site_table.loads_pointers);
 
+        let uses_heap = site_tables.all().any(|site_table| site_table.uses_heap);
+        let (on_gpu, for_init, for_race) = (!is_simulated, checks.has(Check::Init), checks.has(Check::Race));
         let limits = [
-            (
-                !is_simulated && has_runtime,
-                "a call that the CUDA runtime refuses by itself, such as a copy of a bad kind",
-            ),
+            (on_gpu && has_runtime, "a call that the CUDA runtime refuses by itself, such as a copy of a bad kind"),
             (is_simulated && seen.largest_block > ALWAYS_FITS, "whether a GPU has the registers for blocks this large"),
-            (
-                is_simulated && site_tables.all().any(|site_table| site_table.uses_heap),
-                "how much sooner a GPU's heap runs out than the simulator's",
-            ),
+            (is_simulated && uses_heap, "how much sooner a GPU's heap runs out than the simulator's"),
             (loads_pointers, "a pointer that a kernel loads, if it has strayed into another buffer"),
             (
                 seen.blocks && (seen.graphs || loads_pointers),
@@ -216,15 +190,12 @@ impl Coverage {
             ),
             (mailbox.has_gap(Gap::HeapUntracked), "the bounds of some blocks on the device heap"),
             (mailbox.has_gap(Gap::TableIncomplete), "the bounds of some buffers, since there are too many"),
-            (checks.has(Check::Init) && seen.host_memory, "unwritten managed or pinned memory"),
-            (checks.has(Check::Init) && seen.blocks, "unwritten memory in a block that an allocator has used before"),
-            (checks.has(Check::Init) && seen.device_copies, "unwritten memory that a copy has passed on"),
+            (for_init && seen.host_memory, "unwritten managed or pinned memory"),
+            (for_init && seen.blocks, "unwritten memory in a block that an allocator has used before"),
+            (for_init && seen.device_copies, "unwritten memory that a copy has passed on"),
+            (for_race && seen.most_threads > MOST_RACING_THREADS, "races past a launch's first 134 million threads"),
             (
-                checks.has(Check::Race) && seen.most_threads > MOST_RACING_THREADS,
-                "races past a launch's first 134 million threads",
-            ),
-            (
-                checks.has(Check::Race) && (seen.streams || seen.graphs),
+                for_race && (seen.streams || seen.graphs),
                 "a race between streams that is through a variable or a loaded pointer, only in the middle of a large launch, \
                  or with a batched or pageable copy",
             ),
@@ -232,11 +203,10 @@ impl Coverage {
                 checks.has(Check::Managed),
                 "managed memory that a library gives to a system call, or that the host uses during a copy",
             ),
-            (checks.has(Check::Race) && seen.host_memory, "races between the host and the GPU"),
+            (for_race && seen.host_memory, "races between the host and the GPU"),
         ];
         let is_checked = site_tables.all().next().is_some();
-        of_kernels
-            .chain(limits.into_iter().filter(|(has, _)| *has && is_checked).map(|(_, what)| what.into()))
-            .collect()
+        let of_checks = limits.into_iter().filter(|(has, _)| *has && is_checked).map(|(_, what)| what.into());
+        of_kernels.chain(of_checks).collect()
     }
 }

@@ -1,7 +1,6 @@
 //! A core dump that comes with no journal.
 
 use super::{DumpEvidence, Incident, inventory};
-use crate::arguments::Sort;
 use crate::{Diagnoser, Environment, Memo, ProcessState};
 use culprit_images::dump::{Fault, Region};
 use culprit_report::{Array, Dtype, Finding, words};
@@ -34,17 +33,15 @@ pub fn dump_pieces<'a>(faults: &[Fault], regions: &[Region<'a>], environment: &d
         let stack = diagnoser.device_stack(faults.first());
         let suspects = diagnoser.suspects(incident, faults.first(), stack.last());
         let pointers = suspects.iter().flat_map(|suspect| &suspect.pointers);
-        let typed = pointers.filter_map(|pointer| match pointer.sort {
-            Sort::Declared(element) => {
-                Some((pointer.address, pointer.label.replace('`', "").replace(' ', "_"), inventory::layout(element)))
-            }
-            _ => None,
+        let typed = pointers.filter_map(|pointer| {
+            let layout = inventory::layout(pointer.element()?);
+            Some((pointer.address, pointer.label.replace('`', "").replace(' ', "_"), layout))
         });
         typed.collect::<Vec<_>>()
     });
     cuts.sort_by_key(|(address, ..)| std::cmp::Reverse(*address));
 
-    let mut pieces = Vec::new();
+    let (mut pieces, mut unnamed) = (Vec::new(), Vec::new());
     for region in regions {
         let mut rest = region.bytes;
         for (address, name, layout) in &cuts {
@@ -55,23 +52,16 @@ pub fn dump_pieces<'a>(faults: &[Fault], regions: &[Region<'a>], environment: &d
             }
         }
         if !rest.is_empty() {
-            pieces.push(piece(format!("memory_{}", words::address(region.address)), region.address, None, rest));
+            unnamed.push(piece(format!("memory_{}", words::address(region.address)), region.address, None, rest));
         }
     }
-    pieces.sort_by_key(|piece| piece.array.name.starts_with("memory_0x"));
+    pieces.append(&mut unnamed);
     pieces
 }
 
 fn piece(name: String, address: u64, layout: Option<(Dtype, u64)>, bytes: &[u8]) -> Piece<'_> {
-    let length = bytes.len() as u64;
+    let (length, address) = (bytes.len() as u64, words::address(address));
     let (dtype, shape) = crate::Wanted::shape(layout, length, None);
-    let array = Array {
-        name,
-        dtype: dtype.name().into(),
-        shape,
-        bytes: length,
-        address: words::address(address),
-        ..Array::default()
-    };
+    let array = Array { name, dtype: dtype.name().into(), shape, bytes: length, address, ..Array::default() };
     Piece { array, dtype, bytes }
 }

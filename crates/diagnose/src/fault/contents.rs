@@ -50,9 +50,8 @@ impl Diagnoser<'_> {
     /// Mentions the values in the launch's own arrays that could have made a bad index.
     pub(crate) fn mention_contents(&self, finding: &mut Finding, suspects: &[Suspect], saved: &[Saved]) {
         let mut own: Vec<(&Buffer, &Saved)> = Vec::new();
-        for found in
-            suspects.iter().flat_map(|suspect| &suspect.pointers).filter_map(|pointer| saved_of(pointer, saved))
-        {
+        let pointers = suspects.iter().flat_map(|suspect| &suspect.pointers);
+        for found in pointers.filter_map(|pointer| saved_of(pointer, saved)) {
             if !own.iter().any(|(buffer, _)| buffer.number == found.0.number) {
                 own.push(found);
             }
@@ -60,48 +59,35 @@ impl Diagnoser<'_> {
         Saved::mention_non_finite(own.iter().map(|(_, saved)| *saved), finding);
         let is_index = may_be_an_index(&finding.kind);
         let length = |saved: &Saved| saved.array.shape.first().copied().unwrap_or_default();
-        let overrun = finding
-            .details
-            .buffer
-            .as_ref()
-            .and_then(|buffer| own.iter().find(|(_, saved)| saved.array.name == buffer.name));
+        let blamed = finding.details.buffer.as_ref();
+        let overrun = blamed.and_then(|buffer| own.iter().find(|(_, saved)| saved.array.name == buffer.name));
         let longest = own.iter().max_by_key(|(_, saved)| length(saved));
         let offset = finding.details.access.as_ref().and_then(|access| access.offset);
         let mut mentions = Vec::new();
         for (buffer, Saved { array, .. }) in &own {
             let is_integer = matches!(buffer.element, Some(Element::Number(_)))
                 && ["int32", "uint32", "int64", "uint64"].contains(&array.dtype.as_str());
-            if let (true, Some(summary), Some((_, indexed))) =
-                (is_index && is_integer, &array.summary, overrun.or(longest))
-            {
-                // An index is no larger than the offset that it gave, unless a 32-bit product wrapped round.
-                let could_give =
-                    |value: i128| offset.is_none_or(|it| value.abs() <= i128::from(it).abs() || value.abs() >> 28 > 0);
-                let outside = |value: i128| !(0..i128::from(length(indexed))).contains(&value) && could_give(value);
-                let extremes = [&summary.max, &summary.min].into_iter().flatten();
-                if let Some(extreme) = extremes
-                    .filter(|extreme| extreme.value.as_i128().is_some_and(outside))
-                    .max_by_key(|extreme| extreme.value.as_i128().map(i128::abs))
-                {
-                    let (at, of) =
-                        (words::index(extreme.index, &array.shape), words::counted(length(indexed), "element"));
-                    let limit = if overrun.is_some() {
-                        format!("`{}` has {of}", indexed.array.name)
-                    } else {
-                        format!("no array of this launch has more than {of}")
-                    };
-                    mentions.push(format!(
-                        "`{}` holds {} at {at}, and {limit}: if that is an index, it is a bad one",
-                        array.name, extreme.value
-                    ));
-                }
-            }
+            let (Some(summary), Some((_, indexed))) = (&array.summary, overrun.or(longest)) else { continue };
+            // An index is no larger than the offset that it gave, unless a 32-bit product wrapped round.
+            let could_give =
+                |value: i128| offset.is_none_or(|it| value.abs() <= i128::from(it).abs() || value.abs() >> 28 > 0);
+            let outside = |value: i128| !(0..i128::from(length(indexed))).contains(&value) && could_give(value);
+            let extremes = [&summary.max, &summary.min].into_iter().flatten().filter(|_| is_index && is_integer);
+            let bad = extremes.filter(|extreme| extreme.value.as_i128().is_some_and(outside));
+            let Some(worst) = bad.max_by_key(|extreme| extreme.value.as_i128().map(i128::abs)) else { continue };
+            let (at, of) = (words::index(worst.index, &array.shape), words::counted(length(indexed), "element"));
+            let limit = match overrun {
+                Some(_) => format!("`{}` has {of}", indexed.array.name),
+                None => format!("no array of this launch has more than {of}"),
+            };
+            let (name, value) = (&array.name, &worst.value);
+            mentions.push(format!("`{name}` holds {value} at {at}, and {limit}: if that is an index, it is a bad one"));
         }
         finding.details.notes.extend(mentions.into_iter().take(MOST_MENTIONS));
     }
 }
 
-fn may_be_an_index(kind: &Kind) -> bool {
+pub(super) fn may_be_an_index(kind: &Kind) -> bool {
     matches!(kind, Kind::IllegalAccess | Kind::OutOfBounds | Kind::DeviceAssert)
 }
 

@@ -68,29 +68,24 @@ impl Diagnoser<'_> {
         let suspects = self.suspects(&incident, None, None);
         let threads: Vec<Thread> = self.state.threads.iter().filter_map(|thread| self.host_thread(thread)).collect();
 
-        let only =
-            suspects.first().filter(|first| suspects.iter().all(|s| s.node.kernel.name == first.node.kernel.name));
-        let kernel = only.and_then(|only| self.describe_kernel(&only.node.kernel.name, Some(&only.node.origin)));
+        let only = super::suspects::of_one_kernel(&suspects);
+        let kernel = only.and_then(|only| self.describe_kernel(&only.kernel.name, Some(&only.origin)));
         let subject = kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
         // Where a marker could not be queued, only a thread that waits for the GPU shows that it still has work.
         let is_awaited = threads.iter().any(|thread| thread.call.is_some());
+        let hang = |message: String| Finding::new(Kind::Hang, message);
         let mut finding = match stalled {
-            _ if running.is_empty() => {
-                Finding::new(Kind::Hang, "the program had no kernel in flight when it was stopped")
-                    .help("the GPU is not what holds it up: look at where its threads are")
-            }
-            Some(time) => {
-                Finding::new(Kind::Hang, format!("{subject} has not finished after {}", words::duration(time)))
-            }
-            None if exact || is_awaited => Finding::new(Kind::Hang, format!("{subject} was still running at SIGQUIT")),
-            None => Finding::new(Kind::Hang, format!("{subject} may have been running at SIGQUIT"))
+            _ if running.is_empty() => hang("the program had no kernel in flight when it was stopped".into())
+                .help("the GPU is not what holds it up: look at where its threads are"),
+            Some(time) => hang(format!("{subject} has not finished after {}", words::duration(time))),
+            None if exact || is_awaited => hang(format!("{subject} was still running at SIGQUIT")),
+            None => hang(format!("{subject} may have been running at SIGQUIT"))
                 .inferred()
                 .note("no thread was waiting for the GPU, so these launches may all have finished"),
         };
         let is_collective = kernel.as_ref().is_some_and(|kernel| kernel.library.as_deref() == Some("NCCL"));
         if is_collective {
-            finding =
-                finding.help("a collective ends only when every rank has made the same call: look at the other ranks");
+            finding.help.push("a collective ends only when every rank has made the same call: look at the other ranks");
         } else if !running.is_empty() {
             finding = finding.help(
                 "look for a loop that the data keeps from ending, a lock or flag that nothing releases, or a barrier \
@@ -103,13 +98,12 @@ impl Diagnoser<'_> {
         if running.is_empty() {
             finding.details.history = self.recent_activity();
         }
-        let launched = only.and_then(|only| self.site_of(&only.node.origin));
-        finding.details.label = launched.as_ref().map(|_| "launched here".into()).unwrap_or_default();
+        let launched = only.and_then(|only| self.site_of(&only.origin));
+        if launched.as_ref().is_some_and(|site| site.line.is_some()) {
+            finding = finding.label("launched here");
+        }
         let waiting = || threads.iter().find_map(|thread| thread.stack.first().cloned());
         finding.details.location = launched.or_else(waiting).filter(|site| site.line.is_some());
-        if finding.details.location.is_none() {
-            finding.details.label.clear();
-        }
         for work in others.iter().take(STREAMS_MENTIONED).map(|left| left[0]) {
             let place = self.site_of(&work.origin).map(|site| format!(", made {}", site.at())).unwrap_or_default();
             finding = finding.note(format!("another stream has not finished {}{place}", self.launch_of(work)));

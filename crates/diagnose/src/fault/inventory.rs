@@ -66,10 +66,8 @@ impl Wanted {
         let fits = |(dtype, lanes): &(Dtype, u64)| row.unwrap_or(bytes).is_multiple_of(dtype.bytes() * lanes);
         let (dtype, lanes) = layout.filter(fits).unwrap_or((Dtype::U8, 1));
         let elements = row.unwrap_or(bytes) / (dtype.bytes() * lanes);
-        (
-            dtype,
-            [row.map(|row| bytes / row), Some(elements), (lanes > 1).then_some(lanes)].into_iter().flatten().collect(),
-        )
+        let extents = [row.map(|row| bytes / row), Some(elements), (lanes > 1).then_some(lanes)];
+        (dtype, extents.into_iter().flatten().collect())
     }
 
     /// The addresses that hold it.
@@ -128,13 +126,7 @@ impl Diagnoser<'_> {
                 want(buffer, true);
             }
         }
-        let buffers = &self.state.buffers;
-        let mut rest: Vec<&Buffer> = buffers
-            .live()
-            .chain(buffers.freed())
-            .chain(buffers.blocks())
-            .filter(|buffer| buffer.was_live(first, last))
-            .collect();
+        let mut rest: Vec<&Buffer> = self.state.buffers.all().filter(|buffer| buffer.was_live(first, last)).collect();
         rest.sort_by_key(|buffer| buffer.number);
         rest.into_iter().for_each(|buffer| want(buffer, false));
         wanted.retain(|wanted| wanted.array.bytes > 0);

@@ -17,9 +17,11 @@ pub use crate::checks::device::SiteTables;
 pub use crate::frameworks::torch::indices::{Invalid, Valid};
 use crate::process_state::{Node, Origin};
 use crate::{Diagnoser, library};
+pub(crate) use access::Flaw;
 pub use bare_dump::{Piece, dump_findings, dump_pieces};
 use culprit_cuda_abi::Code;
-use culprit_images::dump::Fault;
+use culprit_images::cubin::Frame;
+use culprit_images::dump::{Exception, Fault};
 use culprit_images::signature;
 use culprit_journal::event::{NoDump, Position};
 use culprit_report::{Call, Finding, Kernel, Kind, Site, Topic};
@@ -57,6 +59,11 @@ pub enum DumpEvidence {
 impl Incident {
     pub fn about(launches: Vec<Position>) -> Self {
         Self { launches: Some(launches), ..Self::default() }
+    }
+
+    /// Whether the fault is a failed assert, which the driver misreports after a dump.
+    pub fn is_assertion(&self) -> bool {
+        self.assertions > 0 || self.dumped().iter().any(|fault| fault.exception == Exception::Assertion)
     }
 
     fn dumped(&self) -> &[Fault] {
@@ -126,15 +133,9 @@ impl Diagnoser<'_> {
         let stack = self.device_stack(fault);
         let mut suspects = self.suspects(incident, fault, stack.last());
         let bad_index = self.find_bad_index(&mut suspects, fault, saved);
-        let one_kernel = suspects
-            .first()
-            .filter(|first| suspects.iter().all(|other| other.node.kernel.name == first.node.kernel.name));
-        let kernel = fault
-            .and_then(|fault| fault.kernel.as_deref())
-            .or(one_kernel.map(|suspect| suspect.node.kernel.name.as_str()));
-        let launched_by = one_kernel
-            .filter(|suspect| Some(suspect.node.kernel.name.as_str()) == kernel)
-            .map(|suspect| &suspect.node.origin);
+        let one_kernel = suspects::of_one_kernel(&suspects);
+        let kernel = fault.and_then(|fault| fault.kernel.as_ref()).or(one_kernel.map(|node| &node.kernel.name));
+        let launched_by = one_kernel.filter(|node| Some(&node.kernel.name) == kernel).map(|node| &node.origin);
         let kernel = kernel.and_then(|name| self.describe_kernel(name, launched_by));
         let kernel = kernel.or_else(|| shared_label(suspects.iter().map(|suspect| &suspect.node)));
         let subject = kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
@@ -191,12 +192,10 @@ impl Diagnoser<'_> {
     }
 
     fn device_stack(&self, fault: Option<&Fault>) -> Vec<Site> {
-        let frames = fault.iter().flat_map(|fault| &fault.frames);
-        frames
-            .map(|frame| {
-                self.site(frame.file.as_deref(), frame.line, &signature::short_name(&frame.function), frame.inlined)
-            })
-            .collect()
+        let site = |frame: &Frame| {
+            self.site(frame.file.as_deref(), frame.line, &signature::short_name(&frame.function), frame.inlined)
+        };
+        fault.iter().flat_map(|fault| &fault.frames).map(site).collect()
     }
 
     fn place_threads(&self, finding: &mut Finding, fault: &Fault) {
@@ -229,10 +228,8 @@ impl Diagnoser<'_> {
             _ => finding.details.candidates = launches.collect(),
         }
         if suspects.len() > CANDIDATES_LISTED {
-            finding
-                .details
-                .notes
-                .push(format!("{} different launches could be at fault; the first are listed", suspects.len()));
+            let note = format!("{} different launches could be at fault; the first are listed", suspects.len());
+            finding.details.notes.push(note);
         }
 
         if let Some(first) = suspects.first().and_then(|suspect| suspect.first) {
@@ -301,10 +298,9 @@ impl Diagnoser<'_> {
         let is_off = self.state.session.as_ref().is_some_and(|session| session.no_dump == Some(NoDump::SwitchedOff));
         let is_library = finding.details.kernel.as_ref().is_some_and(|kernel| kernel.library.is_some());
         let is_bare = finding.details.stack.is_empty() && finding.details.thread.is_none();
-        if is_off
-            && is_bare
-            && !matches!(finding.kind, Kind::Hardware | Kind::Watchdog | Kind::PoolExhausted | Kind::HeapExhausted)
-        {
+        let needs_no_line =
+            matches!(finding.kind, Kind::Hardware | Kind::Watchdog | Kind::PoolExhausted | Kind::HeapExhausted);
+        if is_off && is_bare && !needs_no_line {
             let gain = if is_library { "the faulting instruction and its thread" } else { "the line and the thread" };
             finding.help.push(format!("only a GPU core dump can give {gain} here: run it again with --core-dump"));
         }
@@ -332,14 +328,6 @@ fn shared_label<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<Kernel> {
     let labels: Vec<_> = nodes.map(|node| Some(&node.kernel.labelled.as_ref()?.label)).collect::<Option<_>>()?;
     let label = labels.first().filter(|first| labels.iter().all(|other| other == *first))?;
     Some(Kernel { name: label.kernel.clone(), ..Kernel::default() })
-}
-
-impl Incident {
-    /// Whether the fault is a failed assert, which the driver misreports after a dump.
-    pub fn is_assertion(&self) -> bool {
-        self.assertions > 0
-            || self.dumped().iter().any(|fault| fault.exception == culprit_images::dump::Exception::Assertion)
-    }
 }
 
 /// The user cannot look at an index inside one of NVIDIA's kernels, but can at what the call was given.

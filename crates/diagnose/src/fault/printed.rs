@@ -17,24 +17,15 @@ pub fn fault(line: &str, threads: usize) -> Option<Fault> {
         let (number, function) = place[at + 1..].split_once(": ")?;
         Some((&place[..at], number.parse().ok()?, function))
     })?;
+    let (file, line) = (Some(file.to_owned()), Some(number));
     Some(Fault {
         exception: Exception::Assertion,
         pc_is_exact: true,
-        frames: vec![Frame {
-            function: bare_name(function).into(),
-            file: Some(file.into()),
-            line: Some(number),
-            inlined: false,
-        }],
+        frames: vec![Frame { function: bare_name(function).into(), file: file.clone(), line, inlined: false }],
         block: triple(block),
         thread: triple(thread),
         threads,
-        assertion: Some(Assertion {
-            text: Some(text.into()),
-            file: Some(file.into()),
-            line: Some(number),
-            function: Some(function.into()),
-        }),
+        assertion: Some(Assertion { text: Some(text.into()), file, line, function: Some(function.into()) }),
         ..Fault::default()
     })
 }

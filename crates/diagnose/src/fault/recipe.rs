@@ -60,8 +60,7 @@ impl<'a> Diagnoser<'a> {
                 (Dtype::U8.name().into(), vec![bytes], bytes);
             wanted
         };
-        let is_opaque =
-            |buffer: &&Buffer| buffer.internal.is_some() && buffer.views.is_empty() && buffer.allocation.bytes > 0;
+        let is_opaque = |buffer: &&Buffer| buffer.is_opaque() && buffer.allocation.bytes > 0;
         self.state.buffers.live().filter(is_opaque).map(want).chain(variables).collect()
     }
 
@@ -94,9 +93,8 @@ impl<'a> Diagnoser<'a> {
         }
 
         let buffers = &self.state.buffers;
-        let all = || buffers.live().chain(buffers.freed()).chain(buffers.blocks());
         let mut seen = HashSet::new();
-        for part in all().filter(|buffer| buffer.was_live(first, last) && buffer.allocation.bytes > 0) {
+        for part in buffers.all().filter(|buffer| buffer.was_live(first, last) && buffer.allocation.bytes > 0) {
             if seen.contains(&part.number) || variables.contains(&part.start()) {
                 continue;
             }
@@ -111,7 +109,7 @@ impl<'a> Diagnoser<'a> {
             held.buffer = self.describe_buffer(&whole);
             if !is_saved {
                 held.uploaded = self.state.copies.uploaded(&whole, last).unwrap_or_default().to_vec();
-            } else if whole.internal.is_some() && whole.views.is_empty() && whole.allocation.bytes > INTERNAL_BYTES {
+            } else if whole.is_opaque() && whole.allocation.bytes > INTERNAL_BYTES {
                 (held.is_partial, held.buffer.bytes) = (true, INTERNAL_BYTES);
             }
             // A framework's scratch memory for one call holds what was copied there, or else nothing yet.

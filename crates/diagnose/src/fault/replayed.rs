@@ -35,6 +35,7 @@ impl Incident {
                 origin: access.argument_offset,
             }
         });
+        let (grid_dim, block_dim) = (trial.launch.grid, trial.launch.block);
         let fault = Fault {
             exception: match found.kind {
                 Kind::Misaligned => Exception::Misaligned,
@@ -47,12 +48,7 @@ impl Incident {
             frames: details.stack.iter().map(frame).collect(),
             block: details.block,
             thread: details.thread,
-            grid: Some(Grid {
-                id: 0,
-                grid_dim: trial.launch.grid,
-                block_dim: trial.launch.block,
-                parameter_bytes: Some(trial.arguments.clone()),
-            }),
+            grid: Some(Grid { id: 0, grid_dim, block_dim, parameter_bytes: Some(trial.arguments.clone()) }),
             access,
             ..Fault::default()
         };

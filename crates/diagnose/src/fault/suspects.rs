@@ -3,7 +3,7 @@
 use super::Incident;
 use crate::Diagnoser;
 use crate::arguments::Pointer;
-use crate::process_state::{Kernel, Node, Origin, Queued, Task};
+use crate::process_state::{Kernel, Node, Origin, Queued};
 use culprit_cuda_abi::launch::{Parameter, Shape, Stream};
 use culprit_cuda_abi::types::{Ordinal, STREAM_LEGACY, STREAM_PER_THREAD};
 use culprit_images::dump::{Fault, Grid};
@@ -32,9 +32,19 @@ impl Suspect<'_> {
         (time(self.first), time(self.last))
     }
 
+    pub fn is_in_graph(&self) -> bool {
+        self.first.is_some_and(Queued::is_graph)
+    }
+
     pub fn device(&self) -> Option<Ordinal> {
         self.first.map(|work| work.queue.device)
     }
+}
+
+/// The first of them, if they are all launches of one kernel.
+pub fn of_one_kernel<'s>(suspects: &'s [Suspect]) -> Option<&'s Node> {
+    let first = &suspects.first()?.node;
+    suspects.iter().all(|other| other.node.kernel.name == first.kernel.name).then_some(first)
 }
 
 type Candidate<'a> = (&'a Queued, &'a Node);
@@ -50,13 +60,8 @@ impl<'a> Diagnoser<'a> {
         let mut groups: Vec<(Node, Option<&Queued>, Option<&Queued>)> = Vec::new();
         let mut index = HashMap::new();
         for (work, node) in self.candidates(incident, fault) {
-            let likeness = (
-                &node.kernel.name,
-                node.launch.shape,
-                &node.launch.arguments,
-                node.origin.stack_id(),
-                work.origin.stack_id(),
-            );
+            let stacks = [node.origin.stack_id(), work.origin.stack_id()];
+            let likeness = (&node.kernel.name, node.launch.shape, &node.launch.arguments, stacks);
             match *index.entry(likeness).or_insert(groups.len()) {
                 at if at < groups.len() => groups[at].2 = Some(work),
                 _ => groups.push((node.clone(), Some(work), Some(work))),
@@ -64,30 +69,26 @@ impl<'a> Diagnoser<'a> {
         }
         groups.truncate(MOST_SUSPECTS);
         if let Some(dumped) = fault.and_then(dumped_node) {
-            match groups.as_mut_slice() {
-                [] => groups.push((dumped, None, None)),
-                // A driver too old to give a kernel's parameters still dumps them.
-                all => all
-                    .iter_mut()
-                    .filter(|(node, ..)| node.launch.arguments.is_empty() && node.kernel.name == dumped.kernel.name)
-                    .for_each(|(node, ..)| {
-                        (node.kernel, node.launch.arguments) = (dumped.kernel.clone(), dumped.launch.arguments.clone());
-                    }),
+            // A driver too old to give a kernel's parameters still dumps them.
+            for (node, ..) in &mut groups {
+                if node.launch.arguments.is_empty() && node.kernel.name == dumped.kernel.name {
+                    (node.kernel, node.launch.arguments) = (dumped.kernel.clone(), dumped.launch.arguments.clone());
+                }
+            }
+            if groups.is_empty() {
+                groups.push((dumped, None, None));
             }
         }
 
-        let mut names = HashMap::new();
-        let mut suspects: Vec<Suspect> = groups
-            .into_iter()
-            .map(|(node, first, last)| {
-                let find = || self.parameter_names(&node, inside).map(Rc::<[String]>::from);
-                let names = names.entry(node.kernel.name.clone()).or_insert_with(find).clone();
-                // Alike launches differ only in time, and a pointer can only go bad with it.
-                let pointers =
-                    self.pointers(&node, names.as_deref(), last.map_or(Position::MAX, |work| work.origin.position));
-                Suspect { node, first, last, names, pointers }
-            })
-            .collect();
+        let (mut suspects, mut names) = (Vec::new(), HashMap::new());
+        for (node, first, last) in groups {
+            let find = || self.parameter_names(&node, inside).map(Rc::<[String]>::from);
+            let names = names.entry(node.kernel.name.clone()).or_insert_with(find).clone();
+            // Alike launches differ only in time, and a pointer can only go bad with it.
+            let pointers =
+                self.pointers(&node, names.as_deref(), last.map_or(Position::MAX, |work| work.origin.position));
+            suspects.push(Suspect { node, first, last, names, pointers });
+        }
 
         // A launch whose access starts from a bad pointer cannot have run without a fault.
         if let Some(origin) = fault.and_then(|fault| fault.access.as_ref()?.origin) {
@@ -143,11 +144,8 @@ impl<'a> Diagnoser<'a> {
         let reached = |work: &&Queued| incident.markers_reached.contains(&work.queue.marker);
         let mut running: Vec<&Queued> = Vec::new();
         for works in streams.values() {
-            let start = works
-                .iter()
-                .rposition(reached)
-                .filter(|_| !self.ran_on(incident))
-                .map_or(0, |last| last + usize::from(!may_have_finished));
+            let last_reached = works.iter().rposition(reached).filter(|_| !self.ran_on(incident));
+            let start = last_reached.map_or(0, |last| last + usize::from(!may_have_finished));
             let blocked = works[start..].iter().position(|work| work.queue.marker != 0 && !reached(work));
             running.extend(&works[start..blocked.map_or(works.len(), |blocked| start + blocked + 1)]);
         }
@@ -165,7 +163,7 @@ impl<'a> Diagnoser<'a> {
         let Suspect { node, first, last, names, pointers } = suspect;
         let number = first.map(|work| work.number);
         let trace = self.trace(&node.origin);
-        let in_graph = first.filter(|work| matches!(work.task, Task::Graph(_)));
+        let in_graph = first.filter(|work| work.is_graph());
         let stream = first.zip(*last).filter(|(first, last)| first.queue.stream == last.queue.stream);
         Launch {
             kernel: node.kernel.short_name(),

@@ -4,10 +4,10 @@ use super::Suspect;
 use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
 use crate::pointers::Target;
-use crate::process_state::{Buffer, Node, Origin, Queued, Task};
+use crate::process_state::{Buffer, Node, Origin, Queued};
 use culprit_images::signature::Class;
 use culprit_journal::event::Position;
-use culprit_report::{Finding, Kind, Remark, Topic, Writer};
+use culprit_report::{Finding, Remark, Topic, Writer};
 use std::collections::HashSet;
 
 const MOST_WRITERS: usize = 32;
@@ -16,10 +16,9 @@ const WRITERS_MENTIONED: usize = 4;
 /// Whether `node` was given a pointer into `buffer` that it may write through.
 fn may_write(node: &Node, buffer: &Buffer) -> bool {
     node.kernel.parameters.iter().enumerate().any(|(index, parameter)| {
-        let class = node.kernel.signature.get(index).map(|parameter| parameter.class);
         let padding = parameter.offset.wrapping_neg() as usize % 8;
         let words = node.argument(index).and_then(|bytes| bytes.get(padding..)).unwrap_or_default().as_chunks().0;
-        !matches!(class, Some(Class::Pointer { is_const: true, .. } | Class::Scalar(_)))
+        !matches!(node.kernel.class(index), Some(Class::Pointer { is_const: true, .. } | Class::Scalar(_)))
             && words.iter().any(|word| buffer.contains(u64::from_le_bytes(*word)))
     })
 }
@@ -32,7 +31,7 @@ impl Diagnoser<'_> {
         }
         let is_const = |pointer: &Pointer| {
             let index = suspect.node.kernel.parameters.iter().position(|parameter| parameter.offset == pointer.offset);
-            let class = index.and_then(|index| suspect.node.kernel.signature.get(index)).map(|it| it.class);
+            let class = index.and_then(|index| suspect.node.kernel.class(index));
             matches!(class, Some(Class::Pointer { is_const: true, .. }))
         };
         // A generated kernel's struct leads only to its framework's own bookkeeping.
@@ -41,7 +40,7 @@ impl Diagnoser<'_> {
         let mut inputs: Vec<&Pointer> = suspect.pointers.iter().filter(is_telling).collect();
         inputs.sort_by_key(|pointer| !is_const(pointer));
         let overrun = finding.details.buffer.as_ref().map(|buffer| buffer.name.clone());
-        let depends_on_data = matches!(finding.kind, Kind::IllegalAccess | Kind::OutOfBounds | Kind::DeviceAssert);
+        let depends_on_data = super::contents::may_be_an_index(&finding.kind);
         let (mut seen, mut notes) = (HashSet::new(), Vec::new());
         for pointer in inputs.into_iter().take(MOST_WRITERS) {
             let Target::Live(buffer) = &pointer.target else { continue };
@@ -69,7 +68,7 @@ impl Diagnoser<'_> {
             .find_map(|work| Some((work, work.nodes().iter().rfind(|node| may_write(node, buffer))?)));
         if let Some((work, node)) = launch {
             let (kernel, location) = (node.kernel.short_name(), self.site_of(&node.origin));
-            let graph = if matches!(work.task, Task::Graph(_)) { "a graph with " } else { "" };
+            let graph = if work.is_graph() { "a graph with " } else { "" };
             let what = format!("launch {} of {graph}`{kernel}`", work.number);
             let place = location.as_ref().map(|site| format!(", made {}", site.at())).unwrap_or_default();
             let words = format!("may last have been written by {what}{place}");

@@ -1,6 +1,6 @@
 //! What the program says is inside its buffers: its allocator's blocks, and its arrays.
 
-use super::{Buffer, Buffers, Origin};
+use super::{Buffer, Buffers, Origin, push_bounded};
 use crate::annotations::View;
 use culprit_cuda_abi::types::Address;
 use culprit_journal::event::{Allocation, Position};
@@ -22,12 +22,10 @@ pub struct Blocks {
 impl Blocks {
     /// Ends the blocks that overlap `start..end`.
     pub fn retire(&mut self, start: Address, end: Address, origin: &Origin) {
-        while let Some((&address, _)) = self.live.range(..end).next_back().filter(|(_, block)| block.end() > start) {
-            if self.freed.len() == FREED_KEPT {
-                self.freed.pop_front();
-            }
-            let block = self.live.remove(&address);
-            self.freed.extend(block.map(|block| Buffer { freed: Some(origin.clone()), ..block }));
+        while let Some((&address, _)) = self.live.range(..end).next_back().filter(|(_, block)| block.end() > start)
+            && let Some(block) = self.live.remove(&address)
+        {
+            push_bounded(&mut self.freed, FREED_KEPT, Buffer { freed: Some(origin.clone()), ..block });
         }
     }
 
@@ -41,7 +39,7 @@ impl Blocks {
     }
 }
 
-fn holder(buffers: &mut BTreeMap<Address, Buffer>, address: Address) -> Option<&mut Buffer> {
+pub(super) fn holder(buffers: &mut BTreeMap<Address, Buffer>, address: Address) -> Option<&mut Buffer> {
     buffers.range_mut(..=address).next_back().map(|(_, buffer)| buffer).filter(|buffer| buffer.contains(address))
 }
 
@@ -53,8 +51,7 @@ impl Buffers {
 
     /// The end of the live memory that runs on from `address`.
     fn end_of_run(&self, address: Address) -> Option<Address> {
-        let (_, segment) = self.live.range(..=address).next_back().filter(|(_, it)| it.contains(address))?;
-        self.run_of(segment).last().map(|last| last.end())
+        self.run_of(self.live_at(address)?).last().map(|last| last.end())
     }
 
     /// Says whether the block lies in a live buffer.
@@ -111,6 +108,11 @@ impl Buffers {
         if self.blocks.live.contains_key(&address) {
             self.blocks.retire(address, address + 1, origin);
         }
+    }
+
+    /// Live buffers, freed ones, and then the blocks.
+    pub fn all(&self) -> impl Iterator<Item = &Buffer> {
+        self.live().chain(self.freed()).chain(self.blocks())
     }
 
     /// Live blocks, then freed ones.

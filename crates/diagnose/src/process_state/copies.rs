@@ -1,6 +1,6 @@
 //! The copies and fills that wrote to each buffer.
 
-use super::{Buffer, Buffers, Origin};
+use super::{Buffer, Buffers, Origin, push_bounded};
 use culprit_cuda_abi::types::Address;
 use culprit_journal::event::{Position, Region};
 use std::collections::{BTreeMap, VecDeque};
@@ -24,9 +24,8 @@ impl Copies {
         if buffers.live_at(destination.address).is_none() {
             return;
         }
-        if self.recent.len() == RECENT_KEPT {
-            self.older.extend(self.recent.pop_front().map(|(region, origin)| (region.address, origin)));
-        }
+        let oldest = push_bounded(&mut self.recent, RECENT_KEPT, (destination, origin));
+        self.older.extend(oldest.map(|(region, origin)| (region.address, origin)));
         if self.older.len() > OLDER_KEPT {
             // Keeps the last copy into each live buffer.
             let mut last: BTreeMap<Address, (Address, Origin)> = BTreeMap::new();
@@ -38,14 +37,10 @@ impl Copies {
             }
             self.older = last.into_values().take(OLDER_KEPT / 2).collect();
         }
-        self.recent.push_back((destination, origin));
     }
 
     pub fn add_upload(&mut self, position: Position, address: Address, bytes: Vec<u8>) {
-        if self.uploads.len() == UPLOADS_KEPT {
-            self.uploads.pop_front();
-        }
-        self.uploads.push_back((position, address, bytes));
+        push_bounded(&mut self.uploads, UPLOADS_KEPT, (position, address, bytes));
     }
 
     /// The bytes that were copied to the buffer's start before `time`, if they were recorded.

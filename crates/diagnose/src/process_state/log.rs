@@ -1,6 +1,6 @@
 //! The latest calls other than launches, for a case's list of calls.
 
-use super::Origin;
+use super::{Origin, push_bounded};
 use culprit_cuda_abi::types::Address;
 use culprit_cuda_abi::{Code, Role};
 use culprit_journal::event::{Detail, Event, Position, Scope, Transfer};
@@ -46,12 +46,9 @@ impl Log {
             Event::ContextEnded { .. } | Event::EventRecorded { .. } => Effect::Other,
             _ => return,
         };
-        if self.calls.len() == CALLS_KEPT
-            && let Some((oldest, _)) = self.calls.pop_front()
-        {
+        if let Some((oldest, _)) = push_bounded(&mut self.calls, CALLS_KEPT, (origin.clone(), effect)) {
             self.forgotten = oldest.position;
         }
         self.count += 1;
-        self.calls.push_back((origin.clone(), effect));
     }
 }

@@ -1,13 +1,14 @@
 //! The buffers that are live, and the ones freed most recently.
 
-use super::blocks::Blocks;
-use super::{Kernel, Node, Origin};
+use super::blocks::{Blocks, holder};
+use super::{Kernel, Node, Origin, push_bounded};
 use crate::annotations::View;
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_images::signature::{Class, Element};
 use culprit_journal::event::{Allocation, Memory, Position};
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 const FREED_KEPT: usize = 16_384;
@@ -66,6 +67,25 @@ impl Buffer {
         (self.start()..self.end()).contains(&address)
     }
 
+    /// Negative for an address before its start.
+    pub fn offset_of(&self, address: Address) -> i64 {
+        address.wrapping_sub(self.start()) as i64
+    }
+
+    /// `element 7 of 5`, or in bytes if the size of an `element` is unknown.
+    pub fn describe_offset(&self, offset: i64, element: Option<Element>) -> String {
+        let bytes = self.allocation.bytes;
+        match element.and_then(Element::bytes) {
+            Some(size) => format!("element {} of {}", offset.div_euclid(size as i64), bytes / size as u64),
+            None => format!("byte {offset} of {}", culprit_report::words::grouped(bytes)),
+        }
+    }
+
+    /// A framework's own buffer, with none of the user's arrays in it.
+    pub fn is_opaque(&self) -> bool {
+        self.internal.is_some() && self.views.is_empty()
+    }
+
     /// Whether it was live at any time from `first` to `last`.
     pub fn was_live(&self, first: Position, last: Position) -> bool {
         self.allocated.position < last && self.freed.as_ref().is_none_or(|freed| freed.position > first)
@@ -87,11 +107,8 @@ pub struct Buffers {
 impl Buffers {
     pub fn allocate(&mut self, allocation: Allocation, origin: Origin) {
         let (start, end) = (allocation.address, allocation.address.saturating_add(allocation.bytes));
-        if self
-            .live
-            .get(&start)
-            .is_some_and(|old| old.allocation.memory == Memory::Variable && old.allocation == allocation)
-        {
+        let is_same_variable = |old: &Buffer| old.allocation.memory == Memory::Variable && old.allocation == allocation;
+        if self.live.get(&start).is_some_and(is_same_variable) {
             return;
         }
         // Whatever was here has gone, by a free that is yet to be recorded or by a module's unloading.
@@ -105,28 +122,25 @@ impl Buffers {
 
     pub fn free(&mut self, address: Address, bytes: u64, since: Position, origin: &Origin, stream: Option<Stream>) {
         let range = address..=address.saturating_add(bytes.saturating_sub(1));
-        let gone = self.live.extract_if(range, |_, buffer| buffer.allocated.position < since);
-        let gone = gone.map(|(start, buffer)| (start, Buffer { freed_in: stream, ..buffer }));
-        Self::retire(&mut self.freed, &mut self.blocks, gone, origin);
+        self.retire(range, |buffer| buffer.allocated.position < since, origin, stream);
     }
 
     pub fn end_context(&mut self, context: Handle, since: Position, origin: &Origin) {
         let owned = |buffer: &Buffer| buffer.allocation.context == context && buffer.allocated.position < since;
-        Self::retire(&mut self.freed, &mut self.blocks, self.live.extract_if(.., |_, buffer| owned(buffer)), origin);
+        self.retire(0..=Address::MAX, owned, origin, None);
     }
 
+    /// Frees the buffers that start in `starts` and that `ends` picks.
     fn retire(
-        freed: &mut VecDeque<Buffer>,
-        blocks: &mut Blocks,
-        gone: impl Iterator<Item = (Address, Buffer)>,
+        &mut self,
+        starts: RangeInclusive<Address>,
+        ends: impl Fn(&Buffer) -> bool,
         origin: &Origin,
+        freed_in: Option<Stream>,
     ) {
-        for (_, buffer) in gone {
-            blocks.retire(buffer.start(), buffer.end(), origin);
-            if freed.len() == FREED_KEPT {
-                freed.pop_front();
-            }
-            freed.push_back(Buffer { freed: Some(origin.clone()), ..buffer });
+        for (_, buffer) in self.live.extract_if(starts, |_, buffer| ends(buffer)) {
+            self.blocks.retire(buffer.start(), buffer.end(), origin);
+            push_bounded(&mut self.freed, FREED_KEPT, Buffer { freed: Some(origin.clone()), freed_in, ..buffer });
         }
     }
 
@@ -184,8 +198,7 @@ impl Buffers {
 
     /// Gives a type to a buffer that has none, and that a kernel reaches through a table of pointers.
     pub fn learn_element(&mut self, address: Address, element: Element) {
-        let found = self.live.range_mut(..=address).next_back().filter(|(_, buffer)| buffer.contains(address));
-        if let Some((_, buffer)) = found.filter(|_| element != Element::Void) {
+        if let Some(buffer) = holder(&mut self.live, address).filter(|_| element != Element::Void) {
             buffer.element.get_or_insert(element);
         }
     }

@@ -34,10 +34,25 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// One that was not recorded with a call.
     pub(crate) fn new(id: StackId, frames: Vec<u64>, python: &[PythonFrame], objects: Rc<[Object]>) -> Self {
         Self { id, frames, objects, python: python.iter().cloned().map(Rc::new).collect() }
     }
+}
+
+/// The latest stack in each of the journal's slots.
+pub(crate) struct Stacks(pub Vec<Option<Rc<Stack>>>);
+
+impl Default for Stacks {
+    fn default() -> Self {
+        Self(vec![None; STACK_SLOTS])
+    }
+}
+
+/// Appends to a queue that holds at most `most` items, and gives the oldest if that had to go.
+fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: T) -> Option<T> {
+    let oldest = if queue.len() == most { queue.pop_front() } else { None };
+    queue.push_back(item);
+    oldest
 }
 
 /// Who made a call, and when.
@@ -90,9 +105,8 @@ impl Seen {
             Event::GraphLaunched { .. } => self.graphs = true,
             Event::Allocated(it) => self.host_memory |= matches!(it.memory, Memory::Managed | Memory::Pinned),
             Event::Copied(it) => {
-                self.device_copies |= [it.source, it.destination]
-                    .iter()
-                    .all(|end| end.is_some_and(|end| end.declared != Some(Side::Host)))
+                let may_be_on_device = |end: Option<Region>| end.is_some_and(|end| end.declared != Some(Side::Host));
+                self.device_copies |= may_be_on_device(it.source) && may_be_on_device(it.destination);
             }
             Event::Launched { launch, queue } => {
                 let [blocks, threads] = [launch.shape.grid, launch.shape.block]
@@ -106,6 +120,7 @@ impl Seen {
     }
 }
 
+#[derive(Default)]
 pub struct ProcessState {
     /// Absent until `cuInit` has succeeded.
     pub session: Option<Session>,
@@ -125,7 +140,7 @@ pub struct ProcessState {
     pub(crate) work: Work,
     pub(crate) log: log::Log,
     pub(crate) objects: Rc<[Object]>,
-    pub(crate) stacks: Vec<Option<Rc<Stack>>>,
+    pub(crate) stacks: Stacks,
     pub(crate) annotations: Annotations,
     /// Devices that can reach another device's memory.
     pub(crate) peers: HashSet<Ordinal>,
@@ -147,41 +162,9 @@ pub struct ProcessState {
     pub(crate) pauses: Vec<crate::Pause>,
 }
 
-impl Default for ProcessState {
-    fn default() -> Self {
-        Self {
-            session: None,
-            incomplete: false,
-            abandoned: false,
-            host_finding: None,
-            notes: Vec::new(),
-            seen: Seen::default(),
-            resources: Default::default(),
-            compiling: BTreeMap::new(),
-            buffers: Buffers::default(),
-            work: Work::default(),
-            log: log::Log::default(),
-            objects: Rc::default(),
-            stacks: vec![None; STACK_SLOTS],
-            annotations: Annotations::default(),
-            peers: HashSet::new(),
-            recent_calls: VecDeque::new(),
-            failed_allocation: None,
-            assertion: None,
-            surfaced: None,
-            noticed: None,
-            copies: Default::default(),
-            forked: None,
-            has_spoilt_capture: false,
-            threads: Vec::new(),
-            pauses: Vec::new(),
-        }
-    }
-}
-
 impl ProcessState {
     pub fn apply(&mut self, position: Position, record: Record) -> Option<FailedCall> {
-        let stack = self.stacks[record.stack.slot()].clone().filter(|stack| stack.id == record.stack);
+        let stack = self.stacks.0[record.stack.slot()].clone().filter(|stack| stack.id == record.stack);
         let stack = stack.map(|stack| self.annotations.delegation.complete(stack));
         let origin = Origin { position, call: record.call, thread: record.thread, stack };
         self.log.note(&origin, &record.event);
@@ -189,8 +172,7 @@ impl ProcessState {
         match record.event {
             Event::Objects(objects) => self.objects = objects.into(),
             Event::Stack(id, frames) => {
-                self.stacks[id.slot()] =
-                    Some(Rc::new(Stack { id, frames, objects: self.objects.clone(), python: Vec::new() }));
+                self.stacks.0[id.slot()] = Some(Rc::new(Stack::new(id, frames, &[], self.objects.clone())));
             }
             Event::Started(session) => self.session = Some(session),
             Event::PeerEnabled { device } => _ = self.peers.insert(device),
@@ -216,9 +198,9 @@ impl ProcessState {
                 self.remember(origin.clone(), Some(allocation.bytes));
                 let scratch = self.annotations.labels.scratch(origin.thread, &allocation);
                 self.buffers.allocate(allocation, origin);
-                scratch
-                    .into_iter()
-                    .for_each(|address| self.buffers.mark_internal(address, "a call's arguments".into()));
+                if let Some(address) = scratch {
+                    self.buffers.mark_internal(address, "a call's arguments".into());
+                }
             }
             Event::LimitSet { limit, value } => self.resources.set_limit(limit, value),
             Event::TextureCreated { handle, memory } => self.resources.create_texture(handle, memory, origin),
@@ -283,10 +265,7 @@ impl ProcessState {
 
     fn remember(&mut self, origin: Origin, bytes: Option<u64>) {
         if origin.call.is_some_and(|call| call.role() != Role::GetVariable) {
-            if self.recent_calls.len() == RECENT_CALLS {
-                self.recent_calls.pop_front();
-            }
-            self.recent_calls.push_back((origin, bytes));
+            push_bounded(&mut self.recent_calls, RECENT_CALLS, (origin, bytes));
         }
     }
 

@@ -1,6 +1,6 @@
 //! What kernels depend on besides buffers: the context's limits, texture objects, and variables.
 
-use super::Origin;
+use super::{Origin, push_bounded};
 use culprit_cuda_abi::types::Address;
 use culprit_journal::event::{Mirror, Position};
 use std::collections::{BTreeMap, VecDeque};
@@ -33,10 +33,7 @@ impl Resources {
     }
 
     pub fn create_texture(&mut self, handle: u64, memory: Option<Address>, created: Origin) {
-        if self.textures.len() == MOST_KEPT {
-            self.textures.pop_front();
-        }
-        self.textures.push_back(Texture { handle, memory, created, destroyed: None });
+        push_bounded(&mut self.textures, MOST_KEPT, Texture { handle, memory, created, destroyed: None });
     }
 
     pub fn destroy_texture(&mut self, handle: u64, origin: Origin) {
@@ -53,8 +50,7 @@ impl Resources {
     pub fn note_mirror(&mut self, mirror: Mirror, position: Position) {
         if self.mirrors.len() < MOST_KEPT || self.mirrors.contains_key(&mirror.address) {
             let changes = self.mirrors.entry(mirror.address).or_default();
-            changes.drain(..(changes.len() + 1).saturating_sub(CHANGES_KEPT));
-            changes.push_back((position, mirror));
+            push_bounded(changes, CHANGES_KEPT, (position, mirror));
         }
     }
 

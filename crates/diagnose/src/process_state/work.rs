@@ -33,6 +33,10 @@ impl Kernel {
         Self { name, parameters, signature: signature.unwrap_or_default(), labelled: None }
     }
 
+    pub fn class(&self, parameter: usize) -> Option<signature::Class> {
+        self.signature.get(parameter).map(|parameter| parameter.class)
+    }
+
     pub fn short_name(&self) -> String {
         match &self.labelled {
             Some(labelled) => labelled.label.kernel.clone(),
@@ -84,6 +88,10 @@ impl Queued {
             Task::Kernel(node) => std::slice::from_ref(node),
             Task::Graph(nodes) => nodes,
         }
+    }
+
+    pub fn is_graph(&self) -> bool {
+        matches!(self.task, Task::Graph(_))
     }
 
     fn argument_bytes(&self) -> usize {

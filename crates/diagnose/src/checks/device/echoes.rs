@@ -66,11 +66,8 @@ pub fn failed_malloc(earlier: &[Taken], report: &DeviceReport, finding: &mut Fin
         _ => None,
     })?;
     if report.access.bounds.owner() == Owner::FailedMalloc || failed.launch_id == report.launch_id {
-        return Some(NullFromHeap {
-            number,
-            is_sure: true,
-            consequence: format!("the null was then used {}", place_of(finding)),
-        });
+        let consequence = format!("the null was then used {}", place_of(finding));
+        return Some(NullFromHeap { number, is_sure: true, consequence });
     }
     finding.details.notes.push("before this, a `malloc` or `new` in a kernel returned null");
     Some(NullFromHeap { number, is_sure: false, consequence: "a null pointer was then used".into() })

@@ -11,28 +11,21 @@ impl Diagnoser<'_> {
     pub(super) fn heap_exhausted(&self, seen: &Reported, stack: &mut Vec<Site>, heap: HeapExhaustion) -> Finding {
         let HeapExhaustion { asked, limit, live, most } = heap;
         let (most_bytes, blocks, holder) = (most.bytes, most.blocks, most.site as u32);
-        let failed = [seen.report.caller, seen.report.site]
-            .into_iter()
-            .find_map(|site| self.device_site(seen.site_tables, site));
+        let [wanted, taken, size] = [asked, live, limit].map(bytes);
         let mut finding = Finding::new(Kind::HeapExhausted, format!("the device heap ran dry in {}", seen.subject))
-            .note(format!(
-                "a `malloc` or `new` of {} returned null, with {} live in a heap of {}",
-                bytes(asked),
-                bytes(live),
-                bytes(limit)
-            ));
+            .note(format!("a `malloc` or `new` of {wanted} returned null, with {taken} live in a heap of {size}"));
         match self.device_site(seen.site_tables, holder).filter(|_| most_bytes >= asked) {
             Some(site) => {
                 finding.details.label =
                     format!("this line holds {} in {}", bytes(most_bytes), counted(blocks, "block"));
-                if let Some(failed) = failed.filter(|failed| *failed != site) {
+                if let Some(failed) = self.reported_line(seen).filter(|failed| *failed != site) {
                     finding = finding.note(format!("the one that failed is {}", failed.at()));
                     *stack = self.device_frames(seen.site_tables, holder);
                 }
-                finding = finding
-                    .help("if these blocks are no longer needed, `free` or `delete` them: they outlive their kernel");
+                let help = "if these blocks are no longer needed, `free` or `delete` them: they outlive their kernel";
+                finding.help.push(help);
             }
-            None => finding.details.label = format!("asked for {}", bytes(asked)),
+            None => finding.details.label = format!("asked for {wanted}"),
         }
         if live.saturating_add(asked) <= limit {
             finding = finding.note(
@@ -93,23 +86,22 @@ impl Diagnoser<'_> {
             let name = kernel.as_ref().map_or("", |kernel| &kernel.name);
             let message =
                 format!("`{name}` never freed {} that it took from the device heap", counted(blocks, "block"));
-            let mut finding = Finding::new(Kind::HeapLeak, message)
-                .warning()
-                .help("`free` or `delete` them: blocks outlive their kernel");
+            let help = "`free` or `delete` them: blocks outlive their kernel";
+            let label = format!("{} still live at the end", bytes(held));
+            let mut finding = Finding::new(Kind::HeapLeak, message).warning().label(label).help(help);
             if let Some(factor) = heap_bytes.checked_div(held).filter(|factor| *factor > 1) {
                 let (limit, factor) = (bytes(heap_bytes), words::grouped(factor));
                 finding = finding
                     .note(format!("the heap has {limit}, and would run dry at {factor} times this much, or sooner"));
             }
             if site.line.is_none() {
-                finding = finding.help(
-                    "the kernel has no line tables: build it with -lineinfo to get its line, at no cost in speed",
-                );
+                let help =
+                    "the kernel has no line tables: build it with -lineinfo to get its line, at no cost in speed";
+                finding.help.push(help);
             }
-            let details = &mut finding.details;
-            (details.kernel, details.label) = (kernel, format!("{} still live at the end", bytes(held)));
-            (details.location, details.stack) =
-                (site.line.is_some().then_some(site), self.device_frames(site_tables, number));
+            finding.details.kernel = kernel;
+            finding.details.location = site.line.is_some().then_some(site);
+            finding.details.stack = self.device_frames(site_tables, number);
             Verdict::settled(finding)
         };
         lines.into_iter().map(describe).collect()

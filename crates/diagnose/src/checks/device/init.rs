@@ -30,10 +30,8 @@ impl Diagnoser<'_> {
                 "cudaMalloc does not clear memory: fill it with cudaMemset or a copy, and check that a copy's size is in bytes",
             ),
         };
-        let what = format!(
-            "{} before anything wrote there",
-            super::memory::to(seen, referent.as_ref().map_or(memory, |it| &it.words))
-        );
+        let place = super::memory::to(seen, referent.as_ref().map_or(memory, |it| &it.words));
+        let what = format!("{place} before anything wrote there");
         let mut finding = self.about(seen, Kind::UninitializedRead, &what, referent.as_ref()).help(help);
         if let Some(into) = first.checked_sub(seen.address()).filter(|into| *into > 0) {
             finding = finding.note(format!("the first {} of the read had been written", words::bytes(into)));

@@ -3,6 +3,7 @@
 use super::Reported;
 use crate::Diagnoser;
 use crate::arguments::{Pointer, Sort};
+use crate::fault::{Flaw, Suspect};
 use crate::pointers::{NULL_PAGES, Target};
 use crate::process_state::Buffer;
 use culprit_check_abi as checks;
@@ -26,6 +27,10 @@ pub(super) struct Referent {
 }
 
 impl Referent {
+    fn new(words: String, range: Range<u64>, described: culprit_report::Buffer) -> Self {
+        Self { words, range, described, buffer: None, element: None, index: None }
+    }
+
     /// The one array that holds `address`, in a buffer into which a framework packs many.
     pub(super) fn array_in(buffer: &Buffer, address: u64) -> Option<Self> {
         let (view, element) = buffer.element_at(address).filter(|_| buffer.internal.is_some())?;
@@ -34,14 +39,9 @@ impl Referent {
             [length] => format!("element {element} of {length}"),
             _ => format!("element {} of {:?}", words::index(element, &view.shape), view.shape),
         };
-        Some(Self {
-            words: format!("`{name}`"),
-            range: view.span.clone(),
-            described: culprit_report::Buffer { name, bytes, address: hex(view.span.start), ..Default::default() },
-            buffer: None,
-            element: None,
-            index: Some(index),
-        })
+        let (words, range) = (format!("`{name}`"), view.span.clone());
+        let described = culprit_report::Buffer { name, bytes, address: hex(range.start), ..Default::default() };
+        Some(Self { index: Some(index), ..Self::new(words, range, described) })
     }
 
     pub(super) fn narrowed_to(self, address: u64) -> Self {
@@ -95,9 +95,10 @@ impl Diagnoser<'_> {
     pub(super) fn referent(&self, seen: &Reported) -> Option<Referent> {
         let (owner, range) = (seen.bounds().owner(), seen.bounds().range()?);
         let bytes = range.end.wrapping_sub(range.start);
-        let plain = |words: String, name: String, element| {
-            let described = culprit_report::Buffer { name, bytes, address: hex(range.start), ..Default::default() };
-            Referent { words, range: range.clone(), described, buffer: None, element, index: None }
+        let plain = |words: &str, name: &str| {
+            let (name, address) = (name.to_owned(), hex(range.start));
+            let described = culprit_report::Buffer { name, bytes, address, ..Default::default() };
+            Referent::new(words.into(), range.clone(), described)
         };
         let variable = |variable: &checks::Variable| {
             let name = variable_name(&variable.name);
@@ -108,15 +109,15 @@ impl Diagnoser<'_> {
                 (true, _) => "shared array ",
                 _ => "",
             };
-            plain(format!("{sort}`{name}`"), name, element)
+            Referent { element, ..plain(&format!("{sort}`{name}`"), &name) }
         };
         Some(match owner {
-            Owner::Local => plain("its local variables".into(), "local variables".into(), None),
-            Owner::Shared => seen
-                .variable(bytes, true)
-                .map_or_else(|| plain("a shared array".into(), "shared memory".into(), None), variable),
+            Owner::Local => plain("its local variables", "local variables"),
+            Owner::Shared => {
+                seen.variable(bytes, true).map_or_else(|| plain("a shared array", "shared memory"), variable)
+            }
             Owner::HeapBlock | Owner::FreedHeapBlock => {
-                let mut block = plain(format!("a heap block of {}", words::bytes(bytes)), "heap block".into(), None);
+                let mut block = plain(&format!("a heap block of {}", words::bytes(bytes)), "heap block");
                 if let Detail::HeapBlock(sites) = seen.report.detail {
                     [block.described.allocated, block.described.freed] =
                         sites.map(|site| self.device_site(seen.site_tables, site));
@@ -126,9 +127,7 @@ impl Diagnoser<'_> {
             _ if let Root::Variable(named) = &seen.site.root => variable(named),
             _ => match self.buffer_with(&range, seen.time()) {
                 Some(buffer) => self.buffer_referent(seen, buffer),
-                None => seen
-                    .variable(bytes, false)
-                    .map_or_else(|| plain("a buffer".into(), "a buffer".into(), None), variable),
+                None => seen.variable(bytes, false).map_or_else(|| plain("a buffer", "a buffer"), variable),
             },
         })
     }
@@ -140,23 +139,15 @@ impl Diagnoser<'_> {
     }
 
     fn buffer_referent(&self, seen: &Reported, buffer: Buffer) -> Referent {
-        let declared = self
-            .pointer(seen)
-            .and_then(|pointer| if let Sort::Declared(it) = pointer.sort { it.bytes() } else { None });
+        let declared = self.pointer(seen).and_then(|pointer| pointer.element()?.bytes());
         let annotated = || match &buffer.views[..] {
             [only] => only.stored_bytes().checked_div(only.shape.iter().product()),
             _ => None,
         };
         let element = declared.or(buffer.element.and_then(Element::bytes)).map(|bytes| bytes as u64).or_else(annotated);
         let described = self.describe_buffer(&buffer);
-        Referent {
-            words: format!("`{}`", described.name),
-            range: buffer.start()..buffer.end(),
-            described,
-            element,
-            index: None,
-            buffer: Some(buffer),
-        }
+        let whole = Referent::new(format!("`{}`", described.name), buffer.start()..buffer.end(), described);
+        Referent { element, buffer: Some(buffer), ..whole }
     }
 
     /// The argument, or the row of one, that the access went through.
@@ -189,26 +180,20 @@ impl Diagnoser<'_> {
         finding.details.access =
             Some(Access { offset, bytes, operation: operation.into(), address, argument_offset, ..Access::default() });
         finding.details.buffer = referent.map(|referent| referent.described.clone());
-        finding.details.label = referent
-            .zip(offset)
-            .map_or(format!("address {}", hex(seen.address())), |(it, offset)| label(seen, it, offset));
-        let origins =
-            referent.iter().flat_map(|it| [("allocated", &it.described.allocated), ("freed", &it.described.freed)]);
-        let origins: Vec<String> =
-            origins.filter_map(|(what, site)| Some(format!("{what} {}", site.as_ref()?.at()))).collect();
-        if let (Some(referent), false) = (referent, origins.is_empty()) {
+        let Some((referent, offset)) = referent.zip(offset) else {
+            return finding.label(format!("address {}", hex(seen.address())));
+        };
+        let described = &referent.described;
+        let allocated = described.allocated.iter().map(|site| format!("allocated {}", site.at()));
+        // A buffer may have been freed since, behind the launch.
+        let freed = described.freed.iter().filter(|_| kind == Kind::UseAfterFree);
+        let origins: Vec<String> = allocated.chain(freed.map(|site| format!("freed {}", site.at()))).collect();
+        if !origins.is_empty() {
             let name = if referent.buffer.is_some() { &referent.words } else { "the block" };
-            // A buffer may have been freed since, behind the launch.
-            let shown = if kind == Kind::UseAfterFree {
-                &origins[..]
-            } else {
-                &origins[..usize::from(referent.described.allocated.is_some())]
-            };
             let topic = referent.buffer.as_ref().map(|_| Topic::HostCode);
-            let note = Remark { topic, ..format!("{name} was {}", shown.join(", and ")).into() };
-            finding.details.notes.extend((!shown.is_empty()).then_some(note));
+            finding.details.notes.push(Remark { topic, ..format!("{name} was {}", origins.join(", and ")).into() });
         }
-        finding
+        finding.label(label(seen, referent, offset))
     }
 
     pub(super) fn bad_access(&self, seen: &Reported) -> Finding {
@@ -217,34 +202,26 @@ impl Diagnoser<'_> {
             Some(pointer) => format!("through {}, which {what}", pointer.label),
             None => format!("through a pointer that {what}"),
         };
+        let flawed = |flaw: Flaw, what: &str, referent: Option<&Referent>| {
+            self.about(seen, flaw.kind(), what, referent).help(flaw.help())
+        };
         let freed = |referent: &Referent| {
             let help = match referent.buffer {
-                Some(_)
-                    if seen
-                        .suspect
-                        .and_then(|it| it.first)
-                        .is_some_and(|work| matches!(work.task, crate::process_state::Task::Graph(_))) =>
-                {
+                Some(_) if seen.suspect.is_some_and(Suspect::is_in_graph) => {
                     "a graph keeps the addresses that it was made with: keep the buffer while the graph is in use, or update the graph"
                 }
-                Some(_) => "keep the buffer until the last launch that uses it",
+                Some(_) => Flaw::Freed.help(),
                 None => "free the block only after its last use, by any thread",
             };
-            self.about(
-                seen,
-                Kind::UseAfterFree,
-                &format!("{} after it was freed", to(seen, &referent.words)),
-                Some(referent),
-            )
-            .help(help)
+            let what = format!("{} after it was freed", to(seen, &referent.words));
+            self.about(seen, Kind::UseAfterFree, &what, Some(referent)).help(help)
         };
         match (bounds.owner(), self.referent(seen)) {
             (Owner::FreedBuffer | Owner::FreedHeapBlock, Some(referent)) => freed(&referent),
             (Owner::ForeignBuffer, Some(referent)) => {
                 let device = referent.buffer.as_ref().map_or(0, |buffer| buffer.allocation.device);
                 let what = through(&format!("points into {} on another GPU, device {device}", referent.words));
-                self.about(seen, Kind::WrongDevice, &what, Some(&referent))
-                    .help("call cudaSetDevice before allocating and before launching, or enable peer access")
+                flawed(Flaw::Foreign, &what, Some(&referent))
             }
             (_, Some(referent)) => self.out_of_bounds(seen, &referent, pointer.as_ref()),
             (Owner::FailedMalloc, _) => {
@@ -258,28 +235,22 @@ impl Diagnoser<'_> {
                 || ((bounds.low as u64) < NULL_PAGES && (pointer.is_some() || seen.address() < 1 << 32)) =>
             {
                 let what = pointer.as_ref().map_or("through a null pointer".into(), |_| through("is null"));
-                let mut finding = self.about(seen, Kind::NullPointer, &what, None);
+                let mut finding = flawed(Flaw::Null, &what, None);
                 finding.details.pointer_origin =
                     Some(pointer.map_or(PointerOrigin::Unknown, |_| PointerOrigin::Argument));
                 finding.details.notes.extend(self.failed_allocation(seen.time()));
-                finding.help("allocate it before the launch, and check that the allocation succeeded")
+                finding
             }
             _ => match [bounds.low as u64, seen.address()].map(|address| self.target(address, seen.time())) {
                 [Target::Freed(buffer), _] => freed(&self.buffer_referent(seen, buffer)),
                 [Target::Host, _] | [_, Target::Host] => {
-                    let finding = self
-                        .about(seen, Kind::HostPointer, &through("points to host memory"), None)
-                        .help("allocate it with cudaMalloc and copy the data over, or use cudaMallocManaged");
-                    self.name_host_memory(finding, seen.address())
+                    self.name_host_memory(flawed(Flaw::Host, &through("points to host memory"), None), seen.address())
                 }
-                _ => self
-                    .about(
-                        seen,
-                        Kind::IllegalAccess,
-                        &through(&format!("is {}, in no buffer", hex(bounds.low as u64))),
-                        None,
-                    )
-                    .help("see where the pointer comes from: it may never have been set, or have been overwritten"),
+                _ => {
+                    let what = through(&format!("is {}, in no buffer", hex(bounds.low as u64)));
+                    let help = "see where the pointer comes from: it may never have been set, or have been overwritten";
+                    self.about(seen, Kind::IllegalAccess, &what, None).help(help)
+                }
             },
         }
     }
@@ -298,6 +269,7 @@ impl Diagnoser<'_> {
         }
         let wrapped = wrapped(seen, referent, offset);
         let is_dynamic = seen.variable(referent.described.bytes, true).is_some_and(|it| it.is_shared && it.bytes == 0);
+        let indexed = pointer.map_or(&referent.words, |it| &it.label);
         let help = match seen.bounds().owner() {
             _ if wrapped.is_some() && offset > 0 => {
                 "an unsigned index cannot go below zero: test it before subtracting".into()
@@ -306,17 +278,12 @@ impl Diagnoser<'_> {
                 "compute the index in 64 bits, with a cast before the multiplication: (size_t)row * width".into()
             }
             Owner::Shared if is_dynamic => {
-                finding = finding.note(format!(
-                    "the launch gave it {} of dynamic shared memory",
-                    words::bytes(referent.described.bytes)
-                ));
+                let given = words::bytes(referent.described.bytes);
+                finding = finding.note(format!("the launch gave it {given} of dynamic shared memory"));
                 "the launch's third parameter is in bytes, not elements: check it, and the index on this line".into()
             }
             Owner::Local => "check the index into the local array on this line".into(),
-            _ => format!(
-                "check the index into {} on this line against its length",
-                pointer.map_or(&referent.words, |it| &it.label)
-            ),
+            _ => format!("check the index into {indexed} on this line against its length"),
         };
         finding.details.notes.extend(wrapped);
         finding.help(help)
@@ -327,13 +294,7 @@ impl Diagnoser<'_> {
         let place = referent.as_ref().map(|referent| format!("{} ", to(seen, &referent.words))).unwrap_or_default();
         let what = format!("{place}at an address that is not a multiple of the access's {}", words::bytes(alignment));
         let mut finding = self.about(seen, Kind::Misaligned, &what, referent.as_ref());
-        if let Some(pointer) = self.pointer(seen).filter(|pointer| !pointer.address.is_multiple_of(alignment.max(1))) {
-            finding = finding.note(format!(
-                "{} is itself not a multiple of {alignment}: {}",
-                pointer.label,
-                hex(pointer.address)
-            ));
-        }
+        finding.details.notes.extend(self.pointer(seen).and_then(|pointer| pointer.misalignment(alignment)));
         finding.help(
             "look for a pointer cast to a wider type, such as char* to float* or float* to float4*, at an odd offset",
         )
@@ -345,24 +306,20 @@ pub(super) fn to(seen: &Reported, words: &str) -> String {
     format!("{} {words}", if seen.site.operation == Operation::Read { "from" } else { "to" })
 }
 
-fn signed(number: i64) -> String {
-    format!("{}{}", if number < 0 { "-" } else { "" }, number.unsigned_abs())
-}
-
 fn label(seen: &Reported, referent: &Referent, offset: i64) -> String {
     if let Some(index) = &referent.index {
         return index.clone();
     }
     let (length, width) = (referent.described.bytes, seen.bytes().max(1));
-    let elements = |size: u64| format!("element {} of {}", signed(offset.div_euclid(size as i64)), length / size);
+    let elements = |size: u64| format!("element {} of {}", offset.div_euclid(size as i64), length / size);
     match referent.element.filter(|size| *size > 0 && length.is_multiple_of(*size)) {
-        Some(size) if offset % width.min(size) as i64 != 0 => format!("byte {} of {length}", signed(offset)),
+        Some(size) if offset % width.min(size) as i64 != 0 => format!("byte {offset} of {length}"),
         Some(size) if width > size => format!("{} elements from {}", width / size, elements(size)),
         Some(size) => elements(size),
         None if width > 1 && offset % width as i64 == 0 && length.is_multiple_of(width) => {
-            format!("byte {} of {length}, or {width}-byte {}", signed(offset), elements(width))
+            format!("byte {offset} of {length}, or {width}-byte {}", elements(width))
         }
-        None => format!("{} at byte {} of {length}", words::bytes(width), signed(offset)),
+        None => format!("{} at byte {offset} of {length}", words::bytes(width)),
     }
 }
 

@@ -17,7 +17,7 @@ use culprit_check_abi::{Detail, DeviceReport, Problem, SiteTable};
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::launch_id::launch_id_at;
-use culprit_report::words::{by_thread, bytes};
+use culprit_report::words::{address, by_thread, bytes};
 use culprit_report::{Finding, Kind, Site};
 
 /// The site tables of a process's instrumented kernels.
@@ -114,8 +114,7 @@ impl Diagnoser<'_> {
         stack.extend(self.device_frames(site_tables, report.caller));
         let mut suspects =
             self.suspects(incident, None, stack.last().filter(|_| is_in_kernel(site_tables, report, site_table)));
-        let in_graph = |suspect: &Suspect| suspect.first.is_some_and(|work| matches!(work.task, Task::Graph(_)));
-        suspects.retain(|suspect| is_node(&suspect.node, in_graph(suspect), site_table, report));
+        suspects.retain(|suspect| is_node(&suspect.node, suspect.is_in_graph(), site_table, report));
         suspects.truncate(1);
 
         let kernel = self.describe_kernel(&site_table.kernel, suspects.first().map(|suspect| &suspect.node.origin));
@@ -129,11 +128,10 @@ impl Diagnoser<'_> {
             (_, Detail::Divergence(divergence)) => self.divergence(&seen, divergence),
             (_, Detail::NonFinite(made)) => self.made_non_finite(&seen, made),
             (_, Detail::HeapExhausted(heap)) => self.heap_exhausted(&seen, &mut stack, heap),
-            (_, Detail::StackOverflow(used, limit)) => cause::stack_overflow(&seen.subject).note(format!(
-                "its recursion had taken {}, and the limit is {}",
-                bytes(used),
-                bytes(limit)
-            )),
+            (_, Detail::StackOverflow(used, limit)) => {
+                let note = format!("its recursion had taken {}, and the limit is {}", bytes(used), bytes(limit));
+                cause::stack_overflow(&seen.subject).note(note)
+            }
             (Problem::Misaligned, _) => self.misaligned_access(&seen),
             (Problem::BadCall, _) => bad_call(&seen),
             (Problem::BadFree, _) => self.bad_free(&seen),
@@ -167,11 +165,8 @@ impl Diagnoser<'_> {
     }
 
     fn used_dead_texture(&self, seen: &Reported) -> Finding {
-        let action = format!(
-            "{} {}",
-            seen.subject,
-            if seen.site.operation == checks::Operation::Read { "read" } else { "wrote to" }
-        );
+        let verb = if seen.site.operation == checks::Operation::Read { "read" } else { "wrote to" };
+        let action = format!("{} {verb}", seen.subject);
         let forgotten = || Finding::new(Kind::UseAfterFree, format!("{action} a texture after it was destroyed"));
         self.dead_texture(&action, seen.address(), seen.time()).unwrap_or_else(forgotten)
     }
@@ -180,12 +175,8 @@ impl Diagnoser<'_> {
     fn device_frames(&self, site_tables: &SiteTables, site: u32) -> Vec<Site> {
         let frames = site_tables.site(site).map_or(&[][..], |(_, site)| &site.frames);
         let describe = |(index, frame): (usize, &checks::Frame)| {
-            self.site(
-                frame.file.as_deref(),
-                frame.line,
-                &signature::short_name(&frame.function),
-                index + 1 < frames.len(),
-            )
+            let (function, is_inlined) = (signature::short_name(&frame.function), index + 1 < frames.len());
+            self.site(frame.file.as_deref(), frame.line, &function, is_inlined)
         };
         frames.iter().enumerate().map(describe).collect()
     }
@@ -195,6 +186,17 @@ impl Diagnoser<'_> {
         let frames = self.device_frames(site_tables, site);
         let is_users = |frame: &&Site| frame.file.as_deref().is_some_and(|file| !crate::library::is_header(file));
         frames.iter().find(is_users).or(frames.last()).cloned()
+    }
+
+    /// The line of a device report: that of its caller, if it has one.
+    fn reported_line(&self, seen: &Reported) -> Option<Site> {
+        [seen.report.caller, seen.report.site].into_iter().find_map(|site| self.device_site(seen.site_tables, site))
+    }
+
+    /// `` at main.cu:12 in `step` `` after a space, or nothing if the site has no line.
+    fn at_line(&self, seen: &Reported, site: u32) -> String {
+        let site = self.device_site(seen.site_tables, site).filter(|site| site.line.is_some());
+        site.map(|site| format!(" {}", site.at())).unwrap_or_default()
     }
 }
 
@@ -208,10 +210,7 @@ fn bad_call(seen: &Reported) -> Finding {
     let (subject, target) = (&seen.subject, seen.address());
     let (kind, what) = match target {
         0 => (Kind::NullPointer, "a null function pointer".to_owned()),
-        _ => (
-            Kind::KernelFault,
-            format!("{}, which is none of its module's functions", culprit_report::words::address(target)),
-        ),
+        _ => (Kind::KernelFault, format!("{}, which is none of its module's functions", address(target))),
     };
     Finding::new(kind, format!("{subject} called {what}")).help(
         "a function pointer, or an object with virtual functions, must be made on the device: one from the host has the host's addresses",

@@ -68,11 +68,9 @@ impl Diagnoser<'_> {
         let mut finding = Finding::new(Kind::NonFinite, format!("{} made {made}{into}", seen.subject));
         if let Some(arithmetic) = Arithmetic::decode(form) {
             let (label, help) = describe(arithmetic, &operands, is_nan);
-            finding.details.label = label;
-            finding.help.push(help);
+            finding = finding.label(label).help(help);
         }
-        let site = self.device_site(seen.site_tables, store_site).filter(|site| site.line.is_some());
-        let line = site.map(|site| format!(" {}", site.at())).unwrap_or_default();
+        let line = self.at_line(seen, store_site);
         if let (Target::Live(buffer), Some(described)) = (&target, described) {
             let offset = address - array.as_ref().map_or(buffer.start(), |array| array.range.start);
             let width = Real::numbered(stored & 0xff).map_or(32, |real| real.layout().0) / 8;
@@ -89,10 +87,8 @@ impl Diagnoser<'_> {
             finding = finding.note(format!("{reached} was stored{line}"));
         }
         if stored & MAY_BE_MEANT != 0 && stored & STORES_NAN == 0 {
-            return finding
-                .note("that value may instead be a constant that is meant to be infinite")
-                .warning()
-                .inferred();
+            let doubt = "that value may instead be a constant that is meant to be infinite";
+            return finding.note(doubt).warning().inferred();
         }
         if form & MAY_BE_LOST != 0 || stored & MAY_BE_NO_FLOAT != 0 { finding.inferred() } else { finding }
     }
@@ -103,23 +99,23 @@ fn describe(arithmetic: Arithmetic, operands: &[u64], is_nan: bool) -> (String, 
     let number = |value: f64| {
         if arithmetic.operands == Real::F64 { format!("{value:?}") } else { format!("{:?}", value as f32) }
     };
-    let spell = |bits: &u64| match &values(arithmetic.operands, *bits)[..] {
+    let given: Vec<Vec<f64>> =
+        operands[..arithmetic.count].iter().map(|bits| values(arithmetic.operands, *bits)).collect();
+    let spell = |operand: &Vec<f64>| match &operand[..] {
         [low, high] => format!("({}, {})", number(*low), number(*high)),
         all => number(all[0]),
     };
-    let all: Vec<String> = operands[..arithmetic.count].iter().map(spell).collect();
-    let (overflow, zero) = (
-        "the values have grown too large for their type: find what makes them grow, or scale them",
-        "guard the divisor against zero, or add a small epsilon to it",
-    );
+    let all: Vec<String> = given.iter().map(spell).collect();
+    let overflow = "the values have grown too large for their type: find what makes them grow, or scale them";
+    let zero = "guard the divisor against zero, or add a small epsilon to it";
+    let result = arithmetic.result.name();
     let exponential = "subtract the largest value before taking an exponential";
     let logarithm = "a logarithm needs a value above zero: clamp it, or add a small epsilon";
     // That is how the library's `log1p` ends.
-    if let ("fma", [value, "inf", "inf"]) = (arithmetic.opcode, &Vec::from_iter(all.iter().map(String::as_str))[..]) {
-        return (format!("a logarithm that was given {value} is NaN in {}", arithmetic.result.name()), logarithm);
+    if arithmetic.opcode == "fma" && matches!(&given[..], [_, b, c] if *b == [f64::INFINITY] && b == c) {
+        return (format!("a logarithm that was given {} is NaN in {result}", all[0]), logarithm);
     }
-    let is_mask =
-        operands[..arithmetic.count].iter().flat_map(|bits| values(arithmetic.operands, *bits)).any(f64::is_infinite);
+    let is_mask = given.iter().flatten().any(|value| value.is_infinite());
     let (text, help) = match (arithmetic.opcode, &all[..]) {
         ("log", _) => {
             // The library has scaled it up, as it does all that is below the least normal number.
@@ -150,13 +146,9 @@ fn describe(arithmetic: Arithmetic, operands: &[u64], is_nan: bool) -> (String, 
             (format!("log2({a})"), "a logarithm or a power needs a value above zero: clamp it, or add a small epsilon")
         }
         ("ex2", [a]) => (format!("exp2({a})"), exponential),
-        ("cvt", _) => (format!("{} as {}", all.join(" or "), arithmetic.result.name()), overflow),
+        ("cvt", _) => (format!("{} as {result}", all.join(" or ")), overflow),
         (opcode, _) => (format!("{opcode}({})", all.join(", ")), overflow),
     };
-    let help = if is_mask {
-        "an operand was already infinite: if that is meant, as in a mask, treat that case apart"
-    } else {
-        help
-    };
-    (format!("{text} is {} in {}", if is_nan { "NaN" } else { "Inf" }, arithmetic.result.name()), help)
+    let mask = "an operand was already infinite: if that is meant, as in a mask, treat that case apart";
+    (format!("{text} is {} in {result}", if is_nan { "NaN" } else { "Inf" }), if is_mask { mask } else { help })
 }

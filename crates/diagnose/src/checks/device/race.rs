@@ -38,7 +38,7 @@ struct Side {
 }
 
 impl Side {
-    fn story(&self) -> String {
+    fn describe(&self) -> String {
         let who = self.who.map_or("another thread".into(), |(block, thread)| {
             format!("thread {} of block {}", triple(thread), triple(block))
         });
@@ -60,19 +60,14 @@ impl Side {
 
 impl Diagnoser<'_> {
     /// A mark keeps only the low bits of its site, so in a very large kernel there may be no telling which it is.
-    fn conflicting_access_site(
-        &self,
-        seen: &Reported,
-        conflicting_access: &ConflictingAccess,
-        usage: RaceUsage,
-    ) -> Option<u32> {
+    fn conflicting_access_site(&self, seen: &Reported, other: &ConflictingAccess, usage: RaceUsage) -> Option<u32> {
         let first = seen.site_tables.first_site(seen.report.site)?;
         let is_plain = matches!(usage, RaceUsage::Read | RaceUsage::Write);
         let fits = |&number: &u32| {
             let site = number.checked_sub(1).map(|index| &seen.site_table.sites[index as usize]);
             site.is_some_and(|site| !is_plain || [operation(usage), Operation::Call].contains(&site.operation))
         };
-        let mut fitting = (conflicting_access.site..=seen.site_table.sites.len() as u32)
+        let mut fitting = (other.site..=seen.site_table.sites.len() as u32)
             .step_by(culprit_check_abi::MARK_SITES as usize)
             .filter(fits);
         let (site, line) = (first + fitting.next()?, |site| self.device_site(seen.site_tables, site));
@@ -82,17 +77,14 @@ impl Diagnoser<'_> {
     /// `stack` is that of the later access, and becomes that of the one that the finding is shown at.
     pub(super) fn data_race(&self, seen: &Reported, stack: &mut Vec<Site>, race: Race) -> Option<Finding> {
         let report = seen.report;
-        let line = [report.caller, report.site].into_iter().find_map(|site| self.device_site(seen.site_tables, site));
+        let line = self.reported_line(seen);
         let later = Side { usage: race.usage, stack: stack.clone(), line, who: Some((report.block, report.thread)) };
-        let site = race
-            .other
-            .as_ref()
-            .and_then(|conflicting_access| self.conflicting_access_site(seen, conflicting_access, race.other_usage));
+        let site = race.other.as_ref().and_then(|other| self.conflicting_access_site(seen, other, race.other_usage));
         let earlier = Side {
             usage: race.other_usage,
             stack: site.map(|site| self.device_frames(seen.site_tables, site)).unwrap_or_default(),
             line: site.and_then(|site| self.device_site(seen.site_tables, site)),
-            who: race.other.as_ref().map(|conflicting_access| (conflicting_access.block, conflicting_access.thread)),
+            who: race.other.as_ref().map(|other| (other.block, other.thread)),
         };
         // Cooperative groups, for one, have all of a warp's lanes store a result that one could.
         let may_be_equal = matches!(race.conflict, Conflict::SameValue | Conflict::Uncompared);
@@ -126,13 +118,12 @@ impl Diagnoser<'_> {
         };
         let details = &mut finding.details;
         details.access.iter_mut().for_each(|access| access.operation = spell(shown.usage).0.into());
-        details
-            .notes
-            .splice(0..0, [format!("first, {}", earlier.story()), format!("then, {}", later.story())].map(Into::into));
+        let order = [format!("first, {}", earlier.describe()), format!("then, {}", later.describe())];
+        details.notes.splice(0..0, order.map(Into::into));
         (details.block, details.thread) = shown.who.unzip();
         if let Some((block, thread)) = shown.who {
             let verb = ["read", "written", "updated"][operation(shown.usage) as usize];
-            details.label += &format!(", {verb} by thread {} of block {}", triple(thread), triple(block));
+            details.label += &format!(", {verb} {}", words::by_thread(thread, block));
         }
         *stack = shown.stack.clone();
         if report.problem == Problem::DoubtfulRace {
@@ -146,9 +137,8 @@ impl Diagnoser<'_> {
         }
         if let Some(unread) = shown.who.zip(other.who).and_then(|(one, two)| unread_axes(seen.site_table, one, two)) {
             let help = format!("use {unread} in the index, or launch with a size of 1 there");
-            return Some(
-                finding.note(format!("the two differ only in {unread}, which the kernel never reads")).help(help),
-            );
+            let note = format!("the two differ only in {unread}, which the kernel never reads");
+            return Some(finding.note(note).help(help));
         }
         Some(finding.help(fix(&race, shown, other, is_shared)))
     }
@@ -195,12 +185,10 @@ fn fix(race: &Race, shown: &Side, other: &Side, is_shared: bool) -> String {
         CommonScope::SameWarp if is_shared => {
             format!("put __syncthreads() {between}, or __syncwarp() if only one warp shares it")
         }
-        CommonScope::SameThread | CommonScope::SameWarp | CommonScope::SameBlock => {
-            format!("put __syncthreads() {between}")
-        }
         CommonScope::SameGrid => {
             "__syncthreads() does not order blocks: write to a second buffer, or split the kernel in two".into()
         }
+        _ => format!("put __syncthreads() {between}"),
     };
     match (race.missing_sync, race.conflict) {
         (MissingSync::Unacquired | MissingSync::OtherUnacquired, _) => {

@@ -8,11 +8,8 @@ use std::collections::HashSet;
 
 impl SiteTables {
     fn dependencies(&self, site: u32) -> LoadDependencies {
-        let dependencies = self
-            .site(site)
-            .zip(self.first_site(site))
-            .and_then(|((site_table, _), first)| site_table.dependencies.get((site - first - 1) as usize));
-        dependencies.copied().unwrap_or_default()
+        let known = || self.site(site)?.0.dependencies.get((site - self.first_site(site)? - 1) as usize);
+        known().copied().unwrap_or_default()
     }
 
     pub fn is_refused_load(&self, report: &DeviceReport) -> bool {
@@ -55,10 +52,8 @@ impl SiteTables {
                     || (inputs & LoadDependencies::ELSEWHERE != 0 && is_same_thread)
             }
             Problem::Trap | Problem::StackOverflow | Problem::Divergence | Problem::DoubtfulDivergence => {
-                self.steers(earlier)
-                    && (is_same_thread
-                        || earlier.count > 1
-                        || later.block == earlier.block && finding.kind == Kind::BarrierDivergence)
+                let is_their_barrier = later.block == earlier.block && finding.kind == Kind::BarrierDivergence;
+                self.steers(earlier) && (is_same_thread || earlier.count > 1 || is_their_barrier)
             }
             _ => false,
         }
@@ -84,10 +79,7 @@ impl Diagnoser<'_> {
     /// Whether the launch of a device report may be the one that has faulted.
     pub fn is_suspect(&self, reported: &Incident, fault: &Incident) -> bool {
         let suspects = self.suspects(fault, self.faults(fault).first(), None);
-        reported
-            .launches
-            .iter()
-            .flatten()
-            .any(|launch| suspects.iter().any(|it| (it.times().0..=it.times().1).contains(launch)))
+        let is_suspect = |launch| suspects.iter().any(|it| (it.times().0..=it.times().1).contains(launch));
+        reported.launches.iter().flatten().any(is_suspect)
     }
 }

@@ -19,63 +19,49 @@ fn lanes(mask: u32) -> String {
 impl Diagnoser<'_> {
     pub(super) fn divergence(&self, seen: &Reported, divergence: Divergence) -> Finding {
         let (Divergence { kind, numbers, site }, subject) = (divergence, &seen.subject);
-        let at = |site| {
-            let site = self.device_site(seen.site_tables, site).filter(|site| site.line.is_some());
-            site.map(|site| format!(" {}", site.at())).unwrap_or_default()
+        let about = |message: String| Finding::new(Kind::BarrierDivergence, message);
+        let mismatch = about(format!("a warp mask in {subject} does not match the lanes that arrive"));
+        let elsewhere = || self.at_line(seen, site);
+        let finding = match (kind, numbers) {
+            (OtherBarrier, [came, threads]) => about(format!("only part of a block reaches a barrier in {subject}"))
+                .label(format!("{came} of {threads} threads came here"))
+                .note(format!("others went to another barrier{}, and each took the other for its own", elsewhere()))
+                .help("move the barrier out of the branch or loop, or make its condition the same for the whole block"),
+            (ExitedBlock, [came, threads]) => {
+                let help =
+                    "if the others have work to do before it, guard their accesses and let them reach the barrier too";
+                about(format!("part of a block has exited before a barrier in {subject}"))
+                    .label(format!("{came} of {threads} threads came here"))
+                    .note("this is only a warning: a barrier does not wait for threads that have exited")
+                    .help(help)
+            }
+            (CountTooLarge, [wanted, threads]) => {
+                about(format!("a barrier in {subject} waits for more threads than its block has"))
+                    .label(format!("it waits for {wanted} threads"))
+                    .note(format!("the block has {threads}"))
+                    .help("launch larger blocks, or give the barrier the number of threads that use it")
+            }
+            (OutsideMask, [mask, lane]) => mismatch
+                .label(format!("the mask {mask:#010x} leaves out lane {lane}, which came here"))
+                .note("each lane that makes the call must be in the mask")
+                .help(MASK_FIRST),
+            (OtherMask, [mask, other]) => mismatch
+                .label(format!("the mask is {mask:#010x}"))
+                .note(format!("one of its lanes came with the mask {other:#010x}"))
+                .help("give all the lanes of a mask that same mask"),
+            (OtherOperation, [mask, others]) => mismatch
+                .label(format!("the mask is {mask:#010x}"))
+                .note(format!("{} went to another kind of warp operation{}", lanes(others), elsewhere()))
+                .help(MASK_FIRST),
+            (Absent, [mask, absent]) => mismatch
+                .label(format!("the mask is {mask:#010x}"))
+                .note(format!("{} did not come, and had not exited: a GPU may wait for ever", lanes(absent)))
+                .help(MASK_FIRST),
+            (ExitedWarp, [mask, exited]) => about(format!("a warp mask in {subject} names lanes that have exited"))
+                .label(format!("the mask is {mask:#010x}, and {} exited", lanes(exited)))
+                .note("this is only a warning: nothing waits for them, but a shuffle from one gets an undefined value")
+                .help(MASK_FIRST),
         };
-        let mismatch = format!("a warp mask in {subject} does not match the lanes that arrive");
-        let (message, label, note, help) = match (kind, numbers) {
-            (OtherBarrier, [came, threads]) => (
-                format!("only part of a block reaches a barrier in {subject}"),
-                format!("{came} of {threads} threads came here"),
-                format!("others went to another barrier{}, and each took the other for its own", at(site)),
-                "move the barrier out of the branch or loop, or make its condition the same for the whole block",
-            ),
-            (ExitedBlock, [came, threads]) => (
-                format!("part of a block has exited before a barrier in {subject}"),
-                format!("{came} of {threads} threads came here"),
-                "this is only a warning: a barrier does not wait for threads that have exited".into(),
-                "if the others have work to do before it, guard their accesses and let them reach the barrier too",
-            ),
-            (CountTooLarge, [wanted, threads]) => (
-                format!("a barrier in {subject} waits for more threads than its block has"),
-                format!("it waits for {wanted} threads"),
-                format!("the block has {threads}"),
-                "launch larger blocks, or give the barrier the number of threads that use it",
-            ),
-            (OutsideMask, [mask, lane]) => (
-                mismatch,
-                format!("the mask {mask:#010x} leaves out lane {lane}, which came here"),
-                "each lane that makes the call must be in the mask".into(),
-                MASK_FIRST,
-            ),
-            (OtherMask, [mask, other]) => (
-                mismatch,
-                format!("the mask is {mask:#010x}"),
-                format!("one of its lanes came with the mask {other:#010x}"),
-                "give all the lanes of a mask that same mask",
-            ),
-            (OtherOperation, [mask, others]) => (
-                mismatch,
-                format!("the mask is {mask:#010x}"),
-                format!("{} went to another kind of warp operation{}", lanes(others), at(site)),
-                MASK_FIRST,
-            ),
-            (Absent, [mask, absent]) => (
-                mismatch,
-                format!("the mask is {mask:#010x}"),
-                format!("{} did not come, and had not exited: a GPU may wait for ever", lanes(absent)),
-                MASK_FIRST,
-            ),
-            (ExitedWarp, [mask, exited]) => (
-                format!("a warp mask in {subject} names lanes that have exited"),
-                format!("the mask is {mask:#010x}, and {} exited", lanes(exited)),
-                "this is only a warning: nothing waits for them, but a shuffle from one gets an undefined value".into(),
-                MASK_FIRST,
-            ),
-        };
-        let mut finding = Finding::new(Kind::BarrierDivergence, message).note(note).help(help);
-        finding.details.label = label;
         match kind {
             _ if seen.report.problem == Problem::Divergence => finding,
             OtherBarrier => {

@@ -1,6 +1,6 @@
 //! Allocations that the program never freed, by the line that made them.
 
-use super::ProgramFindings;
+use super::Findings;
 use crate::process_state::Buffer;
 use crate::{Diagnoser, library};
 use culprit_cuda_abi::Role;
@@ -12,18 +12,19 @@ use std::collections::{BTreeMap, BTreeSet};
 const MOST_LINES: usize = 100;
 
 impl Diagnoser<'_> {
-    pub(super) fn leaks(&self, program_findings: &mut ProgramFindings) {
+    pub(super) fn leaks(&self, findings: &mut Findings) {
         if self.state.incomplete {
-            return program_findings.unchecked("leaks", "the records of some frees may have been lost");
+            return findings.unchecked("leaks", "the records of some frees may have been lost");
         }
         // The end of a context takes its memory along, which frees nothing in a program that goes on.
         let ends = [Role::DestroyContext, Role::ReleasePrimary, Role::ResetPrimary];
-        let swept = |buffer: &&Buffer| {
+        let ended_with_context = |buffer: &&Buffer| {
             buffer.freed.as_ref().and_then(|freed| freed.call).is_some_and(|call| ends.contains(&call.role()))
         };
         let buffers = &self.state.buffers;
-        let (mut lines, mut keepers) = (BTreeMap::<_, Vec<&Buffer>>::new(), BTreeSet::new());
-        for buffer in buffers.live().chain(buffers.freed().filter(swept)).filter(|buffer| release(buffer).is_some()) {
+        let (mut lines, mut caching_libraries) = (BTreeMap::<_, Vec<&Buffer>>::new(), BTreeSet::new());
+        let unfreed = buffers.live().chain(buffers.freed().filter(ended_with_context));
+        for buffer in unfreed.filter(|buffer| release(buffer).is_some()) {
             let trace = self.trace(&buffer.allocated);
             let caller = trace.caller.as_ref().map(|object| String::from_utf8_lossy(&object.path));
             let is_librarys = |path: &str| library::is_object(path) || library::of_extension(path).is_some();
@@ -32,9 +33,9 @@ impl Diagnoser<'_> {
                 // The runtime's own.
                 _ if !runtime_call.contains("alloc") => {}
                 // CUB allocates only for its caching allocator.
-                _ if trace.library.as_deref() == Some("CUB") => keepers.extend(trace.library.clone()),
+                _ if trace.library.as_deref() == Some("CUB") => caching_libraries.extend(trace.library.clone()),
                 (_, Some(path)) if is_librarys(&path) && trace.library.is_some() => {
-                    keepers.extend(trace.library.clone())
+                    caching_libraries.extend(trace.library.clone())
                 }
                 (Some(Site { file, line: Some(line), .. }), _) => {
                     lines.entry((file.clone(), u64::from(*line))).or_default().push(buffer)
@@ -48,16 +49,16 @@ impl Diagnoser<'_> {
         lines.iter_mut().for_each(|buffers| buffers.sort_by_key(|buffer| buffer.number));
         lines.sort_by_key(|buffers| (std::cmp::Reverse(total(buffers)), buffers[0].number));
         for buffers in lines.iter().take(MOST_LINES) {
-            program_findings.add(self.leak(buffers, total(buffers)), &buffers[0].number.to_string());
+            findings.add(self.leak(buffers, total(buffers)), &buffers[0].number.to_string());
         }
         if let Some(rest) = lines.get(MOST_LINES..).filter(|rest| !rest.is_empty()) {
             let bytes = words::bytes(rest.iter().map(|buffers| total(buffers)).sum());
             let what = format!("leaks of {bytes} from {}", words::counted(rest.len() as u64, "more line"));
-            program_findings.unchecked(what, "only the largest are listed");
+            findings.unchecked(what, "only the largest are listed");
         }
-        for keeper in keepers {
+        for library in caching_libraries {
             let why = "a library keeps memory for reuse, so what it holds at exit says nothing";
-            program_findings.unchecked(format!("leaks of what {keeper} allocated"), why);
+            findings.unchecked(format!("leaks of what {library} allocated"), why);
         }
     }
 
@@ -69,13 +70,10 @@ impl Diagnoser<'_> {
             Memory::Managed => "managed memory",
             _ => "device memory",
         };
+        let amount = format!("{} of {sort}", words::bytes(bytes));
         let message = match count {
-            1 => format!("`{name}` was never freed: {} of {sort}", words::bytes(bytes)),
-            _ => format!(
-                "{} from one place were never freed: {} of {sort}",
-                words::counted(count, "allocation"),
-                words::bytes(bytes)
-            ),
+            1 => format!("`{name}` was never freed: {amount}"),
+            _ => format!("{} from one place were never freed: {amount}", words::counted(count, "allocation")),
         };
         let (runtime, driver) = release(first).unwrap_or_default();
         let mut finding = Finding::new(Kind::Leak, message).warning().help(match &trace.library {
@@ -95,11 +93,11 @@ impl Diagnoser<'_> {
             finding = finding
                 .note(format!("it was reached from {}: {listed}", words::counted(callers.len() as u64, "place")));
         }
-        finding.details.label = "allocated here".into();
         finding.details.buffer = Some(culprit_report::Buffer { freed: None, ..self.describe_buffer(first) });
         finding.details.count = (count > 1).then_some(count);
-        self.place(&mut finding, &trace.sites[..trace.sites.len().min(if callers.len() > 1 { 1 } else { usize::MAX })]);
-        finding
+        let shown = if callers.len() > 1 { trace.sites.len().min(1) } else { trace.sites.len() };
+        self.place(&mut finding, &trace.sites[..shown]);
+        finding.label("allocated here")
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a program did with managed memory that a device without `concurrentManagedAccess` does not allow.
 
-use super::{NOW, offset};
+use super::NOW;
 use crate::Diagnoser;
 use crate::arguments::Sort;
 use crate::process_state::{Buffer, Origin, Queued};
@@ -68,7 +68,7 @@ impl<'a> Diagnoser<'a> {
         finding.details.label = format!("{verb} here, with the GPU still active");
         finding.details.buffer = buffer.map(|buffer| self.describe_buffer(buffer));
         finding.details.access = Some(Access {
-            offset: buffer.and_then(|buffer| offset(touch.address, buffer.start())),
+            offset: buffer.map(|buffer| buffer.offset_of(touch.address)),
             operation: if touch.wrote { "write" } else { "read" }.into(),
             address: Some(words::address(touch.address)),
             ..Access::default()
@@ -138,7 +138,7 @@ fn is_drivers(origin: &Origin) -> bool {
     })
 }
 
-fn fixes(touch: &Touch, buffer: Option<&Buffer>) -> Vec<String> {
+fn fixes(touch: &Touch, buffer: Option<&Buffer>) -> Vec<&'static str> {
     let is_variable = buffer.is_some_and(|buffer| buffer.allocation.memory == Memory::Variable);
     let wait = match touch.attachment {
         _ if touch.in_callback => "make the callback's stream wait for that launch, with cudaStreamWaitEvent",
@@ -160,7 +160,6 @@ fn fixes(touch: &Touch, buffer: Option<&Buffer>) -> Vec<String> {
         true => "or make it a __device__ variable, or use plain cudaMalloc, and copy it with cudaMemcpy",
         false => "or use plain cudaMalloc with cudaMemcpy, or mapped memory from cudaHostAlloc: neither has this rule",
     };
-    let fixes =
-        [Some(wait), (touch.attachment == Attachment::Global && !touch.is_reattached).then_some(attach), Some(plain)];
-    fixes.into_iter().flatten().map(str::to_owned).collect()
+    let may_attach = touch.attachment == Attachment::Global && !touch.is_reattached;
+    if may_attach { vec![wait, attach, plain] } else { vec![wait, plain] }
 }

@@ -9,7 +9,7 @@ mod timeline;
 
 use crate::Diagnoser;
 use crate::process_state::{Node, Origin, Queued, Task};
-use culprit_check_abi::{Check, Checks, Declared};
+use culprit_check_abi::{Check, Checks};
 use culprit_journal::event::{Position, StackId};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use culprit_report::{Finding, Kind, Site, words};
@@ -31,10 +31,11 @@ pub enum Judgement {
 pub struct HostFinding(pub(crate) Origin, pub(crate) HostEvent);
 
 /// Judges one process's host events.
+#[derive(Default)]
 pub struct HostChecker {
     checks: Checks,
     timeline: timeline::Timeline,
-    program_findings: ProgramFindings,
+    findings: Findings,
     /// How many allocations have had a guard, and the most memory that guards have taken on a device.
     guards: (u64, u64),
     /// The process is dying of a signal that a finding has explained.
@@ -45,24 +46,24 @@ pub struct HostChecker {
 
 /// Folds what happens again at one place into one finding.
 #[derive(Default)]
-struct ProgramFindings {
+struct Findings {
     due: Vec<Judgement>,
     /// By a cheap identity of the key, so that a repeat is not diagnosed again.
-    occasions: HashMap<FindingKey, Option<usize>>,
+    known: HashMap<FindingKey, Option<usize>>,
     /// By what the findings say, since one line can be reached by many stacks.
     places: HashMap<(Kind, String), usize>,
 }
 
 type FindingKey = (&'static str, [StackId; 2]);
 
-impl ProgramFindings {
+impl Findings {
     /// `diagnose` gives the finding, and whatever tells it from others at its location.
     fn raise(&mut self, key: FindingKey, diagnose: impl FnOnce() -> Option<(Finding, String)>) {
-        if let Some(known) = self.occasions.get(&key) {
+        if let Some(known) = self.known.get(&key) {
             return self.due.extend(known.map(Judgement::Again));
         }
         let number = diagnose().map(|(finding, distinction)| self.add(finding, &distinction));
-        self.occasions.insert(key, number);
+        self.known.insert(key, number);
     }
 
     fn add(&mut self, finding: Finding, distinction: &str) -> usize {
@@ -82,37 +83,23 @@ impl ProgramFindings {
 
 impl HostChecker {
     pub fn new(checks: Checks) -> Self {
-        Self {
-            checks,
-            timeline: Default::default(),
-            program_findings: ProgramFindings::default(),
-            may_break_rules: false,
-            guards: (0, 0),
-            explained_crash: false,
-        }
-    }
-
-    /// What the kernel of this mangled name declares of each parameter. Empty when the name does not say.
-    pub fn declared(kernel: &str) -> Vec<Declared> {
-        probe::declared(kernel)
+        Self { checks, ..Self::default() }
     }
 
     pub fn judge(&mut self, diagnoser: Diagnoser, HostFinding(origin, event): HostFinding) -> Vec<Judgement> {
-        let program_findings = &mut self.program_findings;
+        let findings = &mut self.findings;
         match event {
-            HostEvent::Step(step) => self.timeline.take(diagnoser, &origin, step, program_findings),
+            HostEvent::Step(step) => self.timeline.take(diagnoser, &origin, step, findings),
             HostEvent::UsesManaged { .. } if self.checks.has(Check::Managed) => {}
             HostEvent::UsesManaged { is_strict } => {
                 self.may_break_rules = is_strict;
-                program_findings
-                    .due
-                    .extend(self.checks.has(Check::Memory).then(|| Judgement::Hint(managed::HINT.into())));
+                findings.due.extend(self.checks.has(Check::Memory).then(|| Judgement::Hint(managed::HINT.into())));
             }
             HostEvent::Touched(touch) => {
                 self.explained_crash |= touch.signal.is_some();
                 let launch = diagnoser.marked(touch.launch).map(|work| work.origin.stack_id()).unwrap_or_default();
                 let sort = if touch.signal.is_some() { "fatal touch" } else { "touch" };
-                program_findings.raise((sort, [origin.stack_id(), launch]), || {
+                findings.raise((sort, [origin.stack_id(), launch]), || {
                     Some((diagnoser.managed_access(&origin, &touch)?, touch.signal.map_or("", |_| sort).into()))
                 });
             }
@@ -120,15 +107,13 @@ impl HostChecker {
                 if let Some(work) = diagnoser.last_launch(&origin)
                     && let Some(buffer) = diagnoser.state.buffers.live_at(address)
                 {
-                    program_findings
-                        .raise(("misattached", [work.origin.stack_id(), buffer.allocated.stack_id()]), || {
-                            Some((diagnoser.misattached(work, buffer, attachment)?, String::new()))
-                        });
+                    let diagnose = || Some((diagnoser.misattached(work, buffer, attachment)?, String::new()));
+                    findings.raise(("misattached", [work.origin.stack_id(), buffer.allocated.stack_id()]), diagnose);
                 }
             }
             HostEvent::NeedsConcurrentAccess => {
                 let diagnose = || Some((diagnoser.needs_concurrent_access(&origin)?, String::new()));
-                program_findings.raise(("prefetch", [origin.stack_id(); 2]), diagnose);
+                findings.raise(("prefetch", [origin.stack_id(); 2]), diagnose);
             }
             HostEvent::Guarded { extra_bytes } => self.guards = (self.guards.0 + 1, self.guards.1.max(extra_bytes)),
             HostEvent::CanaryChanged { address, launch, is_after } => {
@@ -136,31 +121,27 @@ impl HostChecker {
                 if let Some(buffer) = diagnoser.guarded_by(address, launch.map_or(origin.position, |it| it.before)) {
                     let writer = work.filter(|_| is_after).map(|work| work.origin.stack_id()).unwrap_or_default();
                     let side = if address < buffer.start() { "before" } else { "past" };
-                    program_findings.raise((side, [writer, buffer.allocated.stack_id()]), || {
-                        Some((
-                            diagnoser.changed_canary(buffer, address, work.map(|work| (work, is_after))),
-                            side.into(),
-                        ))
-                    });
+                    let seen_at = work.map(|work| (work, is_after));
+                    let diagnose = || Some((diagnoser.changed_canary(buffer, address, seen_at), side.into()));
+                    findings.raise((side, [writer, buffer.allocated.stack_id()]), diagnose);
                 }
             }
             HostEvent::NonFinite { address, float, bits, launch } => {
                 if let Some(work) = diagnoser.marked(launch) {
                     let sort = if bits == float.computed_nan() { "computed" } else { "constant" };
-                    program_findings.raise((sort, [work.origin.stack_id(); 2]), || {
-                        Some((diagnoser.non_finite(work, address, float, bits)?, String::new()))
-                    });
+                    let diagnose = || Some((diagnoser.non_finite(work, address, float, bits)?, String::new()));
+                    findings.raise((sort, [work.origin.stack_id(); 2]), diagnose);
                 }
             }
-            HostEvent::Hint(hint) => program_findings.due.push(Judgement::Hint(hint)),
-            HostEvent::Unchecked { what, why } => program_findings.unchecked(what, why),
+            HostEvent::Hint(hint) => findings.due.push(Judgement::Hint(hint)),
+            HostEvent::Unchecked { what, why } => findings.unchecked(what, why),
         }
-        std::mem::take(&mut self.program_findings.due)
+        std::mem::take(&mut self.findings.due)
     }
 
     /// For a memory signal that the program handled itself, so that its address is unknown.
     pub fn suspect_signal(&mut self) {
-        self.program_findings.due.extend(self.may_break_rules.then(|| Judgement::Hint(managed::CRASH_HINT.into())));
+        self.findings.due.extend(self.may_break_rules.then(|| Judgement::Hint(managed::CRASH_HINT.into())));
     }
 
     /// `ended_by_itself` says that no fault or signal kept the process from tidying up.
@@ -168,20 +149,19 @@ impl HostChecker {
         if self.checks.has(Check::Guard) {
             let (count, cost) = (words::counted(self.guards.0, "allocation"), words::bytes(self.guards.1));
             let hint = format!("--guard covered {count}, for at most {cost} of GPU memory");
-            self.program_findings.due.push(Judgement::Hint(hint));
+            self.findings.due.push(Judgement::Hint(hint));
             if diagnoser.guards_an_allocators_buffer() {
                 let why = "--guard sees only the ends of the large buffers that it cuts them from; for PyTorch, set \
                     PYTORCH_NO_CUDA_MEMORY_CACHING=1";
-                self.program_findings
-                    .unchecked("unchecked kernels' overflows of what a caching allocator hands out", why);
+                self.findings.unchecked("unchecked kernels' overflows of what a caching allocator hands out", why);
             }
         }
         match self.checks.has(Check::Leak) {
-            true if ended_by_itself => diagnoser.leaks(&mut self.program_findings),
-            true => self.program_findings.unchecked("leaks", "the program did not get to its end"),
+            true if ended_by_itself => diagnoser.leaks(&mut self.findings),
+            true => self.findings.unchecked("leaks", "the program did not get to its end"),
             false => {}
         }
-        std::mem::take(&mut self.program_findings.due)
+        std::mem::take(&mut self.findings.due)
     }
 }
 
@@ -226,10 +206,6 @@ impl<'a> Diagnoser<'a> {
             finding.help.push("build with -g to get the line");
         }
     }
-}
-
-fn offset(address: u64, start: u64) -> Option<i64> {
-    Some(address.wrapping_sub(start) as i64)
 }
 
 /// For looking a buffer up as it is now.

@@ -1,32 +1,35 @@
 //! What a kernel that ran unchecked left behind: a changed canary, or a NaN.
 
-use super::offset;
+use super::HostChecker;
 use crate::Diagnoser;
-use crate::process_state::{Buffer, Node, Queued, Task};
+use crate::process_state::{Buffer, Node, Queued};
 use culprit_check_abi::{Declared, Float, Guarded};
 use culprit_cuda_abi::types::Address;
 use culprit_images::signature::{self, Class, Element, Number};
 use culprit_journal::event::{Memory, Position};
 use culprit_report::{Access, Finding, Kind, words};
 
-pub fn declared(kernel: &str) -> Vec<Declared> {
-    let float = |number| match number {
-        Number::F16 => Some(Float::F16),
-        Number::Bf16 => Some(Float::Bf16),
-        Number::F32 => Some(Float::F32),
-        Number::F64 => Some(Float::F64),
-        _ => None,
-    };
-    let declare = |parameter: signature::Parameter| match parameter.class {
-        Class::Pointer { to: Element::Void, .. } => Declared::Unknown,
-        Class::Pointer { to: Element::Number(it) | Element::Vector(it, _) | Element::Complex(it), is_const } => {
-            Declared::Pointer { float: float(it), is_const }
-        }
-        Class::Pointer { is_const, .. } => Declared::Pointer { float: None, is_const },
-        Class::Scalar(Element::Number(it) | Element::Vector(it, _)) if float(it).is_none() => Declared::Integer,
-        _ => Declared::Unknown,
-    };
-    signature::parameters(kernel).unwrap_or_default().into_iter().map(declare).collect()
+impl HostChecker {
+    /// What the kernel of this mangled name declares of each parameter. Empty when the name does not say.
+    pub fn declared(kernel: &str) -> Vec<Declared> {
+        let float = |number| match number {
+            Number::F16 => Some(Float::F16),
+            Number::Bf16 => Some(Float::Bf16),
+            Number::F32 => Some(Float::F32),
+            Number::F64 => Some(Float::F64),
+            _ => None,
+        };
+        let declare = |parameter: signature::Parameter| match parameter.class {
+            Class::Pointer { to: Element::Void, .. } => Declared::Unknown,
+            Class::Pointer { to: Element::Number(it) | Element::Vector(it, _) | Element::Complex(it), is_const } => {
+                Declared::Pointer { float: float(it), is_const }
+            }
+            Class::Pointer { is_const, .. } => Declared::Pointer { float: None, is_const },
+            Class::Scalar(Element::Number(it) | Element::Vector(it, _)) if float(it).is_none() => Declared::Integer,
+            _ => Declared::Unknown,
+        };
+        signature::parameters(kernel).unwrap_or_default().into_iter().map(declare).collect()
+    }
 }
 
 fn guard_of(buffer: &Buffer) -> Option<Guarded> {
@@ -69,13 +72,8 @@ impl<'a> Diagnoser<'a> {
         let mut finding = Finding::new(Kind::OutOfBounds, format!("{subject} wrote {side} of `{name}`"))
             .note("culprit could not rewrite the kernel, and knows this from the canary that --guard keeps there")
             .help("check the sizes that the launch is given against the buffer's, and the kernel's test of its index");
-        let distance = address.wrapping_sub(buffer.start()) as i64;
-        finding.details.label = match buffer.element.and_then(Element::bytes) {
-            Some(size) => {
-                format!("element {} of {}", distance.div_euclid(size as i64), buffer.allocation.bytes / size as u64)
-            }
-            None => format!("byte {distance} of {}", words::grouped(buffer.allocation.bytes)),
-        };
+        let distance = buffer.offset_of(address);
+        finding.details.label = buffer.describe_offset(distance, buffer.element);
         // A write can leave its first bytes as the canary had them.
         let size = buffer.element.and_then(Element::bytes).unwrap_or(1) as i64;
         let (offset, address) = (Some(distance.div_euclid(size) * size), Some(words::address(address)));
@@ -83,14 +81,12 @@ impl<'a> Diagnoser<'a> {
         finding.details.buffer = Some(self.describe_buffer(buffer));
         match (writer, seen_at) {
             (Some((work, node)), _) => {
-                if matches!(work.task, Task::Graph(_)) {
+                if work.is_graph() {
                     finding = finding.inferred().note("it is the one kernel in a graph that was given this buffer");
                 }
                 self.concerning(&mut finding, work, node);
-                self.place(
-                    &mut finding,
-                    &self.trace(if node.origin.stack.is_some() { &node.origin } else { &work.origin }).sites,
-                );
+                let origin = if node.origin.stack.is_some() { &node.origin } else { &work.origin };
+                self.place(&mut finding, &self.trace(origin).sites);
             }
             (None, seen_at) => {
                 let when = seen_at.map_or("the buffer's end".into(), |(work, _)| self.launched(work));
@@ -107,12 +103,8 @@ impl<'a> Diagnoser<'a> {
     /// The kernel that was given `buffer` in a graph before `time`, if there is only one, at its last launch.
     fn only_graph_kernel(&self, buffer: &Buffer, time: Position) -> Option<(&'a Queued, &'a Node)> {
         let during = buffer.allocated.position..time;
-        let graphs = self
-            .state
-            .work
-            .queued()
-            .rev()
-            .filter(|work| matches!(work.task, Task::Graph(_)) && during.contains(&work.origin.position));
+        let earlier = self.state.work.queued().rev();
+        let graphs = earlier.filter(|work| work.is_graph() && during.contains(&work.origin.position));
         let takes = |node: &Node| node.launch.words().any(|word| buffer.contains(word));
         let mut takers =
             graphs.flat_map(|work| work.nodes().iter().map(move |node| (work, node))).filter(|(_, node)| takes(node));
@@ -142,7 +134,7 @@ impl<'a> Diagnoser<'a> {
                 .help("if it is not meant, look at this launch's inputs for an overflow or a division by zero"),
         };
         finding.details.label = format!("element {} is the first {value}", (address - buffer.start()) / float.bytes());
-        let (offset, bytes) = (offset(address, buffer.start()), Some(float.bytes()));
+        let (offset, bytes) = (Some(buffer.offset_of(address)), Some(float.bytes()));
         finding.details.access = Some(Access { offset, bytes, operation: "write".into(), ..Access::default() });
         finding.details.buffer = Some(self.describe_buffer(buffer));
         self.concerning(&mut finding, work, node);

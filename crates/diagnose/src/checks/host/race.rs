@@ -1,7 +1,7 @@
 //! Whether two operations that nothing orders really race, and what to say if they do.
 
+use super::Findings;
 use super::conflict::{self, Conflict, Grade};
-use super::{ProgramFindings, offset};
 use crate::process_state::{Buffer, Node, Origin};
 use crate::{Diagnoser, library};
 use culprit_cuda_abi::launch::Stream;
@@ -79,7 +79,7 @@ pub struct RaceFinder {
 #[derive(Default)]
 struct Pairs {
     /// By the buffer's number and their identities.
-    clashes: HashMap<[u64; 3], Option<Conflict>>,
+    conflicts: HashMap<[u64; 3], Option<Conflict>>,
     footprints: u32,
 }
 
@@ -91,33 +91,32 @@ impl RaceFinder {
         buffer: &Buffer,
         pair: [&Operation; 2],
         signalled: bool,
-        program_findings: &mut ProgramFindings,
+        findings: &mut Findings,
     ) {
         let (stacks, key) =
             (pair.map(|operation| operation.source().stack_id()), [buffer.number, pair[0].identity, pair[1].identity]);
         let mut pairs = self.lines.remove(&stacks).unwrap_or_default();
-        if !pairs.clashes.contains_key(&key) {
+        if !pairs.conflicts.contains_key(&key) {
             let is_new = |operation: &&Operation| {
                 operation.node().is_some() && !self.footprints.contains_key(&operation.identity)
             };
             let needs_analysis = pair.iter().any(is_new);
-            if pairs.clashes.len() as u32 == MOST_PAIRS {
-                pairs.clashes.clear();
+            if pairs.conflicts.len() as u32 == MOST_PAIRS {
+                pairs.conflicts.clear();
             }
             if needs_analysis && pairs.footprints >= MOST_ANALYSES {
                 let why = "a pair of lines is examined with only its first 256 sets of arguments";
-                program_findings.unchecked("races between streams in some later launches", why);
+                findings.unchecked("races between streams in some later launches", why);
             } else if !pair.iter().all(|operation| only_reads(operation, buffer)) {
-                pairs.clashes.insert(key, self.examine(diagnoser, buffer, pair));
+                pairs.conflicts.insert(key, self.examine(diagnoser, buffer, pair));
                 let was_analysed =
                     |operation: &&Operation| matches!(self.footprints.get(&operation.identity), Some(Some(_)));
                 pairs.footprints += u32::from(needs_analysis && pair.iter().any(was_analysed));
             }
         }
-        if let Some(Some(conflict)) = pairs.clashes.get(&key) {
-            let take_turns = pair
-                .iter()
-                .any(|operation| matches!(self.footprints.get(&operation.identity), Some(Some(footprint)) if footprint.polls));
+        if let Some(Some(conflict)) = pairs.conflicts.get(&key) {
+            let footprint = |operation: &&Operation| self.footprints.get(&operation.identity)?.as_ref();
+            let take_turns = pair.iter().filter_map(footprint).any(|footprint| footprint.polls);
             let doubt = match conflict.grade {
                 Grade::Somewhere => Some("culprit cannot tell which bytes each of them touches"),
                 Grade::Conditional => Some("whether they touch these bytes depends on the data"),
@@ -133,7 +132,7 @@ impl RaceFinder {
             // Either order of the two lines is the same race.
             let mut both = stacks;
             both.sort_by_key(|stack| stack.0);
-            program_findings
+            findings
                 .raise((doubt.unwrap_or("race"), both), || Some(diagnoser.stream_race(buffer, pair, conflict, doubt)));
         }
         self.lines.insert(stacks, pairs);
@@ -156,11 +155,8 @@ impl RaceFinder {
                 diagnoser.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, Some(aim))?;
             conflict::find(buffer, if side == 0 { [&aimed, &second] } else { [&first, &aimed] }, are_alike)
         };
-        found
-            .clone()
-            .filter(|conflict| conflict.shared.is_some())
-            .or_else(aimed)
-            .or(found.filter(|_| !differ_by_an_index(pair)))
+        let exact = found.clone().filter(|conflict| conflict.shared.is_some());
+        exact.or_else(aimed).or(found.filter(|_| !differ_by_an_index(pair)))
     }
 
     fn analyse(&mut self, diagnoser: Diagnoser, operation: &Operation) -> Option<Rc<Footprint>> {
@@ -189,7 +185,7 @@ fn stated(operation: &Operation, buffer: &Buffer) -> Footprint {
             footprint.spans.push(span(Extent::linear(buffer.start(), buffer.allocation.bytes), Usage::Write, None));
         }
         Action::Kernel(node) => footprint.loose.extend((0..node.kernel.parameters.len()).filter_map(|index| {
-            let usage = match node.kernel.signature.get(index).map(|parameter| parameter.class) {
+            let usage = match node.kernel.class(index) {
                 Some(Class::Pointer { is_const: false, .. }) => Usage::Write,
                 Some(Class::Pointer { is_const: true, .. }) | None => Usage::Read,
                 _ => return None,
@@ -244,30 +240,22 @@ impl Diagnoser<'_> {
             (_, Usage::Atomic, false) => "may atomically access",
         };
         let in_one_graph = pair[0].graph.is_some() && pair[0].origin.position == pair[1].origin.position;
-        let message = format!(
-            "{} {} `{name}` while {} {} it in another {}, with nothing ordering them",
-            self.actor_name(pair[1]),
-            verb(1),
-            self.actor_name(pair[0]),
-            verb(0),
-            if in_one_graph { "branch of the graph" } else { "stream" },
-        );
+        let [earlier, later] = [0, 1].map(|side| format!("{} {}", self.actor_name(pair[side]), verb(side)));
+        let queue = if in_one_graph { "branch of the graph" } else { "stream" };
+        let message = format!("{later} `{name}` while {earlier} it in another {queue}, with nothing ordering them");
         let mut finding = Finding::new(Kind::DataRace, message).inferred();
         for (side, which) in ["first", "then"].into_iter().enumerate() {
             let inside = conflict.sides[side].lines.iter().find(|(file, _)| !library::is_header(file));
             let inside =
                 inside.map(|(file, line)| format!(", at {}:{line}", words::file_name(file))).unwrap_or_default();
-            finding = finding.note(format!(
-                "{which}, {}: it {} the buffer{inside}",
-                self.actor_place(pair[side]),
-                verb(side)
-            ));
+            let place = self.actor_place(pair[side]);
+            finding = finding.note(format!("{which}, {place}: it {} the buffer{inside}", verb(side)));
         }
-        let access =
-            &mut Access { operation: format!("{:?}", conflict.sides[1].usage).to_lowercase(), ..Access::default() };
+        let mut access =
+            Access { operation: format!("{:?}", conflict.sides[1].usage).to_lowercase(), ..Access::default() };
         if let Some(shared) = &conflict.shared {
             let (first, bytes) = (shared.start - buffer.start(), shared.end - shared.start);
-            (access.offset, access.bytes) = (offset(shared.start, buffer.start()), Some(bytes));
+            (access.offset, access.bytes) = (Some(buffer.offset_of(shared.start)), Some(bytes));
             let (unit, size) =
                 buffer.element.and_then(Element::bytes).map_or(("byte", 1), |size| ("element", size as u64));
             finding.details.label = match (first / size, (first + bytes - 1) / size) {
@@ -279,7 +267,7 @@ impl Diagnoser<'_> {
             finding = finding.warning().note(format!("this is only a warning: {doubt}"));
         }
         finding.help.set(fixes(pair, in_one_graph));
-        (finding.details.access, finding.details.buffer) = (Some(access.clone()), Some(self.describe_buffer(buffer)));
+        (finding.details.access, finding.details.buffer) = (Some(access), Some(self.describe_buffer(buffer)));
         if let Some((operation, node)) = pair.iter().rev().find_map(|operation| Some((operation, operation.node()?)))
             && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == operation.origin.position)
         {
@@ -308,17 +296,12 @@ impl Diagnoser<'_> {
             STREAM_PER_THREAD => format!("the default stream of thread {}", operation.stream.thread),
             handle => format!("stream {}", words::address(handle)),
         };
-        match (operation.graph, operation.node()) {
-            (None, _) => format!("{}{}, in {stream}", self.actor_name(operation), at(&operation.origin)),
-            (_, node) => {
-                let added = node.map(|node| at(&node.origin)).unwrap_or_default();
-                format!(
-                    "{}{added}, launched with its graph{} into {stream}",
-                    self.actor_name(operation),
-                    at(&operation.origin)
-                )
-            }
+        let (name, queued) = (self.actor_name(operation), at(&operation.origin));
+        if operation.graph.is_none() {
+            return format!("{name}{queued}, in {stream}");
         }
+        let added = operation.node().map(|node| at(&node.origin)).unwrap_or_default();
+        format!("{name}{added}, launched with its graph{queued} into {stream}")
     }
 }
 

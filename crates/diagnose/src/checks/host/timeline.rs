@@ -1,7 +1,7 @@
 //! Follows every stream, and finds the pairs of operations on one buffer that nothing orders.
 
 use super::race::{Action, Operation, RaceFinder};
-use super::{NOW, ProgramFindings};
+use super::{Findings, NOW};
 use crate::Diagnoser;
 use crate::process_state::{Buffer, Origin};
 use culprit_cuda_abi::launch::Stream;
@@ -23,7 +23,7 @@ pub struct Timeline {
     graphs: HashMap<Handle, Graph>,
     /// The work whose end the host could have learnt of without a CUDA call, by watching its own memory.
     signalled: Clock,
-    judge: RaceFinder,
+    races: RaceFinder,
     is_lost: bool,
 }
 
@@ -38,15 +38,15 @@ struct Graph {
 }
 
 impl Timeline {
-    pub fn take(&mut self, diagnoser: Diagnoser, origin: &Origin, step: Step, program_findings: &mut ProgramFindings) {
+    pub fn take(&mut self, diagnoser: Diagnoser, origin: &Origin, step: Step, findings: &mut Findings) {
         if diagnoser.state.incomplete {
-            self.give_up(program_findings, "the records of some calls were lost".into());
+            self.give_up(findings, "the records of some calls were lost".into());
         }
         if self.is_lost {
             return;
         }
         let mut act = |this: &mut Self, queue: WorkQueue, origin: &Origin, action| {
-            this.act(diagnoser, queue, Operation::new(origin.clone(), queue.stream, None, action), program_findings);
+            this.act(diagnoser, queue, Operation::new(origin.clone(), queue.stream, None, action), findings);
         };
         match step {
             Step::Kernel(queue) => {
@@ -74,21 +74,20 @@ impl Timeline {
             Step::GraphNode { graph, node } => self.graphs.entry(graph).or_default().add(node),
             Step::NodeChanged { graph, node } => {
                 self.graphs.entry(graph).or_default().blank(node);
-                program_findings
-                    .unchecked(format!("{SUBJECT} in some graph nodes"), "they were changed after instantiation");
+                findings.unchecked(format!("{SUBJECT} in some graph nodes"), "they were changed after instantiation");
             }
-            Step::Graph { queue, graph } => self.launch_graph(diagnoser, origin, queue, graph, program_findings),
+            Step::Graph { queue, graph } => self.launch_graph(diagnoser, origin, queue, graph, findings),
             Step::Unfollowable(call) => {
-                self.give_up(program_findings, format!("culprit cannot follow how `{}` orders work", call.name()));
+                self.give_up(findings, format!("culprit cannot follow how `{}` orders work", call.name()));
             }
             step => self.apply(&step),
         }
     }
 
-    fn give_up(&mut self, program_findings: &mut ProgramFindings, why: String) {
+    fn give_up(&mut self, findings: &mut Findings, why: String) {
         if !self.is_lost {
             *self = Self { is_lost: true, ..Self::default() };
-            program_findings.unchecked(format!("later {SUBJECT}"), why);
+            findings.unchecked(format!("later {SUBJECT}"), why);
         }
     }
 
@@ -108,13 +107,7 @@ impl Timeline {
         self.graphs.retain(|_, graph| !graph.nodes.is_empty() || !order.has_finished(&graph.last));
     }
 
-    fn act(
-        &mut self,
-        diagnoser: Diagnoser,
-        queue: WorkQueue,
-        operation: Operation,
-        program_findings: &mut ProgramFindings,
-    ) {
+    fn act(&mut self, diagnoser: Diagnoser, queue: WorkQueue, operation: Operation, findings: &mut Findings) {
         let (stamp, clock, operation) = (self.order.push(queue), self.order.clock(queue), Rc::new(operation));
         let all = &diagnoser.state.buffers;
         // A block of the program's own allocator counts as a buffer.
@@ -132,13 +125,7 @@ impl Timeline {
                     && (earlier.track, other.identity) != (stamp.track, operation.identity)
             });
             for (earlier, other) in uses.iter().rev().filter(|(earlier, _)| !clock.covers(*earlier)) {
-                self.judge.compare(
-                    diagnoser,
-                    buffer,
-                    [other, &operation],
-                    self.signalled.covers(*earlier),
-                    program_findings,
-                );
+                self.races.compare(diagnoser, buffer, [other, &operation], self.signalled.covers(*earlier), findings);
             }
             if uses.len() == USES_KEPT {
                 uses.remove(0);
@@ -156,7 +143,7 @@ impl Timeline {
         origin: &Origin,
         queue: WorkQueue,
         handle: Handle,
-        program_findings: &mut ProgramFindings,
+        findings: &mut Findings,
     ) {
         let (Some(mut graph), Some(work)) = (self.graphs.remove(&handle), diagnoser.last_launch(origin)) else {
             return;
@@ -172,30 +159,22 @@ impl Timeline {
             self.order.follow(branch, &start);
             node.after.iter().for_each(|earlier| self.order.follow(branch, &ends[*earlier as usize]));
             let action = match &node.work {
-                NodeWork::Kernel => diagnoser
-                    .state
-                    .work
-                    .graph_node(handle, node.handle)
-                    .filter(|_| is_current)
-                    .cloned()
-                    .map(Action::Kernel),
+                NodeWork::Kernel if is_current => {
+                    diagnoser.state.work.graph_node(handle, node.handle).cloned().map(Action::Kernel)
+                }
                 NodeWork::Move(movement) => Some(Action::Move(movement.clone())),
                 _ => None,
             };
             if let Some(action) = action {
-                self.act(
-                    diagnoser,
-                    branch,
-                    Operation::new(work.origin.clone(), queue.stream, Some(handle), action),
-                    program_findings,
-                );
+                let operation = Operation::new(work.origin.clone(), queue.stream, Some(handle), action);
+                self.act(diagnoser, branch, operation, findings);
             }
             match node.work {
                 NodeWork::Record(event) => self.order.apply(&Step::Record { queue: branch, event }),
                 NodeWork::Await(event) => self.order.apply(&Step::Await { queue: branch, event }),
                 NodeWork::Host => self.signalled.join(&self.order.clock(branch)),
                 NodeWork::Opaque => {
-                    return self.give_up(program_findings, "a graph waits for a value or a semaphore".into());
+                    return self.give_up(findings, "a graph waits for a value or a semaphore".into());
                 }
                 _ => {}
             }

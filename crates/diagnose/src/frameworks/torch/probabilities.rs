@@ -22,30 +22,23 @@ impl Diagnoser<'_> {
             let [only] = suspects else { return None };
             let tensors: Vec<_> = only.pointers.iter().filter(|pointer| pointer.target.buffer().is_some()).collect();
             let address = words::address(tensors.get(place).filter(|_| tensors.len() == 3)?.address);
-            saved
-                .iter()
-                .map(|saved| &saved.array)
-                .find(|array| array.address == address && array.dtype.starts_with("float"))
+            let mut arrays = saved.iter().map(|saved| &saved.array);
+            arrays.find(|array| array.address == address && array.dtype.starts_with("float"))
         };
         let subject = tensor().map_or(format!("the {role}"), |array| format!("`{}`", array.name));
-        let assertion = std::mem::replace(
-            &mut finding.message,
-            format!("{subject} is outside [0, 1], which binary_cross_entropy needs of its {role}"),
-        );
-        let range =
-            tensor().and_then(|array| array.summary.as_ref()).and_then(|it| it.min.as_ref().zip(it.max.as_ref()));
+        let message = format!("{subject} is outside [0, 1], which binary_cross_entropy needs of its {role}");
+        let assertion = std::mem::replace(&mut finding.message, message);
+        let range = tensor().and_then(|array| array.range());
         let is_within = |value: &serde_json::Number| value.as_f64().is_some_and(|value| (0.0..=1.0).contains(&value));
         finding.details.notes.push(assertion);
         finding.help[..1].fill(help.into());
         match (tensor().and_then(|array| array.non_finite()), range) {
-            (Some(bad), _) if range.is_none_or(|(min, max)| is_within(&min.value) && is_within(&max.value)) => {
+            (Some(bad), _) if range.is_none_or(|(min, max)| is_within(min) && is_within(max)) => {
                 finding.details.label = format!("{subject} holds {bad}");
                 finding.help[0] =
                     "a NaN fails this test too: to find where it starts, use `culprit check --for nan`".into();
             }
-            (_, Some((min, max))) => {
-                finding.details.label = format!("{subject} ranges from {} to {}", min.value, max.value)
-            }
+            (_, Some((min, max))) => finding.details.label = format!("{subject} ranges from {min} to {max}"),
             _ => {}
         }
     }

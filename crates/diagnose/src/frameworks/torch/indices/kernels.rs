@@ -93,7 +93,7 @@ fn integer(node: &Node, parameter: usize) -> Option<i64> {
 fn flat(node: &Node, parameters: usize, pointer: usize, count: i64, valid: Valid, role: Role) -> Option<Vec<Indices>> {
     (node.kernel.parameters.len() == parameters).then_some(())?;
     // The demangler gives up on some of these names, and the template's last argument says the same.
-    let element_bytes = match node.kernel.signature.get(pointer).map(|parameter| parameter.class) {
+    let element_bytes = match node.kernel.class(pointer) {
         Some(Class::Pointer { to: Element::Number(number @ (Number::I64 | Number::I32 | Number::U8)), .. }) => {
             number.bytes() as u64
         }

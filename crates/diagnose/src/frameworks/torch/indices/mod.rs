@@ -190,13 +190,8 @@ impl BadIndex<'_> {
         }
         notes.push(assertion);
         details.notes.set(notes);
-        details.buffer = Some(culprit_report::Buffer {
-            name: name.clone(),
-            bytes: self.array.bytes,
-            address: self.array.address.clone(),
-            allocated: self.array.allocated.clone(),
-            freed: None,
-        });
+        let Array { name, bytes, address, allocated, .. } = self.array.clone();
+        details.buffer = Some(culprit_report::Buffer { name, bytes, address, allocated, freed: None });
         finding.evidence = if self.is_certain && !may_have_changed { Evidence::Observed } else { Evidence::Inferred };
         finding.help.set([match (self.role, value) {
             (Role::Target, ..0) => format!("if {value} marks padding, give the loss ignore_index={value}"),
