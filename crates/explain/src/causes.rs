@@ -54,22 +54,17 @@ fn from_table(evidence: &Evidence, mention: &Mention) -> Cause {
     }
 }
 
-fn weigh(id: &str, cause: &knowledge::Cause, evidence: &Evidence, position: u64) -> Option<(u32, Cause)> {
+fn weigh<'e>(id: &str, cause: &knowledge::Cause, evidence: &'e Evidence, position: u64) -> Option<(u32, Cause)> {
     cause.when.iter().all(|condition| evidence.holds(condition)).then_some(())?;
     let needed: Vec<_> = cause.when.iter().filter(|condition| !condition.starts_with('!')).collect();
     let nearest = |clue: &String| evidence.hits(clue, position).first().copied();
     let hints: Vec<&Hit> = cause.hints.iter().filter_map(nearest).collect();
     let candidates = needed.first().map(|clue| evidence.hits(clue, position)).unwrap_or_default();
-    let with = |first: Option<&'_ Hit>| {
+    let with = |first: Option<&'e Hit>| {
         let others = needed.iter().skip(1).filter_map(|clue| nearest(clue)).chain(hints.iter().copied());
-        let others = others.chain(cause.details.iter().filter_map(nearest));
-        let (mut quotes, mut values) = (Vec::new(), Vec::new());
-        let mut add = |hit: &Hit| {
-            quotes.push(hit.quote.clone());
-            values.extend(hit.values.iter().cloned());
-        };
-        first.into_iter().for_each(&mut add);
-        others.for_each(&mut add);
+        let hits: Vec<&Hit> = first.into_iter().chain(others).chain(cause.details.iter().filter_map(nearest)).collect();
+        let quotes: Vec<_> = hits.iter().map(|hit| hit.quote.clone()).collect();
+        let mut values: Vec<_> = hits.iter().flat_map(|hit| hit.values.clone()).collect();
         let repeats = candidates.iter().filter(|hit| first.is_some_and(|first| first.values == hit.values)).count();
         values.push(("repeats".into(), repeats.to_string()));
         let scope = Scope { evidence, position, values };
@@ -85,19 +80,14 @@ fn weigh(id: &str, cause: &knowledge::Cause, evidence: &Evidence, position: u64)
 
     let is_settled = cause.weight >= SETTLED;
     let is_beside = candidates.first().is_some_and(|hit| hit.position.abs_diff(position) < BESIDE);
-    let weight = (cause.weight + HINT * hints.len() as u32 + if is_beside { HINT / 2 } else { 0 }).min(if is_settled {
-        cause.weight
-    } else {
-        SETTLED - 1
-    });
+    let bonus = HINT * hints.len() as u32 + if is_beside { HINT / 2 } else { 0 };
+    let weight = if is_settled { cause.weight } else { (cause.weight + bonus).min(SETTLED - 1) };
     let confidence = match is_settled {
         true => Confidence::Shown,
         false if needed.is_empty() && hints.is_empty() => Confidence::Possible,
         false => Confidence::Likely,
     };
     let help = cause.fix.iter().chain(&cause.steps).filter_map(|step| scope.fill(step)).collect();
-    Some((
-        weight,
-        Cause { id: id.into(), message: scope.fill(&cause.why)?, blame: cause.blame, confidence, clues, help },
-    ))
+    let message = scope.fill(&cause.why)?;
+    Some((weight, Cause { id: id.into(), message, blame: cause.blame, confidence, clues, help }))
 }

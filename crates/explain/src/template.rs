@@ -52,15 +52,10 @@ impl Scope<'_> {
                 Some(("bytes", name)) => words::bytes(self.number(name)? as u64),
                 Some(("count", name)) => words::grouped(self.number(name)? as u64),
                 Some(("file", name)) => words::file_name(self.value(name)?).to_owned(),
-                Some(("fix", name)) => {
-                    let (known, step) = (knowledge(), |error: usize| knowledge().errors[error].step);
-                    self.fill(
-                        known
-                            .causes
-                            .get(name)
-                            .map_or_else(|| step(known.named(name)?), |cause| cause.fix.as_deref())?,
-                    )?
-                }
+                Some(("fix", name)) => match knowledge().causes.get(name) {
+                    Some(cause) => self.fill(cause.fix.as_ref()?)?,
+                    None => self.fill(knowledge().errors[knowledge().named(name)?].step?)?,
+                },
                 Some((phrase, argument)) => {
                     let (name, value) = argument.split_once('=')?;
                     let values = vec![("name".into(), name.into()), ("value".into(), value.into())];

@@ -28,11 +28,8 @@ impl Explanation {
             let is_meaning = self.error.as_ref().is_some_and(|error| cause.message.starts_with(error.meaning));
             let message = if is_meaning && index == 0 { "as above" } else { &cause.message };
             page.line(&[(Style::Strong, &label(cause, index)), (Style::Plain, &format!(": {message}"))]);
-            for clue in cause
-                .clues
-                .iter()
-                .filter(|clue| !shown.iter().any(|it| it == clue || (it.line == clue.line && !it.text.contains('…'))))
-            {
+            let covers = |it: &Quote, clue: &Quote| it == clue || (it.line == clue.line && !it.text.contains('…'));
+            for clue in cause.clues.iter().filter(|clue| !shown.iter().any(|it| covers(it, clue))) {
                 quote(&mut page, clue);
             }
             shown.extend(&cause.clues);

@@ -14,10 +14,9 @@ pub struct Code {
 
 impl Code {
     pub fn new(texts: Vec<String>, symbol: &str) -> Result<Self> {
-        let parse =
-            |text: String| anyhow::Ok((Module::parse(&text).context("its PTX cannot be read")?, text.into_boxed_str()));
-        let units = texts.into_iter().map(|text| parse(text).map(|(module, text)| (text, module)));
-        let code = Self { units: units.collect::<Result<_>>()?, symbol: symbol.into() };
+        let parse = |text: String| Module::parse(&text).map(|module| (text.into_boxed_str(), module));
+        let units = texts.into_iter().map(parse).collect::<Result<_, _>>().context("its PTX cannot be read")?;
+        let code = Self { units, symbol: symbol.into() };
         code.kernel().context("the PTX does not hold the kernel")?;
         Ok(code)
     }
@@ -76,12 +75,7 @@ impl Code {
     }
 
     fn instructions(&self) -> Vec<(Span, Instruction)> {
-        let Some((unit, kernel)) = self.kernel() else { return Vec::new() };
-        let instruction = |it: culprit_ptx::Statement| match it.kind {
-            StatementKind::Instruction(instruction) => Some((it.span, instruction)),
-            _ => None,
-        };
-        kernel.statements(&self.units[unit].0).flatten().filter_map(instruction).collect()
+        self.kernel().map(|(unit, kernel)| instructions(&self.units[unit].0, kernel).collect()).unwrap_or_default()
     }
 
     /// The sum of the constants in the address of the access at this line of [`Site::ACCESSES`]. Where many arrays share a
@@ -109,6 +103,13 @@ impl Code {
         let (base, offset) = address(&instructions.get(line.checked_sub(1)? as usize)?.1)?;
         Some(constants.get(&text[base]).copied().unwrap_or(0).wrapping_add(offset))
     }
+}
+
+pub(crate) fn instructions(text: &str, function: &Function) -> impl Iterator<Item = (Span, Instruction)> {
+    function.statements(text).flatten().filter_map(|statement| match statement.kind {
+        StatementKind::Instruction(instruction) => Some((statement.span, instruction)),
+        _ => None,
+    })
 }
 
 pub(crate) fn address(instruction: &Instruction) -> Option<(Span, i64)> {

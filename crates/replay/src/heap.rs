@@ -52,10 +52,8 @@ impl HeapUse {
     pub fn blame_unguarded(&self, finding: &mut Finding) {
         if finding.kind == Kind::IllegalAccess && finding.details.stack.is_empty() && self.has_unguarded {
             finding.details.notes.forget(&[Topic::NotReplayed, Topic::LineUnknown]);
-            finding
-                .details
-                .notes
-                .push("it never tests what it allocates, and did not fail when it was replayed with an empty heap");
+            let note = "it never tests what it allocates, and did not fail when it was replayed with an empty heap";
+            finding.details.notes.push(note);
             self.blame(finding, None, false);
         }
     }
@@ -77,9 +75,8 @@ impl HeapUse {
         // Of several allocations, the last one before the access.
         let first_use = used.or(self.unguarded.first());
         let is_before = |site: &&Site| first_use.is_some_and(|used| used.file == site.file && site.line <= used.line);
-        if let Some(site) =
-            self.allocations.iter().filter(is_before).max_by_key(|site| site.line).or(self.allocations.first())
-        {
+        let last_before = self.allocations.iter().filter(is_before).max_by_key(|site| site.line);
+        if let Some(site) = last_before.or(self.allocations.first()) {
             let label = std::mem::replace(&mut finding.details.label, "this gives null when the heap is full".into());
             let note = used.map(|used| format!("the null pointer was used {}: {label}", used.at()));
             finding.details.notes.splice(..0, note.map(Remark::from));

@@ -16,8 +16,14 @@ pub fn holder(buffers: &[Buffer], address: u64) -> Option<&Buffer> {
     buffers.iter().find(|buffer| buffer.range().is_some_and(|range| range.contains(&address)))
 }
 
-pub fn verb(finding: &Finding) -> &'static str {
-    match finding.details.access.as_ref().map(|access| access.operation.as_str()) {
+/// `read`, `write` or `atomic`, if it is known.
+pub fn operation(finding: &Finding) -> Option<&str> {
+    let operation = finding.details.access.as_ref()?.operation.as_str();
+    ["read", "write", "atomic"].contains(&operation).then_some(operation)
+}
+
+fn verb(finding: &Finding) -> &'static str {
+    match operation(finding) {
         Some("read") => "read",
         Some("write") => "wrote",
         Some("atomic") => "made an atomic access",
@@ -66,11 +72,7 @@ fn restore_launch(finding: &mut Finding, trial: &Trial) {
 fn name_buffer(finding: &mut Finding, subject: &str, held: &Held, displacement: Option<i64>) {
     let (who, address, details) = (who(finding), address_of(finding), &mut finding.details);
     details.buffer = Some(held.buffer.clone());
-    let meant = held
-        .buffer
-        .range()
-        .zip(displacement)
-        .map(|(range, displacement)| range.start.wrapping_add_signed(displacement));
+    let meant = held.buffer.range().and_then(|range| Some(range.start.wrapping_add_signed(displacement?)));
     let is_shared = held.arrays.len() > 1
         || held.arrays.iter().any(|it| it.bytes != held.buffer.bytes || it.name != held.buffer.name);
     let aim = meant.zip(address).filter(|_| is_shared && finding.kind == Kind::OutOfBounds);
@@ -102,22 +104,15 @@ fn judge_ownerless(finding: &mut Finding, subject: &str, recipe: &Recipe) -> Res
         return Err(missing.name.clone());
     }
     let freed = holder(&recipe.freed, owner);
-    let (kind, what, help) = match (holder(&recipe.host, address), freed) {
-        (Some(_), _) => (
-            Kind::HostPointer,
-            "through a pointer to host memory".into(),
-            "give the kernel device memory, from cudaMalloc or cudaMallocManaged",
-        ),
-        (None, Some(freed)) => (
-            Kind::UseAfterFree,
-            format!("in `{}` after it was freed", freed.name),
-            "keep the buffer until the last launch that uses it",
-        ),
-        (None, None) => (
-            Kind::IllegalAccess,
-            "at an illegal address".into(),
-            "check where this pointer came from: it leads to no buffer",
-        ),
+    let (kind, what) = match (holder(&recipe.host, address), freed) {
+        (Some(_), _) => (Kind::HostPointer, "through a pointer to host memory".into()),
+        (None, Some(freed)) => (Kind::UseAfterFree, format!("in `{}` after it was freed", freed.name)),
+        (None, None) => (Kind::IllegalAccess, "at an illegal address".into()),
+    };
+    let help = match kind {
+        Kind::HostPointer => "give the kernel device memory, from cudaMalloc or cudaMallocManaged",
+        Kind::UseAfterFree => "keep the buffer until the last launch that uses it",
+        _ => "check where this pointer came from: it leads to no buffer",
     };
     details.buffer = freed.filter(|_| kind == Kind::UseAfterFree).cloned();
     let offset = details.buffer.as_ref().and_then(Buffer::range).map(|range| address.wrapping_sub(range.start) as i64);

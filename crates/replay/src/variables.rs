@@ -1,8 +1,8 @@
 //! What each kernel of a module may do with the module's `__device__` and `__constant__` variables.
 
-use super::code::{address, names};
+use super::code::{address, instructions, names};
 use culprit_check_abi::VariableUse;
-use culprit_ptx::{Function, Instruction, Linkage, Module, StateSpace, StatementKind, Variable};
+use culprit_ptx::{Function, Instruction, Linkage, Module, StateSpace, Variable};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 /// The instructions through which an address stays an address.
@@ -70,16 +70,9 @@ pub(crate) fn of_units(units: &[(&str, &Module)]) -> Vec<(String, Vec<VariableUs
         };
         (kernel.to_owned(), Vec::from_iter(uses.into_iter().map(adjust)))
     };
-    functions
-        .iter()
-        .filter(|(_, (_, it))| it.is_kernel)
-        .map(|(name, _)| of_kernel(name))
-        .filter(|(_, uses)| !uses.is_empty())
-        .chain([(
-            String::new(),
-            variables.keys().map(|name| VariableUse { symbol: (*name).into(), ..VariableUse::default() }).collect(),
-        )])
-        .collect()
+    let kernels = functions.iter().filter(|(_, (_, it))| it.is_kernel).map(|(name, _)| of_kernel(name));
+    let all = variables.keys().map(|name| VariableUse { symbol: (*name).into(), ..VariableUse::default() });
+    kernels.filter(|(_, uses)| !uses.is_empty()).chain([(String::new(), all.collect())]).collect()
 }
 
 fn add<'t>(uses: &mut Uses<'t>, name: &'t str, [reads, writes, escapes]: [bool; 3]) {
@@ -93,9 +86,7 @@ fn summarise<'t>(
     is_variable: impl Fn(&str) -> bool,
     is_function: impl Fn(&str) -> bool,
 ) -> Summary<'t> {
-    let instruction =
-        |it: culprit_ptx::Statement| if let StatementKind::Instruction(it) = it.kind { Some(it) } else { None };
-    let instructions: Vec<Instruction> = function.statements(text).flatten().filter_map(instruction).collect();
+    let instructions: Vec<Instruction> = instructions(text, function).map(|(_, it)| it).collect();
     let named = |it: &Instruction| Vec::from_iter(it.operands.iter().flat_map(names).map(|name| &text[name]));
     let family = |it: &Instruction| text[it.opcode].split('.').next().unwrap_or_default();
     let mut summary = Summary::default();

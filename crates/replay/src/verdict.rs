@@ -1,7 +1,7 @@
 //! Decides whether what a replay found is the fault that the case is about.
 
 use super::code::Code;
-use super::translate::{address_of, holder, translate, verb};
+use super::translate::{address_of, holder, operation, translate};
 use culprit_report::recipe::{Recipe, Trial};
 use culprit_report::{Buffer, Evidence, Finding, Kind, Remark, Report, Severity, Topic, Unchecked, words};
 
@@ -53,11 +53,12 @@ impl Attempt {
         report: Report,
         original: &Finding,
     ) -> Self {
+        let Report { findings, unchecked, device, .. } = report;
         let (mut lacks, mut others) = (super::lacks(code, recipe), Vec::new());
-        for mut finding in report.findings.into_iter().filter(|finding| finding.details.kernel.is_some()) {
+        for mut finding in findings.into_iter().filter(|finding| finding.details.kernel.is_some()) {
             match translate(&mut finding, recipe, trial, code) {
                 Ok(()) => others.push(finding),
-                Err(_) if verb(&finding) == "wrote" => {}
+                Err(_) if operation(&finding) == Some("write") => {}
                 Err(name) => lacks.push(format!("the kernel reads `{name}`, which was not saved")),
             }
         }
@@ -67,16 +68,7 @@ impl Attempt {
         let ranked = others.iter().enumerate().map(|(index, it)| (fit(it), is_exact(it), std::cmp::Reverse(index)));
         let best = ranked.max().filter(|(fit, ..)| *fit != Fit::None);
         let (fit, same) = (best.map_or(Fit::None, |(fit, ..)| fit), best.map(|(.., index)| others.remove(index.0)));
-        Self {
-            same,
-            fit,
-            trial: trial.clone(),
-            others,
-            lacks,
-            unchecked: report.unchecked,
-            device: report.device,
-            block,
-        }
+        Self { same, fit, trial: trial.clone(), others, lacks, unchecked, device, block }
     }
 
     /// Whether no other launch could account for the fault better.
@@ -145,8 +137,7 @@ impl Attempt {
             let within = if details.in_loop { "in this loop, " } else { "" };
             details.label = format!("{within}{}", found.label);
             (details.access, details.block, details.thread) = (found.access.clone(), found.block, found.thread);
-        }
-        if !is_about_an_address(&same.kind) && is_news {
+        } else if is_news {
             (details.label, details.block, details.thread) = (found.label.clone(), found.block, found.thread);
             details.notes.splice(..0, found.notes.iter().cloned());
         }
@@ -171,9 +162,8 @@ impl Attempt {
             let others =
                 self.others.iter().filter(|other| is_about_an_address(&other.kind) && line(other) != line(same));
             let places = others.filter_map(|other| Some((&other.message, other.details.location.as_ref()?.at())));
-            details
-                .notes
-                .extend(places.take(3).map(|(message, place)| format!("or the fault was where {message}, {place}")));
+            let notes = places.map(|(message, place)| format!("or the fault was where {message}, {place}"));
+            details.notes.extend(notes.take(3));
         }
         finding.evidence = Evidence::Replayed;
     }
@@ -181,10 +171,9 @@ impl Attempt {
 
 fn fit(original: &Finding, replayed: &Finding, recipe: &Recipe) -> Fit {
     let sure_if = |holds| if holds { Fit::Sure } else { Fit::None };
-    let verbs = [verb(original), verb(replayed)];
     let agrees = replayed.severity == Severity::Error
         && line(original).zip(line(replayed)).is_none_or(|(was, is)| was == is)
-        && (verbs[0] == verbs[1] || verbs.contains(&"made an access"));
+        && operation(original).zip(operation(replayed)).is_none_or(|(was, is)| was == is);
     // Without a dump there is only an error code, and a GPU gives "illegal address" for much else.
     let is_bare = original.details.stack.is_empty();
     let (address, access) = (address_of(replayed), replayed.details.access.clone().unwrap_or_default());

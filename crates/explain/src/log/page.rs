@@ -156,10 +156,8 @@ impl Page {
         let (start, (line, end)) = (self.locate(range.start), self.locate(range.end - 1));
         let first = start.0 - (0..start.0).rev().take(3).take_while(|&index| self.is_full(index)).count();
         let last = line + (line..).take(3).take_while(|&index| self.is_full(index)).count();
-        (
-            self.between((first, self.lines[first].start), start),
-            self.between((line, end + 1), (last, self.lines[last].end)),
-        )
+        let before = self.between((first, self.lines[first].start), start);
+        (before, self.between((line, end + 1), (last, self.lines[last].end)))
     }
 
     /// Whether a match starts in the middle of a word, as `cuda` does in `barracuda`.
@@ -195,14 +193,11 @@ impl Page {
 
 /// Decodes text, and leaves in it no control characters and no runs of spaces.
 fn readable(bytes: &[u8]) -> String {
-    let text = str::from_utf8(bytes).map_or_else(
-        |_| {
-            let mut detector = chardetng::EncodingDetector::new(chardetng::Iso2022JpDetection::Deny);
-            detector.feed(bytes, true);
-            detector.guess(None, chardetng::Utf8Detection::Deny).decode_without_bom_handling(bytes).0
-        },
-        Cow::Borrowed,
-    );
+    let text = str::from_utf8(bytes).map(Cow::Borrowed).unwrap_or_else(|_| {
+        let mut detector = chardetng::EncodingDetector::new(chardetng::Iso2022JpDetection::Deny);
+        detector.feed(bytes, true);
+        detector.guess(None, chardetng::Utf8Detection::Deny).decode_without_bom_handling(bytes).0
+    });
     let turns_text = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}');
     let words = text.split(|c: char| c.is_whitespace() || c.is_control() || turns_text(c));
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
