@@ -67,13 +67,9 @@ impl StreamOrder {
                 let clock = self.clock(queue);
                 self.events.insert(event, clock);
             }
-            Step::Await { queue, event } => {
-                self.follow(queue, &self.events.get(&event).cloned().unwrap_or_default());
-            }
+            Step::Await { queue, event } => self.follow(queue, &self.events.get(&event).cloned().unwrap_or_default()),
             Step::EventDestroyed(event) => _ = self.events.remove(&event),
-            Step::ContextFinished(context) => {
-                self.finish(&self.joined(|queue| queue.stream.context == context));
-            }
+            Step::ContextFinished(context) => self.finish(&self.joined(|queue| queue.stream.context == context)),
             Step::StreamFinished(queue) => {
                 let clock = self.clock(queue);
                 self.finish(&clock);

@@ -18,7 +18,7 @@ const RELEASE_POLL: Duration = Duration::from_millis(10);
 pub fn start(process: &'static Process) {
     let _ = culprit_os::threads::spawn_without_signals(move || {
         serve(process);
-        process.recorder.journal.mailbox().abandon();
+        process.mailbox().abandon();
     });
 }
 
@@ -49,57 +49,48 @@ fn serve(process: &'static Process) -> Option<()> {
 }
 
 fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken, Option<File>), Code> {
+    use Request::*;
     let nothing = ShareToken::default();
+    let needs_context = !matches!(request, Hold | Probe | ArrayScan | ReadHost { .. } | Threads | Snapshot(_));
     // SAFETY: the handles come from this process's own journal, the other pointers are to locals, and an exported
     // descriptor is ours to close.
     unsafe {
-        if !matches!(
-            request,
-            Request::Hold
-                | Request::Probe
-                | Request::ArrayScan
-                | Request::ReadHost { .. }
-                | Request::Threads
-                | Request::Snapshot(_)
-        ) && let Some(context) = process.contexts.all().first()
-        {
+        if needs_context && let Some(context) = process.contexts.all().first() {
             let _ = cuda().cuCtxSetCurrent(context.handle);
         }
         let descriptor = match request {
-            Request::Hold => return Ok((nothing, None)),
-            Request::Probe => {
+            Hold => return Ok((nothing, None)),
+            Probe => {
                 fault::probe(process);
                 return Ok((nothing, None));
             }
-            Request::ArrayScan => return array_scan::take(process).then_some((nothing, None)).ok_or(Code::NOT_READY),
-            Request::ReadHost { address, bytes } => {
+            ArrayScan => return array_scan::take(process).then_some((nothing, None)).ok_or(Code::NOT_READY),
+            ReadHost { address, bytes } => {
                 return Ok((nothing, process.managed.suspended(|| copy_to_file(address, bytes))));
             }
-            Request::Images { kernel } => return Ok((nothing, process.images.export(kernel))),
-            Request::Threads => {
+            Images { kernel } => return Ok((nothing, process.images.export(kernel))),
+            Threads => {
                 crate::fault::threads::record(process);
                 return Ok((ShareToken([culprit_os::signals::interrupts::quit_is_fatal().into(); 8]), None));
             }
-            Request::Snapshot(step) => {
+            Snapshot(step) => {
                 let (word, file) = process.snapshots.as_ref().ok_or(Code::NOT_SUPPORTED)?.carry_out(process, step)?;
                 return Ok((ShareToken([word; 8]), file));
             }
-            Request::Identify { address } if process.checker.as_ref().is_some_and(|checker| checker.hides(address)) => {
+            Identify { address } if process.checker.as_ref().is_some_and(|checker| checker.hides(address)) => {
                 return Err(Code::INVALID_VALUE);
             }
-            Request::Identify { address } => {
-                answer::<u64>(|kind| {
-                    cuda().cuPointerGetAttribute(kind.cast(), pointer_attribute::MEMORY_TYPE, address)
-                })?;
+            Identify { address } => {
+                driver::pointer_attribute(address, pointer_attribute::MEMORY_TYPE)?;
                 return Ok((nothing, None));
             }
-            Request::ExportPointer { address } => {
+            ExportPointer { address } => {
                 return Ok((answer(|token| cuda().cuMemPoolExportPointer(token, address))?, None));
             }
-            Request::ExportPool { pool } => {
+            ExportPool { pool } => {
                 answer(|out| cuda().cuMemPoolExportToShareableHandle(out, pool, HANDLE_TYPE_FILE_DESCRIPTOR, 0))?
             }
-            Request::ExportVirtual { address } => {
+            ExportVirtual { address } => {
                 let physical = answer(|physical| cuda().cuMemRetainAllocationHandle(physical, address))?;
                 let exported =
                     answer(|out| cuda().cuMemExportToShareableHandle(out, physical, HANDLE_TYPE_FILE_DESCRIPTOR, 0));

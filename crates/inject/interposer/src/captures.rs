@@ -5,7 +5,6 @@ use crate::invocation::Invocation;
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Code, answer};
 use culprit_os::sync::Mutex;
-use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -15,7 +14,7 @@ pub struct Captures {
     /// Too high, never too low, when a capture ends in a way that we do not see.
     active: AtomicUsize,
     /// Threads that are inside [`Self::while_none`].
-    guests: AtomicUsize,
+    own_calls: AtomicUsize,
     /// The program has made a call that we do not know, so only the driver can tell what is being captured.
     is_doubtful: AtomicBool,
     /// The streams whose work goes into a graphics API's command list.
@@ -25,7 +24,7 @@ pub struct Captures {
 impl Captures {
     fn announce(&self) {
         self.active.fetch_add(1, SeqCst);
-        while self.guests.load(SeqCst) != 0 {
+        while self.own_calls.load(SeqCst) != 0 {
             std::thread::sleep(Duration::from_micros(50));
         }
     }
@@ -55,19 +54,15 @@ impl Captures {
         }
     }
 
-    fn graphics_streams(&self) -> MutexGuard<'_, Vec<Handle>> {
-        self.for_graphics.lock()
-    }
-
     pub fn begin_for_graphics(&self, invocation: &Invocation) -> Code {
         let code = self.begin(invocation);
-        self.graphics_streams().extend(code.is_ok().then(|| invocation.own_stream()));
+        self.for_graphics.lock().extend(code.is_ok().then(|| invocation.own_stream()));
         code
     }
 
     pub fn end_for_graphics(&self, invocation: &Invocation) -> Code {
         let code = self.end(invocation);
-        self.graphics_streams().retain(|stream| !code.is_ok() || *stream != invocation.own_stream());
+        self.for_graphics.lock().retain(|stream| !code.is_ok() || *stream != invocation.own_stream());
         code
     }
 
@@ -77,7 +72,7 @@ impl Captures {
         let status = || answer(|status| unsafe { cuda().cuStreamIsCapturing(stream, status) });
         let may_be = self.active.load(SeqCst) != 0 || self.is_doubtful.load(SeqCst);
         let is_captured =
-            may_be && (status().is_ok_and(|status| status != 0) || self.graphics_streams().contains(&stream));
+            may_be && (status().is_ok_and(|status| status != 0) || self.for_graphics.lock().contains(&stream));
         if is_captured && self.is_doubtful.load(SeqCst) {
             self.active.fetch_max(1, SeqCst);
         }
@@ -92,8 +87,8 @@ impl Captures {
                 self.0.fetch_sub(1, SeqCst);
             }
         }
-        self.guests.fetch_add(1, SeqCst);
-        let _leave = Leave(&self.guests);
+        self.own_calls.fetch_add(1, SeqCst);
+        let _leave = Leave(&self.own_calls);
         (self.active.load(SeqCst) == 0).then(work)
     }
 }

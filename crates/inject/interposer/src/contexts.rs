@@ -24,7 +24,7 @@ pub struct Context {
     pub launches: AtomicU64,
     /// How many of `launches` are known to have finished without a fault.
     pub cleared: AtomicU64,
-    /// When a fault was last ruled out, in nanoseconds of the watch's clock.
+    /// When a fault was last ruled out, in nanoseconds of the clock in [`crate::fault::ErrorCodes`].
     pub checked_at: AtomicU64,
     markers: Lazy,
     own_stream: Lazy,
@@ -32,11 +32,8 @@ pub struct Context {
 
 impl Contexts {
     pub fn note_made(&self, handle: Handle) {
-        if self
-            .first
-            .compare_exchange(0, handle, Ordering::Relaxed, Ordering::Relaxed)
-            .is_err_and(|first| first != handle)
-        {
+        let first = self.first.compare_exchange(0, handle, Ordering::Relaxed, Ordering::Relaxed);
+        if first.is_err_and(|first| first != handle) {
             self.are_several.store(true, Ordering::Relaxed);
         }
     }
@@ -104,16 +101,7 @@ impl Context {
 
     /// The journal's markers, as the GPU addresses them. Host memory, so that the program has all of the GPU's.
     pub fn markers(&self, process: &Process) -> Option<Address> {
-        self.markers.get(|| {
-            let markers = process.recorder.journal.markers();
-            let start = markers.as_ptr().cast_mut().cast();
-            // SAFETY: the journal is never unmapped. Registering fails if another context has done it already.
-            driver::relaxed(|| unsafe {
-                let flags = HOST_REGISTER_PORTABLE | HOST_REGISTER_DEVICE_MAP;
-                let _ = cuda().cuMemHostRegister_v2(start, size_of_val(markers), flags);
-                answer(|address| cuda().cuMemHostGetDevicePointer_v2(address, start, 0)).ok()
-            })
-        })
+        self.markers.get(|| driver::relaxed(|| driver::map_journal(process.recorder.journal.markers())).ok())
     }
 
     /// A stream that waits for none of the program's, and goes ahead of them.

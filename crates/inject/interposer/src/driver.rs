@@ -2,8 +2,8 @@
 
 use crate::invocation::Function;
 use crate::record::hooks::spares;
-use culprit_cuda_abi::types::{CAPTURE_MODE_RELAXED, Handle, Ordinal};
-use culprit_cuda_abi::{Call, Driver, answer};
+use culprit_cuda_abi::types::*;
+use culprit_cuda_abi::{Call, Code, Driver, answer};
 use culprit_os::library::Library;
 use culprit_os::names::DRIVER_ALIAS;
 use std::ffi::{CStr, CString, c_void};
@@ -54,6 +54,57 @@ pub fn current_context() -> Handle {
 pub fn current_device() -> Option<Ordinal> {
     // SAFETY: the pointer is to a local.
     answer(|device| unsafe { cuda().cuCtxGetDevice(device) }).ok()
+}
+
+pub fn device_attribute(device: Ordinal, which: i32) -> Result<i32, Code> {
+    // SAFETY: the pointer is to a local.
+    answer(|out| unsafe { cuda().cuDeviceGetAttribute(out, which, device) })
+}
+
+pub fn pointer_attribute(address: Address, which: i32) -> Result<u64, Code> {
+    // SAFETY: the pointer is to a local, which is large enough for each attribute that we ask for.
+    answer::<u64>(|out| unsafe { cuda().cuPointerGetAttribute(out.cast(), which, address) })
+}
+
+/// The address and size of a module's variable.
+pub fn variable(module: Handle, name: &str) -> Result<(Address, u64), Code> {
+    let (name, mut bytes) = (CString::new(name).map_err(|_| Code::NOT_FOUND)?, 0);
+    // SAFETY: the module is live, and the pointers are to locals.
+    let address = answer(|out| unsafe { cuda().cuModuleGetGlobal_v2(out, &mut bytes, module, name.as_ptr()) })?;
+    Ok((address, bytes as u64))
+}
+
+/// Where the current context's kernels find this part of the journal.
+pub fn map_journal<T: ?Sized>(part: &T) -> Result<Address, Code> {
+    let start = std::ptr::from_ref(part).cast_mut().cast();
+    let flags = HOST_REGISTER_PORTABLE | HOST_REGISTER_DEVICE_MAP;
+    // SAFETY: the journal is never unmapped. Registering fails if another context has done it already.
+    unsafe {
+        let _ = cuda().cuMemHostRegister_v2(start, size_of_val(part), flags);
+        answer(|address| cuda().cuMemHostGetDevicePointer_v2(address, start, 0))
+    }
+}
+
+/// The driver's protocol of asking first for a list's length.
+pub fn list(get: impl Fn(*mut Handle, *mut usize) -> Result<(), Code>) -> Result<Vec<Handle>, Code> {
+    let mut count = answer(|count| get(std::ptr::null_mut(), count))?;
+    let mut handles = vec![0; count];
+    if count != 0 {
+        get(handles.as_mut_ptr(), &mut count)?;
+    }
+    handles.truncate(count);
+    Ok(handles)
+}
+
+/// Runs `work` with `context` current.
+pub fn in_context<T>(context: Handle, work: impl FnOnce() -> T) -> Result<T, Code> {
+    // SAFETY: the context is live, and the pop undoes the push.
+    unsafe {
+        cuda().cuCtxPushCurrent_v2(context)?;
+        let result = work();
+        let _ = cuda().cuCtxPopCurrent_v2(&mut 0);
+        Ok(result)
+    }
 }
 
 /// Runs calls of our own that touch no stream. Without this, the driver would take some of them for the program's

@@ -42,6 +42,15 @@ impl Invocation {
         code
     }
 
+    /// Makes the call as the program wrote it, and then runs `on_success` unless it failed.
+    pub fn forward_then(&self, on_success: impl FnOnce()) -> Code {
+        let code = self.forward();
+        if code.is_ok() {
+            on_success();
+        }
+        code
+    }
+
     /// Makes the call with one argument replaced.
     ///
     /// # Safety

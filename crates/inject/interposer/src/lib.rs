@@ -18,6 +18,6 @@ mod interpreter;
 mod invocation;
 mod notices;
 mod process;
-pub mod record;
+mod record;
 mod snapshots;
 mod trivial;

@@ -14,16 +14,18 @@ use crate::record::mirrors::Mirrors;
 use crate::record::recorder::Recorder;
 use crate::record::resources::Textures;
 use crate::snapshots::Snapshots;
-use culprit_check_abi::{Check, Checks};
+use culprit_check_abi::{Check, Checks, Mailbox};
 use culprit_journal::Journal;
+use culprit_journal::event::Event;
+use culprit_journal::host_checks::HostEvent;
 use culprit_journal::launcher::Place;
 use culprit_journal::link::{self, Hello};
 use culprit_os::channel::Channel;
 use culprit_os::descriptors::{Kept, Spare};
 use culprit_os::{shared_memory, threads};
 use std::io::{self, Write};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
-use std::sync::{Arc, Once};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
 static UNSUPERVISED: AtomicBool = AtomicBool::new(false);
@@ -49,7 +51,7 @@ pub struct Process {
     pub libraries: Libraries,
     pub mirrors: Mirrors,
     pub textures: Textures,
-    pub instrumenter: Arc<Instrumenter>,
+    pub instrumenter: Instrumenter,
     pub printer: crate::checks::console::Printer,
     pub selected: Checks,
     pub checker: Option<Checker>,
@@ -67,6 +69,14 @@ impl Process {
     /// The process's state, connecting on first use. Absent when there is no supervisor to record for.
     pub fn get() -> Option<&'static Process> {
         Self::existing().or_else(Self::start)
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        self.recorder.journal.mailbox()
+    }
+
+    pub fn note_host_event(&self, event: HostEvent) {
+        self.recorder.note(None, Event::HostEvent(event));
     }
 
     #[cold]
@@ -120,10 +130,9 @@ impl Process {
         let rank = Place::of_this_process().map(|place| place.rank);
         supervisor.send(&Hello { rank }, &[&journal_file, &dump, &their_end.0, &instrumenter.0])?;
         drop((journal_file, their_end, instrumenter));
-        let (recorder, to_instrumenter) =
-            (Recorder::new(journal, Kept::new(supervisor.0)?), Kept::new(to_instrumenter.0)?);
+        let recorder = Recorder::new(journal, Kept::new(supervisor.0)?);
+        let instrumenter = Instrumenter::new(Kept::new(to_instrumenter.0)?);
         recorder.await_supervisor();
-        let instrumenter = Arc::new(Instrumenter::new(to_instrumenter));
         Ok(Process {
             id: std::process::id(),
             recorder,
@@ -140,7 +149,7 @@ impl Process {
             images: Images::new(!selected.has(Check::Memory)),
             printer: Default::default(),
             selected,
-            checker: selected.has(Check::Memory).then(|| Checker::new(instrumenter.clone())),
+            checker: selected.has(Check::Memory).then(Checker::default),
             instrumenter,
             libraries: Libraries::default(),
             mirrors: Mirrors::default(),

@@ -7,9 +7,9 @@ mod placed;
 mod postpone;
 mod torch;
 
-use crate::fault;
 use crate::process::Process;
 use crate::record::images::Image;
+use crate::{driver, fault};
 use culprit_journal::annotation::{Annotation, Label};
 use culprit_journal::event::Event;
 use culprit_os::library::Library;
@@ -190,9 +190,7 @@ unsafe extern "C" fn culprit_attach_ptx(image: *const u8, bytes: usize, ptx: *co
             // The simulator runs the PTX in the machine code's place.
 
             type Attach = unsafe extern "C" fn(*const u8, *const c_char) -> c_int;
-            if let Some(attach) =
-                crate::driver::library().and_then(|it| it.function::<Attach>(c"culprit_sim_attach_ptx"))
-            {
+            if let Some(attach) = driver::library().and_then(|it| it.function::<Attach>(c"culprit_sim_attach_ptx")) {
                 attach(image, ptx);
             }
         });

@@ -40,7 +40,7 @@ fn print(process: &Process) -> bool {
     // A kernel that prints without end must not keep the program's own thread here.
     const MOST_LINES: usize = 256;
     let _turn = process.printer.0.lock();
-    let consoles = process.recorder.journal.mailbox().consoles.iter();
+    let consoles = process.mailbox().consoles.iter();
     let lines = consoles.flat_map(|console| std::iter::from_fn(|| console.take()).take(MOST_LINES));
     let text: Vec<u8> = lines.flat_map(|line| expand(&line).unwrap_or_default()).collect();
     culprit_os::stdio::print(&text);

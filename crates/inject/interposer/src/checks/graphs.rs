@@ -4,15 +4,16 @@
 //! GPU memory, and are brought up to date before a launch, so that a graph that outlives a buffer is caught using it.
 
 use super::CheckedCall;
-use super::launches::{Arguments, context_bytes};
+use super::launches::Prepared;
 use super::race::Finish;
 use super::state::CheckState;
 use crate::driver::{self, cuda};
+use crate::record::hooks::graphs::either_handle;
 use crate::record::hooks::launches;
-use culprit_check_abi::{GRAPH_BYTES, PrecomputedRange, SERIAL_WORD, SharedPlan, scratch_bytes, serials_of};
+use culprit_check_abi::{GRAPH_BYTES, SERIAL_WORD, scratch_bytes};
+use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Argument, Call, Code, answer};
-use culprit_journal::coverage::Refusal;
 use culprit_os::sync::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
@@ -41,13 +42,9 @@ struct Executable {
 /// A node that runs an instrumented kernel.
 #[derive(Clone)]
 struct Checked {
-    check_state: Arc<CheckState>,
+    prepared: Prepared,
     place: Address,
     launch_id: u32,
-    shared: SharedPlan,
-    serials: u64,
-    pointers: Vec<Address>,
-    precomputed_ranges: Vec<PrecomputedRange>,
 }
 
 #[derive(Default)]
@@ -64,59 +61,48 @@ struct Owned {
 }
 
 impl Owned {
-    /// Calls `set` with the parameters, or with this instrumented kernel and its own argument instead.
-    fn apply<T>(&self, instrumented: Option<(Handle, &Checked)>, set: impl FnOnce(&KernelNodeV2) -> T) -> T {
-        let values = self.values.iter().map(|value| value.as_ptr().cast::<c_void>());
-        let pointers: Vec<_> =
-            values.chain(instrumented.map(|(_, checked)| std::ptr::from_ref(&checked.place).cast())).collect();
-        let function = instrumented.map_or(self.parameters.node.function, |(function, _)| function);
-        let node = KernelNode {
-            function,
-            shared_bytes: instrumented.map_or(self.parameters.node.shared_bytes, |(_, checked)| checked.shared.total),
-            parameters: pointers.as_ptr(),
-            extra: std::ptr::null(),
-            ..self.parameters.node
-        };
-        set(&KernelNodeV2 {
-            node,
-            kernel: if instrumented.is_some() { 0 } else { self.parameters.kernel },
-            ..self.parameters
-        })
+    /// Calls `set` with the parameters, or with this node's instrumented kernel and its own argument instead.
+    fn apply<T>(&self, checked: Option<&Checked>, set: impl FnOnce(&KernelNodeV2) -> T) -> T {
+        let KernelNodeV2 { mut node, mut kernel, .. } = self.parameters;
+        let mut pointers: Vec<*const c_void> = self.values.iter().map(|value| value.as_ptr().cast()).collect();
+        if let Some(Checked { prepared, place, .. }) = checked {
+            pointers.push(std::ptr::from_ref(place).cast());
+            (node.function, node.shared_bytes, kernel) = (prepared.loaded.function, prepared.shared.total, 0);
+        }
+        (node.parameters, node.extra) = (pointers.as_ptr(), std::ptr::null());
+        set(&KernelNodeV2 { node, kernel, ..self.parameters })
     }
 }
 
-fn size_of_place(pointers: &[Address], precomputed_ranges: &[PrecomputedRange]) -> u64 {
-    context_bytes(pointers.len(), precomputed_ranges).next_power_of_two() as u64
+fn size_of_place(prepared: &Prepared) -> u64 {
+    prepared.context_bytes().next_power_of_two() as u64
 }
 
 impl Graphs {
     pub fn end_context(&self, context: Handle) {
         self.rooms.lock().remove(&context);
         for executable in self.executables.lock().values_mut() {
-            executable.nodes.retain(|_, checked| checked.check_state.context.handle != context);
+            executable.nodes.retain(|_, checked| checked.prepared.state.context.handle != context);
             executable.finish.take_if(|_| executable.nodes.is_empty());
         }
     }
 
-    fn take_place(&self, check_state: &CheckState, bytes: u64) -> Option<Address> {
+    fn take_place(&self, state: &CheckState, bytes: u64) -> Option<Address> {
         let mut rooms = self.rooms.lock();
-        let room = rooms.entry(check_state.context.handle).or_default();
+        let room = rooms.entry(state.context.handle).or_default();
         let resting = room.resting.entry(bytes).or_default();
         if resting.len() > RESTING || room.used + bytes > GRAPH_BYTES {
             return resting.pop_front();
         }
         room.used += bytes;
-        Some(check_state.graph_room() + room.used - bytes)
+        Some(state.graph_room() + room.used - bytes)
     }
 
     fn give_up(&self, all: impl IntoIterator<Item = Checked>) {
         let mut rooms = self.rooms.lock();
-        for checked in all {
-            if let Some(room) = rooms.get_mut(&checked.check_state.context.handle) {
-                room.resting
-                    .entry(size_of_place(&checked.pointers, &checked.precomputed_ranges))
-                    .or_default()
-                    .push_back(checked.place);
+        for Checked { prepared, place, .. } in all {
+            if let Some(room) = rooms.get_mut(&prepared.state.context.handle) {
+                room.resting.entry(size_of_place(&prepared)).or_default().push_back(place);
             }
         }
     }
@@ -124,14 +110,10 @@ impl Graphs {
 
 /// The kernel nodes of a graph and of those within it, and whether any others may hold kernels.
 fn kernel_nodes(graph: Handle, found: &mut Vec<Handle>) -> Result<bool, Code> {
-    // SAFETY: the driver is about to read this graph, and `nodes` has room for the count that it is given.
+    // SAFETY: the driver is about to read this graph, and `list` gives room for the count that it passes.
     unsafe {
-        let mut count = answer(|count| cuda().cuGraphGetNodes(graph, std::ptr::null_mut(), count))?;
-        let (mut nodes, mut hides_some) = (vec![0; count], false);
-        if count > 0 {
-            cuda().cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count)?;
-        }
-        for node in nodes.into_iter().take(count) {
+        let mut hides_some = false;
+        for node in driver::list(|out, count| cuda().cuGraphGetNodes(graph, out, count))? {
             match answer(|kind| cuda().cuGraphNodeGetType(node, kind))? {
                 NODE_KERNEL => found.push(node),
                 NODE_GRAPH => {
@@ -165,81 +147,53 @@ fn restore_parameters(node: Handle, parameters: &KernelNodeV2) -> Result<(), Cod
 }
 
 impl CheckedCall<'_> {
-    /// A node's instrumented kernel, with its bounds in place.
+    /// Prepares a node to run instrumented, with its bounds in place.
     ///
     /// # Safety
     /// The pointers in `parameters` are as the driver requires them.
-    unsafe fn check_node(&self, parameters: KernelNodeV2) -> Option<(Owned, Handle, Checked)> {
+    unsafe fn check_node(&self, parameters: KernelNodeV2) -> Option<(Owned, Checked)> {
         // SAFETY: the caller's promise.
         let checked = unsafe { self.try_node(parameters) };
         if checked.is_none() {
-            self.trust_arguments(&crate::record::hooks::graphs::either_handle(parameters));
+            self.trust_arguments(&either_handle(parameters));
         }
         checked
     }
 
-    unsafe fn try_node(&self, parameters: KernelNodeV2) -> Option<(Owned, Handle, Checked)> {
+    unsafe fn try_node(&self, parameters: KernelNodeV2) -> Option<(Owned, Checked)> {
         let Self { process, checker, .. } = *self;
-        let node = crate::record::hooks::graphs::either_handle(parameters);
+        let node = either_handle(parameters);
         let current = driver::current_context();
         let give_up = |why: &str| {
-            checker.record_unchecked(process, &process.kernels.name(node.function), &Refusal::new(why, false));
+            self.record_unchecked(&process.kernels.name(node.function), why);
             None
         };
         if parameters.context != current && (parameters.context != 0 || !process.contexts.is_only(current)) {
             return give_up("it is in a graph that was made executable in another context");
         }
-        let (check_state, instrumented, shared) =
-            checker.instrumented(process, node.function, launches::shape(&node), true)?;
-        if instrumented.kernel.writes_unseen {
-            self.trust_all();
-        }
-        if instrumented.kernel.stores_addresses {
-            self.note_stored_arguments(&node);
-        }
         // SAFETY: the caller's promise.
-        let (arguments, launch_id) = unsafe {
-            (Arguments::of(process, &node, &instrumented.kernel)?, launches::read(process, &node).launch_id())
-        };
-        let copy = |(value, parameter): (&*const c_void, &culprit_cuda_abi::launch::Parameter)| {
+        let ((prepared, arguments), launch_id) =
+            unsafe { (self.prepare(&node, true)?, launches::read(process, &node).launch_id()) };
+        let Prepared { state, loaded, .. } = &prepared;
+        let copy = |(value, parameter): (&*const c_void, &Parameter)| {
             // SAFETY: each argument has its parameter's size.
             unsafe { std::slice::from_raw_parts(value.cast::<u8>(), parameter.bytes as usize) }.to_vec()
         };
-        let owned =
-            Owned { parameters, values: arguments.0.iter().zip(&instrumented.kernel.parameters).map(copy).collect() };
-        let (pointers, precomputed_ranges) =
-            (arguments.pointers(&instrumented.kernel), instrumented.kernel.precomputed_ranges.clone());
-        let Some(place) = checker.graphs.take_place(&check_state, size_of_place(&pointers, &precomputed_ranges)) else {
+        let values = arguments.0.iter().zip(&loaded.kernel.parameters).map(copy).collect();
+        let Some(place) = checker.graphs.take_place(state, size_of_place(&prepared)) else {
             return give_up("the program has too many kernels in graphs");
         };
         // A block that was freed during the capture is still the graph's, so only whole buffers count.
-        let (context, epoch) =
-            checker.context(&check_state, (launch_id, shared), (&pointers, &precomputed_ranges), false);
-        checker.upload(process, &check_state, epoch).and_then(|()| check_state.write([(place, &context[..])])).ok()?;
-        Some((
-            owned,
-            instrumented.function,
-            Checked {
-                check_state,
-                place,
-                launch_id,
-                shared,
-                serials: serials_of(launches::shape(&node)),
-                pointers,
-                precomputed_ranges,
-            },
-        ))
+        let (context, epoch) = checker.context(&prepared, launch_id, false);
+        checker.upload(process, state, epoch).and_then(|()| state.write([(place, &context[..])])).ok()?;
+        Some((Owned { parameters, values }, Checked { prepared, place, launch_id }))
     }
 
     pub(super) fn define_graph(self) -> Code {
         let (mut nodes, mut swapped) = (Vec::new(), Vec::new());
         driver::relaxed(|| {
             if kernel_nodes(self.invocation.get(Argument::Graph), &mut nodes) == Ok(true) {
-                self.checker.record_unchecked(
-                    self.process,
-                    "",
-                    &Refusal::new("they are in a graph's conditional node", false),
-                );
+                self.record_unchecked("", "they are in a graph's conditional node");
                 self.trust_all();
             }
             for &node in &nodes {
@@ -247,13 +201,11 @@ impl CheckedCall<'_> {
                 let checked = unsafe {
                     let older = || answer(|out| cuda().cuGraphKernelNodeGetParams(node, out));
                     let older = |_| older().map(|node| KernelNodeV2 { node, ..KernelNodeV2::default() });
-                    answer(|out| cuda().cuGraphKernelNodeGetParams_v2(node, out))
-                        .or_else(older)
-                        .ok()
-                        .and_then(|it| self.check_node(it))
+                    let parameters = answer(|out| cuda().cuGraphKernelNodeGetParams_v2(node, out)).or_else(older);
+                    parameters.ok().and_then(|it| self.check_node(it))
                 };
-                let Some((owned, instrumented, checked)) = checked else { continue };
-                match owned.apply(Some((instrumented, &checked)), |parameters| set_parameters(node, parameters)) {
+                let Some((owned, checked)) = checked else { continue };
+                match owned.apply(Some(&checked), |parameters| set_parameters(node, parameters)) {
                     Ok(()) => swapped.push((node, owned, checked)),
                     Err(_) => self.refuse_node(&owned, checked),
                 }
@@ -264,11 +216,7 @@ impl CheckedCall<'_> {
             let _ = driver::relaxed(|| owned.apply(None, |parameters| restore_parameters(*node, parameters)));
         }
         if !code.is_ok() && !swapped.is_empty() {
-            self.invocation.log.take();
-            code = self.forward();
-            for (_, owned, checked) in std::mem::take(&mut swapped) {
-                if code.is_ok() { self.refuse_node(&owned, checked) } else { self.checker.graphs.give_up([checked]) }
-            }
+            code = self.retry_unchecked(swapped.drain(..).map(|(_, owned, checked)| (owned, checked)));
         }
         if code.is_ok() {
             let graph = self.invocation.executable();
@@ -283,14 +231,20 @@ impl CheckedCall<'_> {
         code
     }
 
+    /// Makes the call as the program wrote it, after the driver has refused it with these nodes.
+    fn retry_unchecked(&self, nodes: impl IntoIterator<Item = (Owned, Checked)>) -> Code {
+        self.invocation.log.take();
+        let code = self.forward();
+        for (owned, checked) in nodes {
+            if code.is_ok() { self.refuse_node(&owned, checked) } else { self.checker.graphs.give_up([checked]) }
+        }
+        code
+    }
+
     fn refuse_node(&self, owned: &Owned, checked: Checked) {
         self.trust_all();
-        let name = self.process.kernels.name(crate::record::hooks::graphs::either_handle(owned.parameters).function);
-        self.checker.record_unchecked(
-            self.process,
-            &name,
-            &Refusal::new("the driver would not take its checked form into a graph", false),
-        );
+        let name = self.process.kernels.name(either_handle(owned.parameters).function);
+        self.record_unchecked(&name, "the driver would not take its checked form into a graph");
         self.checker.graphs.give_up([checked]);
     }
 
@@ -304,19 +258,12 @@ impl CheckedCall<'_> {
         });
         // SAFETY: the driver is about to read the same pointers.
         let checked = parameters.and_then(|parameters| driver::relaxed(|| unsafe { self.check_node(parameters) }));
-        let Some((owned, instrumented, checked)) = checked else { return self.forward() };
+        let Some((owned, checked)) = checked else { return self.forward() };
         // SAFETY: the parameters outlast the call.
         let set =
             |parameters: &KernelNodeV2| unsafe { self.forward_with(&[(2, std::ptr::from_ref(parameters) as u64)]) };
-        if !owned.apply(Some((instrumented, &checked)), set).is_ok() {
-            self.invocation.log.take();
-            let code = self.forward();
-            if code.is_ok() {
-                self.refuse_node(&owned, checked)
-            } else {
-                self.checker.graphs.give_up([checked])
-            }
-            return code;
+        if !owned.apply(Some(&checked), set).is_ok() {
+            return self.retry_unchecked([(owned, checked)]);
         }
         let old = self.checker.graphs.executables.lock().entry(graph).or_default().nodes.insert(node, checked);
         self.checker.graphs.give_up(old);
@@ -332,7 +279,7 @@ impl CheckedCall<'_> {
         // Each launch has serial numbers of its own.
         let is_numbered = scratch_bytes(process.selected) != 0;
         if let Some(executable) = executables.get_mut(&self.invocation.executable()).filter(|_| !is_captured) {
-            process.recorder.journal.mailbox().count_launches(executable.kernels, executable.nodes.len() as u64);
+            process.mailbox().count_launches(executable.kernels, executable.nodes.len() as u64);
             if executable.epoch.replace(now) != Some(now) || is_numbered {
                 due.extend(executable.nodes.values().cloned());
                 finish = executable.finish.clone();
@@ -341,21 +288,16 @@ impl CheckedCall<'_> {
         drop(executables);
         due.sort_by_key(|checked| checked.place);
         finish.iter().for_each(|finish| finish.precede(stream));
-        let wanted: Vec<u64> = due.iter().map(|checked| checked.serials).collect();
+        let wanted: Vec<u64> = due.iter().map(|checked| checked.prepared.serials).collect();
         let mut serials =
-            due.first().into_iter().flat_map(|first| checker.number(process, &first.check_state, &wanted, stream));
+            due.first().into_iter().flat_map(|first| checker.number(process, &first.prepared.state, &wanted, stream));
         // Neighbours go in one copy, behind the graph's earlier launches in this stream.
-        for run in due.chunk_by(|a, b| a.place + size_of_place(&a.pointers, &a.precomputed_ranges) == b.place) {
+        for run in due.chunk_by(|a, b| a.place + size_of_place(&a.prepared) == b.place) {
             let mut words = Vec::new();
             for checked in run {
-                let (mut context, epoch) = checker.context(
-                    &checked.check_state,
-                    (checked.launch_id, checked.shared),
-                    (&checked.pointers, &checked.precomputed_ranges),
-                    false,
-                );
+                let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id, false);
                 context[SERIAL_WORD] = serials.next().unwrap_or_default();
-                let _ = checker.upload(process, &checked.check_state, epoch);
+                let _ = checker.upload(process, &checked.prepared.state, epoch);
                 words.resize(((checked.place - run[0].place) / 8) as usize, 0);
                 words.extend(context);
             }
@@ -370,12 +312,8 @@ impl CheckedCall<'_> {
             && let Some(finish) = finish.or_else(|| Finish::new().map(Arc::new))
         {
             finish.record(stream);
-            checker
-                .graphs
-                .executables
-                .lock()
-                .entry(self.invocation.executable())
-                .and_modify(|it| it.finish = Some(finish));
+            let graph = self.invocation.executable();
+            checker.graphs.executables.lock().entry(graph).and_modify(|it| it.finish = Some(finish));
         }
         code
     }

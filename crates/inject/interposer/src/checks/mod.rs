@@ -1,7 +1,7 @@
 //! The host's half of the memory checks.
 //!
 //! It is a layer between the hooks and the driver. The hooks record the program's calls as they were made, and then
-//! this pads allocations, holds freed ones back, and launches each kernel's instrumented kernel in its place. Whenever
+//! this pads allocations, holds freed ones back, and launches each kernel's instrumented form in its place. Whenever
 //! an instrumented kernel cannot be had, the original runs, and the journal says so.
 
 pub mod console;
@@ -12,7 +12,7 @@ mod instrumenter;
 mod kernels;
 mod launches;
 pub mod managed;
-pub mod memory;
+mod memory;
 mod probe;
 mod race;
 mod shadows;
@@ -23,6 +23,7 @@ use crate::invocation::{Invocation, Words};
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, Role};
+use culprit_journal::coverage::Refusal;
 use culprit_journal::event::Event;
 use culprit_os::sync::Mutex;
 use graphs::Graphs;
@@ -32,19 +33,22 @@ pub use kernels::architecture;
 use memory::quarantine::Quarantine;
 use memory::regions::Regions;
 use state::CheckStates;
-use std::sync::Arc;
 
+#[derive(Default)]
 pub struct Checker {
     /// Never held across a driver call.
     regions: Mutex<Regions>,
     quarantine: Quarantine,
-    check_states: CheckStates,
-    instrumented_kernels: InstrumentedKernels,
+    states: CheckStates,
+    kernels: InstrumentedKernels,
     graphs: Graphs,
     pub guards: guard::Guards,
     probes: probe::Probes,
-    instrumenter: Arc<Instrumenter>,
 }
+
+/// Deprecated calls, which do not carry the kernel's arguments.
+const OLD_LAUNCHES: [Call; 4] =
+    [Call::cuLaunch, Call::cuLaunchGrid, Call::cuLaunchGridAsync, Call::cuLaunchCooperativeKernelMultiDevice];
 
 /// One call on its way through the layer.
 #[derive(Clone, Copy)]
@@ -68,6 +72,11 @@ impl CheckedCall<'_> {
         changes.iter().for_each(|&(index, value)| words[index] = value);
         // SAFETY: the caller's promise.
         unsafe { self.invocation.direct(words) }
+    }
+
+    /// Records that a kernel runs unchecked. An empty name stands for all that have this reason.
+    fn record_unchecked(&self, kernel: &str, why: &str) {
+        self.checker.record_unchecked(self.process, kernel, &Refusal::new(why, false));
     }
 
     fn route(self) -> Code {
@@ -99,13 +108,7 @@ impl CheckedCall<'_> {
             (_, Call::cuMemGetAddressRange_v2) => self.report_range(),
             (_, Call::cuStreamAttachMemAsync | Call::cuStreamAttachMemAsync_ptsz) => self.attach(),
             (_, Call::cuCtxGetLimit) => self.report_limit(),
-            (
-                _,
-                Call::cuLaunch
-                | Call::cuLaunchGrid
-                | Call::cuLaunchGridAsync
-                | Call::cuLaunchCooperativeKernelMultiDevice,
-            ) => self.launch_by_old_call(),
+            (_, call) if OLD_LAUNCHES.contains(&call) => self.launch_by_old_call(),
             (_, call) if maps_unseen_memory(call) => {
                 self.checker.regions.lock().forget_gone();
                 self.forward()
@@ -122,22 +125,15 @@ fn maps_unseen_memory(call: Call) -> bool {
 }
 
 impl Checker {
-    pub fn new(instrumenter: Arc<Instrumenter>) -> Self {
-        let (regions, quarantine, check_states, instrumented_kernels, graphs, guards, probes) = Default::default();
-        Self { regions, quarantine, check_states, instrumented_kernels, graphs, guards, probes, instrumenter }
-    }
-
     /// Makes a call. The quarantine is never why one runs out of memory.
     pub fn pass(&self, process: &Process, invocation: &Invocation, words: Words) -> Code {
-        let checked_call = CheckedCall { process, checker: self, invocation, words };
-        let code = match checked_call.route() {
-            Code::OUT_OF_MEMORY if self.empty_quarantine() => checked_call.route(),
+        let call = CheckedCall { process, checker: self, invocation, words };
+        let code = match call.route() {
+            Code::OUT_OF_MEMORY if self.empty_quarantine() => call.route(),
             code => code,
         };
         let code = match code {
-            Code::OUT_OF_MEMORY if self.give_up_shadows(process, "the program needed the memory") => {
-                checked_call.route()
-            }
+            Code::OUT_OF_MEMORY if self.give_up_shadows(process, "the program needed the memory") => call.route(),
             code => code,
         };
         self.probes.collect(process);
@@ -147,7 +143,7 @@ impl Checker {
     /// Learns from what the hooks record, which is how the program sees things.
     pub fn observe(&self, process: &Process, event: &Event) {
         use culprit_journal::annotation::Annotation;
-        let mailbox = process.recorder.journal.mailbox();
+        let mailbox = process.mailbox();
         match event {
             Event::Allocated(allocation) => {
                 self.probes.forget_type(allocation.address, allocation.bytes);
@@ -179,19 +175,20 @@ impl Checker {
             || self.regions.lock().around(address).is_some_and(|(_, region)| region.died != 0 || address >= region.end)
     }
 
-    /// Records what unchecked kernels have left behind in a context that has finished its work for good.
+    /// Records what kernels have left behind in a context that has finished its work for good.
     pub fn inspect(&self, process: &Process, context: Handle) {
         self.probes.collect(process);
         self.guards.inspect(process, context);
+        self.record_heap(process, context);
     }
 
     fn end_context(&self, process: &Process, context: Handle) {
         self.probes.end_context(process, context);
         self.guards.end_context(context);
         self.quarantine.end_context(context);
-        self.instrumented_kernels.end_context(context);
+        self.kernels.end_context(context);
         self.graphs.end_context(context);
-        self.check_states.end_context(context);
-        self.regions.lock().end_context(context, process.recorder.journal.mailbox());
+        self.states.end_context(context);
+        self.regions.lock().end_context(context, process.mailbox());
     }
 }

@@ -24,17 +24,11 @@ pub struct Serials {
 impl Checker {
     /// Gives the first serial number of each of these launches, which `stream` is about to get together. Each wants so
     /// many.
-    pub(super) fn number(
-        &self,
-        process: &Process,
-        check_state: &CheckState,
-        wanted: &[u64],
-        stream: Handle,
-    ) -> Vec<u64> {
+    pub(super) fn number(&self, process: &Process, state: &CheckState, wanted: &[u64], stream: Handle) -> Vec<u64> {
         if scratch_bytes(process.selected) == 0 {
             return vec![0; wanted.len()];
         }
-        let mut serials = check_state.serials.lock();
+        let mut serials = state.serials.lock();
         let (start, mut is_short) = (serials.used, false);
         let mut take = |&wanted: &u64| {
             let (first, count) = (serials.used, wanted.min(MOST_NUMBERED));
@@ -53,8 +47,8 @@ impl Checker {
             let (what, why) = ("races among some threads".into(), "a launch or graph had more than 134 million".into());
             process.recorder.note(None, Event::Checked(Note::Lost { what, why }));
         }
-        if must_wipe && driver::relaxed(|| wipe(check_state, stream)).is_err() {
-            check_state.serials.lock().wiped_at = 0;
+        if must_wipe && driver::relaxed(|| wipe(state, stream)).is_err() {
+            state.serials.lock().wiped_at = 0;
             firsts.fill(0);
         }
         firsts
@@ -62,9 +56,8 @@ impl Checker {
 }
 
 /// Kernels in other streams may be running, which only lose what they would have found.
-fn wipe(check_state: &CheckState, stream: Handle) -> Result<(), Code> {
-    let (marks, shadow) =
-        (check_state.scratch() + NOTES_BYTES as u64, check_state.shadows[ShadowMap::Race as usize].lock());
+fn wipe(state: &CheckState, stream: Handle) -> Result<(), Code> {
+    let (marks, shadow) = (state.scratch() + NOTES_BYTES as u64, state.shadows[ShadowMap::Race as usize].lock());
     let mut ranges: Vec<Range<Address>> = shadow.iter().flat_map(|shadow| shadow.chunks.clone()).collect();
     ranges.push(marks..marks + MARKS_BYTES as u64);
     // SAFETY: the memory is ours, and is not freed while the lock is held.

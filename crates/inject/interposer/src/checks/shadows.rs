@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 /// One shadow map of one context.
+#[derive(Default)]
 pub struct Shadow {
     pub table: Address,
     /// Each page's shadow, by its slot, with the page's number.
@@ -31,37 +32,32 @@ fn pages_of(range: &Range<Address>) -> Range<u64> {
     range.start >> PAGE_SHIFT..range.end.div_ceil(1 << PAGE_SHIFT)
 }
 
-fn left_out(process: &Process, shadow_map: ShadowMap, what: &str, why: &str) {
-    let check = format!("{shadow_map:?}").to_lowercase();
-    process
-        .recorder
-        .note(None, Event::Checked(Note::Lost { what: format!("{what}, for --for {check}"), why: why.into() }));
+fn left_out(process: &Process, map: ShadowMap, what: &str, why: &str) {
+    let check = format!("{map:?}").to_lowercase();
+    let (what, why) = (format!("{what}, for --for {check}"), why.into());
+    process.recorder.note(None, Event::Checked(Note::Lost { what, why }));
 }
 
-impl Checker {
-    /// The shadow map's table in the current context.
-    pub(super) fn shadow_table(&self, check_state: &CheckState, shadow_map: ShadowMap) -> Result<Address, Code> {
-        let mut shadow = check_state.shadows[shadow_map as usize].lock();
+impl CheckState {
+    /// The shadow map's table. The context must be current.
+    pub(super) fn shadow_table(&self, map: ShadowMap) -> Result<Address, Code> {
+        let mut shadow = self.shadows[map as usize].lock();
         if shadow.is_none() {
-            let table = driver::relaxed(|| {
-                zeroed(SHADOW_SLOTS as usize * 8, check_state.stream).and_then(|it| check_state.wait().map(|()| it))
-            })?;
-            let (pages, chunks, spare) = Default::default();
-            *shadow = Some(Shadow { table, pages, chunks, spare, epoch: None, is_given_up: false });
+            let allocate = || zeroed(SHADOW_SLOTS as usize * 8, self.stream).and_then(|it| self.wait().map(|()| it));
+            *shadow = Some(Shadow { table: driver::relaxed(allocate)?, ..Shadow::default() });
         }
         Ok(shadow.as_ref().map_or(0, |shadow| shadow.table))
     }
+}
 
-    /// Gives every buffer on the check state's device a shadow.
-    pub(super) fn shadow_all(&self, process: &Process, check_state: &CheckState, shadow_map: ShadowMap) {
+impl Checker {
+    /// Gives every buffer on the context's device a shadow.
+    pub(super) fn shadow_all(&self, process: &Process, state: &CheckState, map: ShadowMap) {
         let epoch = self.regions.lock().epoch;
-        if check_state.shadows[shadow_map as usize]
-            .lock()
-            .as_mut()
-            .is_some_and(|shadow| shadow.epoch.replace(epoch) != Some(epoch))
-        {
-            let ranges = self.regions.lock().reachable(check_state.context.device);
-            self.shadow(process, check_state, shadow_map, &ranges);
+        let is_behind = |shadow: &mut Shadow| shadow.epoch.replace(epoch) != Some(epoch);
+        if state.shadows[map as usize].lock().as_mut().is_some_and(is_behind) {
+            let ranges = self.regions.lock().reachable(state.context.device);
+            self.shadow(process, state, map, &ranges);
         }
     }
 
@@ -69,11 +65,11 @@ impl Checker {
     pub(super) fn shadow(
         &self,
         process: &Process,
-        check_state: &CheckState,
-        shadow_map: ShadowMap,
+        state: &CheckState,
+        map: ShadowMap,
         ranges: &[Range<Address>],
     ) -> bool {
-        let mut guard = check_state.shadows[shadow_map as usize].lock();
+        let mut guard = state.shadows[map as usize].lock();
         let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
         let has =
             |shadow: &Shadow, page: &u64| shadow.pages.get(&(page % SHADOW_SLOTS)).is_some_and(|(own, _)| own == page);
@@ -85,75 +81,61 @@ impl Checker {
         wanted.dedup();
         // A kernel that is still running may use the pages of buffers that were freed behind it.
         let mut entries = Vec::new();
-        if wanted.len() > shadow.spare.len() && !check_state.context.is_busy() {
-            let used: HashSet<u64> = self
-                .regions
-                .lock()
-                .reachable(check_state.context.device)
-                .iter()
-                .chain(ranges)
-                .flat_map(pages_of)
-                .collect();
+        if wanted.len() > shadow.spare.len() && !state.context.is_busy() {
+            let reachable = self.regions.lock().reachable(state.context.device);
+            let used: HashSet<u64> = reachable.iter().chain(ranges).flat_map(pages_of).collect();
             for (slot, (_, address)) in shadow.pages.extract_if(.., |_, (page, _)| !used.contains(page)) {
                 entries.push((slot, 0));
                 shadow.spare.push(address);
             }
         }
-        let (bytes, count) = (shadow_map.bytes(), wanted.len());
+        let (bytes, count) = (map.bytes(), wanted.len());
         wanted.retain(|page| !shadow.pages.contains_key(&(page % SHADOW_SLOTS)));
         let made = driver::relaxed(|| {
             let reused = shadow.spare.split_off(shadow.spare.len().saturating_sub(wanted.len()));
             // SAFETY: the memory is ours.
-            let clear =
-                |it: &Address| unsafe { cuda().cuMemsetD32Async(*it, 0, bytes as usize / 4, check_state.stream) };
+            let clear = |it: &Address| unsafe { cuda().cuMemsetD32Async(*it, 0, bytes as usize / 4, state.stream) };
             reused.iter().try_for_each(clear)?;
             let more = (wanted.len() - reused.len()) as u64;
-            let chunk = (more > 0)
-                .then(|| zeroed((more * bytes + SHADOW_ALIGNMENT) as usize, check_state.stream).ok())
-                .flatten();
-            shadow.chunks.extend(chunk.map(|start| start..start + more * bytes + SHADOW_ALIGNMENT));
-            let fresh = chunk
-                .into_iter()
-                .flat_map(|it| (0..more).map(move |index| it.next_multiple_of(SHADOW_ALIGNMENT) + index * bytes));
+            let chunk_bytes = more * bytes + SHADOW_ALIGNMENT;
+            let chunk = if more > 0 { zeroed(chunk_bytes as usize, state.stream).ok() } else { None };
+            shadow.chunks.extend(chunk.map(|start| start..start + chunk_bytes));
+            let first = chunk.map(|start| start.next_multiple_of(SHADOW_ALIGNMENT));
+            let fresh = first.into_iter().flat_map(|first| (0..more).map(move |index| first + index * bytes));
             let before = entries.len();
             for (&page, address) in wanted.iter().zip(reused.into_iter().chain(fresh)) {
                 shadow.pages.insert(page % SHADOW_SLOTS, (page, address));
                 entries.push((page % SHADOW_SLOTS, ShadowMap::entry(page, address)));
             }
-            let runs = entries
-                .chunk_by(|a, b| a.0 + 1 == b.0)
-                .map(|run| (run[0].0, Vec::from_iter(run.iter().map(|it| it.1))));
-            let runs: Vec<_> = runs.collect();
-            check_state
-                .write(runs.iter().map(|(slot, words)| (shadow.table + 8 * slot, &words[..])))
-                .map(|()| entries.len() - before)
+            let runs = entries.chunk_by(|a, b| a.0 + 1 == b.0);
+            let runs: Vec<_> = runs.map(|run| (run[0].0, Vec::from_iter(run.iter().map(|it| it.1)))).collect();
+            state.write(runs.iter().map(|(slot, words)| (shadow.table + 8 * slot, &words[..])))?;
+            Ok::<_, Code>(entries.len() - before)
         });
         drop(guard);
         if made != Ok(count) {
-            left_out(process, shadow_map, "some buffers", "their shadow memory did not fit on the GPU");
+            left_out(process, map, "some buffers", "their shadow memory did not fit on the GPU");
         }
         made == Ok(count)
     }
 
     /// Gives the current context's shadows back to the driver, and says whether there were any.
     pub(super) fn give_up_shadows(&self, process: &Process, why: &str) -> bool {
-        let Some(check_state) = self.check_states.find(driver::current_context()) else { return false };
-        let give_up = |shadow_map: &ShadowMap| {
-            let mut guard = check_state.shadows[*shadow_map as usize].lock();
+        let Some(state) = self.states.find(driver::current_context()) else { return false };
+        let give_up = |map: &ShadowMap| {
+            let mut guard = state.shadows[*map as usize].lock();
             let Some(shadow) = guard.as_mut().filter(|shadow| !shadow.is_given_up) else { return false };
             // SAFETY: the memory is ours, and no kernel is using it after the wait.
             let emptied = process.captures.while_none(|| unsafe {
                 cuda().cuCtxSynchronize()?;
-                cuda()
-                    .cuMemsetD32Async(shadow.table, 0, SHADOW_SLOTS as usize * 2, check_state.stream)
-                    .and(check_state.wait())?;
+                cuda().cuMemsetD32Async(shadow.table, 0, SHADOW_SLOTS as usize * 2, state.stream).and(state.wait())?;
                 shadow.chunks.drain(..).try_for_each(|chunk| cuda().cuMemFree_v2(chunk.start))
             });
             shadow.is_given_up = emptied.is_some();
             shadow.is_given_up
         };
-        let shadow_maps: Vec<ShadowMap> = ShadowMap::ALL.into_iter().filter(give_up).collect();
-        shadow_maps.iter().for_each(|shadow_map| left_out(process, *shadow_map, "global memory from then on", why));
-        !shadow_maps.is_empty()
+        let maps: Vec<ShadowMap> = ShadowMap::ALL.into_iter().filter(give_up).collect();
+        maps.iter().for_each(|map| left_out(process, *map, "global memory from then on", why));
+        !maps.is_empty()
     }
 }

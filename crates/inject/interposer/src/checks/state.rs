@@ -30,6 +30,7 @@ type Slot = Arc<OnceLock<Result<Arc<CheckState>, Code>>>;
 #[derive(Default)]
 pub struct CheckStates(Mutex<HashMap<Handle, Slot>>);
 
+#[derive(Default)]
 pub struct CheckState {
     pub context: Arc<Context>,
     pub address: Address,
@@ -58,70 +59,56 @@ impl CheckStates {
     pub fn end_context(&self, context: Handle) {
         let mut all = self.0.lock();
         all.remove(&context);
-        all.values()
-            .flat_map(|check_state| check_state.get())
-            .flatten()
-            .for_each(|it| it.is_cut_off.store(true, Ordering::Relaxed));
+        let others = all.values().flat_map(|slot| slot.get()).flatten();
+        others.for_each(|state| state.is_cut_off.store(true, Ordering::Relaxed));
     }
 }
 
 impl Checker {
     /// The current context's.
-    pub(super) fn check_state(&self, process: &Process) -> Result<Arc<CheckState>, Code> {
+    pub(super) fn state(&self, process: &Process) -> Result<Arc<CheckState>, Code> {
         let context = process.contexts.enter().ok_or(Code::INVALID_CONTEXT)?;
-        let place = Arc::clone(self.check_states.0.lock().entry(context.handle).or_default());
+        let place = Arc::clone(self.states.0.lock().entry(context.handle).or_default());
         let open = || {
-            let check_state = driver::relaxed(|| match CheckState::open(process, &context) {
-                Err(Code::OUT_OF_MEMORY) if self.empty_quarantine() => CheckState::open(process, &context),
-                check_state => check_state,
-            })?;
-            self.regions.lock().open_table(
-                context.handle,
-                context.device,
-                TABLE_BYTES,
-                process.recorder.journal.mailbox(),
-            );
-            Ok(Arc::new(check_state))
+            let state = driver::relaxed(|| self.retry_without_quarantine(|| CheckState::open(process, &context)))?;
+            self.regions.lock().open_table(context.handle, context.device, TABLE_BYTES, process.mailbox());
+            Ok(Arc::new(state))
         };
         place.get_or_init(open).clone()
     }
 
     /// Brings the device's table up to `epoch` at least.
-    pub(super) fn upload(&self, process: &Process, check_state: &CheckState, epoch: u32) -> Result<(), Code> {
-        if check_state.is_cut_off.swap(false, Ordering::Relaxed) {
-            driver::relaxed(|| check_state.connect(process))?;
+    pub(super) fn upload(&self, process: &Process, state: &CheckState, epoch: u32) -> Result<(), Code> {
+        if state.is_cut_off.swap(false, Ordering::Relaxed) {
+            driver::relaxed(|| state.connect(process))?;
         }
-        if check_state.uploaded.0.load(Ordering::Acquire) == epoch {
+        if state.uploaded.0.load(Ordering::Acquire) == epoch {
             return Ok(());
         }
-        let _turn = check_state.uploaded.1.lock();
+        let _turn = state.uploaded.1.lock();
         let mut regions = self.regions.lock();
-        let (changes, reached) = (regions.take_changes(check_state.context.handle), regions.epoch);
+        let (changes, reached) = (regions.take_changes(state.context.handle), regions.epoch);
         drop(regions);
         if !changes.is_empty() {
-            let copies = changes.iter().map(|(offset, words)| (check_state.address + *offset as u64, &words[..]));
-            driver::relaxed(|| check_state.write(copies))?;
+            let copies = changes.iter().map(|(offset, words)| (state.address + *offset as u64, &words[..]));
+            driver::relaxed(|| state.write(copies))?;
         }
-        check_state.uploaded.0.store(reached, Ordering::Release);
+        state.uploaded.0.store(reached, Ordering::Release);
         Ok(())
     }
 
     /// Records what is left on the heap of a context that has finished its work for good.
-    pub fn record_heap(&self, process: &Process, context: Handle) {
-        let Some(check_state) = self.check_states.find(context) else { return };
-        let Some(&Ok(heap_bytes)) = check_state.heap_bytes.get() else { return };
+    pub(super) fn record_heap(&self, process: &Process, context: Handle) {
+        let Some(state) = self.states.find(context) else { return };
+        let Some(&Ok(heap_bytes)) = state.heap_bytes.get() else { return };
         let mut holdings = vec![HeapUsage::default(); HOLDINGS];
         // SAFETY: there is room for the copy, which is waited for, and the pop undoes the push.
         let read = driver::relaxed(|| unsafe {
             cuda().cuCtxPushCurrent_v2(context)?;
             let (to, bytes) = (holdings.as_mut_ptr().cast(), size_of_val(&holdings[..]));
-            let copied = cuda().cuMemcpyDtoHAsync_v2(
-                to,
-                check_state.address + offset_of!(State, holdings) as u64,
-                bytes,
-                check_state.stream,
-            );
-            let copied = copied.and_then(|()| cuda().cuStreamSynchronize(check_state.stream));
+            let from = state.address + offset_of!(State, holdings) as u64;
+            let copied = cuda().cuMemcpyDtoHAsync_v2(to, from, bytes, state.stream);
+            let copied = copied.and_then(|()| cuda().cuStreamSynchronize(state.stream));
             cuda().cuCtxPopCurrent_v2(&mut 0).and(copied)
         });
         holdings.retain(|holding| holding.blocks as i64 > 0);
@@ -135,44 +122,24 @@ impl Checker {
 impl CheckState {
     fn open(process: &Process, context: &Arc<Context>) -> Result<Self, Code> {
         let stream = context.own_stream().ok_or(Code::NOT_SUPPORTED)?;
-        let attribute = |attribute| {
-            // SAFETY: the pointer is to a local.
-            answer(|out| unsafe { cuda().cuDeviceGetAttribute(out, attribute, context.device) }).unwrap_or_default()
-        };
-        let check_state = Self {
+        let attribute = |which| driver::device_attribute(context.device, which).unwrap_or_default();
+        let state = Self {
             context: context.clone(),
             address: zeroed(SCRATCH_AT as usize + scratch_bytes(process.selected), stream)?,
             multiprocessors: attribute(device_attribute::MULTIPROCESSORS).max(1) as u64,
             reaches_host_memory: attribute(device_attribute::PAGEABLE_MEMORY_ACCESS) != 0,
             stream,
-            marker: OnceLock::new(),
-            serials: Mutex::default(),
-            shadows: Default::default(),
             uploaded: (AtomicU32::new(u32::MAX), Mutex::new(())),
-            is_cut_off: false.into(),
-            heap_bytes: OnceLock::new(),
-            stack: Mutex::default(),
+            ..Self::default()
         };
         let longest_wait = if attribute(WATCHDOG_ATTRIBUTE) != 0 { WATCHED_WAIT } else { u64::MAX };
         let partition = context.device as u64 % PARTITIONS as u64;
-        check_state
-            .set([(offset_of!(State, partition), partition), (offset_of!(State, longest_wait), longest_wait)])?;
-        check_state.connect(process).map(|()| check_state)
+        state.set([(offset_of!(State, partition), partition), (offset_of!(State, longest_wait), longest_wait)])?;
+        state.connect(process).map(|()| state)
     }
 
     fn connect(&self, process: &Process) -> Result<(), Code> {
-        let mailbox = process.recorder.journal.mailbox();
-        let start = std::ptr::from_ref(mailbox).cast_mut().cast();
-        // SAFETY: the journal is never unmapped. Registering fails if another context has done it already.
-        let address = unsafe {
-            let _ = cuda().cuMemHostRegister_v2(
-                start,
-                size_of_val(mailbox),
-                HOST_REGISTER_PORTABLE | HOST_REGISTER_DEVICE_MAP,
-            );
-            answer(|address| cuda().cuMemHostGetDevicePointer_v2(address, start, 0))?
-        };
-        self.set([(offset_of!(State, mailbox), address)])
+        self.set([(offset_of!(State, mailbox), driver::map_journal(process.mailbox())?)])
     }
 
     /// Writes fields of the state, by their offsets.
@@ -242,9 +209,9 @@ impl CheckState {
 
 impl super::CheckedCall<'_> {
     pub(super) fn report_limit(self) -> Code {
-        let (code, check_state) = (self.forward(), self.checker.check_states.find(driver::current_context()));
-        if let (true, Some(check_state)) = (code.is_ok() && self.words[1] as u32 == STACK_LIMIT, check_state)
-            && let (own, raised) = *check_state.stack.lock()
+        let (code, state) = (self.forward(), self.checker.states.find(driver::current_context()));
+        if let (true, Some(state)) = (code.is_ok() && self.words[1] as u32 == STACK_LIMIT, state)
+            && let (own, raised) = *state.stack.lock()
             && self.invocation.pointee(0) == Some(raised)
         {
             // SAFETY: the driver has just written a size there.

@@ -105,13 +105,13 @@ fn poll_for_error(process: &Process) -> Result<(), Code> {
 /// Call this after a wait in the current context has succeeded. Gives the sticky error that the wait should have had.
 /// `launches` is the context's count from before the wait, if the wait was for all of them.
 pub fn confirm(process: &Process, context: &Context, launches: Option<u64>) -> Result<(), Code> {
-    let watch = &process.error_codes;
-    let due = || watch.now().saturating_sub(context.checked_at.load(Relaxed)) >= CHECK_INTERVAL;
+    let codes = &process.error_codes;
+    let due = || codes.now().saturating_sub(context.checked_at.load(Relaxed)) >= CHECK_INTERVAL;
     let mut certain = !process.dumps.are_on();
     if !certain && context.is_busy() && !is_dumping(process) && due() {
-        certain = process.captures.while_none(|| watch.fence(process, context, launches.is_some())) == Some(true);
+        certain = process.captures.while_none(|| codes.fence(process, context, launches.is_some())) == Some(true);
         if certain {
-            context.checked_at.store(watch.now(), Relaxed);
+            context.checked_at.store(codes.now(), Relaxed);
         }
     }
     await_error(process)?;

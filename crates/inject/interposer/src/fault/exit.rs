@@ -50,12 +50,8 @@ pub fn finish_work(process: &'static Process, contexts: Vec<Arc<Context>>, call:
     if is_abandoned.get() {
         process.recorder.note(call, Event::Abandoned);
     } else if let Some(checker) = process.checker.as_ref().filter(|_| !process.recorder.journal.header().has_fault()) {
-        driver_log::discard(|| {
-            contexts.iter().for_each(|context| {
-                checker.inspect(process, context.handle);
-                checker.record_heap(process, context.handle);
-            })
-        });
+        let inspect = |context: &Arc<Context>| checker.inspect(process, context.handle);
+        driver_log::discard(|| contexts.iter().for_each(inspect));
     }
 }
 

@@ -51,12 +51,11 @@ pub fn probe(process: &Process) {
     let error_of = |context: &Arc<Context>| {
         // This query neither waits nor disturbs a capture, and gives a sticky error like any other call.
         // SAFETY: the context is the program's, and the pointer is to a local.
-        let asked = unsafe {
-            cuda()
-                .cuCtxSetCurrent(context.handle)
-                .and_then(|()| answer(|status| cuda().cuStreamIsCapturing(STREAM_LEGACY, status)))
+        let ask = |status| unsafe {
+            cuda().cuCtxSetCurrent(context.handle)?;
+            cuda().cuStreamIsCapturing(STREAM_LEGACY, status)
         };
-        asked.err().filter(|code| code.is_sticky())
+        answer(ask).err().filter(|code| code.is_sticky())
     };
     if let Some(code) = process.contexts.all().iter().filter(|context| context.is_busy()).find_map(error_of) {
         process.recorder.note(None, Event::Noticed(code));

@@ -12,8 +12,8 @@ static STARTED: OnceLock<HostThread> = OnceLock::new();
 pub fn note_start(process: &Process) {
     let (id, python) = (std::process::id(), PythonStack::current().map(PythonStack::describe_all).unwrap_or_default());
     process.recorder.unwinder.capture(|stack| {
-        let _ =
-            STARTED.set(HostThread { id, name: String::new(), call: None, frames: stack.frames().to_vec(), python });
+        let frames = stack.frames().to_vec();
+        let _ = STARTED.set(HostThread { id, name: String::new(), call: None, frames, python });
     });
 }
 

@@ -96,9 +96,7 @@ impl Images {
         unsafe {
             match (invocation.call.role(), invocation.call) {
                 (Role::LoadImage, _) => self.remember(invocation.output(), self.read(second as _)),
-                (Role::LoadFile, _) => {
-                    self.remember(invocation.output(), self.read_module(invocation.string(1)));
-                }
+                (Role::LoadFile, _) => self.remember(invocation.output(), self.read_module(invocation.string(1))),
                 (Role::Launch | Role::LaunchCooperative | Role::LaunchEx, _) => _ = Self::meet_captured(invocation),
                 (Role::Unload, _) => self.forget(first),
                 (Role::GetFunction, _) | (_, Call::cuLibraryGetModule) => self.relate(invocation.output(), second),
@@ -118,11 +116,9 @@ impl Images {
                 }
                 (_, Call::cuLinkComplete) => {
                     let inputs = self.state.lock().linkers.get(&first).cloned();
-                    invocation
-                        .pointee(1)
-                        .zip(inputs)
-                        .into_iter()
-                        .for_each(|(output, inputs)| self.attach(output, inputs));
+                    if let Some((output, inputs)) = invocation.pointee(1).zip(inputs) {
+                        self.attach(output, inputs);
+                    }
                 }
                 (_, Call::cuLinkDestroy) => _ = self.state.lock().linkers.remove(&first),
                 _ => {}
@@ -243,17 +239,17 @@ impl Images {
 
     /// The module or library that a kernel or function is from, and its source.
     pub fn of_kernel(&self, kernel: Handle) -> Option<(Handle, Source)> {
-        let climb = |handle: Handle| {
+        let with_source = |handle: Handle| {
             let state = self.state.lock();
             let mut line = std::iter::successors(Some(handle), |child| state.parents.get(child).copied()).take(4);
             line.find_map(|ancestor| Some((ancestor, state.sources.get(&ancestor)?.clone())))
         };
         // SAFETY: the program is about to launch this handle, and the pointers are to locals.
         unsafe {
-            climb(kernel)
-                .or_else(|| climb(answer(|library| cuda().cuKernelGetLibrary(library, kernel)).ok()?))
-                .or_else(|| climb(answer(|module| cuda().cuFuncGetModule(module, kernel)).ok()?))
-                .or_else(|| climb(self.library_of(kernel)?))
+            with_source(kernel)
+                .or_else(|| with_source(answer(|library| cuda().cuKernelGetLibrary(library, kernel)).ok()?))
+                .or_else(|| with_source(answer(|module| cuda().cuFuncGetModule(module, kernel)).ok()?))
+                .or_else(|| with_source(self.library_of(kernel)?))
         }
     }
 
@@ -270,9 +266,8 @@ impl Images {
         unsafe {
             let name = answer(|name| cuda().cuFuncGetName(name, function)).ok()?;
             let own = |library| {
-                answer(|out| {
-                    cuda().cuKernelGetFunction(out, answer(|out| cuda().cuLibraryGetKernel(out, library, name))?)
-                })
+                let kernel = answer(|out| cuda().cuLibraryGetKernel(out, library, name))?;
+                answer(|out| cuda().cuKernelGetFunction(out, kernel))
             };
             libraries.into_iter().find(|library| own(*library) == Ok(function))
         }

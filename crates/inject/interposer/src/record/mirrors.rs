@@ -13,7 +13,6 @@ use culprit_journal::event::{Event, Launch, Memory, Mirror};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -35,6 +34,7 @@ struct Use {
     writes: bool,
 }
 
+#[derive(Default)]
 struct Variable {
     symbol: String,
     bytes: u64,
@@ -87,17 +87,8 @@ impl Default for Mirrors {
 
 impl State {
     fn add(&mut self, address: Address, symbol: &str, bytes: u64) -> &mut Variable {
-        let new = || Variable {
-            symbol: symbol.to_owned(),
-            bytes,
-            context: driver::current_context(),
-            owner: None,
-            copy: None,
-            is_current: false,
-
-            escapes: false,
-            announced: None,
-        };
+        let new =
+            || Variable { symbol: symbol.into(), bytes, context: driver::current_context(), ..Default::default() };
         let variable = self.variables.entry(address).or_insert_with(new);
         if variable.symbol != symbol || variable.bytes != bytes {
             *variable = new();
@@ -121,9 +112,8 @@ impl Mirrors {
             Event::Copied(transfer) if let Some(to) = transfer.destination => {
                 let mut state = self.state.lock();
                 let below = state.variables.range_mut(..to.address.saturating_add(to.span)).rev();
-                below
-                    .take_while(|(start, it)| **start + it.bytes > to.address)
-                    .for_each(|(_, it)| it.is_current = false);
+                let written = below.take_while(|(start, it)| **start + it.bytes > to.address);
+                written.for_each(|(_, it)| it.is_current = false);
             }
             Event::GraphDefined { graph } | Event::GraphDestroyed { graph } => {
                 _ = self.state.lock().graphs.remove(graph)
@@ -175,9 +165,8 @@ impl Mirrors {
         if let Some(uses) = nodes {
             // One copy cannot show what a node reads after another has written it.
             let of = |address| uses.iter().filter(move |it| it.address == address);
-            self.refresh(process, &uses, stream, |address| {
-                of(address).count() == 1 || of(address).all(|it| !it.writes)
-            });
+            let can_tell = |address| of(address).count() == 1 || of(address).all(|it| !it.writes);
+            self.refresh(process, &uses, stream, can_tell);
         }
         // The graph may hold copies too.
         self.doubt_all();
@@ -196,11 +185,8 @@ impl Mirrors {
         if state.variables.is_empty() {
             return Vec::new();
         }
-        let given = launch.words().filter_map(|word| state.holder(word)).map(|(address, _)| Use {
-            address,
-            reads: true,
-            writes: true,
-        });
+        let holders = launch.words().filter_map(|word| state.holder(word));
+        let given = holders.map(|(address, _)| Use { address, reads: true, writes: true });
         state.uses[&key].iter().copied().chain(given).collect()
     }
 
@@ -222,12 +208,9 @@ impl Mirrors {
             answer(|out| cuda().cuFuncGetModule(out, function)).ok()?
         };
         let find = |VariableUse { symbol, reads, writes, escapes }: &VariableUse| {
-            let (name, mut bytes) = (CString::new(symbol.as_str()).ok()?, 0);
-            // SAFETY: the module is live, and the pointers are to locals.
-            let address =
-                answer(|out| unsafe { cuda().cuModuleGetGlobal_v2(out, &mut bytes, module, name.as_ptr()) }).ok()?;
+            let (address, bytes) = driver::variable(module, symbol).ok()?;
             let mut state = self.state.lock();
-            let variable = state.add(address, symbol, bytes as u64);
+            let variable = state.add(address, symbol, bytes);
             (variable.owner, variable.escapes) = (Some(owner), variable.escapes || *escapes);
             Some(Use { address, reads: *reads, writes: *writes })
         };

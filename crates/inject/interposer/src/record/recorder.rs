@@ -44,14 +44,8 @@ struct Output {
 
 impl Recorder {
     pub fn new(journal: Journal, supervisor: Kept<Channel>) -> Self {
-        let output = Output { stacks_sent: vec![StackId(0); STACK_SLOTS], ..Output::default() };
-        Self {
-            journal,
-            supervisor,
-            unwinder: Unwinder::default(),
-            stalled: AtomicBool::new(false),
-            output: Mutex::new(output),
-        }
+        let output = Mutex::new(Output { stacks_sent: vec![StackId(0); STACK_SLOTS], ..Output::default() });
+        Self { journal, supervisor, unwinder: Unwinder::default(), stalled: false.into(), output }
     }
 
     pub fn position(&self) -> Position {

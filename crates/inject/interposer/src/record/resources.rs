@@ -7,7 +7,6 @@ use culprit_cuda_abi::{Call, Role};
 use culprit_journal::event::Event;
 use culprit_os::sync::Mutex;
 use std::collections::HashMap;
-use std::sync::MutexGuard;
 
 /// Values of `CUresourcetype`.
 const LINEAR: u32 = 2;
@@ -25,14 +24,11 @@ struct Resource {
 #[derive(Default)]
 pub struct Textures(Mutex<HashMap<u64, Handle>>);
 
-fn arrays(process: &Process) -> MutexGuard<'_, HashMap<u64, Handle>> {
-    process.textures.0.lock()
-}
-
 /// Call this after any call that has succeeded.
 #[inline]
 pub fn observe(process: &Process, invocation: &Invocation) {
     let [first, second, ..] = invocation.words;
+    let arrays = || process.textures.0.lock();
     let record = |event| process.recorder.record(Some(invocation.call), event);
     match (invocation.call.role(), invocation.call) {
         (Role::LoadImage, _) => process.libraries.note_load(process, invocation.output(), second),
@@ -40,32 +36,24 @@ pub fn observe(process: &Process, invocation: &Invocation) {
         (Role::Unload, _) => process.mirrors.unload(first),
         (Role::OtherCopy, _) => process.mirrors.doubt_all(),
         (_, Call::cuCtxSetLimit) => record(Event::LimitSet { limit: first as u32, value: second }),
-        (
-            _,
-            Call::cuCtxCreate
-            | Call::cuCtxCreate_v2
-            | Call::cuCtxCreate_v3
-            | Call::cuCtxCreate_v4
-            | Call::cuDevicePrimaryCtxRetain,
-        ) => {
-            process.contexts.note_made(invocation.output());
-        }
+        (_, Call::cuCtxCreate | Call::cuCtxCreate_v2 | Call::cuCtxCreate_v3 | Call::cuCtxCreate_v4)
+        | (_, Call::cuDevicePrimaryCtxRetain) => process.contexts.note_made(invocation.output()),
         (_, Call::cuTexObjectCreate | Call::cuSurfObjectCreate)
             if let Some(Resource { kind, source }) = invocation.pointee(1) =>
         {
             let (handle, memory) = (invocation.output(), matches!(kind, LINEAR | PITCH_2D).then_some(source));
             match memory {
-                Some(_) => arrays(process).remove(&handle),
-                None => arrays(process).insert(handle, source),
+                Some(_) => arrays().remove(&handle),
+                None => arrays().insert(handle, source),
             };
             record(Event::TextureCreated { handle, memory });
         }
         (_, Call::cuTexObjectDestroy | Call::cuSurfObjectDestroy) => {
-            arrays(process).remove(&first);
+            arrays().remove(&first);
             record(Event::TextureDestroyed { handle: first });
         }
         (_, Call::cuArrayDestroy | Call::cuMipmappedArrayDestroy) => {
-            let orphans: Vec<_> = arrays(process).extract_if(|_, array| *array == first).collect();
+            let orphans: Vec<_> = arrays().extract_if(|_, array| *array == first).collect();
             orphans.into_iter().for_each(|(handle, _)| record(Event::TextureDestroyed { handle }));
         }
         _ => {}

@@ -14,7 +14,6 @@ use culprit_os::sync::Mutex;
 use gate::Gate;
 use slots::Slots;
 use std::fs::File;
-use std::sync::MutexGuard;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
@@ -62,7 +61,7 @@ impl Snapshots {
                 self.begin(move || process.managed.suspended(|| self.slots.copy(process, slot, pieces)))
             }
             Step::Poll => {
-                let finished = self.job().take_if(|job| job.is_finished()).ok_or(Code::NOT_READY)?;
+                let finished = self.job.lock().take_if(|job| job.is_finished()).ok_or(Code::NOT_READY)?;
                 finished.join().unwrap_or(Err(Code::NOT_SUPPORTED))
             }
             Step::Thaw => self.gate.open().then_some(()).ok_or(Code::NOT_READY),
@@ -74,17 +73,13 @@ impl Snapshots {
     pub fn finish(&self) {
         self.exiting.store(true, SeqCst);
         let start = Instant::now();
-        while self.job().as_ref().is_some_and(|job| !job.is_finished()) && start.elapsed() < EXIT_PATIENCE {
+        while self.job.lock().as_ref().is_some_and(|job| !job.is_finished()) && start.elapsed() < EXIT_PATIENCE {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 
-    fn job(&self) -> MutexGuard<'_, Option<JoinHandle<Result<(), Code>>>> {
-        self.job.lock()
-    }
-
     fn begin(&self, work: impl FnOnce() -> Result<(), Code> + Send + 'static) -> Result<(), Code> {
-        let mut job = self.job();
+        let mut job = self.job.lock();
         if self.exiting.load(SeqCst) {
             return Err(Code::DEINITIALIZED);
         } else if job.as_ref().is_some_and(|job| !job.is_finished()) {

@@ -35,10 +35,8 @@ impl Slots {
     pub fn open(&self, bytes: u64) -> Result<(u64, File), Code> {
         let create = || {
             let file = shared_memory::sized("culprit-snapshot", bytes)?;
-            std::io::Result::Ok((
-                Slot { map: shared_memory::map_privately(&file)?, file: Kept::new(file.try_clone()?)? },
-                file,
-            ))
+            let slot = Slot { map: shared_memory::map_privately(&file)?, file: Kept::new(file.try_clone()?)? };
+            std::io::Result::Ok((slot, file))
         };
         let (slot, theirs) = create().or(Err(Code::OUT_OF_MEMORY))?;
         let mut slots = self.0.lock();

@@ -30,14 +30,8 @@ pub fn plan(device: Ordinal, bytes: u64) -> Result<Guarded, Code> {
     // SAFETY: the pointers are to locals.
     let page = answer(|out| unsafe { cuda().cuMemGetAllocationGranularity(out, &properties(device), 0) })? as u64;
     let (aligned, mapped_bytes) = (bytes.next_multiple_of(ALIGNMENT), bytes.next_multiple_of(page.max(ALIGNMENT)));
-    Ok(Guarded {
-        address: 0,
-        bytes,
-        offset: mapped_bytes - aligned,
-        mapped_bytes,
-        guard_gap_bytes: GUARD_GAP_PAGES * page,
-        exporter: 0,
-    })
+    let (offset, guard_gap_bytes) = (mapped_bytes - aligned, GUARD_GAP_PAGES * page);
+    Ok(Guarded { address: 0, bytes, offset, mapped_bytes, guard_gap_bytes, exporter: 0 })
 }
 
 impl Mapping {
@@ -61,8 +55,9 @@ impl Mapping {
         }
     }
 
-    pub fn set_access(&self, device: Ordinal, recorded: bool) -> Result<(), Code> {
-        let access = Access { location: Location::device(device), flags: if recorded { ACCESS_READ_WRITE } else { 0 } };
+    pub fn set_access(&self, device: Ordinal, is_granted: bool) -> Result<(), Code> {
+        let flags = if is_granted { ACCESS_READ_WRITE } else { 0 };
+        let access = Access { location: Location::device(device), flags };
         // SAFETY: the mapping is ours.
         unsafe { cuda().cuMemSetAccess(self.place.mapping().start, self.place.mapped_bytes as usize, &access, 1) }
     }
@@ -113,15 +108,10 @@ impl Mapping {
     /// The first changed byte of each canary.
     pub fn changed_canaries(&self, stream: Handle) -> impl Iterator<Item = Address> {
         self.canaries().filter_map(move |canary| {
-            let mut seen = [CANARY_BYTE; ALIGNMENT as usize];
+            let (mut seen, bytes) = ([CANARY_BYTE; ALIGNMENT as usize], (canary.end - canary.start) as usize);
             // SAFETY: there is room for the copy, which is waited for.
             unsafe {
-                let copied = cuda().cuMemcpyDtoHAsync_v2(
-                    seen.as_mut_ptr().cast(),
-                    canary.start,
-                    (canary.end - canary.start) as usize,
-                    stream,
-                );
+                let copied = cuda().cuMemcpyDtoHAsync_v2(seen.as_mut_ptr(), canary.start, bytes, stream);
                 copied.and(cuda().cuStreamSynchronize(stream)).ok()?;
             }
             Some(canary.start + seen.iter().position(|byte| *byte != CANARY_BYTE)? as u64)

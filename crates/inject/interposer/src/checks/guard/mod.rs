@@ -13,7 +13,6 @@ use crate::record::hooks::transfers;
 use culprit_check_abi::{Check, Guarded};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, Role, answer};
-use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
 use culprit_os::sync::Mutex;
 use mapping::{ALIGNMENT, Mapping};
@@ -41,7 +40,7 @@ struct State {
     dead: VecDeque<(Mapping, bool)>,
     /// Each device that may reach a context's memory.
     peers: HashSet<(Ordinal, Handle)>,
-    excuses: HashSet<&'static str>,
+    reported: HashSet<&'static str>,
 }
 
 impl State {
@@ -92,17 +91,7 @@ impl Guards {
 
 /// Runs `work` with `context` current, and away from any capture.
 fn within<T>(context: Handle, work: impl FnOnce() -> Result<T, Code>) -> Result<T, Code> {
-    // SAFETY: the context is live, and the pop undoes the push.
-    driver::relaxed(|| unsafe {
-        cuda().cuCtxPushCurrent_v2(context)?;
-        let result = work();
-        let _ = cuda().cuCtxPopCurrent_v2(&mut 0);
-        result
-    })
-}
-
-fn hint(process: &Process, text: &str) {
-    process.recorder.note(None, Event::HostEvent(HostEvent::Hint(text.into())));
+    driver::relaxed(|| driver::in_context(context, work)?)
 }
 
 fn own_stream(process: &Process) -> Result<Handle, Code> {
@@ -110,12 +99,9 @@ fn own_stream(process: &Process) -> Result<Handle, Code> {
 }
 
 fn inspect(process: &Process, mapping: &Mapping) {
-    let changed_canaries =
-        within(mapping.context, || Ok(Vec::from_iter(mapping.changed_canaries(own_stream(process)?))));
-    for address in changed_canaries.unwrap_or_default() {
-        process
-            .recorder
-            .note(None, Event::HostEvent(HostEvent::CanaryChanged { address, launch: None, is_after: false }));
+    let changed = within(mapping.context, || Ok(Vec::from_iter(mapping.changed_canaries(own_stream(process)?))));
+    for address in changed.unwrap_or_default() {
+        process.note_host_event(HostEvent::CanaryChanged { address, launch: None, is_after: false });
     }
 }
 
@@ -133,8 +119,8 @@ impl Checker {
         drop(state);
         due.iter().for_each(Mapping::unmap);
         if let Some((mapping, _)) = oldest {
-            let Guarded { address, .. } = mapping.place;
-            self.regions.lock().give_back(address..address + 1, process.recorder.journal.mailbox());
+            let address = mapping.place.address;
+            self.regions.lock().give_back(address..address + 1, process.mailbox());
             mapping.free_addresses();
         }
     }
@@ -152,8 +138,8 @@ impl CheckedCall<'_> {
         let code = |result: Result<(), Code>| result.err().unwrap_or(Code::SUCCESS);
         Some(match (self.invocation.call.role(), self.invocation.call.name()) {
             (Role::Alloc | Role::AllocPitch, _) => return self.allocate_guarded(),
-            (Role::AllocAsync | Role::AllocFromPool, _) => return self.step_aside("they come from a memory pool"),
-            (Role::AllocManaged, _) => return self.step_aside("they are managed memory"),
+            (Role::AllocAsync | Role::AllocFromPool, _) => return self.leave_unguarded("they come from a memory pool"),
+            (Role::AllocManaged, _) => return self.leave_unguarded("they are managed memory"),
             (Role::Free | Role::FreeAsync, _) => match around(first)? {
                 mapping if mapping.place.address == first && mapping.place.exporter == 0 => self.free_guarded(mapping),
                 _ => Code::INVALID_VALUE,
@@ -186,13 +172,11 @@ impl CheckedCall<'_> {
         })
     }
 
-    fn step_aside(self, why: &'static str) -> Option<Code> {
-        if self.checker.guards.state.lock().excuses.insert(why) {
-            let (what, why) = (
-                "unchecked kernels' overflows of some buffers".into(),
-                format!("--guard left them alone, because {why}"),
-            );
-            self.process.recorder.note(None, Event::HostEvent(HostEvent::Unchecked { what, why }));
+    fn leave_unguarded(self, why: &'static str) -> Option<Code> {
+        if self.checker.guards.state.lock().reported.insert(why) {
+            let what = "unchecked kernels' overflows of some buffers".into();
+            let why = format!("--guard left them alone, because {why}");
+            self.process.note_host_event(HostEvent::Unchecked { what, why });
         }
         None
     }
@@ -220,44 +204,40 @@ impl CheckedCall<'_> {
         }
         // The driver may refuse an allocation during a capture, and must then be the one to say so.
         if process.captures.while_none(|| ()).is_none() {
-            return self.step_aside("they were allocated during a stream capture");
+            return self.leave_unguarded("they were allocated during a stream capture");
         }
         // SAFETY: the pointers are to locals.
         let free = answer(|free| unsafe { cuda().cuMemGetInfo_v2(free, &mut 0) }).ok()? as u64;
-        let Ok(plan) = mapping::plan(device, bytes) else { return self.step_aside("the device has no virtual memory") };
+        let Ok(plan) = mapping::plan(device, bytes) else {
+            return self.leave_unguarded("the device has no virtual memory");
+        };
         let (taken, wanted) = (checker.guards.state.lock().extra_bytes(device), Mapping::extra_bytes(plan));
         let left = (free + checker.quarantine.bytes_on(device) + taken).saturating_sub(bytes);
         if bytes > free && bytes <= free + taken {
-            hint(process, "an allocation did not fit that would have without --guard");
+            let hint = "an allocation did not fit that would have without --guard";
+            process.note_host_event(HostEvent::Hint(hint.into()));
         }
         if wanted != 0 && taken + wanted > left / SHARE {
-            return self.step_aside("the GPU was short of memory");
+            return self.leave_unguarded("the GPU was short of memory");
         }
-        let create = || match Mapping::create(plan, context, device) {
-            Err(Code::OUT_OF_MEMORY) if checker.empty_quarantine() => Mapping::create(plan, context, device),
-            created => created,
-        };
+        let create = || checker.retry_without_quarantine(|| Mapping::create(plan, context, device));
         let prepare = |mapping: Mapping| {
             let peers = checker.guards.state.lock().peers.clone();
-            let recorded = peers
-                .iter()
-                .filter(|(_, owner)| *owner == context)
-                .try_for_each(|(peer, _)| mapping.set_access(*peer, true));
-            recorded
-                .and_then(|()| mapping.set_canaries(own_stream(process)?))
-                .map(|()| mapping)
-                .inspect_err(|_| mapping.destroy())
+            let mut own_peers = peers.iter().filter(|(_, owner)| *owner == context);
+            let granted = own_peers.try_for_each(|(peer, _)| mapping.set_access(*peer, true));
+            let prepared = granted.and_then(|()| mapping.set_canaries(own_stream(process)?));
+            prepared.map(|()| mapping).inspect_err(|_| mapping.destroy())
         };
         let mapping = match driver::relaxed(|| create().and_then(prepare)) {
             Ok(mapping) => mapping,
             // The driver's own allocation will fail too.
             Err(code) if code.is_sticky() || bytes > free => return None,
-            Err(_) => return self.step_aside("the driver would not map them"),
+            Err(_) => return self.leave_unguarded("the driver would not map them"),
         };
         checker.guards.state.lock().live.insert(mapping.place.address, mapping);
         // Nothing else lies near it, as if it were padded.
         checker.regions.lock().padded.insert(mapping.place.address, 0);
-        process.recorder.note(None, Event::HostEvent(HostEvent::Guarded { extra_bytes: taken + wanted }));
+        process.note_host_event(HostEvent::Guarded { extra_bytes: taken + wanted });
         Some(self.answer(&[(out, mapping.place.address), (pitch_out, pitch)]))
     }
 
@@ -286,7 +266,7 @@ impl CheckedCall<'_> {
         state.dead.push_back((mapping, true));
         drop(state);
         checker.guards.sharing.withdraw(address);
-        checker.regions.lock().mark_freed(address, process.recorder.journal.mailbox());
+        checker.regions.lock().mark_freed(address, process.mailbox());
         if has_waited {
             driver::relaxed(|| checker.unmap_dead(process, mapping.context));
         }
@@ -294,15 +274,15 @@ impl CheckedCall<'_> {
     }
 
     /// Peer access covers no virtual memory, so each buffer is granted apart.
-    fn set_peer(self, owner: Handle, recorded: bool) -> Code {
+    fn set_peer(self, owner: Handle, is_granted: bool) -> Code {
         let code = self.forward();
         if let (true, Some(device)) = (code.is_ok(), driver::current_device()) {
             let mut state = self.checker.guards.state.lock();
-            _ = if recorded { state.peers.insert((device, owner)) } else { state.peers.remove(&(device, owner)) };
+            _ = if is_granted { state.peers.insert((device, owner)) } else { state.peers.remove(&(device, owner)) };
             let theirs: Vec<Mapping> =
                 state.own().filter(|it| it.context == owner && it.device != device).copied().collect();
             drop(state);
-            return theirs.iter().try_for_each(|mapping| mapping.set_access(device, recorded)).err().unwrap_or(code);
+            return theirs.iter().try_for_each(|mapping| mapping.set_access(device, is_granted)).err().unwrap_or(code);
         }
         code
     }

@@ -7,6 +7,7 @@ use crate::driver::{self, cuda};
 use culprit_check_abi::Guarded;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Argument, Code, answer};
+use culprit_journal::host_checks::HostEvent;
 use culprit_os::channel::{Channel, Listener, wait_for_any};
 use culprit_os::descriptors;
 use culprit_os::sync::Mutex;
@@ -71,10 +72,8 @@ impl CheckedCall<'_> {
             sharing.lent.lock().insert(mapping.place.address, descriptor);
             out.write_unaligned(Guarded { exporter, ..mapping.place }.token());
         }
-        super::hint(
-            self.process,
-            "with --guard, only a process that is part of this run can open the program's IPC handles",
-        );
+        let hint = "with --guard, only a process that is part of this run can open the program's IPC handles";
+        self.process.note_host_event(HostEvent::Hint(hint.into()));
         Ok(())
     }
 
@@ -98,18 +97,16 @@ impl CheckedCall<'_> {
             exporter.receive::<Address>(Some(PATIENCE)).ok()?.1.pop()
         };
         let known = guards.sharing.borrowed.lock().get(&key).map(|(address, _)| *address);
-        let address = known.map_or_else(
-            || {
-                let fetched = fetch().ok_or(Code::INVALID_VALUE)?;
-                let (descriptor, kind) = (descriptors::number(&fetched), HANDLE_TYPE_FILE_DESCRIPTOR);
-                // SAFETY: the descriptor is open, and the pointer is to a local.
-                let physical = answer(|out| unsafe { cuda().cuMemImportFromShareableHandle(out, descriptor, kind) })?;
-                let mapping = Mapping::map(theirs, physical, driver::current_context(), device)?;
-                guards.state.lock().live.insert(mapping.place.address, mapping);
-                Ok::<_, Code>(mapping.place.address)
-            },
-            Ok,
-        )?;
+        let import = || {
+            let fetched = fetch().ok_or(Code::INVALID_VALUE)?;
+            let (descriptor, kind) = (descriptors::number(&fetched), HANDLE_TYPE_FILE_DESCRIPTOR);
+            // SAFETY: the descriptor is open, and the pointer is to a local.
+            let physical = answer(|out| unsafe { cuda().cuMemImportFromShareableHandle(out, descriptor, kind) })?;
+            let mapping = Mapping::map(theirs, physical, driver::current_context(), device)?;
+            guards.state.lock().live.insert(mapping.place.address, mapping);
+            Ok::<_, Code>(mapping.place.address)
+        };
+        let address = known.map_or_else(import, Ok)?;
         guards.sharing.borrowed.lock().entry(key).or_insert((address, 0)).1 += 1;
         // SAFETY: the program has room for an address.
         unsafe { out.write_unaligned(address) };

@@ -6,7 +6,7 @@ mod tables;
 
 use super::kernels::{architecture, compile};
 use super::state::CheckState;
-use super::{CheckedCall, Checker};
+use super::{CheckedCall, Checker, OLD_LAUNCHES};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use crate::record::hooks::{launches, transfers, unknown};
@@ -24,7 +24,7 @@ impl Checker {
     /// Takes every buffer to be written, because of the call of this name.
     pub fn trust_all(&self, process: &Process, call: &str) {
         if process.selected.has(Check::Init) {
-            self.regions.lock().untrack(0..Address::MAX, process.recorder.journal.mailbox());
+            self.regions.lock().untrack(0..Address::MAX, process.mailbox());
             report_untracked(process, format!("culprit cannot see what `{call}` writes or lets others write"));
         }
     }
@@ -34,7 +34,7 @@ impl Checker {
         let (mut regions, since) = (self.regions.lock(), process.recorder.position());
         regions.forget_gone();
         let live = Vec::from_iter(starts.iter().filter(|start| regions.at(**start).is_some_and(|it| it.died == 0)));
-        live.iter().for_each(|&&start| _ = regions.remove(start..start + 1, process.recorder.journal.mailbox()));
+        live.iter().for_each(|&&start| _ = regions.remove(start..start + 1, process.mailbox()));
         drop(regions);
         for &address in live {
             process.recorder.record(Some(Call::UNKNOWN), Event::Freed { address, bytes: 0, since, stream: None });
@@ -52,29 +52,17 @@ impl CheckedCall<'_> {
     }
 
     /// Queues a change of the shadow's bits.
-    fn mark(
-        &self,
-        check_state: &CheckState,
-        range: Range<Address>,
-        unwritten: bool,
-        stream: Handle,
-    ) -> Result<(), Code> {
+    fn mark(&self, state: &CheckState, range: Range<Address>, unwritten: bool, stream: Handle) -> Result<(), Code> {
         let load = || {
-            let Answer::Ptx(ptx) = self.checker.instrumenter.ask(&Vec::new(), architecture(), RequestKind::Marker)
-            else {
-                return Err(Code::NOT_SUPPORTED);
-            };
+            let reply = self.process.instrumenter.ask(&Vec::new(), architecture(), RequestKind::Marker);
+            let Answer::Ptx(ptx) = reply else { return Err(Code::NOT_SUPPORTED) };
             let (module, name) = (compile(ptx).map_err(|(code, _)| code)?, [MARK, "\0"].concat());
             // SAFETY: the module is live, and the pointers are to locals.
             answer(|function| unsafe { cuda().cuModuleGetFunction(function, module, name.as_ptr().cast()) })
         };
-        let function = (*check_state.marker.get_or_init(|| driver::relaxed(load)))?;
-        let words = [
-            self.checker.shadow_table(check_state, ShadowMap::Init)?,
-            range.start,
-            range.end - range.start,
-            unwritten.into(),
-        ];
+        let function = (*state.marker.get_or_init(|| driver::relaxed(load)))?;
+        let table = state.shadow_table(ShadowMap::Init)?;
+        let words = [table, range.start, range.end - range.start, unwritten.into()];
         let blocks = (words[2] / 32 / u64::from(BLOCK) + 1).min(MOST_BLOCKS) as u32;
         let arguments = words.each_ref().map(|word| std::ptr::from_ref(word).cast());
         // SAFETY: the kernel takes these arguments, and the program has named the stream.
@@ -99,17 +87,15 @@ impl CheckedCall<'_> {
             return;
         }
         tables::meet(range.start, bytes);
-        let Ok(check_state) = checker.check_state(process) else { return };
-        let has_shadow = checker.shadow_table(&check_state, ShadowMap::Init).is_ok()
-            && checker.shadow(process, &check_state, ShadowMap::Init, std::slice::from_ref(&range));
-        let wait = || if stream.is_none() { driver::relaxed(|| check_state.wait()) } else { Ok(()) };
+        let Ok(state) = checker.state(process) else { return };
+        let has_shadow = state.shadow_table(ShadowMap::Init).is_ok()
+            && checker.shadow(process, &state, ShadowMap::Init, std::slice::from_ref(&range));
+        let wait = || if stream.is_none() { driver::relaxed(|| state.wait()) } else { Ok(()) };
         if has_shadow
-            && self
-                .mark(&check_state, range.clone(), true, stream.unwrap_or(check_state.stream))
-                .and_then(|()| wait())
-                .is_ok()
+            && self.mark(&state, range.clone(), true, stream.unwrap_or(state.stream)).is_ok()
+            && wait().is_ok()
         {
-            checker.regions.lock().marked.insert(range.start, check_state.context.device);
+            checker.regions.lock().marked.insert(range.start, state.context.device);
         }
     }
 
@@ -131,18 +117,13 @@ impl CheckedCall<'_> {
             (None, None) => return self.note_other_writes(role, name),
         };
         let stream = invocation.stream(transfers::stream_index(invocation).map_or(0, |index| words[index]));
-        let Some(device) =
-            self.checker.regions.lock().around(start).filter(|(_, it)| it.is_tracked).map(|(_, it)| it.device)
-        else {
-            return;
-        };
-        let check_state =
-            self.checker.check_states.find(driver::current_context()).filter(|it| it.context.device == device);
-        let marked = check_state
-            .filter(|_| !process.captures.includes(stream))
-            .map(|it| self.mark(&it, start..start.saturating_add(bytes), false, stream));
-        match marked {
-            Some(Ok(())) => self.checker.regions.lock().fill(start..start.saturating_add(bytes)),
+        let device = self.checker.regions.lock().around(start).and_then(|(_, it)| it.is_tracked.then_some(it.device));
+        let Some(device) = device else { return };
+        let state = self.checker.states.find(driver::current_context()).filter(|it| it.context.device == device);
+        let range = start..start.saturating_add(bytes);
+        let state = state.filter(|_| !process.captures.includes(stream));
+        match state.map(|it| self.mark(&it, range.clone(), false, stream)) {
+            Some(Ok(())) => self.checker.regions.lock().fill(range),
             _ => self.trust([start]),
         }
     }
@@ -167,10 +148,7 @@ impl CheckedCall<'_> {
             _ if (role == Role::OtherCopy && !name.contains("toA") && !name.contains("toH"))
                 || name.starts_with("cuStreamBatchMemOp")
                 || name.starts_with("cuMemBatchDecompress")
-                || matches!(
-                    name,
-                    "cuLaunch" | "cuLaunchGrid" | "cuLaunchGridAsync" | "cuLaunchCooperativeKernelMultiDevice"
-                )
+                || OLD_LAUNCHES.contains(&self.invocation.call)
                 || (is_node && !name.contains("Get") && !name.contains("Kernel")) =>
             {
                 self.trust_all();
@@ -182,9 +160,9 @@ impl CheckedCall<'_> {
     /// Takes the buffers that hold these addresses to be written.
     fn trust(&self, addresses: impl IntoIterator<Item = Address>) {
         let mut regions = self.checker.regions.lock();
-        addresses.into_iter().for_each(|address| {
-            regions.untrack(address..address.saturating_add(1), self.process.recorder.journal.mailbox())
-        });
+        for address in addresses {
+            regions.untrack(address..address.saturating_add(1), self.process.mailbox());
+        }
     }
 
     pub(super) fn trust_all(&self) {

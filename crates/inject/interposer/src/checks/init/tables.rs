@@ -46,10 +46,10 @@ pub fn meet(start: Address, bytes: u64) {
     stored.span = Some(stored.span.take().map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
 }
 
-fn is_written_by_host(checked_call: &CheckedCall, regions: &Regions, address: Address) -> bool {
+fn is_written_by_host(call: &CheckedCall, regions: &Regions, address: Address) -> bool {
     regions.around(address).is_some_and(|(_, region)| match region.memory {
         Memory::Pinned | Memory::Managed => true,
-        Memory::Pool { pool } => !checked_call.process.pools.is_on_device(pool),
+        Memory::Pool { pool } => !call.process.pools.is_on_device(pool),
         _ => false,
     })
 }
@@ -89,8 +89,8 @@ impl CheckedCall<'_> {
         let mut chunk = vec![0; count.min(CHUNK_WORDS) as usize];
         for first in (0..count).step_by(CHUNK_WORDS as usize) {
             let words = &mut chunk[..(count - first).min(CHUNK_WORDS) as usize];
-            if !culprit_os::pages::read(from.address.wrapping_add(skipped + 8 * first), bytemuck::cast_slice_mut(words))
-            {
+            let start = from.address.wrapping_add(skipped + 8 * first);
+            if !culprit_os::pages::read(start, bytemuck::cast_slice_mut(words)) {
                 STORED.lock().may_be_any = true;
                 return;
             }
@@ -119,7 +119,7 @@ impl CheckedCall<'_> {
     }
 
     fn trust_loadable(&self, reads_any: bool) {
-        let (mut regions, mailbox) = (self.checker.regions.lock(), self.process.recorder.journal.mailbox());
+        let (mut regions, mailbox) = (self.checker.regions.lock(), self.process.mailbox());
         let mut stored = STORED.lock();
         let (buffers, may_be_any) = (std::mem::take(&mut stored.buffers), stored.may_be_any);
         drop(stored);

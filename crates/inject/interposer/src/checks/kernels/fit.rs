@@ -34,32 +34,27 @@ fn resident(function: Handle, threads: u32, shared_bytes: u32) -> u64 {
 }
 
 impl Original {
-    /// `instrumented` gives the one with this cap on its registers. There is none for a block that the driver will
-    /// refuse.
+    /// `load` gives the instrumented kernel with this cap on its registers. None is chosen for a block that the driver
+    /// will refuse.
     pub(super) fn choose(
         &self,
-        instrumented: impl Fn(Option<u32>) -> Result<Arc<Loaded>, Refusal>,
-        check_state: &CheckState,
+        load: impl Fn(Option<u32>) -> Result<Arc<Loaded>, Refusal>,
+        state: &CheckState,
         shape: Shape,
     ) -> Result<Option<(Arc<Loaded>, SharedPlan)>, Refusal> {
         let (threads, blocks) = (product(shape.block), product(shape.grid));
         if threads == 0 || threads > self.max_threads.into() {
             return Ok(None);
         }
-        let mut chosen = instrumented(None)?;
-        let refuse = |why: &str| Refusal::new(why, chosen.kernel.uses_heap);
-        let (no_fit, no_stack) = (
-            refuse("with checks, a launch of it does not fit"),
-            refuse("it recurses, and its stack could not be enlarged"),
-        );
+        let mut chosen = load(None)?;
+        let uses_heap = chosen.kernel.uses_heap;
         let allowed = self.allow_shared(&chosen, shape.shared_bytes);
         // Blocks that wait for each other must all run at once, if they would have. More than 32 never do.
-        let together =
-            if chosen.kernel.may_wait { blocks.div_ceil(check_state.multiprocessors).clamp(1, 33) } else { 1 };
+        let together = if chosen.kernel.may_wait { blocks.div_ceil(state.multiprocessors).clamp(1, 33) } else { 1 };
         let key = (threads as u32, allowed, together);
-        let fits = |instrumented: &Loaded| {
+        let fits = |loaded: &Loaded| {
             let wanted = if together <= resident(self.function, key.0, key.1) { together } else { 1 };
-            (resident(instrumented.function, key.0, key.1) >= wanted).then_some(()).ok_or(wanted)
+            (resident(loaded.function, key.0, key.1) >= wanted).then_some(()).ok_or(wanted)
         };
         let known = self.caps.lock().get(&key).copied();
         let cap = known.unwrap_or_else(|| {
@@ -67,18 +62,19 @@ impl Original {
             Some((REGISTERS_PER_PART / 32 / warps.div_ceil(4) / 8 * 8).min(MOST_REGISTERS) as u32)
         });
         if cap.is_some() {
-            chosen = instrumented(cap)?;
+            chosen = load(cap)?;
             if self.allow_shared(&chosen, shape.shared_bytes) < allowed
                 || (known.is_none() && driver::relaxed(|| fits(&chosen)).is_err())
             {
-                return Err(no_fit);
+                return Err(Refusal::new("with checks, a launch of it does not fit", uses_heap));
             }
         }
         if known.is_none() {
             self.caps.lock().insert(key, cap);
         }
         if chosen.kernel.recurses {
-            driver::relaxed(|| check_state.deepen_stack(chosen.kernel.smallest_frame)).map_err(|_| no_stack)?;
+            let no_stack = |_| Refusal::new("it recurses, and its stack could not be enlarged", uses_heap);
+            driver::relaxed(|| state.deepen_stack(chosen.kernel.smallest_frame)).map_err(no_stack)?;
         }
         let plan = match allowed == shape.shared_bytes {
             true => self.plan_shared(&chosen, key),
@@ -90,53 +86,49 @@ impl Original {
     }
 
     /// Gives the checks their shared memory, if the launch fits with it.
-    fn plan_shared(&self, instrumented: &Loaded, (threads, own, together): (u32, u32, u64)) -> SharedPlan {
+    fn plan_shared(&self, loaded: &Loaded, (threads, own, together): (u32, u32, u64)) -> SharedPlan {
         use function_attribute::{MAX_DYNAMIC_SHARED_BYTES as LIMIT, STATIC_SHARED_BYTES};
         let plain = SharedNeed::default().plan(0, own);
-        if instrumented.kernel.shared == SharedNeed::default() {
+        if loaded.kernel.shared == SharedNeed::default() {
             return plain;
         }
         driver::relaxed(|| {
-            let plan = instrumented
-                .kernel
-                .shared
-                .plan(attribute(instrumented.function, STATIC_SHARED_BYTES).unwrap_or_default() as u32, own);
+            let static_bytes = attribute(loaded.function, STATIC_SHARED_BYTES).unwrap_or_default();
+            let plan = loaded.kernel.shared.plan(static_bytes as u32, own);
             // SAFETY: the function is live.
-            let raise =
-                || unsafe { cuda().cuFuncSetAttribute(instrumented.function, LIMIT, plan.total as i32) }.is_ok();
+            let raise = || unsafe { cuda().cuFuncSetAttribute(loaded.function, LIMIT, plan.total as i32) }.is_ok();
             let is_allowed =
-                attribute(instrumented.function, LIMIT).is_some_and(|limit| limit as u32 >= plan.total) || raise();
+                attribute(loaded.function, LIMIT).is_some_and(|limit| limit as u32 >= plan.total) || raise();
             let wanted = if together <= resident(self.function, threads, own) { together } else { 1 };
-            if is_allowed && resident(instrumented.function, threads, plan.total) >= wanted { plan } else { plain }
+            if is_allowed && resident(loaded.function, threads, plan.total) >= wanted { plan } else { plain }
         })
     }
 
     /// Gives the instrumented kernel the original's limits on dynamic shared memory, and says how many of these bytes
     /// they allow.
-    fn allow_shared(&self, instrumented: &Loaded, bytes: u32) -> u32 {
+    fn allow_shared(&self, loaded: &Loaded, bytes: u32) -> u32 {
         use function_attribute::{MAX_DYNAMIC_SHARED_BYTES as LIMIT, SHARED_MEMORY_MODE as MODE};
-        if bytes > instrumented.shared_bytes.load(Relaxed) {
+        if bytes > loaded.shared_bytes.load(Relaxed) {
             driver::relaxed(|| {
                 // SAFETY: the function is live.
-                let set =
-                    |which, value| unsafe { cuda().cuFuncSetAttribute(instrumented.function, which, value) }.is_ok();
+                let set = |which, value| unsafe { cuda().cuFuncSetAttribute(loaded.function, which, value) }.is_ok();
                 let (limit, own) =
-                    (attribute(self.function, LIMIT).unwrap_or_default(), attribute(instrumented.function, LIMIT));
+                    (attribute(self.function, LIMIT).unwrap_or_default(), attribute(loaded.function, LIMIT));
                 // The instrumented kernel may have a higher limit, for its checks. That must not let a launch through.
                 let is_enough = own == Some(limit) || (own > Some(limit) && bytes <= limit as u32);
                 if is_enough || set(LIMIT, limit) {
-                    instrumented.shared_bytes.store(limit as u32, Relaxed);
+                    loaded.shared_bytes.store(limit as u32, Relaxed);
                 }
                 if bytes > limit as u32
                     && let Some(mode) = self.shared_mode()
                     && set(MODE, mode)
                     && resident(self.function, 1, bytes) > 0
                 {
-                    instrumented.shared_bytes.store(bytes, Relaxed);
+                    loaded.shared_bytes.store(bytes, Relaxed);
                 }
             });
         }
-        bytes.min(instrumented.shared_bytes.load(Relaxed))
+        bytes.min(loaded.shared_bytes.load(Relaxed))
     }
 
     fn shared_mode(&self) -> Option<i32> {

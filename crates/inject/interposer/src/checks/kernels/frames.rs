@@ -1,8 +1,8 @@
 //! How much stack the functions of a recursive kernel take. Only its machine code tells.
 
 use super::architecture;
-use crate::checks::Checker;
 use crate::invocation::Invocation;
+use crate::process::Process;
 use crate::record::images::{Image, Source};
 use culprit_check_abi::Variant;
 use culprit_cuda_abi::Call;
@@ -11,8 +11,8 @@ use culprit_journal::instrumenter::{Answer, RequestKind};
 const PTX_INPUT: u64 = 1;
 
 /// Empty where no machine code can be had.
-pub fn of(checker: &Checker, source: &Source, variant: &Variant) -> Vec<(String, u32)> {
-    let ask = |source: &Source| checker.instrumenter.ask(source, architecture(), RequestKind::Frames(variant.clone()));
+pub fn of(process: &Process, source: &Source, variant: &Variant) -> Vec<(String, u32)> {
+    let ask = |source: &Source| process.instrumenter.ask(source, architecture(), RequestKind::Frames(variant.clone()));
     let answer = match ask(source) {
         Answer::Ptx(ptx) => compile(ptx).map(|cubin| ask(&vec![cubin])),
         answer => Some(answer),

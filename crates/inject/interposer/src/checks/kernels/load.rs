@@ -3,11 +3,11 @@
 use super::{Original, architecture, attribute};
 use crate::checks::Checker;
 use crate::checks::state::CheckState;
-use crate::driver::cuda;
+use crate::driver::{self, cuda, variable};
 use crate::process::Process;
 use crate::record::hooks::memory;
 use culprit_check_abi::{CONSTANTS, Gap, InstrumentedKernel, ShadowMap, Variant};
-use culprit_cuda_abi::types::{Address, Handle};
+use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Call, Code, answer, ptx};
 use culprit_journal::coverage::{Note, Refusal};
 use culprit_journal::event::{Allocation, Event, Memory};
@@ -35,20 +35,9 @@ pub struct Loaded {
 
 impl Loaded {
     pub(super) fn unload(&self, context: Handle) {
-        // SAFETY: the module is ours, and the pop undoes the push.
-        unsafe {
-            if cuda().cuCtxPushCurrent_v2(context).is_ok() {
-                let _ = (cuda().cuModuleUnload(self.module), cuda().cuCtxPopCurrent_v2(&mut 0));
-            }
-        }
+        // SAFETY: the module is ours.
+        let _ = driver::in_context(context, || unsafe { cuda().cuModuleUnload(self.module) });
     }
-}
-
-fn variable(module: Handle, name: &str) -> Result<(Address, usize), Code> {
-    let (name, mut bytes) = (CString::new(name).map_err(|_| Code::NOT_FOUND)?, 0);
-    // SAFETY: the module is live, and the pointers are to locals.
-    answer(|address| unsafe { cuda().cuModuleGetGlobal_v2(address, &mut bytes, module, name.as_ptr()) })
-        .map(|it| (it, bytes))
 }
 
 /// The error has the first line of the compiler's complaint.
@@ -79,32 +68,29 @@ impl Original {
         &self,
         checker: &Checker,
         process: &Process,
-        check_state: &CheckState,
+        state: &CheckState,
         mut variant: Variant,
     ) -> Result<Loaded, Refusal> {
-        let (mut instrumented, places) = loop {
-            let instrumented = match checker.instrumenter.ask(
-                &self.source,
-                architecture(),
-                RequestKind::InstrumentedKernel(variant.clone()),
-            ) {
-                Answer::InstrumentedKernel(instrumented) => *instrumented,
+        let (mut kernel, places) = loop {
+            let request = RequestKind::InstrumentedKernel(variant.clone());
+            let kernel = match process.instrumenter.ask(&self.source, architecture(), request) {
+                Answer::InstrumentedKernel(kernel) => *kernel,
                 Answer::Refused(refusal) => return Err(refusal),
                 _ => return Err(Refusal::new("culprit gave the wrong answer", false)),
             };
-            let places: Vec<_> = instrumented.variables.iter().map(|name| variable(self.module, name)).collect();
-            let absent =
-                instrumented.variables.iter().zip(&places).filter(|(_, place)| **place == Err(Code::NOT_FOUND));
+            let places: Vec<_> = kernel.variables.iter().map(|name| variable(self.module, name)).collect();
+            let absent = kernel.variables.iter().zip(&places).filter(|(_, place)| **place == Err(Code::NOT_FOUND));
             let known = variant.absent.len();
             variant.absent.extend(absent.map(|(name, _)| name.clone()));
             if variant.absent.len() == known {
-                break (instrumented, places);
+                break (kernel, places);
             }
         };
-        let uses_heap = instrumented.uses_heap;
+        let uses_heap = kernel.uses_heap;
         let failed = |why: String| Refusal::new(format!("its checked form could not be loaded: {why}"), uses_heap);
-        let places = places.into_iter().collect::<Result<Vec<_>, _>>().map_err(|code| failed(code.to_string()))?;
-        let ptx = std::mem::take(&mut instrumented.ptx);
+        let failed_with = |code: Code| failed(code.to_string());
+        let places = places.into_iter().collect::<Result<Vec<_>, _>>().map_err(failed_with)?;
+        let ptx = std::mem::take(&mut kernel.ptx);
         let compiling = |kernel| process.recorder.note(None, Event::Checked(Note::Compiling(kernel)));
         compiling(Some(self.name.clone()));
         let module = match compile(ptx.clone()) {
@@ -114,56 +100,40 @@ impl Original {
         compiling(None);
         let module = module.map_err(|(_, log)| failed(log))?;
 
-        for (name, &(address, bytes)) in
-            instrumented.variables.iter().zip(&places).filter(|(name, _)| !name.starts_with("__culprit"))
-        {
-            let allocation =
-                Allocation { name: Some(name.clone()), ..memory::here(address, bytes as u64, Memory::Variable) };
+        let variables = kernel.variables.iter().zip(&places);
+        for (name, &(address, bytes)) in variables.filter(|(name, _)| !name.starts_with("__culprit")) {
+            let allocation = Allocation { name: Some(name.clone()), ..memory::here(address, bytes, Memory::Variable) };
             process.recorder.note(Some(Call::cuModuleGetGlobal_v2), Event::Allocated(allocation));
         }
-        if instrumented.uses_heap {
+        if kernel.uses_heap {
             // The driver is about to make its heap, perhaps where a buffer was.
             checker.regions.lock().forget_gone();
-            if check_state.track_heap().is_err() || instrumented.hides_blocks {
-                process.recorder.journal.mailbox().note_gap(Gap::HeapUntracked);
+            if state.track_heap().is_err() || kernel.hides_blocks {
+                process.mailbox().note_gap(Gap::HeapUntracked);
             }
         }
-        let table = |shadow_map: ShadowMap| {
-            if instrumented.shadow_maps & 1 << shadow_map as u32 != 0 {
-                checker.shadow_table(check_state, shadow_map)
-            } else {
-                Ok(0)
-            }
-        };
-        let tables = ShadowMap::ALL
-            .into_iter()
-            .map(table)
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|code| failed(code.to_string()))?;
-        let constants = [check_state.address, instrumented.first_site.into()]
-            .into_iter()
-            .chain(tables)
-            .chain(places.iter().map(|(address, _)| *address));
-        let function = self.prepare(module, check_state, &constants.collect::<Vec<u64>>());
-        let mut loaded = Loaded { function: 0, module, kernel: instrumented, shared_bytes: AtomicU32::new(0) };
-        loaded.function = function
-            .inspect_err(|_| loaded.unload(check_state.context.handle))
-            .map_err(|code| failed(code.to_string()))?;
+        let mut constants = vec![state.address, kernel.first_site.into()];
+        for map in ShadowMap::ALL {
+            let is_used = kernel.shadow_maps & 1 << map as u32 != 0;
+            constants.push(if is_used { state.shadow_table(map).map_err(failed_with)? } else { 0 });
+        }
+        constants.extend(places.iter().map(|(address, _)| *address));
+        let function = self.prepare(module, state, &constants);
+        let mut loaded = Loaded { function: 0, module, kernel, shared_bytes: AtomicU32::new(0) };
+        loaded.function = function.inspect_err(|_| loaded.unload(state.context.handle)).map_err(failed_with)?;
         Ok(loaded)
     }
 
-    fn prepare(&self, module: Handle, check_state: &CheckState, constants: &[u64]) -> Result<Handle, Code> {
+    fn prepare(&self, module: Handle, state: &CheckState, constants: &[u64]) -> Result<Handle, Code> {
         let name = CString::new(self.name.as_str()).map_err(|_| Code::NOT_FOUND)?;
         // SAFETY: the module is live, and the pointers are to locals.
         let function = answer(|function| unsafe { cuda().cuModuleGetFunction(function, module, name.as_ptr()) })?;
         for which in SETTINGS {
-            if let Some(value) =
-                attribute(self.function, which).filter(|value| Some(*value) != attribute(function, which))
-            {
+            if let Some(value) = attribute(self.function, which).filter(|it| Some(*it) != attribute(function, which)) {
                 // SAFETY: the function is live.
                 unsafe { cuda().cuFuncSetAttribute(function, which, value)? };
             }
         }
-        check_state.write([(variable(module, CONSTANTS)?.0, constants)]).map(|()| function)
+        state.write([(variable(module, CONSTANTS)?.0, constants)]).map(|()| function)
     }
 }

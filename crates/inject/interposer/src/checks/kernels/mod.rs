@@ -49,7 +49,7 @@ pub struct Original {
     owner: Handle,
     source: Source,
     max_threads: u32,
-    instrumented_kernels: Mutex<HashMap<Form, Slot<Loaded>>>,
+    forms: Mutex<HashMap<Form, Slot<Loaded>>>,
     caps: Mutex<HashMap<Occupancy, Option<u32>>>,
 }
 
@@ -60,9 +60,7 @@ fn attribute(function: Handle, which: i32) -> Option<i32> {
 
 pub fn architecture() -> u32 {
     let device = driver::current_device().unwrap_or_default();
-    // SAFETY: the pointer is to a local.
-    let get =
-        |which| answer(|out| unsafe { cuda().cuDeviceGetAttribute(out, which, device) }).unwrap_or_default() as u32;
+    let get = |which| driver::device_attribute(device, which).unwrap_or_default() as u32;
     get(device_attribute::CAPABILITY_MAJOR) * 10 + get(device_attribute::CAPABILITY_MINOR)
 }
 
@@ -88,23 +86,22 @@ impl Original {
             let function = answer(|out| cuda().cuKernelGetFunction(out, handle)).unwrap_or(handle);
             (function, answer(|out| cuda().cuFuncGetModule(out, function)))
         };
-        let (Ok(module), Some(max_threads)) = (module, attribute(function, function_attribute::MAX_THREADS_PER_BLOCK))
-        else {
+        let max_threads = attribute(function, function_attribute::MAX_THREADS_PER_BLOCK).map(|most| most as u32);
+        let (Ok(module), Some(max_threads)) = (module, max_threads) else {
             return Err(Obstacle::Other.because("the driver does not describe it"));
         };
-        let (name, max_threads, (instrumented_kernels, caps)) =
-            (process.kernels.name(handle), max_threads as u32, Default::default());
-        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, instrumented_kernels, caps }))
+        let (name, (forms, caps)) = (process.kernels.name(handle), Default::default());
+        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, forms, caps }))
     }
 
     fn instrumented(
         &self,
         checker: &Checker,
         process: &Process,
-        check_state: &CheckState,
+        state: &CheckState,
         key: Form,
     ) -> Result<Arc<Loaded>, Refusal> {
-        let slot = Arc::clone(self.instrumented_kernels.lock().entry(key).or_default());
+        let slot = Arc::clone(self.forms.lock().entry(key).or_default());
         let make = || {
             let variant = Variant {
                 kernel: self.name.clone(),
@@ -112,18 +109,17 @@ impl Original {
                 for_graph: key.0,
                 original_registers: attribute(self.function, function_attribute::REGISTERS).unwrap_or_default() as u32,
                 registers: key.1,
-                absent: Vec::new(),
-                frames: Vec::new(),
+                ..Variant::default()
             };
             let load = || {
-                let loaded = self.load(checker, process, check_state, variant.clone())?;
+                let loaded = self.load(checker, process, state, variant.clone())?;
                 let frames =
-                    if loaded.kernel.recurses { frames::of(checker, &self.source, &variant) } else { Vec::new() };
+                    if loaded.kernel.recurses { frames::of(process, &self.source, &variant) } else { Vec::new() };
                 if frames.is_empty() {
                     return Ok(loaded);
                 }
-                loaded.unload(check_state.context.handle);
-                self.load(checker, process, check_state, Variant { frames, ..variant })
+                loaded.unload(state.context.handle);
+                self.load(checker, process, state, Variant { frames, ..variant })
             };
             driver::relaxed(load).map(Arc::new)
         };
@@ -141,14 +137,12 @@ impl Checker {
         shape: Shape,
         for_graph: bool,
     ) -> Option<(Arc<CheckState>, Arc<Loaded>, SharedPlan)> {
-        let slot = Arc::clone(
-            self.instrumented_kernels.originals.lock().entry((driver::current_context(), handle)).or_default(),
-        );
+        let slot = Arc::clone(self.kernels.originals.lock().entry((driver::current_context(), handle)).or_default());
         let is_first = slot.get().is_none();
         let original = match slot.get_or_init(|| driver::relaxed(|| Original::new(process, handle))) {
             Ok(original) => original,
             Err(refusal) if refusal.obstacle == Obstacle::SelfChecked => {
-                process.recorder.journal.mailbox().count_launches(0, u64::from(!for_graph));
+                process.mailbox().count_launches(0, u64::from(!for_graph));
                 return None;
             }
             Err(refusal) => {
@@ -161,27 +155,23 @@ impl Checker {
         };
         let no_room =
             |code: Code| Obstacle::Other.because(format!("culprit could not set itself up on the GPU ({code})"));
-        let chosen = self.check_state(process).map_err(no_room).and_then(|check_state| {
-            let instrumented = original.choose(
-                |cap| original.instrumented(self, process, &check_state, (for_graph, cap)),
-                &check_state,
-                shape,
-            )?;
-            let Some((instrumented, plan)) = instrumented else { return Ok(None) };
-            if instrumented.kernel.shared != Default::default() && plan.span == 0 {
+        let chosen = self.state(process).map_err(no_room).and_then(|state| {
+            let load = |cap| original.instrumented(self, process, &state, (for_graph, cap));
+            let Some((loaded, plan)) = original.choose(load, &state, shape)? else { return Ok(None) };
+            if loaded.kernel.shared != Default::default() && plan.span == 0 {
                 self.leave_out_shared(process, &original.name);
             }
-            if instrumented.kernel.shadow_maps & 1 << ShadowMap::Race as u32 != 0 {
-                self.shadow_all(process, &check_state, ShadowMap::Race);
+            if loaded.kernel.shadow_maps & 1 << ShadowMap::Race as u32 != 0 {
+                self.shadow_all(process, &state, ShadowMap::Race);
             }
-            Ok(Some((check_state, instrumented, plan)))
+            Ok(Some((state, loaded, plan)))
         });
         chosen.inspect_err(|refusal| self.record_unchecked(process, &original.name, refusal)).ok()?
     }
 
     fn leave_out_shared(&self, process: &Process, kernel: &str) {
         let why = "its shared memory leaves no room for the shadow that --for needs";
-        if self.instrumented_kernels.recorded.lock().insert((kernel.to_owned(), why.into())) {
+        if self.kernels.recorded.lock().insert((kernel.to_owned(), why.into())) {
             let note = Note::Unchecked { kernel: kernel.to_owned(), refusal: Refusal::new(why, false) };
             process.recorder.note(None, Event::Checked(note));
         }
@@ -189,9 +179,9 @@ impl Checker {
 
     /// Records that a kernel runs unchecked.
     pub(super) fn record_unchecked(&self, process: &Process, kernel: &str, refusal: &Refusal) {
-        let mailbox = process.recorder.journal.mailbox();
+        let mailbox = process.mailbox();
         mailbox.note_gap(if refusal.uses_heap { Gap::HeapUntracked } else { Gap::UncheckedRan });
-        if self.instrumented_kernels.recorded.lock().insert((kernel.to_owned(), refusal.why.clone())) {
+        if self.kernels.recorded.lock().insert((kernel.to_owned(), refusal.why.clone())) {
             // With the stack, which shows a library that is linked statically.
             let note = Note::Unchecked { kernel: kernel.to_owned(), refusal: refusal.clone() };
             process.recorder.record(None, Event::Checked(note));
@@ -214,7 +204,7 @@ impl CheckedCall<'_> {
         if let [only] = &source[..]
             && only.ptx_bytes() <= LARGEST_REPLACED
             && let Answer::Replacement { ptx: mut text, has_machine_code } =
-                self.checker.instrumenter.ask(&source, architecture(), RequestKind::Replacement)
+                self.process.instrumenter.ask(&source, architecture(), RequestKind::Replacement)
         {
             let kept = Image::Copied(text.as_bytes().into());
             text.push('\0');
@@ -241,17 +231,16 @@ impl CheckedCall<'_> {
             // Its handle may be about to mean another kernel.
             _ => true,
         };
-        let over: Vec<_> = self.checker.instrumented_kernels.originals.lock().extract_if(is_over).collect();
+        let over: Vec<_> = self.checker.kernels.originals.lock().extract_if(is_over).collect();
         let code = self.forward();
         for ((context, _), original) in over.iter().filter_map(|(key, slot)| Some((key, slot.get()?.as_ref().ok()?))) {
-            let instrumented_kernels: Vec<_> =
-                original.instrumented_kernels.lock().values().filter_map(|slot| slot.get()?.clone().ok()).collect();
+            let forms: Vec<_> = original.forms.lock().values().filter_map(|slot| slot.get()?.clone().ok()).collect();
             // A graph's instrumented kernel may be in use still, if the unloading failed.
-            instrumented_kernels.iter().filter(|_| code.is_ok()).for_each(|instrumented| instrumented.unload(*context));
+            forms.iter().filter(|_| code.is_ok()).for_each(|loaded| loaded.unload(*context));
         }
         // Nothing says which variables were this module's. The rest keep their bounds where instrumented kernels name
         // them.
-        let mailbox = self.process.recorder.journal.mailbox();
+        let mailbox = self.process.mailbox();
         self.checker.regions.lock().remove_where(|region| region.memory == Memory::Variable, mailbox);
         code
     }

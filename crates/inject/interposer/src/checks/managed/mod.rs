@@ -10,7 +10,7 @@ pub mod substitute;
 mod trap;
 
 use super::streams::{self, Proceed};
-use crate::driver::{self, cuda};
+use crate::driver;
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::record::hooks::launches;
@@ -19,7 +19,7 @@ use culprit_cuda_abi::types::device_attribute::{
     CONCURRENT_MANAGED_ACCESS, DIRECT_MANAGED_ACCESS, PAGEABLE_MEMORY_ACCESS, USES_HOST_PAGE_TABLES,
 };
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Argument, Code, Role, answer};
+use culprit_cuda_abi::{Argument, Code, Role};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark};
 use culprit_os::sync::Mutex;
@@ -64,8 +64,7 @@ impl Managed {
     }
 
     pub fn meet_device(&self, device: Ordinal) {
-        // SAFETY: the pointer is to a local.
-        let has = |attribute| answer(|out| unsafe { cuda().cuDeviceGetAttribute(out, attribute, device) });
+        let has = |attribute| driver::device_attribute(device, attribute);
         let is_strict = has(device_attribute::MANAGED_MEMORY) == Ok(1) && has(CONCURRENT_MANAGED_ACCESS) == Ok(0);
         self.strict_device.fetch_or(is_strict, Relaxed);
     }
@@ -129,7 +128,7 @@ impl Managed {
             }
         }
         drop(state);
-        due.into_iter().for_each(|gap| process.recorder.note(None, Event::HostEvent(gap)));
+        due.into_iter().for_each(|gap| process.note_host_event(gap));
     }
 
     /// Runs `work` with every buffer open.
@@ -151,7 +150,7 @@ impl Managed {
     fn add(&self, process: &Process, address: Address, buffer: Buffer, gap: Option<(&'static str, String)>) {
         if !self.used.swap(true, Relaxed) {
             let is_strict = self.strict_device.load(Relaxed);
-            process.recorder.note(None, Event::HostEvent(HostEvent::UsesManaged { is_strict }));
+            process.note_host_event(HostEvent::UsesManaged { is_strict });
             if self.enforces() {
                 trap::watch_files();
             }
@@ -225,9 +224,8 @@ pub fn intercept(process: &'static Process, invocation: &Invocation, proceed: Pr
         // The driver may use the pages for something else as soon as they are freed.
         Role::DestroyContext | Role::ReleasePrimary | Role::ResetPrimary => managed.suspended(|| proceed(invocation)),
         Role::Unload => {
-            managed.forget(
-                |origin| matches!(origin, Origin::Variable(module) if *module == invocation.get(Argument::Module)),
-            );
+            let module = invocation.get(Argument::Module);
+            managed.forget(|origin| matches!(*origin, Origin::Variable(own) if own == module));
             proceed(invocation)
         }
         _ if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => {
@@ -269,10 +267,8 @@ fn deny_concurrent_access(invocation: &Invocation) {
 
 fn add_variable(process: &Process, invocation: &Invocation) -> Option<()> {
     let (managed, address) = (&process.managed, invocation.pointee::<Address>(0)?);
-    let (mut is_managed, bytes) = (0u32, invocation.pointee::<u64>(1).unwrap_or(1).max(1));
-    // SAFETY: the pointer is to a local.
-    unsafe { cuda().cuPointerGetAttribute((&raw mut is_managed).cast(), pointer_attribute::IS_MANAGED, address) }
-        .ok()?;
+    let bytes = invocation.pointee::<u64>(1).unwrap_or(1).max(1);
+    let is_managed = driver::pointer_attribute(address, pointer_attribute::IS_MANAGED).ok()? as u32;
     let origin = match managed.strict_device.load(Relaxed) {
         true => Origin::Untouched { context: 0 },
         false => Origin::Variable(invocation.get(Argument::Module)),
@@ -304,7 +300,7 @@ fn check_arguments(process: &Process, invocation: &Invocation) -> Option<()> {
     for address in arguments.as_chunks().0.iter().map(|word| Address::from_ne_bytes(*word)) {
         let attachment = process.managed.state.lock().buffers.find(address).map(|(_, buffer)| buffer.association.now);
         if let Some(attachment) = attachment.filter(|attachment| !rules::is_visible(*attachment, stream)) {
-            process.recorder.note(None, Event::HostEvent(HostEvent::Misattached { address, attachment }));
+            process.note_host_event(HostEvent::Misattached { address, attachment });
         }
     }
     Some(())

@@ -97,16 +97,8 @@ impl Activity {
         match self.runs.iter_mut().rfind(|run| run.last == previous) {
             Some(run) if !run.sealed && !self.order.has_callbacks() => (run.last, run.launch) = (stamp, launch),
             _ => {
-                let clock = self.order.clock(queue);
-                self.runs.push(Run {
-                    stream: queue.stream,
-                    clock,
-                    first: stamp,
-                    last: stamp,
-                    active: false,
-                    sealed: false,
-                    launch,
-                });
+                let (stream, clock) = (queue.stream, self.order.clock(queue));
+                self.runs.push(Run { stream, clock, first: stamp, last: stamp, active: false, sealed: false, launch });
             }
         }
     }

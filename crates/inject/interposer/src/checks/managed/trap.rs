@@ -25,10 +25,8 @@ thread_local! {
 /// No code that holds one of our locks, or the allocator's, touches managed memory. So this handler may take them.
 pub fn arm() {
     page_faults::catch(|address, interrupted| {
-        catch_unwind(AssertUnwindSafe(|| {
-            Process::existing().is_some_and(|process| admit(process, address, interrupted))
-        }))
-        .unwrap_or(false)
+        let handle = || Process::existing().is_some_and(|process| admit(process, address, interrupted));
+        catch_unwind(AssertUnwindSafe(handle)).unwrap_or(false)
     });
 }
 

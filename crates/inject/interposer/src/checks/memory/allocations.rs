@@ -60,7 +60,7 @@ impl CheckedCall<'_> {
 
     /// Gives memory back to the driver at once.
     pub(crate) fn release(self) -> Code {
-        let (mailbox, [start, bytes, ..]) = (self.process.recorder.journal.mailbox(), self.words);
+        let (mailbox, [start, bytes, ..]) = (self.process.mailbox(), self.words);
         let mut regions = self.checker.regions.lock();
         // First, because another thread may be given the address before the call has returned.
         let removed = match self.invocation.call.role() {
@@ -117,9 +117,8 @@ impl CheckedCall<'_> {
     /// What is in quarantine is free, since it gives way.
     pub(crate) fn report_free_memory(self) -> Code {
         let code = self.forward();
-        if let (true, Some(free), Some(device)) =
-            (code.is_ok(), self.invocation.pointee::<u64>(0), driver::current_device())
-        {
+        let (free, device) = (self.invocation.pointee::<u64>(0), driver::current_device());
+        if let (true, Some(free), Some(device)) = (code.is_ok(), free, device) {
             // SAFETY: the driver has just written a size there.
             unsafe { (self.words[0] as *mut u64).write_unaligned(free + self.checker.quarantine.bytes_on(device)) };
         }

@@ -1,5 +1,5 @@
 //! The program's buffers as the memory checks keep them: padded, listed in a table, and held back when freed.
 
-pub mod allocations;
+mod allocations;
 pub mod quarantine;
 pub mod regions;

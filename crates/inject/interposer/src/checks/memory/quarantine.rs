@@ -62,6 +62,14 @@ impl Checker {
         !all.is_empty()
     }
 
+    /// Tries once more if `allocate` runs out of memory while the quarantine holds some.
+    pub(crate) fn retry_without_quarantine<T>(&self, allocate: impl Fn() -> Result<T, Code>) -> Result<T, Code> {
+        match allocate() {
+            Err(Code::OUT_OF_MEMORY) if self.empty_quarantine() => allocate(),
+            result => result,
+        }
+    }
+
     /// An unchecked kernel that is given a freed buffer must be able to fault on it, as it would without the
     /// quarantine.
     pub(crate) fn let_go_of(&self, launch: impl FnOnce() -> Launch) {
@@ -69,12 +77,8 @@ impl Checker {
             return;
         }
         let (launch, regions) = (launch(), self.regions.lock());
-        let freed: Vec<_> = launch
-            .words()
-            .filter_map(|word| regions.around(word))
-            .filter(|(_, it)| it.died != 0)
-            .map(|it| it.0)
-            .collect();
+        let given = launch.words().filter_map(|word| regions.around(word));
+        let freed: Vec<_> = given.filter(|(_, region)| region.died != 0).map(|(start, _)| start).collect();
         drop(regions);
         for start in freed {
             let mut all = self.quarantine.held.lock();
@@ -86,7 +90,7 @@ impl Checker {
 
     fn let_go(&self, held: &Held) {
         if let Some(process) = Process::existing() {
-            self.regions.lock().give_back(held.start..held.start + 1, process.recorder.journal.mailbox());
+            self.regions.lock().give_back(held.start..held.start + 1, process.mailbox());
         }
         // SAFETY: the event and the memory are ours. Freeing a pool's memory this way waits for nothing.
         driver::relaxed(|| unsafe {
@@ -102,12 +106,13 @@ impl Checker {
     /// for the GPU, as letting go of plain memory does.
     fn make_room(&self, bytes: u64, may_wait: bool) -> bool {
         let budget = self.quarantine.budget();
+        if bytes > budget {
+            return false;
+        }
         loop {
             let mut all = self.quarantine.held.lock();
-            if bytes > budget
-                || (all.len() < MOST_BUFFERS && all.iter().map(|held| held.bytes).sum::<u64>() + bytes <= budget)
-            {
-                return bytes <= budget;
+            if all.len() < MOST_BUFFERS && all.iter().map(|held| held.bytes).sum::<u64>() + bytes <= budget {
+                return true;
             }
             let oldest = all.iter().position(|held| may_wait || held.is_pooled);
             let Some(held) = oldest.and_then(|oldest| all.remove(oldest)) else { return false };
@@ -155,15 +160,9 @@ impl CheckedCall<'_> {
         if !is_held || (is_async && event.is_none()) {
             return self.release();
         }
-        self.checker.regions.lock().mark_freed(start, self.process.recorder.journal.mailbox());
-        let held = Held {
-            start,
-            bytes,
-            context,
-            device: region.device,
-            is_pooled: is_async,
-            event: event.unwrap_or_default(),
-        };
+        self.checker.regions.lock().mark_freed(start, self.process.mailbox());
+        let event = event.unwrap_or_default();
+        let held = Held { start, bytes, context, device: region.device, is_pooled: is_async, event };
         self.checker.quarantine.held.lock().push_back(held);
         Code::SUCCESS
     }

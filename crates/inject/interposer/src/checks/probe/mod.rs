@@ -10,7 +10,7 @@ use culprit_check_abi::{Check, Declared, Float, Owner, ProbeRange};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::{Address, Handle, KernelNode};
-use culprit_journal::event::{Event, Memory};
+use culprit_journal::event::Memory;
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
@@ -50,7 +50,7 @@ impl Probes {
             let probers = self.probers.lock();
             let found: Vec<_> = probers.values().flat_map(|it| it.get()).flatten().flat_map(Prober::collect).collect();
             drop(probers);
-            found.into_iter().for_each(|event| process.recorder.note(None, Event::HostEvent(event)));
+            found.into_iter().for_each(|event| process.note_host_event(event));
         }
     }
 
@@ -71,11 +71,10 @@ impl Checker {
         if let Some(known) = self.probes.signatures.lock().get(&name) {
             return known.clone();
         }
-        let declared: Arc<[Declared]> =
-            match self.instrumenter.ask(&Vec::new(), 0, RequestKind::Signature(name.clone())) {
-                Answer::Signature(declared) => declared.into(),
-                _ => Arc::default(),
-            };
+        let declared: Arc<[_]> = match process.instrumenter.ask(&Vec::new(), 0, RequestKind::Signature(name.clone())) {
+            Answer::Signature(declared) => declared.into(),
+            _ => Arc::default(),
+        };
         self.probes.signatures.lock().insert(name, declared.clone());
         declared
     }
@@ -139,10 +138,8 @@ impl CheckedCall<'_> {
             // Where arguments share a buffer, each has the part up to the next.
             let later = pointers.iter().map(|other| other.address).filter(|other| *other > pointer.address);
             let end = later.fold(pointer.buffer.end, Address::min);
-            pointer
-                .address
-                .is_multiple_of(float.bytes())
-                .then(|| (ProbeRange::new(pointer.address..end, Some(float)), writes))
+            let is_aligned = pointer.address.is_multiple_of(float.bytes());
+            is_aligned.then(|| (ProbeRange::new(pointer.address..end, Some(float)), writes))
         };
         pointers.iter().filter_map(range).collect()
     }
@@ -174,11 +171,9 @@ impl CheckedCall<'_> {
         let prober = match prober {
             Ok(prober) => prober,
             Err(code) => {
-                let (what, why) = (
-                    "what unchecked kernels leave in their buffers".into(),
-                    format!("culprit's probe did not load ({code})"),
-                );
-                is_first.then(|| process.recorder.note(None, Event::HostEvent(HostEvent::Unchecked { what, why })));
+                let what = "what unchecked kernels leave in their buffers".into();
+                let why = format!("culprit's probe did not load ({code})");
+                is_first.then(|| process.note_host_event(HostEvent::Unchecked { what, why }));
                 return self.forward();
             }
         };

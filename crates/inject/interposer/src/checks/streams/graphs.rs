@@ -1,7 +1,7 @@
 //! Reads a graph's nodes and edges when it becomes executable.
 
 use super::moves;
-use crate::driver::{self, cuda};
+use crate::driver::{self, cuda, list};
 use crate::process::Process;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, answer};
@@ -31,8 +31,8 @@ fn read(graph: Handle, before: &[u32], nodes: &mut Vec<GraphNode>) -> Result<(),
             continue;
         }
         let dependencies = dependencies(handle)?;
-        let Some(mut after) = dependencies.iter().map(|node| places.get(node).copied()).collect::<Option<Vec<_>>>()
-        else {
+        let placed: Option<Vec<_>> = dependencies.iter().map(|node| places.get(node).copied()).collect();
+        let Some(mut after) = placed else {
             stack.push(handle);
             stack.extend(dependencies);
             continue;
@@ -52,17 +52,6 @@ fn read(graph: Handle, before: &[u32], nodes: &mut Vec<GraphNode>) -> Result<(),
         nodes.push(GraphNode { handle, after, work: work(handle, kind)? });
     }
     Ok(())
-}
-
-/// The driver's protocol of asking first for a list's length.
-fn list(get: impl Fn(*mut Handle, *mut usize) -> Result<(), Code>) -> Result<Vec<Handle>, Code> {
-    let mut count = answer(|count| get(null_mut(), count))?;
-    let mut handles = vec![0; count];
-    if count != 0 {
-        get(handles.as_mut_ptr(), &mut count)?;
-    }
-    handles.truncate(count);
-    Ok(handles)
 }
 
 fn dependencies(node: Handle) -> Result<Vec<Handle>, Code> {
@@ -92,13 +81,8 @@ fn work(node: Handle, kind: u32) -> Result<NodeWork, Code> {
             NODE_FILL => {
                 let FillNode { address, pitch, value, element_bytes, width, height } =
                     answer(|out| cuda().cuGraphMemsetNodeGetParams(node, out))?;
-                NodeWork::Move(moves::fill(
-                    address,
-                    value,
-                    element_bytes.into(),
-                    width,
-                    Repeat { count: height, pitch },
-                ))
+                let rows = Repeat { count: height, pitch };
+                NodeWork::Move(moves::fill(address, value, element_bytes.into(), width, rows))
             }
             NODE_HOST => NodeWork::Host,
             NODE_EVENT_WAIT => NodeWork::Await(answer(|out| cuda().cuGraphEventWaitNodeGetEvent(node, out))?),

@@ -71,12 +71,9 @@ pub fn queue(process: &Process, invocation: &Invocation, given: Handle) -> Optio
         return Some(WorkQueue { stream: contexts::stream(driver::current_context(), handle), blocking: true });
     }
     // SAFETY: the program passes the same handle to the driver, and the pointers are to locals.
-    let (context, flags) = unsafe {
-        (
-            answer(|out| cuda().cuStreamGetCtx(handle, out)).ok()?,
-            answer(|out| cuda().cuStreamGetFlags(handle, out)).ok()?,
-        )
-    };
+    let context = answer(|out| unsafe { cuda().cuStreamGetCtx(handle, out) }).ok()?;
+    // SAFETY: as above.
+    let flags = answer(|out| unsafe { cuda().cuStreamGetFlags(handle, out) }).ok()?;
     Some(WorkQueue { stream: contexts::stream(context, handle), blocking: flags & STREAM_NON_BLOCKING == 0 })
 }
 
@@ -97,8 +94,8 @@ const UNFOLLOWABLE: &str = "cuStreamWaitValue32 cuStreamWaitValue64 cuStreamBatc
 /// What a call that has succeeded did.
 fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     let (call, [first, second, third, ..]) = (invocation.call, invocation.words);
-    let work_queue_at = |index: usize| queue(process, invocation, invocation.words[index]);
-    let own_queue = || work_queue_at(call.position(Argument::Stream)?);
+    let queue_at = |index: usize| queue(process, invocation, invocation.words[index]);
+    let own_queue = || queue_at(call.position(Argument::Stream)?);
     Some(match call.role() {
         Role::Launch | Role::LaunchCooperative | Role::LaunchEx => {
             Step::Kernel(queue(process, invocation, launch_stream(invocation)?)?)
@@ -118,17 +115,17 @@ fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
         Role::AllocAsync | Role::AllocFromPool => Step::Pass(own_queue()?),
         Role::Query => return None,
         _ => match call.name() {
-            "cuStreamWaitEvent" => Step::Await { queue: work_queue_at(0)?, event: second },
+            "cuStreamWaitEvent" => Step::Await { queue: queue_at(0)?, event: second },
             "cuEventElapsedTime" => {
                 take(process, Some(call), Step::EventFinished(second));
                 Step::EventFinished(third)
             }
-            "cuStreamWriteValue32" | "cuStreamWriteValue64" => Step::Signal(work_queue_at(0)?),
-            "cuSignalExternalSemaphoresAsync" => Step::Signal(work_queue_at(3)?),
-            "cuStreamAttachMemAsync" => Step::Pass(work_queue_at(0)?),
-            "cuGraphUpload" => Step::Pass(work_queue_at(1)?),
-            "cuGraphicsMapResources" | "cuGraphicsUnmapResources" => Step::Pass(work_queue_at(2)?),
-            "cuMemPrefetchAsync" => Step::Pass(work_queue_at(if call.symbol().contains("_v2") { 4 } else { 3 })?),
+            "cuStreamWriteValue32" | "cuStreamWriteValue64" => Step::Signal(queue_at(0)?),
+            "cuSignalExternalSemaphoresAsync" => Step::Signal(queue_at(3)?),
+            "cuStreamAttachMemAsync" => Step::Pass(queue_at(0)?),
+            "cuGraphUpload" => Step::Pass(queue_at(1)?),
+            "cuGraphicsMapResources" | "cuGraphicsUnmapResources" => Step::Pass(queue_at(2)?),
+            "cuMemPrefetchAsync" => Step::Pass(queue_at(if call.symbol().contains("_v2") { 4 } else { 3 })?),
             "cuGraphExecChildGraphNodeSetParams"
             | "cuGraphExecNodeSetParams"
             | "cuGraphExecMemcpyNodeSetParams"

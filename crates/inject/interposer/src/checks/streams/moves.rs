@@ -1,11 +1,11 @@
 //! What a copy or a fill touches, and whether the host waits for it.
 
-use crate::driver::cuda;
+use crate::driver;
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::record::hooks::transfers;
+use culprit_cuda_abi::Role;
 use culprit_cuda_abi::types::*;
-use culprit_cuda_abi::{Role, answer};
 use culprit_stream_order::{Extent, Movement, Repeat, Step};
 
 const DEVICE_ORDINAL: i32 = 9;
@@ -54,8 +54,7 @@ impl Place {
 }
 
 fn place(process: &Process, address: Address) -> Place {
-    // SAFETY: the pointer is to a local, which is large enough for each attribute.
-    let get = |attribute| answer::<u64>(|out| unsafe { cuda().cuPointerGetAttribute(out.cast(), attribute, address) });
+    let get = |attribute| driver::pointer_attribute(address, attribute);
     match get(pointer_attribute::MEMORY_TYPE) {
         Err(_) => Place::Pageable,
         _ if process.managed.holds(address) || get(pointer_attribute::IS_MANAGED).is_ok_and(|is| is != 0) => {

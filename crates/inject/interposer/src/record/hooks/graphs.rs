@@ -29,13 +29,11 @@ pub fn begin_graphics_capture(process: &'static Process, invocation: &Invocation
 }
 
 pub fn define(process: &'static Process, invocation: &Invocation) -> Code {
-    let code = invocation.forward();
-    if code.is_ok() {
+    invocation.forward_then(|| {
         let graph = invocation.executable();
         process.recorder.note(Some(invocation.call), Event::GraphDefined { graph });
         driver::relaxed(|| announce_kernels(process, graph, invocation.get(Argument::Graph)));
-    }
-    code
+    })
 }
 
 fn announce_kernels(process: &Process, graph: Handle, source: Handle) -> Option<()> {
@@ -46,15 +44,11 @@ fn announce_kernels(process: &Process, graph: Handle, source: Handle) -> Option<
         cuda().cuGraphGetNodes(source, nodes.as_mut_ptr(), &mut count).ok()?;
         for node in nodes.into_iter().take(count) {
             match answer(|kind| cuda().cuGraphNodeGetType(node, kind)) {
-                Ok(NODE_KERNEL) => {
-                    if let Some(launch) = kernel_of(process, node) {
-                        process.recorder.note(None, Event::GraphKernel { graph, node, launch });
-                    }
+                Ok(NODE_KERNEL) if let Some(launch) = kernel_of(process, node) => {
+                    process.recorder.note(None, Event::GraphKernel { graph, node, launch });
                 }
-                Ok(NODE_GRAPH) => {
-                    if let Ok(child) = answer(|child| cuda().cuGraphChildGraphNodeGetGraph(node, child)) {
-                        announce_kernels(process, graph, child);
-                    }
+                Ok(NODE_GRAPH) if let Ok(child) = answer(|child| cuda().cuGraphChildGraphNodeGetGraph(node, child)) => {
+                    announce_kernels(process, graph, child);
                 }
                 _ => {}
             }

@@ -12,12 +12,8 @@ use culprit_journal::event::{Device, Event, Position, Session};
 use std::ffi::CStr;
 
 pub fn initialise(process: &'static Process, invocation: &Invocation) -> Code {
-    let code = invocation.forward();
-    if code.is_ok() {
-        // Other threads wait here: a context that one of them made now would have no core dumps.
-        process.started.call_once_force(|_| start(process));
-    }
-    code
+    // Other threads wait here: a context that one of them made now would have no core dumps.
+    invocation.forward_then(|| process.started.call_once_force(|_| start(process)))
 }
 
 fn start(process: &'static Process) {
@@ -41,9 +37,7 @@ fn start(process: &'static Process) {
 }
 
 fn describe(device: Ordinal) -> Device {
-    // SAFETY: the pointer is to a local.
-    let get =
-        |attribute| answer(|out| unsafe { cuda().cuDeviceGetAttribute(out, attribute, device) }).unwrap_or(0) as u32;
+    let get = |attribute| driver::device_attribute(device, attribute).unwrap_or(0) as u32;
     let mut name = [0u8; 256];
     // SAFETY: the pointers are to locals of the sizes that the calls expect.
     let uuid = unsafe {
@@ -78,11 +72,7 @@ pub fn destroy_context(process: &'static Process, invocation: &Invocation) -> Co
     fault::finish_work(process, Vec::from_iter(process.contexts.find(context)), Some(invocation.call));
     let since = process.recorder.position();
     process.contexts.remove(context);
-    let code = invocation.forward();
-    if code.is_ok() {
-        forget(process, invocation, context, since);
-    }
-    code
+    invocation.forward_then(|| forget(process, invocation, context, since))
 }
 
 pub fn end_primary_context(process: &'static Process, invocation: &Invocation) -> Code {

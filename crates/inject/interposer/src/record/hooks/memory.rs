@@ -10,13 +10,11 @@ use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::{Allocation, Event, Memory, Scope};
 
 pub fn allocate(process: &'static Process, invocation: &Invocation) -> Code {
-    let code = invocation.forward();
-    if code.is_ok()
-        && let Some(allocation) = describe(invocation).filter(|allocation| allocation.address != 0)
-    {
-        process.recorder.record(Some(invocation.call), Event::Allocated(allocation));
-    }
-    code
+    invocation.forward_then(|| {
+        if let Some(allocation) = describe(invocation).filter(|allocation| allocation.address != 0) {
+            process.recorder.record(Some(invocation.call), Event::Allocated(allocation));
+        }
+    })
 }
 
 /// An allocation in the calling thread's context.
@@ -88,14 +86,10 @@ pub fn create_physical(_: &'static Process, invocation: &Invocation) -> Code {
 /// lost. So the waiting is done here first. Freeing a pool's memory this way does not wait, so neither do we.
 pub fn free(process: &'static Process, invocation: &Invocation) -> Code {
     let address = invocation.get(Argument::Address);
-    let pool = || {
-        // SAFETY: the pointer is to a local.
-        answer::<Handle>(|out| unsafe { cuda().cuPointerGetAttribute(out.cast(), pointer_attribute::POOL, address) })
-    };
     if let Some(context) = process.contexts.find(driver::current_context())
         && context.is_busy()
         && !process.managed.forbids_waiting()
-        && pool() == Ok(0)
+        && driver::pointer_attribute(address, pointer_attribute::POOL) == Ok(0)
     {
         let since = process.recorder.position();
         if let Err(code) = fault::synchronise(process, &context) {

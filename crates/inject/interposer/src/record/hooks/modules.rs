@@ -84,11 +84,8 @@ fn describe(handle: Handle) -> Kernel {
 }
 
 pub fn load(process: &'static Process, invocation: &Invocation) -> Code {
-    let code = invocation.forward();
-    if code.is_ok() {
-        process.recorder.record(Some(invocation.call), Event::ModuleLoaded { file: invocation.module_file() });
-    }
-    code
+    let loaded = || Event::ModuleLoaded { file: invocation.module_file() };
+    invocation.forward_then(|| process.recorder.record(Some(invocation.call), loaded()))
 }
 
 pub fn unload(process: &'static Process, invocation: &Invocation) -> Code {
@@ -110,11 +107,8 @@ pub fn get_function(process: &'static Process, invocation: &Invocation) -> Code 
 }
 
 pub fn get_kernels_function(process: &'static Process, invocation: &Invocation) -> Code {
-    let (code, [_, kernel, ..]) = (invocation.forward(), invocation.words);
-    if code.is_ok() {
-        relate(process, invocation.output(), kernel);
-    }
-    code
+    let [_, kernel, ..] = invocation.words;
+    invocation.forward_then(|| relate(process, invocation.output(), kernel))
 }
 
 /// Notes that `function` is a library's `kernel` in some context, and so has its name and its code.

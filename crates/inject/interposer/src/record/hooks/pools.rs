@@ -22,7 +22,7 @@ struct Pool {
     device: Option<Ordinal>,
     /// Only a GPU writes its memory. The host writes that of a pool of host memory or of managed memory.
     is_on_device: bool,
-    exportable_pool: Option<Handle>,
+    exportable: Option<Handle>,
     /// The exportable pool refused a setting that the pool took, so it serves no more allocations.
     diverged: bool,
 }
@@ -30,10 +30,7 @@ struct Pool {
 impl Pools {
     /// For a pool of the program's, or an exportable pool.
     pub fn is_on_device(&self, handle: Handle) -> bool {
-        self.0
-            .lock()
-            .iter()
-            .any(|(own, pool)| pool.is_on_device && (*own == handle || pool.exportable_pool == Some(handle)))
+        self.0.lock().iter().any(|(own, pool)| pool.is_on_device && (*own == handle || pool.exportable == Some(handle)))
     }
 
     /// Default pools are never created by the program, so they are met here first.
@@ -59,11 +56,11 @@ impl Pools {
             && matches!(properties.location.kind, LOCATION_DEVICE | LOCATION_PART_OF_DEVICE);
         // A size limit would hold for each of the two apart.
         let wanted = is_on_device && device.is_some() && properties.handle_types == 0 && properties.max_bytes == 0;
-        let exportable = PoolProperties { handle_types: HANDLE_TYPE_FILE_DESCRIPTOR, ..properties };
+        let settings = PoolProperties { handle_types: HANDLE_TYPE_FILE_DESCRIPTOR, ..properties };
         // SAFETY: the pointers are to locals.
-        let create = || driver::relaxed(|| answer(|out| unsafe { cuda().cuMemPoolCreate(out, &exportable) }).ok());
-        let exportable_pool = wanted.then(create).flatten();
-        *self.0.lock().entry(handle).or_insert(Pool { device, is_on_device, exportable_pool, diverged: false })
+        let create = || driver::relaxed(|| answer(|out| unsafe { cuda().cuMemPoolCreate(out, &settings) }).ok());
+        let exportable = wanted.then(create).flatten();
+        *self.0.lock().entry(handle).or_insert(Pool { device, is_on_device, exportable, diverged: false })
     }
 }
 
@@ -80,25 +77,17 @@ pub fn allocate(process: &'static Process, invocation: &Invocation) -> Code {
         }
     };
     let capturing = process.captures.includes(stream);
-    let handle = if capturing {
-        None
-    } else if names_pool {
-        Some(third)
-    } else {
-        current_pool(stream)
-    };
+    let named = names_pool.then_some(third);
+    let handle = if capturing { None } else { named.or_else(|| current_pool(stream)) };
     let pool = handle.map(|handle| process.pools.get(handle)).unwrap_or_default();
-    if let Some(exportable_pool) = pool.exportable_pool.filter(|_| !pool.diverged)
-        && from_pool(out, bytes, exportable_pool, stream).is_ok()
+    if let Some(exportable) = pool.exportable.filter(|_| !pool.diverged)
+        && from_pool(out, bytes, exportable, stream).is_ok()
     {
-        record(Memory::Pool { pool: exportable_pool }, pool.device);
+        record(Memory::Pool { pool: exportable }, pool.device);
         return Code::SUCCESS;
     }
-    let code = invocation.forward();
-    if code.is_ok() {
-        record(if capturing { Memory::Graph } else { Memory::Pool { pool: handle.unwrap_or_default() } }, pool.device);
-    }
-    code
+    let memory = if capturing { Memory::Graph } else { Memory::Pool { pool: handle.unwrap_or_default() } };
+    invocation.forward_then(|| record(memory, pool.device))
 }
 
 /// As a call of the program's, so that the checks pad it.
@@ -111,16 +100,13 @@ fn from_pool(out: u64, bytes: u64, pool: Handle, stream: Handle) -> Code {
 
 /// The pool that `cuMemAllocAsync` would use: the current one of the stream's device.
 fn current_pool(stream: Handle) -> Option<Handle> {
-    // SAFETY: the program is about to use this stream, the pointers are to locals, and the pop undoes the push.
+    // SAFETY: the program is about to use this stream, and the pointers are to locals.
     unsafe {
         let context = answer(|context| cuda().cuStreamGetCtx(stream, context)).ok()?;
         let device = if context == driver::current_context() {
             driver::current_device()
         } else {
-            cuda().cuCtxPushCurrent_v2(context).ok()?;
-            let device = driver::current_device();
-            let _ = cuda().cuCtxPopCurrent_v2(&mut 0);
-            device
+            driver::in_context(context, driver::current_device).ok()?
         };
         answer(|pool| cuda().cuDeviceGetMemPool(pool, device.ok_or(Code::INVALID_CONTEXT)?)).ok()
     }
@@ -149,9 +135,9 @@ pub fn destroy(process: &'static Process, invocation: &Invocation) -> Code {
     let code = invocation.forward();
     if !code.is_ok() {
         process.pools.0.lock().insert(handle, pool);
-    } else if let Some(exportable_pool) = pool.exportable_pool {
+    } else if let Some(exportable) = pool.exportable {
         // SAFETY: the exportable pool is a live pool. The driver keeps it until its last allocation is freed.
-        unsafe { invocation.forward_with(0, exportable_pool) };
+        unsafe { invocation.forward_with(0, exportable) };
     }
     code
 }
@@ -160,9 +146,9 @@ pub fn configure(process: &'static Process, invocation: &Invocation) -> Code {
     let handle = invocation.get(Argument::Pool);
     let code = invocation.forward();
     if code.is_ok()
-        && let Some(exportable_pool) = process.pools.get(handle).exportable_pool
+        && let Some(exportable) = process.pools.get(handle).exportable
         // SAFETY: the exportable pool is a live pool.
-        && !unsafe { invocation.forward_with(0, exportable_pool) }.is_ok()
+        && !unsafe { invocation.forward_with(0, exportable) }.is_ok()
     {
         process.pools.0.lock().entry(handle).and_modify(|pool| pool.diverged = true);
     }
@@ -173,13 +159,13 @@ pub fn configure(process: &'static Process, invocation: &Invocation) -> Code {
 pub fn read(process: &'static Process, invocation: &Invocation) -> Code {
     let [handle, attribute, out, ..] = invocation.words;
     let code = invocation.forward();
-    let exportable_pool = process.pools.0.lock().get(&handle).and_then(|pool| pool.exportable_pool);
+    let exportable = process.pools.0.lock().get(&handle).and_then(|pool| pool.exportable);
     if code.is_ok() && pool_attribute::STATISTICS.contains(&(attribute as u32)) {
         // SAFETY: the exportable pool is a live pool.
         let ask = |pool| answer(|value| unsafe { cuda().cuMemPoolGetAttribute(pool, attribute as u32, value) }).ok();
         let checker = process.checker.as_ref().filter(|_| attribute as u32 == pool_attribute::USED_NOW);
-        let less = checker.map_or(0, |checker| checker.overhead_in(&[handle, exportable_pool.unwrap_or(handle)]));
-        let (more, out) = (exportable_pool.and_then(ask).unwrap_or_default(), out as *mut u64);
+        let less = checker.map_or(0, |checker| checker.overhead_in(&[handle, exportable.unwrap_or(handle)]));
+        let (more, out) = (exportable.and_then(ask).unwrap_or_default(), out as *mut u64);
         // SAFETY: the driver has just written a 64-bit count there.
         unsafe { out.write_unaligned(out.read_unaligned().saturating_add(more).saturating_sub(less)) };
     }

@@ -40,7 +40,7 @@ pub fn before(name: &str, arguments: &mut [u64; 6]) {
         lose_track(process, Call::UNKNOWN, name);
         process.captures.doubt(unknown::may_begin_capture(name));
         if unknown::launches(name) {
-            let mailbox = process.recorder.journal.mailbox();
+            let mailbox = process.mailbox();
             mailbox.count_launches(1, 0);
             mailbox.note_gap(Gap::UncheckedRan);
             process.contexts.enter().inspect(|context| _ = context.launches.fetch_add(1, Relaxed));

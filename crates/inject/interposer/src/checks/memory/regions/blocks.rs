@@ -41,11 +41,8 @@ impl Blocks {
     pub fn bounds(&self, pointer: Address) -> Option<Bounds> {
         let (&start, block) = self.0.range(..=pointer).next_back().filter(|(_, block)| pointer < block.end)?;
         let below = self.0.range(..start).next_back().filter(|(_, below)| below.is_live && below.end == pointer);
-        let is_just_before_next = pointer != start
-            && self
-                .0
-                .range(block.end..=block.end.max(pointer + ZONE))
-                .any(|(next, it)| it.is_live && next - pointer <= ZONE);
+        let ahead = || self.0.range(block.end..=block.end.max(pointer + ZONE));
+        let is_just_before_next = pointer != start && ahead().any(|(next, it)| it.is_live && next - pointer <= ZONE);
         let flags = match (below, is_just_before_next) {
             (Some(_), _) => tag::SURE_ABOVE,
             (_, true) => tag::SURE_BELOW,

@@ -77,19 +77,15 @@ impl Regions {
             return;
         }
         self.remove(start..end, mailbox);
-        while let Some((&old, _)) =
-            self.gone.range(..end + ZONE).next_back().filter(|(_, (old, _))| *old + ZONE > start)
-        {
+        while let Some((&old, _)) = self.gone.range(..end + ZONE).next_back().filter(|(_, it)| it.0 + ZONE > start) {
             self.gone.remove(&old);
         }
         self.padding_bytes += padding.unwrap_or_default();
         // A peer writes without the owner's shadow.
         let is_tracked = self.marked.remove(&start) == Some(device) && self.peers.is_empty();
         let born = self.advance();
-        self.all.insert(
-            start,
-            Region { end, memory, context, device, padding, is_tracked, is_filled: false, born, died: 0 },
-        );
+        let region = Region { end, memory, context, device, padding, is_tracked, is_filled: false, born, died: 0 };
+        self.all.insert(start, region);
         self.publish_around(start..end, mailbox);
     }
 
@@ -127,9 +123,7 @@ impl Regions {
     pub fn give_back(&mut self, range: Range<Address>, mailbox: &Mailbox) -> Vec<(Address, Region)> {
         let removed = self.remove(range, mailbox);
         // Host memory that was only registered is still the program's.
-        for (start, region) in
-            removed.iter().filter(|(_, region)| region.memory != Memory::Pinned || region.padding.is_some())
-        {
+        for (start, region) in removed.iter().filter(|(_, it)| it.memory != Memory::Pinned || it.padding.is_some()) {
             self.textures.kill_within(*start..region.end, self.epoch);
             self.gone.insert(*start, (region.end, matches!(region.memory, Memory::Pool { .. })));
             self.gone_order.push_back(*start);
@@ -221,10 +215,8 @@ impl Regions {
             let before = self.all.range(..range.start).next_back();
             for (&start, region) in before.into_iter().chain(self.all.range(range.start..=range.end)) {
                 let padded = if region.padding.is_some() { tag::PADDED } else { 0 };
-                let tag = self.owner(region, *device) as u32
-                    | self.sureness(start, region)
-                    | padded
-                    | if region.is_tracked { tag::TRACKED } else { 0 };
+                let tracked = if region.is_tracked { tag::TRACKED } else { 0 };
+                let tag = self.owner(region, *device) as u32 | self.sureness(start, region) | padded | tracked;
                 let (end, born, died) = (region.end, region.born, region.died);
                 if table.put(culprit_check_abi::Region { start, end, next: 0, tag, born, died }).is_err() {
                     mailbox.note_gap(Gap::TableIncomplete);
