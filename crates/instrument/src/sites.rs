@@ -24,11 +24,9 @@ impl Sites {
             self.all.len() as u32
         });
         let all = &mut self.dependencies[number as usize - 1];
-        *all = LoadDependencies {
-            own: all.own | dependencies.own,
-            inputs: all.inputs | dependencies.inputs,
-            steers: all.steers || dependencies.steers,
-        };
+        all.own |= dependencies.own;
+        all.inputs |= dependencies.inputs;
+        all.steers |= dependencies.steers;
         number
     }
 

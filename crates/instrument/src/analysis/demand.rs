@@ -77,9 +77,8 @@ impl Demands<'_> {
         for step in &body.steps {
             match &step.action {
                 Action::Instruction(instruction) => {
-                    for access in
-                        body.accesses(instruction).into_iter().chain(body.matrix(instruction).map(|it| it.access))
-                    {
+                    let matrix = body.matrix(instruction).map(|it| it.access);
+                    for access in body.accesses(instruction).into_iter().chain(matrix) {
                         let uses = match access.operation {
                             Operation::Read => READ,
                             Operation::Write => WRITTEN,

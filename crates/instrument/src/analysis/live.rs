@@ -1,7 +1,7 @@
 //! Which registers hold a value that is still to be read.
 
 use super::blocks::Blocks;
-use crate::ir::code::{Action, Body, Passed, Register};
+use crate::ir::code::{Action, Body, Register};
 use std::collections::BTreeSet;
 
 pub type Live = BTreeSet<Register>;
@@ -15,21 +15,18 @@ pub struct Liveness<'a> {
 
 /// Turns what is live after a step into what is live before it.
 pub fn step_back(action: &Action, live: &mut Live) {
-    let (guard, results, inputs): (_, _, Vec<Register>) = match action {
-        Action::Instruction(instruction) => (instruction.guard, instruction.results(), instruction.inputs()),
-        Action::Call(call) => (call.guard, call.result.iter().flat_map(Passed::registers).collect(), call.inputs()),
+    let (guard, accumulates) = match action {
+        // A matrix product adds to its result.
+        Action::Instruction(instruction) => (instruction.guard, instruction.name() == "wgmma"),
+        Action::Call(call) => (call.guard, false),
         _ => return,
     };
-    // A matrix product adds to its result.
-    let accumulates = matches!(action, Action::Instruction(instruction) if instruction.name() == "wgmma");
-    for result in results {
-        match (accumulates, guard) {
-            (true, _) => _ = live.insert(result),
-            (false, None) => _ = live.remove(&result),
-            (false, Some(_)) => {}
-        }
+    if accumulates {
+        live.extend(action.results());
+    } else if guard.is_none() {
+        action.results().iter().for_each(|result| _ = live.remove(result));
     }
-    live.extend(inputs);
+    live.extend(action.inputs());
 }
 
 impl<'a> Liveness<'a> {
@@ -48,19 +45,15 @@ impl<'a> Liveness<'a> {
     }
 
     fn within(&self, block: usize, index: usize) -> Live {
-        let mut live = self.blocks.successors(block).iter().flat_map(|next| &self.entering[*next]).copied().collect();
+        let successors = self.blocks.successors(block).iter();
+        let mut live: Live = successors.flat_map(|next| &self.entering[*next]).copied().collect();
         // A result that is a register, as few are, comes among the first.
         if self.body.has_result {
             let is_result = |register: &Register| self.body.registers[register.0].local == Some(self.body.parameters);
-            Live::extend(
-                &mut live,
-                (0..self.body.registers.len().min(self.body.parameters + 1)).map(Register).filter(is_result),
-            );
+            live.extend((0..self.body.registers.len().min(self.body.parameters + 1)).map(Register).filter(is_result));
         }
-        self.body.steps[index..self.blocks.steps(block).end]
-            .iter()
-            .rev()
-            .for_each(|step| step_back(&step.action, &mut live));
+        let steps = &self.body.steps[index..self.blocks.steps(block).end];
+        steps.iter().rev().for_each(|step| step_back(&step.action, &mut live));
         live
     }
 

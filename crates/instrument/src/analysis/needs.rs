@@ -43,10 +43,8 @@ impl Program {
     pub fn needs(&self, kernel: &str) -> Result<KernelNeeds> {
         let (code, mut needs) = (gather(self, kernel)?, KernelNeeds::default());
         if let Some((file, first)) = code.bodies[0].steps.iter().flat_map(lines).next() {
-            needs.lines.insert(
-                file,
-                (first.saturating_sub(SIGNATURE_LINES)..=first.saturating_add(SIGNATURE_LINES)).collect(),
-            );
+            let signature = first.saturating_sub(SIGNATURE_LINES)..=first.saturating_add(SIGNATURE_LINES);
+            needs.lines.insert(file, signature.collect());
         }
         for body in &code.bodies {
             for (file, line) in body.steps.chunk_by(|a, b| a.frames == b.frames).flat_map(|same| lines(&same[0])) {
@@ -86,8 +84,7 @@ impl Program {
             accesses.into_iter().partition(|(_, call)| call.is_some_and(|call| !tested.contains(&call)));
         let others: HashSet<Line> = others.into_iter().flat_map(|(step, _)| lines(step)).collect();
         (needs.allocates, needs.has_unguarded) = (true, needs.has_unguarded || !unguarded.is_empty());
-        needs
-            .unguarded
-            .extend(unguarded.into_iter().flat_map(|(step, _)| lines(step)).filter(|it| !others.contains(it)));
+        let unguarded = unguarded.into_iter().flat_map(|(step, _)| lines(step));
+        needs.unguarded.extend(unguarded.filter(|it| !others.contains(it)));
     }
 }

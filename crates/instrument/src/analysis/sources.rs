@@ -26,11 +26,10 @@ impl Sources {
         }
         let mut sources = Self { of: vec![0; body.registers.len()], own, steering: 0 };
         // What has been stored where the block can load it again.
-        let mut stored = 0;
-        loop {
-            let mut changed = false;
+        let (mut stored, mut changed) = (0, true);
+        while std::mem::take(&mut changed) {
             for (index, step) in body.steps.iter().enumerate() {
-                let (results, value) = match &step.action {
+                let value = match &step.action {
                     Action::Instruction(it) => {
                         let inputs = sources.any(it.inputs());
                         let is_nearby = !it.has("global") && !it.has("const") && !it.is_in_parameters();
@@ -45,27 +44,22 @@ impl Sources {
                             "ld" if is_nearby => stored,
                             _ => 0,
                         };
-                        (it.results(), inputs | sources.own[index] | more)
+                        inputs | sources.own[index] | more
                     }
                     Action::Call(call) => {
                         let inputs = sources.any(call.inputs());
                         sources.steering |= if call.targets().is_empty() { 0 } else { inputs };
-                        (
-                            call.result.iter().flat_map(|it| it.registers()).collect(),
-                            inputs | LoadDependencies::ELSEWHERE,
-                        )
+                        inputs | LoadDependencies::ELSEWHERE
                     }
                     _ => continue,
                 };
-                for Register(result) in results {
+                for Register(result) in step.action.results() {
                     changed |= value & !sources.of[result] != 0;
                     sources.of[result] |= value;
                 }
             }
-            if !changed {
-                return sources;
-            }
         }
+        sources
     }
 
     fn any(&self, registers: Vec<Register>) -> u64 {

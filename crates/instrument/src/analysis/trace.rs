@@ -81,12 +81,7 @@ pub fn trace(program: &Program, body: &Body) -> Trace {
     let count = body.registers.len();
     let mut setters = vec![Vec::new(); count];
     for (index, step) in body.steps.iter().enumerate() {
-        let results = match &step.action {
-            Action::Instruction(instruction) => instruction.results(),
-            Action::Call(call) => call.result.iter().flat_map(Passed::registers).collect(),
-            _ => Vec::new(),
-        };
-        results.into_iter().for_each(|register| setters[register.0].push(index));
+        step.action.results().into_iter().for_each(|register| setters[register.0].push(index));
     }
     let (classes, origins, marks) = (vec![Class::Unset; count], vec![Origin::Unset; count], vec![0; count]);
     let flows = vec![Vec::new(); body.steps.len()];
@@ -194,8 +189,7 @@ impl Tracer<'_> {
         use Class::*;
         let (integer, hidden) = ((Integer, Flow::Integer), (Either, Flow::Lookup));
         let hidden = if is_wide { hidden } else { integer.clone() };
-        if instruction.modifiers().any(|modifier| matches!(modifier, "f32" | "f64" | "f16x2" | "bf16x2" | "hi" | "cc"))
-        {
+        if instruction.has_any(&["f32", "f64", "f16x2", "bf16x2", "hi", "cc"]) {
             return integer;
         }
         match (instruction.name(), &instruction.operands[1..]) {
@@ -332,14 +326,18 @@ impl Trace {
         }
     }
 
+    /// The instruction that sets a register, if nothing else does.
+    pub fn only_setter<'a>(&self, body: &'a Body, register: Register) -> Option<&'a Instruction> {
+        if let [step] = self.setters[register.0][..] { body.steps[step].action.instruction() } else { None }
+    }
+
     /// The variable and offset that a name always stands for, if it does.
     pub fn constant<'a>(&self, body: &'a Body, mut name: &'a Name) -> Option<(&'a Name, i64)> {
         const LONGEST_CHAIN: usize = 16;
         let mut offset = 0i64;
         for _ in 0..LONGEST_CHAIN {
             let Name::Register(register) = name else { return Some((name, offset)) };
-            let &[step] = &self.setters[register.0][..] else { return None };
-            let Action::Instruction(setter) = &body.steps[step].action else { return None };
+            let setter = self.only_setter(body, *register)?;
             (name, offset) = match (setter.name(), &setter.operands[1..]) {
                 ("mov" | "cvta", [Operand::Name(source, more)]) => (source, offset.checked_add(*more)?),
                 ("cvt", [Operand::Name(source, 0)]) if setter.opcode == "cvt.u64.u32" => (source, offset),

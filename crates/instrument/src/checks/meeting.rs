@@ -42,7 +42,7 @@ impl Instruction {
     }
 
     pub(super) fn scope(&self) -> Scope {
-        let is_wide = ["cluster", "shared::cluster", "gpu", "sys"].iter().any(|scope| self.has(scope));
+        let is_wide = self.has_any(&["cluster", "shared::cluster", "gpu", "sys"]);
         let is_narrow = self.has("cta") || (self.has_mbarrier() && !is_wide);
         if is_narrow { Scope::OfBlock } else { Scope::OfDevice }
     }

@@ -127,8 +127,7 @@ impl Writer<'_, '_> {
             if let Some(unless) = &access.unless {
                 let unless = self.operand(unless)?;
                 let happens = self.emitter.value(1, "not.pred", &unless);
-                let both = |when| self.emitter.value(1, "and.pred", &format!("{happens}, {when}"));
-                when = Some(when.map_or(happens.clone(), both));
+                when = Some(self.emitter.and(happens, when.as_deref()));
             }
             self.each_pass(|pass, writer| pass.access(writer, index, &access, when.as_deref()))?;
         }
@@ -209,9 +208,9 @@ impl Writer<'_, '_> {
 
     /// A register with the address of a shadow map's shadow of the page that holds a global `address`, and a predicate
     /// that says whether that page has one. `shadow_of` in `device/shadow.h` does the same.
-    pub fn shadow_page(&mut self, shadow_map: ShadowMap, address: &str) -> (String, String) {
-        self.whole.shadow_maps |= 1 << shadow_map as u32;
-        let at = offset_of!(Constants, init_table) + 8 * shadow_map as usize;
+    pub fn shadow_page(&mut self, map: ShadowMap, address: &str) -> (String, String) {
+        self.whole.shadow_maps |= 1 << map as u32;
+        let at = offset_of!(Constants, init_table) + 8 * map as usize;
         let table = self.emitter.value(64, "ld.const.u64", &format!("[{CONSTANTS}+{at}]"));
         let page = self.emitter.value(64, "shr.u64", &format!("{address}, {PAGE_SHIFT}"));
         let page = self.emitter.value(32, "cvt.u32.u64", &page);

@@ -41,15 +41,14 @@ fn bits(barrier: &Barrier) -> u16 {
 impl Survey {
     fn of(code: &Code) -> Self {
         let own = || code.bodies.iter().filter(|body| !body.is_trusted).flat_map(Body::instructions);
-        let all = || code.bodies.iter().flat_map(Body::instructions).map(|(_, instruction)| instruction);
-        let counted = all().filter_map(Instruction::barrier).filter(|barrier| barrier.threads.is_some());
+        let counted = code.instructions().filter_map(Instruction::barrier).filter(|barrier| barrier.threads.is_some());
         let counted = counted.fold(0, |all, barrier| all | bits(&barrier));
         let releases = counted != 0 || own().any(|(_, instruction)| instruction.releases());
         let usages: Vec<Usages> = code.bodies.iter().map(|body| Usages::of(body, releases)).collect();
         let own_usages = usages.iter().zip(&code.bodies).filter(|(_, body)| !body.is_trusted);
         let polls =
-            own_usages.flat_map(|(usages, _)| usages.host_events()).any(|usage| usage != RaceUsage::VolatileRead);
-        let has_warp_meetings = all().any(|instruction| instruction.meeting_mask().is_some());
+            own_usages.flat_map(|(usages, _)| usages.observations()).any(|usage| usage != RaceUsage::VolatileRead);
+        let has_warp_meetings = code.instructions().any(|instruction| instruction.meeting_mask().is_some());
         let mut survey = Self { usages, releases, polls, has_warp_meetings, counted, barriers: Vec::new() };
         for body in &code.bodies {
             for (index, instruction) in body.instructions() {

@@ -6,7 +6,7 @@ use super::survey::BarrierPlace;
 use crate::Result;
 use crate::emit::function::Writer;
 use crate::ir::code::{Instruction, Operand};
-use culprit_check_abi::{Operation, Root, SyncThread};
+use culprit_check_abi::SyncThread;
 
 /// Of `Party`.
 const STATE_BYTES: usize = size_of::<SyncThread>();
@@ -29,8 +29,8 @@ fn start(writer: &mut Writer) {
 
 fn block_threads(writer: &mut Writer) -> String {
     let [x, y, z] = ["x", "y", "z"].map(|axis| writer.emitter.value(32, "mov.u32", &format!("%ntid.{axis}")));
-    let shadow_map = writer.emitter.value(32, "mul.lo.u32", &format!("{x}, {y}"));
-    writer.emitter.value(32, "mul.lo.u32", &format!("{shadow_map}, {z}"))
+    let layer = writer.emitter.value(32, "mul.lo.u32", &format!("{x}, {y}"));
+    writer.emitter.value(32, "mul.lo.u32", &format!("{layer}, {z}"))
 }
 
 /// The threads vote with each bit of their barrier's code. If all are here, each count is none or all of them. Every
@@ -48,7 +48,7 @@ fn count_block(writer: &mut Writer, index: usize, barrier: &Barrier) -> Result<(
     }
     let is_wrong = writer.emitter.value(1, "setp.ne.u32", &format!("{wrong}, 0"));
     writer.rarely(&is_wrong, |writer| {
-        let (state, place) = (state(writer), writer.place(index, Operation::Call, Root::Various, 0));
+        let (state, place) = (state(writer), writer.call_place(index));
         let (code, is_aligned) = (code.to_string(), u32::from(barrier.is_aligned).to_string());
         let arguments = [&[(64, &*state)], &[(32, &*code)], &[(32, &*is_aligned)], &place.fields()[..]];
         writer.call_runtime("__culprit_miss_barrier", &arguments, &[]);
@@ -62,7 +62,7 @@ fn compare_count(writer: &mut Writer, index: usize, wanted: &Operand) -> Result<
     let most = writer.emitter.offset(32, threads, 31);
     let is_wrong = writer.emitter.value(1, "setp.gt.u32", &format!("{wanted}, {most}"));
     writer.rarely(&is_wrong, |writer| {
-        let place = writer.place(index, Operation::Call, Root::Various, 0);
+        let place = writer.call_place(index);
         writer.call_runtime("__culprit_overcount", &[&[(32, &wanted)], &place.fields()], &[]);
         Ok(())
     })
@@ -76,16 +76,16 @@ fn if_warp_is_short(writer: &mut Writer, write: impl FnOnce(&mut Writer) -> Resu
 }
 
 fn count_warp(writer: &mut Writer, index: usize, instruction: &Instruction, mask: &Operand) -> Result<()> {
-    let muster = |writer: &mut Writer| {
+    let count = |writer: &mut Writer| {
         let operation = WARP_OPERATIONS.iter().position(|it| *it == instruction.name()).unwrap_or_default().to_string();
         let (state, mask) = (state(writer), writer.operand(mask)?);
-        let place = writer.place(index, Operation::Call, Root::Various, 0);
+        let place = writer.call_place(index);
         let here = writer.lanes_here();
         let arguments = [&[(64, &*state)], &[(32, &*mask)], &[(32, &*here)], &[(32, &*operation)], &place.fields()[..]];
         writer.call_runtime("__culprit_muster", &arguments, &[]);
         Ok(())
     };
-    if is_full(writer, mask) { if_warp_is_short(writer, muster) } else { muster(writer) }
+    if is_full(writer, mask) { if_warp_is_short(writer, count) } else { count(writer) }
 }
 
 fn is_full(writer: &Writer, mask: &Operand) -> bool {
@@ -106,7 +106,7 @@ impl CheckPass for Sync {
     }
 
     fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
-        let (survey, guard) = (writer.survey(), instruction.guard.map(|guard| writer.condition(guard)));
+        let (survey, guard) = (writer.survey(), writer.guard(instruction));
         let guard = guard.as_deref();
         let ends_thread = instruction.name() == "exit" || (instruction.name() == "ret" && writer.is_kernel);
         match (instruction.barrier(), instruction.member_mask()) {

@@ -3,7 +3,7 @@
 use super::function::{Writer, result_bounds_at};
 use super::{BOUNDS_BYTES, CONTEXT, FUNCTION_HEADER, KERNEL_HEADER};
 use crate::Result;
-use crate::analysis::trace::{Class, Fixed, Flow};
+use crate::analysis::trace::{Class, DOUBTFUL, Fixed, Flow};
 use crate::ir::code::{Guard, Instruction, Name, Operand, Register};
 use crate::ir::program::Symbol;
 use culprit_check_abi::{FAR, Owner, tag};
@@ -171,13 +171,9 @@ impl<'a> Writer<'_, 'a> {
                     |flow: &Flow| matches!(flow, Flow::Copy(register) if self.plan.trace.marks[register.0] != 0);
                 let [first, second] = if is_doubtful(&both[0]) { [&both[1], &both[0]] } else { [&both[0], &both[1]] };
                 let (first, second) = (self.bounds(first, pointer)?, self.bounds(second, pointer)?);
-                let [has_owner, other_has_none] = [("ne", &first), ("eq", &second)].map(|(test, bounds)| {
-                    self.emitter.value(
-                        1,
-                        &format!("setp.{test}.u32"),
-                        &format!("{}, {}", bounds.tag, Owner::Unknown as u32),
-                    )
-                });
+                let unknown = Owner::Unknown as u32;
+                let has_owner = self.emitter.value(1, "setp.ne.u32", &format!("{}, {unknown}", first.tag));
+                let other_has_none = self.emitter.value(1, "setp.eq.u32", &format!("{}, {unknown}", second.tag));
                 let takes_first = self.emitter.value(1, "or.pred", &format!("{has_owner}, {other_has_none}"));
                 self.choose(&takes_first, &first, &second)
             }
@@ -203,10 +199,7 @@ impl<'a> Writer<'_, 'a> {
         let pointer = if is_wide { self.operand(operand)? } else { "0".into() };
         let mut bounds =
             self.bounds(if class == Class::Integer && is_wide { &Flow::Lookup } else { &flow }, Some(&pointer))?;
-        if operand
-            .register()
-            .is_some_and(|register| self.plan.trace.marks[register.0] & crate::analysis::trace::DOUBTFUL != 0)
-        {
+        if operand.register().is_some_and(|register| self.plan.trace.marks[register.0] & DOUBTFUL != 0) {
             bounds.tag = self.emitter.value(32, "and.b32", &format!("{}, {}", bounds.tag, tag::OWNER));
         }
         Ok(bounds)

@@ -5,7 +5,7 @@ use super::emitter::Argument;
 use super::function::{self, Writer};
 use super::{BOUNDS_BYTES, CONTEXT, FRAME, FUNCTION_HEADER, print};
 use crate::analysis::trace::Flow;
-use crate::ir::code::{Action, Call, Callee, Guard, Operand, Passed, Register, System};
+use crate::ir::code::{Call, Callee, Guard, Operand, Passed, Register, System};
 use crate::ir::program::Symbol;
 use crate::{Result, Unsupported};
 use culprit_check_abi::{FAR, Operation, Owner, Root, STEERS, Site, tag};
@@ -43,6 +43,11 @@ impl Writer<'_, '_> {
         let site = self.site(index, operation, root) | u32::from(marks) << 24 | steers;
         let caller = if self.is_users(index) { "0".into() } else { self.context(32, 8) };
         Place([self.context(32, 0), self.context(32, 4), site.to_string(), caller])
+    }
+
+    /// The place of a step that is no access.
+    pub fn call_place(&mut self, index: usize) -> Place {
+        self.place(index, Operation::Call, Root::Various, 0)
     }
 
     pub fn call(&mut self, index: usize, call: &Call) -> Result<()> {
@@ -181,7 +186,7 @@ impl Writer<'_, '_> {
             emit!(self.emitter, "bra {done};");
             emit!(self.emitter, "{next}:");
         }
-        let place = self.place(index, Operation::Call, Root::Various, 0);
+        let place = self.call_place(index);
         self.call_runtime("__culprit_bad_call", &[&[(64, &pointer)], &place.fields()], &[]);
         for register in call.result.iter().flat_map(Passed::registers) {
             self.clear("", register);
@@ -196,12 +201,12 @@ impl Writer<'_, '_> {
     fn word_of(&mut self, passed: &Passed) -> Result<String> {
         let word = passed.word(0).ok_or_else(|| Unsupported("it calls `malloc` or `free` in an unusual way".into()))?;
         let word = self.operand(word)?;
-        Ok(self.emitter.value(64, "mov.b64", &word))
+        Ok(self.emitter.copy(64, &word))
     }
 
     fn malloc(&mut self, index: usize, bytes: &Passed, result: Option<&Passed>) -> Result<()> {
         let (bytes, start) = (self.word_of(bytes)?, self.emitter.wide());
-        let place = self.place(index, Operation::Call, Root::Various, 0);
+        let place = self.call_place(index);
         self.call_runtime("__culprit_malloc", &[&[(64, &bytes)], &place.fields()], &[(64, &start)]);
         for register in result.iter().flat_map(|result| result.words()).filter_map(|(word, _)| word.register()) {
             emit!(self.emitter, "mov.b64 {}, {start};", self.register(register));
@@ -219,18 +224,14 @@ impl Writer<'_, '_> {
 
     fn free(&mut self, index: usize, pointer: &Passed) -> Result<()> {
         let (start, bounds) = (self.word_of(pointer)?, self.bounds_to_pass(pointer.word(0))?);
-        let place = self.place(index, Operation::Call, Root::Various, 0);
+        let place = self.call_place(index);
         self.call_runtime("__culprit_free", &[&[(64, &start)], &bounds.fields(), &place.fields()], &[]);
         Ok(())
     }
 
     /// Tells the pointers that outlast a `free` whether their block has gone.
     fn refresh(&mut self, index: usize) {
-        let later = self.body.steps[index + 1..].iter().flat_map(|step| match &step.action {
-            Action::Instruction(instruction) => instruction.inputs(),
-            Action::Call(call) => call.inputs(),
-            _ => Vec::new(),
-        });
+        let later = self.body.steps[index + 1..].iter().flat_map(|step| step.action.inputs());
         let mut lasting: Vec<Register> = Vec::new();
         for register in later.filter(|register| self.carried.contains_key(register)) {
             let is_earlier = self.plan.trace.setters[register.0].first().is_some_and(|setter| *setter < index);

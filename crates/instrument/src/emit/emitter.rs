@@ -48,6 +48,16 @@ impl Emitter {
         register
     }
 
+    /// A new register with the same bits.
+    pub fn copy(&mut self, bits: u32, source: &str) -> String {
+        self.value(bits, &format!("mov.b{bits}"), source)
+    }
+
+    /// A predicate that holds if both do, or the first if there is no other.
+    pub fn and(&mut self, predicate: String, other: Option<&str>) -> String {
+        other.map(|other| self.value(1, "and.pred", &format!("{predicate}, {other}"))).unwrap_or(predicate)
+    }
+
     /// `register + offset`.
     pub fn offset(&mut self, bits: u32, register: String, offset: i64) -> String {
         match (offset, bits) {
@@ -58,14 +68,9 @@ impl Emitter {
     }
 
     pub fn declarations(&self) -> String {
-        let Self { wide, narrow, halves, predicates, .. } = self;
-        format!(
-            "\t.reg .b64 %cw<{}>;\n\t.reg .b32 %cn<{}>;\n\t.reg .b16 %ch<{}>;\n\t.reg .pred %cp<{}>;\n",
-            wide + 1,
-            narrow + 1,
-            halves + 1,
-            predicates + 1
-        )
+        let families =
+            [("b64 %cw", self.wide), ("b32 %cn", self.narrow), ("b16 %ch", self.halves), ("pred %cp", self.predicates)];
+        families.map(|(family, count)| format!("\t.reg .{family}<{}>;\n", count + 1)).concat()
     }
 
     pub fn call(&mut self, function: &str, arguments: &[Argument], result: Argument) {
@@ -81,9 +86,9 @@ impl Emitter {
         } else {
             let fields = self.declare("retval", result);
             emit!(self, "call (retval), {function}, ({});", names.join(", "));
-            fields
-                .into_iter()
-                .for_each(|(offset, bits, value)| emit!(self, "ld.param.b{bits} {value}, [retval+{offset}];"));
+            for (offset, bits, value) in fields {
+                emit!(self, "ld.param.b{bits} {value}, [retval+{offset}];");
+            }
         }
         self.line("}");
     }

@@ -31,9 +31,9 @@ impl Whole<'_> {
 
 impl Writer<'_, '_> {
     pub fn before_trap(&mut self, index: usize, instruction: &Instruction) -> Result<()> {
-        let when = instruction.guard.map(|guard| self.condition(guard));
+        let when = self.guard(instruction);
         self.only_if(when.as_deref(), |this| {
-            let place = this.place(index, Operation::Call, Root::Various, 0);
+            let place = this.call_place(index);
             this.call_runtime("__culprit_trap", &[&place.fields()], &[]);
             Ok(())
         })
@@ -47,10 +47,8 @@ impl Writer<'_, '_> {
         let entry = self.emitter.value(64, "mad.lo.u64", &format!("{number}, {}, {state}", size_of::<Texture>()));
         let died =
             self.emitter.value(32, "ld.global.u32", &format!("[{entry}+{}]", TEXTURES_AT + offset_of!(Texture, died)));
-        let mut is_doubtful = self.emitter.value(1, "setp.ne.u32", &format!("{died}, 0"));
-        if let Some(guard) = instruction.guard {
-            is_doubtful = self.emitter.value(1, "and.pred", &format!("{is_doubtful}, {}", self.condition(guard)));
-        }
+        let is_dead = self.emitter.value(1, "setp.ne.u32", &format!("{died}, 0"));
+        let is_doubtful = self.emitter.and(is_dead, self.guard(instruction).as_deref());
         let verdict = self.emitter.value(32, "mov.u32", "1");
         let operation = if instruction.results().is_empty() { Operation::Write } else { Operation::Read };
         self.rarely(&is_doubtful, |this| {
@@ -93,7 +91,7 @@ impl Writer<'_, '_> {
             emit!(this.emitter, "st.local.u32 {counter}, {changed};");
             used
         };
-        let (used, place) = (change(self, bytes.into()), self.place(index, Operation::Call, Root::Various, 0));
+        let (used, place) = (change(self, bytes.into()), self.call_place(index));
         self.call_runtime("__culprit_check_stack", &[&[(32, &used)], &place.fields()], &[]);
         write(self)?;
         change(self, -i64::from(bytes));

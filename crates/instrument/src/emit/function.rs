@@ -106,10 +106,8 @@ impl<'w, 'a> Writer<'w, 'a> {
             }
             index += length.max(1);
         }
-        let accesses = self.body.instructions().flat_map(|(_, it)| self.body.accesses(it));
-        if !self.body.is_trusted
-            && accesses.into_iter().any(|it| it.space == access::Space::Shared && !self.has_bounds(&it))
-        {
+        let mut accesses = self.body.instructions().flat_map(|(_, it)| self.body.accesses(it));
+        if accesses.any(|it| it.space == access::Space::Shared && !self.has_bounds(&it)) {
             self.whole.limits.insert("an overflow of a shared array whose address is hidden in an integer");
         }
 
@@ -126,13 +124,10 @@ impl<'w, 'a> Writer<'w, 'a> {
 
     fn head(&self) -> String {
         let (body, whole) = (self.body, &*self.whole);
+        let ranges = whole.precomputed_ranges.iter().map(PrecomputedRange::size);
         let context = match self.is_kernel {
             true if whole.options.variant.for_graph => 8,
-            true => {
-                KERNEL_HEADER
-                    + whole.slots * BOUNDS_BYTES
-                    + whole.precomputed_ranges.iter().map(PrecomputedRange::size).sum::<usize>()
-            }
+            true => KERNEL_HEADER + whole.slots * BOUNDS_BYTES + ranges.sum::<usize>(),
             false => FUNCTION_HEADER + self.plan.parameters.len() * BOUNDS_BYTES,
         };
         let own = (0..body.parameters).map(|index| print::declaration(&body.locals[index], &self.locals[index]));
@@ -212,7 +207,7 @@ impl<'w, 'a> Writer<'w, 'a> {
 
     /// An instruction as it was, and then the bounds of what it set.
     pub fn plain(&mut self, index: usize, instruction: &Instruction) -> Result<()> {
-        let when = instruction.guard.map(|guard| self.condition(guard));
+        let when = self.guard(instruction);
         self.passes_before(index, instruction, when.as_deref())?;
         let text = self.instruction(instruction)?;
         emit!(self.emitter, "{}{text}", self.prefix(instruction.guard));

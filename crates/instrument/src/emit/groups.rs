@@ -110,22 +110,16 @@ impl Writer<'_, '_> {
     pub fn groups(&self, steps: Range<usize>) -> (Vec<Group>, Vec<Vec<usize>>) {
         let (mut groups, mut open, mut members) = (Vec::<Group>::new(), Vec::<usize>::new(), Vec::new());
         let (start, mut set_at) = (steps.start, HashMap::new());
-        for index in steps {
-            let Action::Instruction(instruction) = &self.body.steps[index].action else { continue };
+        for (index, instruction) in self.instructions(steps) {
             let join = |access: Access| {
-                open.iter().copied().find(|group| groups[*group].absorb(&access, instruction.guard)).unwrap_or_else(
-                    || {
-                        open.push(groups.len());
-                        let ready_at = instruction
-                            .inputs()
-                            .iter()
-                            .flat_map(|input| set_at.get(input))
-                            .max()
-                            .map_or(start, |at| at + 1);
-                        groups.push(Group { ready_at, ..Group::new(access, instruction.guard, index) });
-                        groups.len() - 1
-                    },
-                )
+                if let Some(&group) = open.iter().find(|group| groups[**group].absorb(&access, instruction.guard)) {
+                    return group;
+                }
+                let last_set = instruction.inputs().iter().flat_map(|input| set_at.get(input)).max();
+                let ready_at = last_set.map_or(start, |at| at + 1);
+                open.push(groups.len());
+                groups.push(Group { ready_at, ..Group::new(access, instruction.guard, index) });
+                groups.len() - 1
             };
             members.push(self.tested(index).into_iter().map(join).collect());
             for register in instruction.results() {

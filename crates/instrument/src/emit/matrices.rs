@@ -23,7 +23,7 @@ impl Writer<'_, '_> {
             return self.plain(index, instruction);
         }
         // The whole warp is sure to be here only if the guard holds.
-        let guard = instruction.guard.map(|guard| self.condition(guard));
+        let guard = self.guard(instruction);
         self.only_if(guard.as_deref(), |this| {
             let allowed = this.test_rows(index, instruction, matrix)?;
             this.if_allowed(index, instruction, allowed)
@@ -57,11 +57,8 @@ impl Writer<'_, '_> {
     fn pitch(&mut self, matrix: &Matrix) -> Result<Option<String>> {
         let Placing::Strided { stride, element_bits } = &matrix.placing else { return Ok(None) };
         let (stride, by) = (self.operand(stride)?, element_bits.ilog2().abs_diff(3));
-        Ok(Some(self.emitter.value(
-            32,
-            if *element_bits < 8 { "shr.b32" } else { "shl.b32" },
-            &format!("{stride}, {by}"),
-        )))
+        let shift = if *element_bits < 8 { "shr.b32" } else { "shl.b32" };
+        Ok(Some(self.emitter.value(32, shift, &format!("{stride}, {by}"))))
     }
 
     /// All that the lane's address leads to.

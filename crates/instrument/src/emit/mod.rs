@@ -70,7 +70,7 @@ pub struct Whole<'a> {
     /// In bytes.
     pub precomputed_range_room: usize,
     pub frame_bytes: usize,
-    /// Whether there are watches, and what they have asked for.
+    /// Whether there are check passes, and what they have asked for.
     pub has_passes: bool,
     pub thread_state: Vec<(&'static str, usize)>,
     pub shared_rooms: Vec<(&'static str, SharedNeed)>,
@@ -169,7 +169,7 @@ pub fn instrumented(
         recurses: code.recurses(),
         smallest_frame: whole.smallest_frame,
     };
-    let site_table = SiteTable {
+    let table = SiteTable {
         kernel: options.variant.kernel.clone(),
         sites: whole.sites.all,
         dependencies: whole.sites.dependencies,
@@ -180,16 +180,14 @@ pub fn instrumented(
         skipped: whole.skipped.into_iter().map(str::to_owned).collect(),
         reads_index: [code.reads_axes(&["%tid"]), code.reads_axes(&["%ctaid", "%clusterid", "%cluster_ctaid"])],
     };
-    Ok((instrumented, site_table))
+    Ok((instrumented, table))
 }
 
 /// A module with one of the runtime's own kernels.
 pub fn runtime_kernel(program: &Program, name: &str) -> String {
     let mut symbols = Symbols::new(program, &[]);
-    format!(
-        ".version 6.0\n.target sm_50\n.address_size 64\n{}",
-        runtime::text(program, &[name.to_owned()].into(), &mut symbols, false)
-    )
+    let text = runtime::text(program, &[name.to_owned()].into(), &mut symbols, false);
+    format!(".version 6.0\n.target sm_50\n.address_size 64\n{text}")
 }
 
 fn layout(parameters: &[Variable]) -> Vec<Parameter> {

@@ -6,7 +6,7 @@ use super::{BOUNDS_BYTES, KERNEL_HEADER};
 use crate::Result;
 use crate::analysis::trace::{Fixed, Flow};
 use crate::ir::access::Space;
-use crate::ir::code::{Action, Instruction, Name, Operand, Register};
+use crate::ir::code::{Instruction, Name, Operand, Register};
 use culprit_check_abi::{Index, PrecomputedRange};
 
 /// An index is tested only this near to where it was scaled, since its register stays taken until then.
@@ -17,13 +17,12 @@ impl<'a> Writer<'_, 'a> {
     /// too.
     pub fn test_by_precomputed_range(&mut self, group: &Group) -> Result<Option<(String, bool)>> {
         let Some((range, index)) = self.precomputed_range_of(group) else { return Ok(None) };
-        let precomputed_ranges = &mut self.whole.precomputed_ranges;
-        let before: usize =
-            precomputed_ranges.iter().take_while(|known| **known != range).map(PrecomputedRange::size).sum();
+        let ranges = &mut self.whole.precomputed_ranges;
+        let before: usize = ranges.iter().take_while(|known| **known != range).map(PrecomputedRange::size).sum();
         if before + range.size() > self.whole.precomputed_range_room {
             return Ok(None);
-        } else if !precomputed_ranges.contains(&range) {
-            precomputed_ranges.push(range);
+        } else if !ranges.contains(&range) {
+            ranges.push(range);
         }
         let at = KERNEL_HEADER + self.whole.slots * BOUNDS_BYTES + before;
         let passed = if let Some(index) = index {
@@ -40,14 +39,8 @@ impl<'a> Writer<'_, 'a> {
 
     fn precomputed_range_of(&self, group: &Group) -> Option<(PrecomputedRange, Option<Register>)> {
         let access = &group.access;
-        let (
-            Flow::Fixed(root @ Fixed::Parameter { index, offset }),
-            Operand::Integer(bytes),
-            Some(Name::Register(base)),
-        ) = (self.flow_of(access), &access.bytes, &access.base)
-        else {
-            return None;
-        };
+        let Flow::Fixed(root @ Fixed::Parameter { index, offset }) = self.flow_of(access) else { return None };
+        let (Operand::Integer(bytes), Some(Name::Register(base))) = (&access.bytes, &access.base) else { return None };
         let slot = self.plan.parameters.range(..(index, offset)).count();
         if !self.is_kernel || slot >= self.whole.slots || !matches!(access.space, Space::Global | Space::Generic) {
             return None;
@@ -106,10 +99,7 @@ impl<'a> Writer<'_, 'a> {
 
     /// The instruction that is sure to have given a register the value that it has at `step`.
     fn set_before(&self, register: Register, step: usize) -> Option<(usize, &'a Instruction)> {
-        let instruction = |at: usize| match &self.body.steps[at].action {
-            Action::Instruction(instruction) => Some((at, instruction)),
-            _ => None,
-        };
+        let instruction = |at: usize| Some((at, self.body.steps[at].action.instruction()?));
         let mut before = (0..step).rev().take(FARTHEST_INDEX).map_while(instruction);
         before.find(|(at, _)| self.plan.trace.setters[register.0].contains(at)).filter(|(_, it)| it.guard.is_none())
     }

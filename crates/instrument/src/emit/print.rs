@@ -2,7 +2,7 @@
 
 use super::function::Writer;
 use super::symbols::Reached;
-use crate::ir::code::{Action, Declared, Guard, Instruction, Name, Operand, Register};
+use crate::ir::code::{Declared, Guard, Instruction, Name, Operand, Register};
 use crate::ir::program::{FUNCTION_TABLE, Symbol};
 use crate::{Result, Unsupported};
 use culprit_check_abi::CONSTANTS;
@@ -59,6 +59,11 @@ impl Writer<'_, '_> {
     /// `p` or `!p`.
     pub fn condition(&self, guard: Guard) -> String {
         format!("{}{}", if guard.negated { "!" } else { "" }, self.register(guard.predicate))
+    }
+
+    /// The condition of its guard, if it has one.
+    pub fn guard(&self, instruction: &Instruction) -> Option<String> {
+        instruction.guard.map(|guard| self.condition(guard))
     }
 
     /// `@p `, or nothing.
@@ -120,16 +125,8 @@ impl Writer<'_, '_> {
 
     /// The number that an operand always holds. nvcc puts a constant mask into a register first.
     pub fn constant(&self, operand: &Operand) -> Option<i64> {
-        let setters = operand.register().map(|register| &self.plan.trace.setters[register.0][..]);
-        let source = match setters {
-            Some(&[only])
-                if let Action::Instruction(it) = &self.body.steps[only].action
-                    && it.name() == "mov" =>
-            {
-                it.operands.get(1)?
-            }
-            _ => operand,
-        };
+        let setter = operand.register().and_then(|register| self.plan.trace.only_setter(self.body, register));
+        let source = setter.filter(|it| it.name() == "mov").map_or(Some(operand), |it| it.operands.get(1))?;
         if let Operand::Integer(value) = source { Some(*value) } else { None }
     }
 

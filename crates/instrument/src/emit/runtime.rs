@@ -14,10 +14,9 @@ pub fn text(program: &Program, called: &BTreeSet<String>, symbols: &mut Symbols,
         match (function.body, program.resolve(program.runtime(), name)) {
             (Some(body), _) if reached.insert(name) => {
                 let words = text[body].split(|c: char| !c.is_ascii_alphanumeric() && !"_$".contains(c));
-                pending
-                    .extend(words.filter(|word| {
-                        word.starts_with("__culprit") || matches!(*word, "malloc" | "free" | "vprintf")
-                    }));
+                let is_function =
+                    |word: &&str| word.starts_with("__culprit") || matches!(*word, "malloc" | "free" | "vprintf");
+                pending.extend(words.filter(is_function));
             }
             (None, Some(system)) => _ = symbols.system(system),
             _ => {}

@@ -1,7 +1,7 @@
 //! A straight-line run that is printed once, with a test and a branch before each access.
 //!
-//! Where a watch calls the runtime at each access anyway, a quick copy gains nothing, and a second copy of all those
-//! calls would triple the time that the driver takes to compile the instrumented kernel.
+//! Where a check pass calls the runtime at each access anyway, a quick copy gains nothing, and a second copy of all
+//! those calls would triple the time that the driver takes to compile the instrumented kernel.
 
 use super::function::Writer;
 use super::groups::Group;

@@ -11,7 +11,7 @@ use super::function::{Writer, too_large};
 use crate::Result;
 use crate::analysis::live::{self, Live};
 use crate::analysis::trace::Class;
-use crate::ir::code::{Action, Instruction, Name, Operand, Register};
+use crate::ir::code::{Instruction, Name, Operand, Register};
 use culprit_ptx::Type;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -91,10 +91,9 @@ impl Writer<'_, '_> {
 
     /// The compiler can make such a value again for nothing, and does better with it if it is never loaded.
     fn is_constant(&self, register: Register, depth: usize) -> bool {
-        let &[step] = &self.plan.trace.setters[register.0][..] else {
+        let Some(setter) = self.plan.trace.only_setter(self.body, register) else {
             return self.plan.trace.setters[register.0].is_empty();
         };
-        let Action::Instruction(setter) = &self.body.steps[step].action else { return false };
         let is_steady = |name: &Name| match name {
             Name::Register(input) => depth < 4 && self.is_constant(*input, depth + 1),
             Name::Special(name) => ["%n", "%ctaid", "%tid"].iter().any(|steady| name.starts_with(steady)),
@@ -115,10 +114,8 @@ impl Writer<'_, '_> {
             _ => (self.body.registers[register.0].element == Type::Predicate).then_some(1),
         };
         let bounds = self.carried.get(&register).into_iter().flat_map(Held::fields);
-        bits.map(|bits| (bits, self.register(register)))
-            .into_iter()
-            .chain(bounds.map(|(bits, it)| (bits, it.into())))
-            .collect()
+        let value = bits.map(|bits| (bits, self.register(register)));
+        value.into_iter().chain(bounds.map(|(bits, it)| (bits, it.into()))).collect()
     }
 
     /// The thread's frame, as a local address. The kernel declares it, and lends it to its functions.
@@ -174,9 +171,6 @@ impl Writer<'_, '_> {
 
 /// A guarded instruction may leave its results as they were.
 fn reads(instruction: &Instruction) -> Vec<Register> {
-    instruction
-        .inputs()
-        .into_iter()
-        .chain(instruction.results().into_iter().filter(|_| instruction.guard.is_some()))
-        .collect()
+    let kept = if instruction.guard.is_some() { instruction.results() } else { Vec::new() };
+    [instruction.inputs(), kept].concat()
 }

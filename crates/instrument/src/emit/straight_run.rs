@@ -30,9 +30,7 @@ pub fn can_hold(body: &Body, action: &Action) -> bool {
 
 fn is_repeatable(instruction: &Instruction) -> bool {
     match instruction.name() {
-        "ld" | "ldu" => {
-            !["volatile", "relaxed", "acquire", "mmio", "shared::cluster"].iter().any(|it| instruction.has(it))
-        }
+        "ld" | "ldu" => !instruction.has_any(&["volatile", "relaxed", "acquire", "mmio", "shared::cluster"]),
         name => PURE.contains(&name) && !instruction.has("cc"),
     }
 }
@@ -89,8 +87,7 @@ impl Pending {
 impl<'a> Writer<'_, 'a> {
     pub fn instructions(&self, steps: Range<usize>) -> impl Iterator<Item = (usize, &'a Instruction)> + use<'a> {
         let all = &self.body.steps;
-        steps
-            .filter_map(|index| if let Action::Instruction(it) = &all[index].action { Some((index, it)) } else { None })
+        steps.filter_map(|index| Some((index, all[index].action.instruction()?)))
     }
 
     pub fn straight_run(&mut self, steps: Range<usize>) -> Result<()> {
@@ -153,16 +150,14 @@ impl<'a> Writer<'_, 'a> {
         }
         let Some((_, all_passed)) = pending.segments.last().cloned() else { return self.plain(index, instruction) };
         let is_access = !self.body.accesses(instruction).is_empty() || instruction.name() == "ld";
+        let is_unsure =
+            || instruction.operands.iter().flat_map(Operand::registers).any(|it| pending.unsure.contains(&it));
         let condition = match members {
             [_] if pending.rests_on_a_load(instruction) => Some(all_passed),
             [group] if is_repeatable(instruction) && pending.groups.contains(group) => groups[*group].passed.clone(),
             [_] if is_repeatable(instruction) => None,
             // An untested load may take its address from one that did not happen.
-            _ if is_access
-                && !instruction.operands.iter().flat_map(Operand::registers).any(|it| pending.unsure.contains(&it)) =>
-            {
-                (!is_repeatable(instruction)).then_some(all_passed)
-            }
+            _ if is_access && !is_unsure() => (!is_repeatable(instruction)).then_some(all_passed),
             _ => is_access.then_some(all_passed),
         };
         pending.note(instruction);
@@ -170,16 +165,14 @@ impl<'a> Writer<'_, 'a> {
             pending.is_closed = true;
             pending.set_in_segment.clear();
         }
-        let Some(mut condition) = condition else { return self.plain(index, instruction) };
-        let guard = instruction.guard.map(|guard| self.condition(guard));
+        let Some(condition) = condition else { return self.plain(index, instruction) };
+        let guard = self.guard(instruction);
         self.passes_before(index, instruction, guard.as_deref())?;
         let text = self.instruction(instruction)?;
-        match instruction.guard {
-            Some(guard) => {
-                condition = self.emitter.value(1, "and.pred", &format!("{condition}, {}", self.condition(guard)))
-            }
+        let condition = self.emitter.and(condition, guard.as_deref());
+        if guard.is_none() {
             // The slow path sets it if this does not.
-            None => instruction.results().into_iter().for_each(|register| self.forget(register)),
+            instruction.results().into_iter().for_each(|register| self.forget(register));
         }
         emit!(self.emitter, "@{condition} {text}");
         self.carry(index, instruction.guard)?;

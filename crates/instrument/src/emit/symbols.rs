@@ -41,13 +41,9 @@ impl<'a> Symbols<'a> {
 
     /// Units may have private symbols of one name.
     pub fn name(&self, symbol: Symbol) -> String {
-        match (self.program.name(symbol), symbol.unit()) {
-            (name, 0) => name.to_owned(),
-            (name, _) if matches!(symbol, Symbol::Function { .. }) && self.program.function(symbol).is_kernel => {
-                name.to_owned()
-            }
-            (name, unit) => format!("{name}${unit}"),
-        }
+        let (name, unit) = (self.program.name(symbol), symbol.unit());
+        let is_kernel = matches!(symbol, Symbol::Function { .. }) && self.program.function(symbol).is_kernel;
+        if unit == 0 || is_kernel { name.to_owned() } else { format!("{name}${unit}") }
     }
 
     pub fn system(&mut self, symbol: Symbol) -> &'a str {
@@ -84,12 +80,8 @@ impl<'a> Symbols<'a> {
     /// For a report.
     pub fn describe(&mut self, name: &str, variable: &Variable) -> checks::Variable {
         let (bytes, alignment) = (variable.bytes(), variable.alignment());
-        let described = checks::Variable {
-            name: name.to_owned(),
-            bytes,
-            alignment,
-            is_shared: variable.space == StateSpace::Shared,
-        };
+        let is_shared = variable.space == StateSpace::Shared;
+        let described = checks::Variable { name: name.to_owned(), bytes, alignment, is_shared };
         if !self.described.contains(&described) {
             self.described.push(described.clone());
         }
@@ -115,11 +107,8 @@ impl<'a> Symbols<'a> {
             let linkage = if variable.linkage == Linkage::Extern { ".extern " } else { "" };
             let initialiser =
                 variable.initialiser.map(|span| format!(" = {}", &self.program.units[symbol.unit()].text[span]));
-            text += &format!(
-                "{linkage}{}{};\n",
-                print::declaration(&variable, &self.name(symbol)),
-                initialiser.unwrap_or_default()
-            );
+            let declaration = print::declaration(&variable, &self.name(symbol));
+            text += &format!("{linkage}{declaration}{};\n", initialiser.unwrap_or_default());
         }
         text + "\n"
     }

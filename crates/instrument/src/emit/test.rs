@@ -82,11 +82,8 @@ impl Writer<'_, '_> {
     /// The conditions under which an access does not happen.
     pub fn idle_when(&mut self, access: &Access, guard: Option<Guard>) -> Result<Vec<String>> {
         let unless = access.unless.as_ref().map(|unless| self.operand(unless)).transpose()?;
-        Ok(guard
-            .map(|guard| self.condition(Guard { negated: !guard.negated, ..guard }))
-            .into_iter()
-            .chain(unless)
-            .collect())
+        let is_skipped = guard.map(|guard| self.condition(Guard { negated: !guard.negated, ..guard }));
+        Ok(is_skipped.into_iter().chain(unless).collect())
     }
 
     /// For a known array in shared or local memory, 32 bits are enough.
@@ -94,12 +91,11 @@ impl Writer<'_, '_> {
         let (Flow::Fixed(Fixed::Variable(name)), Operand::Integer(span)) = (self.flow_of(access), &access.bytes) else {
             return Ok(None);
         };
-        let bytes =
-            match (self.declared(&name).map(|(variable, _)| (variable.space, variable.bytes() as i64)), access.space) {
-                (Some((StateSpace::Shared, bytes)), Space::Shared)
-                | (Some((StateSpace::Local, bytes @ 1..)), Space::Local) => bytes,
-                _ => return Ok(None),
-            };
+        let Some((variable, _)) = self.declared(&name) else { return Ok(None) };
+        let bytes = match (variable.space, access.space, variable.bytes() as i64) {
+            (StateSpace::Shared, Space::Shared, bytes) | (StateSpace::Local, Space::Local, bytes @ 1..) => bytes,
+            _ => return Ok(None),
+        };
         let (base, (name, _)) = (self.base(access, 32)?, self.name(&name)?);
         let start = self.emitter.value(32, "mov.u32", &name);
         let into = self.emitter.value(32, "sub.s32", &format!("{base}, {start}"));

@@ -30,14 +30,12 @@ impl Writer<'_, '_> {
     }
 
     /// A bad load gives zero, and a bad store does nothing.
-    pub fn if_allowed(&mut self, index: usize, instruction: &Instruction, mut allowed: String) -> Result<()> {
+    pub fn if_allowed(&mut self, index: usize, instruction: &Instruction, allowed: String) -> Result<()> {
         let live = instruction.inputs();
         let (text, otherwise) = (self.instruction(instruction)?, format!("@!{allowed} "));
-        match instruction.guard {
-            Some(guard) => {
-                allowed = self.emitter.value(1, "and.pred", &format!("{allowed}, {}", self.condition(guard)))
-            }
-            None => instruction.results().into_iter().filter(|it| !live.contains(it)).for_each(|it| self.clear("", it)),
+        let allowed = self.emitter.and(allowed, self.guard(instruction).as_deref());
+        if instruction.guard.is_none() {
+            instruction.results().into_iter().filter(|it| !live.contains(it)).for_each(|it| self.clear("", it));
         }
         self.passes_before(index, instruction, Some(&allowed))?;
         emit!(self.emitter, "@{allowed} {text}");

@@ -26,6 +26,7 @@ pub struct Access {
     pub unless: Option<Operand>,
 }
 
+const BULK_COPIES: [&str; 2] = ["cp.async.bulk.shared", "cp.async.bulk.global"];
 /// Instructions that touch memory in ways that are not checked, with their names in a report.
 const SKIPPED: [(&str, &str); 8] = [
     ("st.bulk", "bulk fills of shared memory"),
@@ -82,9 +83,8 @@ impl Instruction {
         let width = self.element_bytes().saturating_mul(lanes);
         let mut plain = |operand, operation| {
             let is_plain = width.is_power_of_two() && !self.has("async") && !self.has("bulk");
-            Vec::from_iter(
-                is_plain.then(|| access(operand, operation, &Operand::Integer(width.into()), width)).flatten(),
-            )
+            let bytes = Operand::Integer(width.into());
+            if is_plain { Vec::from_iter(access(operand, operation, &bytes, width)) } else { Vec::new() }
         };
         match (self.name(), self.operands.get(2)) {
             ("ld" | "ldu", _) => plain(1, Operation::Read),
@@ -99,10 +99,7 @@ impl Instruction {
                 let read = access(1, Operation::Read, fewer.unwrap_or(size), bytes as u32);
                 write.into_iter().chain(read.map(|read| Access { unless: unless.cloned(), ..read })).collect()
             }
-            ("cp", Some(size))
-                if self.opcode.starts_with("cp.async.bulk.shared")
-                    || self.opcode.starts_with("cp.async.bulk.global") =>
-            {
+            ("cp", Some(size)) if BULK_COPIES.iter().any(|opcode| self.opcode.starts_with(opcode)) => {
                 let write = access(0, Operation::Write, size, 16);
                 write.into_iter().chain(access(1, Operation::Read, size, 16)).collect()
             }

@@ -135,6 +135,29 @@ pub enum Passed {
 const WITHOUT_RESULT: [&str; 9] =
     ["bra", "brx", "bar", "barrier", "nanosleep", "stackrestore", "pmevent", "setmaxnreg", "griddepcontrol"];
 
+impl Action {
+    pub fn instruction(&self) -> Option<&Instruction> {
+        if let Self::Instruction(instruction) = self { Some(instruction) } else { None }
+    }
+
+    /// The guard included.
+    pub fn inputs(&self) -> Vec<Register> {
+        match self {
+            Self::Instruction(instruction) => instruction.inputs(),
+            Self::Call(call) => call.inputs(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn results(&self) -> Vec<Register> {
+        match self {
+            Self::Instruction(instruction) => instruction.results(),
+            Self::Call(call) => call.result.iter().flat_map(Passed::registers).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
 impl Instruction {
     /// The opcode without its modifiers.
     pub fn name(&self) -> &str {
@@ -147,6 +170,14 @@ impl Instruction {
 
     pub fn has(&self, modifier: &str) -> bool {
         self.modifiers().any(|each| each == modifier)
+    }
+
+    pub fn has_any(&self, modifiers: &[&str]) -> bool {
+        self.modifiers().any(|each| modifiers.contains(&each))
+    }
+
+    pub fn has_float_type(&self) -> bool {
+        self.modifiers().any(|it| it.starts_with('f') || it.starts_with("bf"))
     }
 
     fn has_result(&self) -> bool {
@@ -272,10 +303,7 @@ impl Body {
 
     /// Not those that pass a call's arguments.
     pub fn instructions(&self) -> impl Iterator<Item = (usize, &Instruction)> {
-        self.steps.iter().enumerate().filter_map(|(index, step)| match &step.action {
-            Action::Instruction(instruction) => Some((index, instruction)),
-            _ => None,
-        })
+        self.steps.iter().enumerate().filter_map(|(index, step)| Some((index, step.action.instruction()?)))
     }
 
     /// Whether `name` is the function's result.
@@ -285,6 +313,10 @@ impl Body {
 }
 
 impl Code {
+    pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
+        self.bodies.iter().flat_map(Body::instructions).map(|(_, instruction)| instruction)
+    }
+
     pub fn calls_system(&self, body: usize, wanted: &[System]) -> bool {
         let is_wanted = |call: &Call| matches!(call.callee, Callee::System(system, _) if wanted.contains(&system));
         self.reach(body).into_iter().chain([body]).any(|body| self.bodies[body].calls().any(is_wanted))
@@ -295,20 +327,17 @@ impl Code {
     }
 
     pub fn may_wait(&self) -> bool {
-        let is_fresh = |instruction: &Instruction| match instruction.name() {
-            "atom" => !instruction.has("shared"),
-            "ld" => {
-                ["volatile", "relaxed", "acquire", "cg", "cv"].iter().any(|it| instruction.has(it))
-                    && !instruction.has("shared")
-            }
+        let is_fresh = |it: &Instruction| match it.name() {
+            "atom" => !it.has("shared"),
+            "ld" => it.has_any(&["volatile", "relaxed", "acquire", "cg", "cv"]) && !it.has("shared"),
             name => matches!(name, "membar" | "fence"),
         };
-        self.bodies.iter().flat_map(Body::instructions).any(|(_, instruction)| is_fresh(instruction))
+        self.instructions().any(is_fresh)
     }
 
     /// Which axes it reads of any of these special registers.
     pub fn reads_axes(&self, registers: &[&str]) -> [bool; 3] {
-        let operands = self.bodies.iter().flat_map(Body::instructions).flat_map(|(_, it)| &it.operands);
+        let operands = self.instructions().flat_map(|it| &it.operands);
         let mut axes = [false; 3];
         for name in operands.flat_map(Operand::names) {
             let Name::Special(name) = name else { continue };

@@ -75,9 +75,7 @@ impl Program {
     pub(crate) fn resolve(&self, unit: usize, name: &str) -> Option<Symbol> {
         let own = *self.units[unit].own.get(name)?;
         let is_private = match own {
-            Symbol::Function { .. } => {
-                self.function(own).linkage == Linkage::Internal && self.function(own).body.is_some()
-            }
+            Symbol::Function { .. } => self.definition(own).is_some_and(|it| it.linkage == Linkage::Internal),
             Symbol::Variable { .. } => self.variable(own).linkage == Linkage::Internal,
         };
         Some(if is_private { own } else { self.shared.get(name).copied().unwrap_or(own) })
@@ -92,11 +90,7 @@ impl Program {
     }
 
     pub(crate) fn kernel(&self, name: &str) -> Option<Symbol> {
-        let is_kernel = |symbol: &Symbol| {
-            matches!(symbol, Symbol::Function { .. })
-                && self.function(*symbol).is_kernel
-                && self.function(*symbol).body.is_some()
-        };
+        let is_kernel = |symbol: &Symbol| self.definition(*symbol).is_some_and(|function| function.is_kernel);
         (0..self.runtime()).filter_map(|unit| self.resolve(unit, name)).find(is_kernel)
     }
 
@@ -111,6 +105,11 @@ impl Program {
     pub(crate) fn function(&self, symbol: Symbol) -> &Function {
         let (Symbol::Function { unit, index } | Symbol::Variable { unit, index }) = symbol;
         &self.units[unit].module.functions[index]
+    }
+
+    /// The function, if the symbol is one that has a body.
+    pub(crate) fn definition(&self, symbol: Symbol) -> Option<&Function> {
+        matches!(symbol, Symbol::Function { .. }).then(|| self.function(symbol)).filter(|it| it.body.is_some())
     }
 
     pub(crate) fn variable(&self, symbol: Symbol) -> &Variable {
@@ -142,9 +141,8 @@ impl Program {
         self.address_taken.get_or_init(|| {
             let mut found = Vec::new();
             for (unit, Unit { text, module, .. }) in self.units[..self.runtime()].iter().enumerate() {
-                found.extend(
-                    (0..module.variables.len()).flat_map(|index| self.addresses_in(Symbol::Variable { unit, index })),
-                );
+                let variables = (0..module.variables.len()).map(|index| Symbol::Variable { unit, index });
+                found.extend(variables.flat_map(|variable| self.addresses_in(variable)));
                 for statement in module.functions.iter().flat_map(|function| function.statements(text)).flatten() {
                     if let StatementKind::Instruction(instruction) = statement.kind
                         && text[instruction.opcode].starts_with("mov")
@@ -155,11 +153,7 @@ impl Program {
                     }
                 }
             }
-            found.retain(|&symbol| {
-                matches!(symbol, Symbol::Function { .. })
-                    && self.function(symbol).body.is_some()
-                    && !self.function(symbol).is_kernel
-            });
+            found.retain(|&symbol| self.definition(symbol).is_some_and(|function| !function.is_kernel));
             // By name, since adding the table must not change the order.
             found.sort_by_key(|&symbol| self.name(symbol));
             found.dedup();

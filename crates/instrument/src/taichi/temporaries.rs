@@ -41,11 +41,8 @@ fn uses<'a>(text: &str, statements: &'a [Statement]) -> Vec<Use<'a>> {
             if let OperandKind::Address { base: Some(base), offset } = address.kind
                 && let Some(base) = known.get(&text[base])
             {
-                found.push(Use {
-                    address,
-                    pointer: Derived { offset: base.offset.wrapping_add(offset), ..*base },
-                    bytes,
-                });
+                let pointer = Derived { offset: base.offset.wrapping_add(offset), ..*base };
+                found.push(Use { address, pointer, bytes });
             }
         }
         let result = match (opcode, operands) {
@@ -77,11 +74,8 @@ pub fn align(text: &str, bodies: &[Vec<Statement>]) -> Vec<Edit> {
             return None;
         };
         let moved = format!("[{}+{}]", &text[*base], offset.wrapping_add(excess * (ZONE - 1)));
-        (pointer.offset < ZONE && buffers.contains(&pointer.field)).then_some((
-            address.span.start,
-            address.span.end,
-            moved,
-        ))
+        let is_temporary = pointer.offset < ZONE && buffers.contains(&pointer.field);
+        is_temporary.then_some((address.span.start, address.span.end, moved))
     };
     all.iter().filter_map(edit).collect()
 }

@@ -176,12 +176,10 @@ impl<'a> Writer<'a> {
                 &self.code.bodies[self.code.numbers[&symbol]]
             }
             _ => {
-                let given =
-                    call.arguments.iter().flat_map(Passed::registers).map(|it| Source::Register(scope.register(it)));
-                let effect = if matches!(call.callee, Callee::System(..)) {
-                    Effect::Other
-                } else {
-                    Effect::Escape(given.collect())
+                let given = call.arguments.iter().flat_map(Passed::registers).map(|it| scope.register(it));
+                let effect = match call.callee {
+                    Callee::System(..) => Effect::Other,
+                    _ => Effect::Escape(given.map(Source::Register).collect()),
                 };
                 let results =
                     call.result.iter().flat_map(Passed::registers).map(|it| Some(scope.register(it))).collect();
@@ -191,12 +189,8 @@ impl<'a> Writer<'a> {
         let (skip, inner) = (self.slice.items.len(), self.scope(body, self.slice.lines[line].to_vec()));
         self.slice.items.push(SliceStep { guard: None, effect: Effect::Other, results: Vec::new(), line });
         let pass = |this: &mut Self, passed: &Passed, local: Option<&u64>| {
-            let scope = Scope {
-                passed: local.copied().unwrap_or_default(),
-                locals: scope.locals.clone(),
-                callers: Vec::new(),
-                ..*scope
-            };
+            let address = local.copied().unwrap_or_default();
+            let scope = Scope { passed: address, locals: scope.locals.clone(), callers: Vec::new(), ..*scope };
             if let Passed::Parameter(_, moves) = passed {
                 this.slice.items.extend(moves.iter().map(|instruction| scope.item(instruction, line)));
             }
@@ -260,15 +254,10 @@ impl Scope<'_> {
     fn access(&self, instruction: &Instruction) -> Option<Effect> {
         let (name, bytes) = (instruction.name(), instruction.element_bytes());
         let element = Type { bits: (bytes * 8).clamp(1, 64), signed: types(instruction).any(|of| of.signed) };
-        let is_fresh =
-            name == "atom" || ["volatile", "acquire", "relaxed", "cv"].iter().any(|word| instruction.has(word));
+        let is_fresh = name == "atom" || instruction.has_any(&["volatile", "acquire", "relaxed", "cv"]);
         let (usage, base, offset, bytes, space) = if instruction.is_in_parameters() && matches!(name, "ld" | "st") {
-            let (Operand::Address(base, offset), usage) = (match name {
-                "ld" => (instruction.operands.get(1)?, Usage::Read),
-                _ => (instruction.operands.first()?, Usage::Write),
-            }) else {
-                return None;
-            };
+            let (at, usage) = if name == "ld" { (1, Usage::Read) } else { (0, Usage::Write) };
+            let Operand::Address(base, offset) = instruction.operands.get(at)? else { return None };
             (usage, base.clone(), *offset, u64::from(bytes) * instruction.elements().len() as u64, Space::Local)
         } else {
             let is_predicate = |it: &Operand| it.register().is_some_and(|it| self.body.bytes(it) == 0);
@@ -287,17 +276,8 @@ impl Scope<'_> {
             instruction.elements().into_iter().filter(|_| name == "st").map(|(it, _)| self.source(it)).collect();
         let base = base.map_or(Source::Unknown, |base| self.named(&base, 0));
         let (is_global, is_fresh) = (space == Space::Global, is_fresh && name != "st" && name != "red");
-        Some(Effect::Access(Access {
-            usage,
-            base,
-            offset,
-            element,
-            bytes,
-            stored,
-            is_global,
-            is_fresh,
-            may_overshoot: name == "cp",
-        }))
+        let may_overshoot = name == "cp";
+        Some(Effect::Access(Access { usage, base, offset, element, bytes, stored, is_global, is_fresh, may_overshoot }))
     }
 
     fn compute(&self, instruction: &Instruction) -> Option<Effect> {

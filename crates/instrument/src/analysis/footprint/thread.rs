@@ -107,23 +107,22 @@ impl<'a> Thread<'a> {
         self.seen.steps += region.items.len() as u64 / 4;
         let mut stores = false;
         for item in region.items.iter().map(|at| &self.slice.items[*at]) {
-            item.results
-                .iter()
-                .flatten()
-                .for_each(|result| self.registers[*result] = self.registers[*result].blurred());
+            for &result in item.results.iter().flatten() {
+                self.registers[result] = self.registers[result].widened();
+            }
             stores |= match &item.effect {
                 Effect::Access(access) => access.usage != Usage::Read && !access.is_global,
                 effect => matches!(effect, Effect::Escape(_)),
             };
         }
         if stores {
-            self.blur_private();
+            self.widen_private();
         }
         region.join
     }
 
-    fn blur_private(&mut self) {
-        self.private.values_mut().for_each(|(_, value)| *value = value.blurred());
+    fn widen_private(&mut self) {
+        self.private.values_mut().for_each(|(_, value)| *value = value.widened());
     }
 
     fn get(&self, source: Source) -> Value {
@@ -153,7 +152,7 @@ impl<'a> Thread<'a> {
             }
             Effect::Escape(sources) => {
                 sources.iter().for_each(|source| self.note_loose(at, self.get(*source), Usage::Write));
-                self.blur_private();
+                self.widen_private();
             }
             Effect::Trap | Effect::Other => {}
         }
@@ -170,7 +169,7 @@ impl<'a> Thread<'a> {
         let Known(start) = base else {
             self.note_loose(at, base, access.usage);
             if access.usage != Usage::Read && !access.is_global && !matches!(base, Near(..ARGUMENTS)) {
-                self.blur_private();
+                self.widen_private();
             }
             return [Unknown; 4];
         };
@@ -197,7 +196,7 @@ impl<'a> Thread<'a> {
                 self.private.range(start.saturating_sub(7)..end).filter(|(at, (bytes, _))| *at + bytes > start);
             overlapping.map(|(at, _)| *at).collect::<Vec<_>>().iter().for_each(|at| _ = self.private.remove(at));
             for (index, source) in access.stored.iter().enumerate() {
-                let value = if is_guessed { self.get(*source).blurred() } else { self.get(*source) };
+                let value = if is_guessed { self.get(*source).widened() } else { self.get(*source) };
                 self.private.insert(start.saturating_add(index as u64 * size), (size, value));
             }
         }
@@ -220,7 +219,7 @@ impl<'a> Thread<'a> {
     }
 
     fn note_loose(&mut self, at: usize, base: Value, usage: Usage) {
-        if let Near(start @ ..ARGUMENTS) = base.blurred()
+        if let Near(start @ ..ARGUMENTS) = base.widened()
             && self.seen.loose.get(&at).is_none_or(|known| start < known.start)
         {
             let line = self.slice.items[at].line;

@@ -50,7 +50,7 @@ pub enum Half {
 
 impl Value {
     /// What is left of it once something unknown may have been done to it.
-    pub fn blurred(self) -> Self {
+    pub fn widened(self) -> Self {
         match self {
             Known(address) | Near(address) if (1 << 32..1 << 62).contains(&address) => Near(address),
             _ => Unknown,
@@ -59,9 +59,9 @@ impl Value {
 
     /// One of the two.
     pub fn either(self, other: Self) -> Self {
-        match (self.blurred(), other.blurred()) {
+        match (self.widened(), other.widened()) {
             _ if self == other => self,
-            (Unknown, blurred) | (blurred, _) => blurred,
+            (Unknown, widened) | (widened, _) => widened,
         }
     }
 }
@@ -86,9 +86,9 @@ impl Operator {
             (And, Known(0), ..) | (And, _, Known(0), _) => return Known(0),
             (Or, Known(bit), ..) | (Or, _, Known(bit), _) if of.bits == 1 && bit & 1 == 1 => return Known(1),
             (_, Known(a), Known(b), Known(_)) => (of.read(a), of.read(b)),
-            (Add, ..) if is_address => return first.blurred().either(second.blurred()),
-            (Subtract, ..) if is_address && second.blurred() == Unknown => return first.blurred(),
-            (Multiply(_), ..) if is_address => return third.blurred(),
+            (Add, ..) if is_address => return first.widened().either(second.widened()),
+            (Subtract, ..) if is_address && second.widened() == Unknown => return first.widened(),
+            (Multiply(_), ..) if is_address => return third.widened(),
             _ => return Unknown,
         };
         let (count, addend) = ((b as u32).min(64), if let Known(bits) = third { bits.into() } else { 0 });

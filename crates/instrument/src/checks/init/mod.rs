@@ -60,15 +60,13 @@ struct Read {
 }
 
 fn has_any(code: &Code, opcodes: &[&str]) -> bool {
-    let mut all = code.bodies.iter().flat_map(Body::instructions);
-    all.any(|(_, instruction)| opcodes.iter().any(|opcode| instruction.opcode.starts_with(opcode)))
+    code.instructions().any(|it| opcodes.iter().any(|opcode| it.opcode.starts_with(opcode)))
 }
 
 pub fn writes_unseen(code: &Code) -> bool {
-    let mut all = code.bodies.iter().flat_map(Body::instructions);
     let copies_tensor = |it: &Instruction| it.has("tensor") && it.opcode.contains(".global.shared");
     let stores_later = |it: &Instruction| matches!(it.name(), "st" | "red") && it.has("async") && it.has("global");
-    has_any(code, &GLOBAL_WRITERS) || all.any(|(_, it)| copies_tensor(it) || stores_later(it))
+    has_any(code, &GLOBAL_WRITERS) || code.instructions().any(|it| copies_tensor(it) || stores_later(it))
 }
 
 /// Whether the values go into a scan over a warp. That passes them to higher lanes only, so its last lanes may be
@@ -165,7 +163,7 @@ impl Init {
         let variable = if let Flow::Fixed(Fixed::Variable(name)) = &flow { writer.declared(name) } else { None };
         let space = variable.map(|(variable, _)| variable.space);
         let base = writer.address(&Access { offset: 0, ..access.clone() })?;
-        let (base, mut spots) = (writer.emitter.value(64, "mov.b64", &base), Vec::new());
+        let (base, mut spots) = (writer.emitter.copy(64, &base), Vec::new());
         let guard = when.map(|when| writer.emitter.value(1, "and.pred", &format!("{when}, {when}")));
         if access.space != Space::Shared && space.is_none() {
             spots.push((BitAddress::Global(base.clone()), guard.clone()));
@@ -173,15 +171,14 @@ impl Init {
         let may_be_shared = access.space != Space::Global && space.is_none_or(|space| space == StateSpace::Shared);
         if self.follows_shared && may_be_shared && access.space == Space::Shared {
             let own = writer.base(access, 32)?;
-            spots.push((BitAddress::Shared(writer.emitter.value(32, "mov.b32", &own)), guard));
+            spots.push((BitAddress::Shared(writer.emitter.copy(32, &own)), guard));
         } else if self.follows_shared && may_be_shared {
-            let (emitter, address) = (&mut writer.emitter, base.clone());
-            let address = emitter.offset(64, address, access.offset);
+            let emitter = &mut writer.emitter;
+            let address = emitter.offset(64, base.clone(), access.offset);
             let own = emitter.value(64, "cvta.to.shared.u64", &address);
             let own = emitter.value(32, "cvt.u32.u64", &own);
             let is_shared = emitter.value(1, "isspacep.shared", &address);
-            let when =
-                guard.map_or(is_shared.clone(), |it| emitter.value(1, "and.pred", &format!("{is_shared}, {it}")));
+            let when = emitter.and(is_shared, guard.as_deref());
             spots.push((BitAddress::Shared(emitter.offset(32, own, access.offset.wrapping_neg())), Some(when)));
         }
         let key = Some((access.base.clone(), access.space, when.map(str::to_owned)));
@@ -274,7 +271,7 @@ impl CheckPass for Init {
         if runs.is_empty() {
             return Ok(());
         }
-        let (found, mut arguments) = (writer.emitter.value(32, "mov.b32", "0"), Vec::new());
+        let (found, mut arguments) = (writer.emitter.copy(32, "0"), Vec::new());
         for argument in runs.iter().map(|run| run.argument.as_ref()) {
             if !arguments.contains(&argument) {
                 arguments.push(argument);

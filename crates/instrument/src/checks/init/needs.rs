@@ -39,22 +39,16 @@ impl Needs {
     pub fn new(body: &Body, trace: &Trace) -> Self {
         let mut all = Self::default();
         for (index, step) in body.steps.iter().enumerate() {
-            let inputs = match &step.action {
-                Action::Instruction(instruction) => {
-                    for access in body.accesses(instruction).into_iter().filter(|it| it.operation == Operation::Read) {
-                        if let (Some(base), Operand::Integer(bytes)) = (access.base, access.bytes) {
-                            let (root, offset) = before_sums(body, trace, &base);
-                            let start = access.offset.saturating_add(offset);
-                            all.loads.entry(root.clone()).or_default().push((start, start.saturating_add(bytes)));
-                            all.bases.insert(base, (root, offset));
-                        }
-                    }
-                    instruction.inputs()
+            let accesses = step.action.instruction().into_iter().flat_map(|it| body.accesses(it));
+            for access in accesses.filter(|it| it.operation == Operation::Read) {
+                if let (Some(base), Operand::Integer(bytes)) = (access.base, access.bytes) {
+                    let (root, offset) = before_sums(body, trace, &base);
+                    let start = access.offset.saturating_add(offset);
+                    all.loads.entry(root.clone()).or_default().push((start, start.saturating_add(bytes)));
+                    all.bases.insert(base, (root, offset));
                 }
-                Action::Call(call) => call.inputs(),
-                _ => Vec::new(),
-            };
-            inputs.into_iter().for_each(|input| all.readers.entry(input).or_default().push(index));
+            }
+            step.action.inputs().into_iter().for_each(|input| all.readers.entry(input).or_default().push(index));
         }
         all
     }
@@ -62,29 +56,17 @@ impl Needs {
     fn use_of(&self, body: &Body, register: Register, depth: usize) -> Use {
         let by = |step: &usize| {
             let Action::Instruction(reader) = &body.steps[*step].action else { return Use::Copied };
-            let is_address = reader
-                .operands
-                .iter()
-                .any(|it| matches!(it, Operand::Address(Some(Name::Register(base)), _) if *base == register));
-            let onward = || {
-                reader
-                    .results()
-                    .into_iter()
-                    .map(|result| self.use_of(body, result, depth + 1))
-                    .fold(Use::Perhaps, Use::max)
-            };
+            let is_address =
+                |it: &Operand| matches!(it, Operand::Address(Some(Name::Register(base)), _) if *base == register);
+            let onward = || reader.results().into_iter().map(|result| self.use_of(body, result, depth + 1));
             let is_whole = reader.operands.iter().all(|operand| !matches!(operand, Operand::Vector(_)));
+            let bytes = reader.element_bytes();
+            let widens = || bytes == body.bytes(register) && reader.results().iter().all(|it| body.bytes(*it) > bytes);
             match reader.name() {
-                _ if is_address => Use::Computed,
+                _ if reader.operands.iter().any(is_address) => Use::Computed,
                 "selp" => Use::Perhaps,
-                "mov" if is_whole && depth < 4 => onward(),
-                "cvt" if reader.modifiers().any(|it| it.starts_with('f') || it.starts_with("bf")) => Use::Computed,
-                "cvt"
-                    if reader.element_bytes() == body.bytes(register)
-                        && reader.results().iter().all(|it| body.bytes(*it) > reader.element_bytes()) =>
-                {
-                    Use::Computed
-                }
+                "mov" if is_whole && depth < 4 => onward().fold(Use::Perhaps, Use::max),
+                "cvt" if reader.has_float_type() || widens() => Use::Computed,
                 "st" | "mov" | "cvt" | "prmt" | "and" | "or" | "shr" | "shl" | "bfe" | "bfi" | "shfl" => Use::Copied,
                 _ => Use::Computed,
             }
@@ -98,9 +80,8 @@ impl Needs {
             return Need { used: if instruction.has("exch") { 0 } else { all }, span: (0, 0) };
         }
         let (mut needed, mut copies, width) = (0, false, instruction.element_bytes());
-        for (index, (element, _)) in
-            instruction.elements().into_iter().enumerate().filter(|_| instruction.name() != "cp")
-        {
+        let elements = if instruction.name() == "cp" { Vec::new() } else { instruction.elements() };
+        for (index, (element, _)) in elements.into_iter().enumerate() {
             match element.register().map_or(Use::Perhaps, |register| self.use_of(body, register, 0)) {
                 Use::Computed => needed |= u32::MAX >> (32 - width) << (index as u32 * width),
                 used => copies |= used == Use::Copied,
@@ -108,11 +89,9 @@ impl Needs {
         }
         needed &= instruction.used_bytes.unwrap_or(all);
         let own = access.base.as_ref().and_then(|base| self.bases.get(base));
-        let (siblings, at) =
-            (own.iter().flat_map(|(root, _)| &self.loads[root]), access.offset + own.map_or(0, |(_, offset)| *offset));
-        let near = siblings
-            .map(|(start, end)| (at - start, end - at))
-            .filter(|(below, above)| *below.max(above) <= STRUCT_BYTES);
+        let at = access.offset + own.map_or(0, |(_, offset)| *offset);
+        let siblings = own.iter().flat_map(|(root, _)| &self.loads[root]).map(|(start, end)| (at - start, end - at));
+        let near = siblings.filter(|(below, above)| *below.max(above) <= STRUCT_BYTES);
         let span = near.fold((0, bytes), |(below, above), it| (below.max(it.0), above.max(it.1)));
         Need { used: needed, span: if copies { span } else { (0, 0) } }
     }
@@ -122,8 +101,7 @@ impl Needs {
 fn before_sums(body: &Body, trace: &Trace, base: &Name) -> (Name, i64) {
     let (mut base, mut offset) = (base, 0);
     while let Name::Register(register) = base
-        && let &[step] = &trace.setters[register.0][..]
-        && let Action::Instruction(sum) = &body.steps[step].action
+        && let Some(sum) = trace.only_setter(body, *register)
         && let ("add", [_, Operand::Name(other, 0), Operand::Integer(more @ 1..=STRUCT_BYTES)]) =
             (sum.name(), &sum.operands[..])
         && offset < STRUCT_BYTES

@@ -70,9 +70,7 @@ impl Bits {
                 ("shared", emitter.value(32, "mad.lo.s32", &format!("{within}, 4, {room}")), exists, address)
             }
         };
-        let exists =
-            when.map_or(exists.clone(), |when| writer.emitter.value(1, "and.pred", &format!("{exists}, {when}")));
-        Self { space, word, exists, address }
+        Self { space, word, exists: writer.emitter.and(exists, when), address }
     }
 
     /// A predicate that holds if a run of this many bytes may need words of another page's shadow.
@@ -89,7 +87,7 @@ impl Bits {
     }
 
     fn load(&self, writer: &mut Writer, number: i64) -> String {
-        let bits = writer.emitter.value(32, "mov.b32", "0");
+        let bits = writer.emitter.copy(32, "0");
         emit!(writer.emitter, "@{} ld.{}.b32 {bits}, [{}+{}];", self.exists, self.space, self.word, 4 * number);
         bits
     }
@@ -106,10 +104,8 @@ impl Bits {
                 (low, self.shifted(writer, mask))
             } else {
                 let high = word(writer, number + 1);
-                (
-                    writer.emitter.value(32, "shf.r.wrap.b32", &format!("{low}, {high}, {}", self.address)),
-                    mask.to_string(),
-                )
+                let bits = writer.emitter.value(32, "shf.r.wrap.b32", &format!("{low}, {high}, {}", self.address));
+                (bits, mask.to_string())
             };
             let unwritten = writer.emitter.value(32, "and.b32", &format!("{bits}, {mask}"));
             found = writer.emitter.value(32, "or.b32", &format!("{unwritten}, {found}"));

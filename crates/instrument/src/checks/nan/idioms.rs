@@ -2,7 +2,7 @@
 
 use super::setters;
 use crate::emit::function::Writer;
-use crate::ir::code::{Action, Instruction, Operand, Register};
+use crate::ir::code::{Instruction, Operand, Register};
 use culprit_check_abi::{Arithmetic, Real};
 use std::collections::{HashSet, VecDeque};
 
@@ -33,8 +33,7 @@ fn has_literal(writer: &Writer, instruction: &Instruction, text: &str) -> bool {
 
 /// The only instruction that sets a register.
 fn setter<'a>(writer: &Writer<'_, 'a>, operand: &Operand) -> Option<&'a Instruction> {
-    let &[step] = &writer.plan.trace.setters[operand.register()?.0][..] else { return None };
-    writer.instructions(step..step + 1).next().map(|(_, instruction)| instruction)
+    writer.plan.trace.only_setter(writer.body, operand.register()?)
 }
 
 /// Whether an operand is always a NaN or an Inf.
@@ -65,15 +64,9 @@ fn behind<'a>(writer: &Writer<'_, 'a>, value: Register) -> Vec<&'a Instruction> 
     let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::from([value]), VecDeque::from([value]));
     while let Some(register) = pending.pop_front().filter(|_| found.len() < LONGEST) {
         for &step in &writer.plan.trace.setters[register.0] {
-            let inputs = match &writer.body.steps[step].action {
-                Action::Instruction(setter) => {
-                    found.push(setter);
-                    setter.inputs()
-                }
-                Action::Call(call) => call.inputs(),
-                _ => Vec::new(),
-            };
-            pending.extend(inputs.into_iter().filter(|it| writer.body.bytes(*it) > 0 && seen.insert(*it)));
+            let action = &writer.body.steps[step].action;
+            found.extend(action.instruction());
+            pending.extend(action.inputs().into_iter().filter(|it| writer.body.bytes(*it) > 0 && seen.insert(*it)));
         }
     }
     found

@@ -46,11 +46,8 @@ struct Made {
 fn arithmetic(instruction: &Instruction) -> Option<Arithmetic> {
     let mut types = instruction.modifiers().filter_map(Real::named);
     let result = types.next().filter(|_| instruction.guard.is_none() && !instruction.has("sat"))?;
-    let operands = if instruction.name() == "cvt" {
-        types.next().filter(|source| source.range() > result.range())?
-    } else {
-        result
-    };
+    let is_conversion = instruction.name() == "cvt";
+    let operands = if is_conversion { types.next().filter(|source| source.range() > result.range())? } else { result };
     Arithmetic::new(instruction.name(), result, operands, instruction.operands.len().checked_sub(1)?)
 }
 
@@ -63,14 +60,13 @@ fn setters<'a>(writer: &Writer<'_, 'a>, register: Register) -> impl Iterator<Ite
 fn test(writer: &mut Writer, value: &str, real: Real, or_infinite: bool) -> String {
     let (emitter, (bits, exponent)) = (&mut writer.emitter, real.layout());
     if matches!(real, Real::F32 | Real::F64) {
-        let value = emitter.value(bits, &format!("mov.b{bits}"), value);
+        let value = emitter.copy(bits, value);
         let found =
             emitter.value(1, &format!("testp.{}.f{bits}", if or_infinite { "finite" } else { "notanumber" }), &value);
         return if or_infinite { emitter.value(1, "not.pred", &found) } else { found };
     }
     // Integer instructions refuse a register that is declared as a float, and a move takes any.
-    let word =
-        emitter.value(32, "mov.b32", &if real.is_pair() { value.to_owned() } else { format!("{{{value}, {value}}}") });
+    let word = emitter.copy(32, &if real.is_pair() { value.to_owned() } else { format!("{{{value}, {value}}}") });
     let comparison = if or_infinite { "ge" } else { "gt" };
     let low = emitter.value(32, "and.b32", &format!("{word}, 32767"));
     let found = emitter.value(1, &format!("setp.{comparison}.u32"), &format!("{low}, {exponent}"));
@@ -110,15 +106,9 @@ fn leave(
         return Ok(());
     }
     let value = writer.register(value);
-    let mut is_bad = test(writer, &value, real, true);
-    if let Some(when) = when {
-        is_bad = writer.emitter.value(1, "and.pred", &format!("{is_bad}, {when}"));
-    }
-    let (aside, back) = (writer.emitter.label(), writer.emitter.label());
-    emit!(writer.emitter, "@{is_bad} bra {aside};");
-    emit!(writer.emitter, "{back}:");
-    writer.aside(|writer| {
-        emit!(writer.emitter, "{aside}:");
+    let is_bad = test(writer, &value, real, true);
+    let is_bad = writer.emitter.and(is_bad, when);
+    writer.rarely(&is_bad, |writer| {
         writer.start_if_due("nan");
         let address = match to {
             Some((access, offset)) => writer.address(&Access { offset, ..access.clone() })?,
@@ -137,15 +127,12 @@ fn leave(
         let [sites, sure] = [slice.sites, slice.sure_sites].map(|bits| (bits as i64).to_string());
         let (frame, place) = (origins::address(writer), writer.place(index, Operation::Write, Root::Various, 0));
         writer.parked(index, |writer| {
-            writer.call_runtime(
-                "__culprit_non_finite",
-                &[&[(64, &frame)], &[(64, &sites)], &[(64, &sure)], &[(64, &address)], &[(32, &form)], &place.fields()],
-                &[],
-            );
+            let numbers = [[(64, &*frame)], [(64, &sites)], [(64, &sure)], [(64, &address)], [(32, &form)]];
+            let place = place.fields();
+            let arguments: Vec<_> = numbers.iter().map(|it| &it[..]).chain([&place[..]]).collect();
+            writer.call_runtime("__culprit_non_finite", &arguments, &[]);
             Ok(())
-        })?;
-        emit!(writer.emitter, "bra {back};");
-        Ok(())
+        })
     })
 }
 
@@ -179,15 +166,12 @@ impl CheckPass for Nan {
         }
         self.operands.clear();
         let results = instruction.results();
-        for operand in arithmetic(instruction).iter().flat_map(|_| &instruction.operands[1..]) {
-            let (spelt, bits) =
-                (writer.operand(operand)?, arithmetic(instruction).map_or(0, |it| it.operands.layout().0));
-            let is_kept = operand.register().is_some_and(|register| !results.contains(&register));
-            self.operands.push(if is_kept {
-                spelt
-            } else {
-                writer.emitter.value(bits, &format!("mov.b{bits}"), &spelt)
-            });
+        if let Some((bits, _)) = arithmetic(instruction).map(|it| it.operands.layout()) {
+            for operand in &instruction.operands[1..] {
+                let spelt = writer.operand(operand)?;
+                let is_kept = operand.register().is_some_and(|register| !results.contains(&register));
+                self.operands.push(if is_kept { spelt } else { writer.emitter.copy(bits, &spelt) });
+            }
         }
         let handed_over = instruction.operands.get(1).filter(|_| matches!(instruction.name(), "shfl" | "stmatrix"));
         (handed_over.into_iter().flat_map(Operand::registers))
@@ -235,14 +219,9 @@ impl CheckPass for Nan {
         let test = |made: &Made| test_result(writer, made, !made.from_constant);
         let tests: Vec<String> = all.iter().filter(|made| !made.is_covered).map(test).collect();
         let Some(is_bad) = either(writer, tests) else { return Ok(()) };
-        let (aside, back) = (writer.emitter.label(), writer.emitter.label());
-        emit!(writer.emitter, "@{is_bad} bra {aside};");
-        emit!(writer.emitter, "{back}:");
-        writer.aside(|writer| {
-            emit!(writer.emitter, "{aside}:");
+        writer.rarely(&is_bad, |writer| {
             writer.start_if_due("nan");
             note(writer, &all);
-            emit!(writer.emitter, "bra {back};");
             Ok(())
         })
     }

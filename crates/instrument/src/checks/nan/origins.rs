@@ -2,7 +2,7 @@
 
 use super::{Made, either, test, test_result};
 use crate::emit::function::Writer;
-use culprit_check_abi::{NAN_ORIGINS, NanOrigin, Operation, Root, nan_origin};
+use culprit_check_abi::{NAN_ORIGINS, NanOrigin, nan_origin};
 
 const NAN_ORIGIN_BYTES: usize = size_of::<NanOrigin>();
 
@@ -62,13 +62,12 @@ fn capture(writer: &mut Writer, made: &Made, form: &str, operands: &[String]) {
 /// Writes a NaN origin if one of these made a NaN or an Inf. They are on one line, and have operands of one width.
 fn note_line(writer: &mut Writer, line: &[Made]) {
     let (bits, count) = (line[0].arithmetic.operands.layout().0, line.iter().map(|made| made.operands.len()).max());
-    let form = writer.emitter.value(32, "mov.b32", "0");
-    let operands =
-        Vec::from_iter((0..count.unwrap_or(0)).map(|_| writer.emitter.value(bits, &format!("mov.b{bits}"), "0")));
+    let form = writer.emitter.copy(32, "0");
+    let operands = Vec::from_iter((0..count.unwrap_or(0)).map(|_| writer.emitter.copy(bits, "0")));
     line.iter().for_each(|made| capture(writer, made, &form, &operands));
     let (is_none, done) = (writer.emitter.value(1, "setp.eq.u32", &format!("{form}, 0")), writer.emitter.label());
     emit!(writer.emitter, "@{is_none} bra {done};");
-    let place = writer.place(line[0].index, Operation::Call, Root::Various, 0);
+    let place = writer.call_place(line[0].index);
     let [_, _, (_, site), (_, caller)] = place.fields();
     let (slot, emitter) = (slot(writer, site), &mut writer.emitter);
     let known = emitter.value(32, "ld.local.b32", &format!("[{slot}]"));
@@ -80,11 +79,8 @@ fn note_line(writer: &mut Writer, line: &[Made]) {
         emit!(emitter, "st.local.b32 [{slot}+{}], {word};", 4 * offset);
     }
     for (offset, operand) in operands.iter().enumerate() {
-        emit!(
-            emitter,
-            "st.local.b{bits} [{slot}+{}], {operand};",
-            std::mem::offset_of!(NanOrigin, operands) + 8 * offset
-        );
+        let at = std::mem::offset_of!(NanOrigin, operands) + 8 * offset;
+        emit!(emitter, "st.local.b{bits} [{slot}+{at}], {operand};");
     }
     emit!(emitter, "{done}:");
 }

@@ -1,16 +1,17 @@
 //! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
 
-pub mod brief;
-pub mod phases;
+mod brief;
+mod phases;
 pub mod usage;
 
 use super::CheckPass;
 use super::survey::Survey;
 use crate::Result;
 use crate::analysis::trace::{Fixed, Flow};
+use crate::emit::emitter::Argument;
 use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
-use crate::ir::code::{Action, Instruction, Operand};
+use crate::ir::code::{Instruction, Operand};
 use brief::Brief;
 use culprit_check_abi::{
     ANY_DIGEST, DIGEST_BITS, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS, Scope,
@@ -53,19 +54,15 @@ fn usages<'s>(survey: &'s Survey, writer: &Writer) -> &'s Usages {
     &survey.usages[writer.whole.code.numbers[&writer.body.symbol]]
 }
 
-fn instruction_at<'a>(writer: &Writer<'_, 'a>, index: usize) -> Option<&'a Instruction> {
-    if let Action::Instruction(instruction) = &writer.body.steps[index].action { Some(instruction) } else { None }
-}
-
 /// With whether it is an atomic for its own block only.
 fn usage_of(writer: &mut Writer, index: usize, access: &Access) -> (RaceUsage, bool) {
     let plain = if access.operation == Operation::Read { RaceUsage::Read } else { RaceUsage::Write };
     let usage = usages(&writer.survey(), writer).at(index).unwrap_or(plain);
-    (usage, instruction_at(writer, index).is_some_and(|it| it.scope() == Scope::OfBlock))
+    (usage, writer.body.steps[index].action.instruction().is_some_and(|it| it.scope() == Scope::OfBlock))
 }
 
 fn role_of(writer: &Writer, survey: &Survey, index: usize) -> Role {
-    let Some(instruction) = instruction_at(writer, index) else { return Role::Other };
+    let Some(instruction) = writer.body.steps[index].action.instruction() else { return Role::Other };
     let accesses = writer.body.accesses(instruction);
     let may_write = |access: &Access| {
         access.operation != Operation::Read && matches!(writer.space_of(access), Space::Shared | Space::Generic)
@@ -80,7 +77,7 @@ fn role_of(writer: &Writer, survey: &Survey, index: usize) -> Role {
 
 /// Whether the same lanes have just met, with no access since.
 fn has_just_met(writer: &Writer, index: usize, mask: &Operand) -> bool {
-    let before = (0..index).rev().map_while(|at| instruction_at(writer, at));
+    let before = (0..index).rev().map_while(|at| writer.body.steps[at].action.instruction());
     let mut quiet = before.take_while(|it| writer.body.accesses(it).is_empty() && it.name() != "bra");
     let lanes = writer.constant(mask);
     lanes.is_some()
@@ -96,13 +93,13 @@ fn stored_words(writer: &mut Writer, instruction: &Instruction) -> Result<Option
         let emitter = &mut writer.emitter;
         let (low, high) = match held {
             2 if bytes <= 2 => (emitter.narrow(), None),
-            4 if bytes <= 4 && text != "_" => (emitter.value(32, "mov.b32", &text), None),
+            4 if bytes <= 4 && text != "_" => (emitter.copy(32, &text), None),
             8 if bytes <= 8 && text != "_" => (emitter.narrow(), Some(emitter.narrow())),
             _ => return Ok(None),
         };
         match &high {
             Some(high) => {
-                let whole = emitter.value(64, "mov.b64", &text);
+                let whole = emitter.copy(64, &text);
                 emit!(emitter, "mov.b64 {{{low}, {high}}}, {whole};");
             }
             None if held == 2 => emit!(emitter, "mov.b32 {low}, {{{text}, {text}}};"),
@@ -121,9 +118,8 @@ fn stored_words(writer: &mut Writer, instruction: &Instruction) -> Result<Option
 
 /// The fields of a `Stored`, for an ordinary store.
 fn known_value(writer: &mut Writer, index: usize) -> Result<Option<Vec<String>>> {
-    let Some(store) = instruction_at(writer, index).filter(|it| it.name() == "st" && !it.has("async")) else {
-        return Ok(None);
-    };
+    let instruction = writer.body.steps[index].action.instruction();
+    let Some(store) = instruction.filter(|it| it.name() == "st" && !it.has("async")) else { return Ok(None) };
     let words = stored_words(writer, store)?.filter(|words| words.len() <= MOST_WORDS);
     Ok(words.map(|words| words.into_iter().chain(std::iter::repeat("0".into())).take(MOST_WORDS).collect()))
 }
@@ -178,15 +174,13 @@ impl Race {
             }
         }
         for (fixed, uses) in known.iter().filter(|(_, uses)| matches!(*uses, READS | ATOMICS) && unknown & !uses == 0) {
-            let conflicting_accesses: Vec<&Fixed> =
-                known.iter().filter(|(_, other)| other != uses).map(|(it, _)| it).collect();
-            if conflicting_accesses.len() > MOST_COMPARED {
+            let conflicting: Vec<&Fixed> = known.iter().filter(|(_, other)| other != uses).map(|(it, _)| it).collect();
+            if conflicting.len() > MOST_COMPARED {
                 continue;
             }
             let (own, mut overlaps) = (writer.bounds(&Flow::Fixed(fixed.clone()), None)?, None);
-            for conflicting_access in conflicting_accesses {
-                let (other, emitter) =
-                    (writer.bounds(&Flow::Fixed(conflicting_access.clone()), None)?, &mut writer.emitter);
+            for other in conflicting {
+                let (other, emitter) = (writer.bounds(&Flow::Fixed(other.clone()), None)?, &mut writer.emitter);
                 let below = emitter.value(1, "setp.lt.s64", &format!("{}, {}", own.low, other.high));
                 let both = emitter.value(1, "setp.lt.and.s64", &format!("{}, {}, {below}", other.low, own.high));
                 overlaps =
@@ -210,7 +204,7 @@ impl Race {
     fn touch(&self, writer: &mut Writer, index: usize, access: &Access, bytes: i64) -> Result<()> {
         let (usage, is_narrow) = usage_of(writer, index, access);
         let is_store = matches!(usage, RaceUsage::Write | RaceUsage::VolatileWrite);
-        let digests = match instruction_at(writer, index) {
+        let digests = match writer.body.steps[index].action.instruction() {
             Some(instruction) if is_store => digests(writer, instruction)?,
             _ => "0".into(),
         };
@@ -286,7 +280,7 @@ impl CheckPass for Race {
     }
 
     fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
-        let (survey, guard) = (writer.survey(), instruction.guard.map(|guard| writer.condition(guard)));
+        let (survey, guard) = (writer.survey(), writer.guard(instruction));
         self.pending = None;
         writer.whole.skipped.extend(instruction.moves_matrix().then_some("races with matrix loads and stores"));
         // A `__syncwarp` always counts, since other lanes may come to it from accesses elsewhere.
@@ -295,17 +289,12 @@ impl CheckPass for Race {
             let must_compare = self.pending.insert(writer.emitter.value(32, "mov.u32", "0"));
             return writer.only_if(guard.as_deref(), |writer| {
                 let (state, mask, here) = (state(writer), writer.operand(mask)?, writer.lanes_here());
-                writer.call_runtime(
-                    "__culprit_meet",
-                    &[&[(64, &state)], &[(32, &mask)], &[(32, &here)]],
-                    &[(32, must_compare)],
-                );
+                let arguments: [Argument; 3] = [&[(64, &state)], &[(32, &mask)], &[(32, &here)]];
+                writer.call_runtime("__culprit_meet", &arguments, &[(32, must_compare)]);
                 Ok(())
             });
         }
-        if let (true, [access]) =
-            (instruction.has("cas") || instruction.has("exch"), &writer.body.accesses(instruction)[..])
-        {
+        if let (true, [access]) = (instruction.has_any(&["cas", "exch"]), &writer.body.accesses(instruction)[..]) {
             self.pending = Some(writer.address(access)?);
         }
         let scope = match instruction.barrier() {
@@ -325,7 +314,7 @@ impl CheckPass for Race {
     }
 
     fn access(&mut self, writer: &mut Writer, index: usize, access: &Access, when: Option<&str>) -> Result<()> {
-        let is_bulk = instruction_at(writer, index).is_some_and(|it| it.has("bulk"));
+        let is_bulk = writer.body.steps[index].action.instruction().is_some_and(|it| it.has("bulk"));
         writer.whole.skipped.extend(is_bulk.then_some("races with bulk copies"));
         let (Some(may_race), Operand::Integer(bytes @ 1..), false) =
             (self.may_race(writer, index, access), access.bytes.clone(), is_bulk)
@@ -337,7 +326,7 @@ impl CheckPass for Race {
     }
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
-        let (survey, guard) = (writer.survey(), instruction.guard.map(|guard| writer.condition(guard)));
+        let (survey, guard) = (writer.survey(), writer.guard(instruction));
         let call = |writer: &mut Writer, function| {
             let state = state(writer);
             writer.call_runtime(function, &[&[(64, &state)]], &[]);

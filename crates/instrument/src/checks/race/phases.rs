@@ -28,26 +28,26 @@ struct Interval {
     ends: BTreeSet<usize>,
 }
 
-fn leg(blocks: &Blocks, roles: &[Role], first_block: usize, first_step: usize) -> Interval {
-    let (mut leg, mut seen, mut pending) = (Interval::default(), HashSet::new(), vec![(first_block, first_step)]);
+fn interval(blocks: &Blocks, roles: &[Role], first_block: usize, first_step: usize) -> Interval {
+    let (mut interval, mut seen, mut pending) = (Interval::default(), HashSet::new(), vec![(first_block, first_step)]);
     'ways: while let Some((block, start)) = pending.pop() {
         for (step, role) in (start..).zip(&roles[start..blocks.steps(block).end]) {
             match role {
                 Role::Barrier { is_guarded } => {
-                    leg.ends.insert(step);
+                    interval.ends.insert(step);
                     if !is_guarded {
                         continue 'ways;
                     }
                 }
-                Role::Write => leg.writes = true,
-                Role::Read => leg.reads.push(step),
+                Role::Write => interval.writes = true,
+                Role::Read => interval.reads.push(step),
                 Role::Other => {}
             }
         }
         let onward = blocks.successors(block).iter().filter(|next| seen.insert(**next));
         pending.extend(onward.map(|&next| (next, blocks.steps(next).start)));
     }
-    leg
+    interval
 }
 
 /// `roles` has one for each step of a kernel that calls nothing.
@@ -57,19 +57,20 @@ pub fn quiet_reads(blocks: &Blocks, roles: &[Role]) -> HashSet<usize> {
     if !(1..=MOST_BARRIERS).contains(&barriers.len()) {
         return HashSet::new();
     }
-    let after = barriers.iter().map(|&step| (Some(step), leg(blocks, roles, blocks.of(step), step + 1)));
-    let legs: HashMap<Option<usize>, Interval> = after.chain([(None, leg(blocks, roles, 0, 0))]).collect();
+    let after = barriers.iter().map(|&step| (Some(step), interval(blocks, roles, blocks.of(step), step + 1)));
+    let intervals: HashMap<Option<usize>, Interval> = after.chain([(None, interval(blocks, roles, 0, 0))]).collect();
 
-    // A GPU lets threads meet at different barriers, so two that have waited equally often may be on different legs.
+    // A GPU lets threads meet at different barriers, so two that have waited equally often may be in different
+    // intervals.
     let (mut together, mut pending) = (HashSet::from([(None, None)]), vec![(None, None)]);
     let mut exposed = HashSet::new();
     while let Some((one, other)) = pending.pop() {
-        exposed.extend(legs[&other].writes.then_some(one));
-        for &first in &legs[&one].ends {
-            let pairs = legs[&other].ends.iter().map(|&second| (Some(first), Some(second)));
+        exposed.extend(intervals[&other].writes.then_some(one));
+        for &first in &intervals[&one].ends {
+            let pairs = intervals[&other].ends.iter().map(|&second| (Some(first), Some(second)));
             pending.extend(pairs.filter(|pair| together.insert(*pair)));
         }
     }
-    let exposed: HashSet<&usize> = exposed.iter().flat_map(|start| &legs[start].reads).collect();
+    let exposed: HashSet<&usize> = exposed.iter().flat_map(|start| &intervals[start].reads).collect();
     steps().filter(|step| roles[*step] == Role::Read && !exposed.contains(step)).collect()
 }

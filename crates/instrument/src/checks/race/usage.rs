@@ -1,6 +1,6 @@
 //! Tells an access to data from one to a flag or a lock, by its form and by what becomes of its result.
 
-use crate::ir::code::{Action, Body, Instruction, Name, Operand, Register};
+use crate::ir::code::{Body, Instruction, Name, Operand, Register};
 use culprit_check_abi::RaceUsage::{self, *};
 use std::collections::{HashMap, HashSet};
 
@@ -53,8 +53,7 @@ fn address<'a>(instruction: &'a Instruction, aliases: &Aliases<'a>) -> Option<(&
 }
 
 impl Usages {
-    /// `releases` says that the instrumented kernel has fences, so that any atomic whose result is used may be a launch
-    /// id.
+    /// `releases` says that the kernel has fences, so that any atomic whose result is used may be a ticket.
     pub fn of(body: &Body, releases: bool) -> Self {
         let inputs = |is_wanted: &dyn Fn(&Instruction) -> bool| -> Vec<Register> {
             body.instructions().filter(|(_, it)| is_wanted(it)).flat_map(|(_, it)| it.inputs()).collect()
@@ -62,11 +61,7 @@ impl Usages {
         let compares = |it: &Instruction| matches!(it.name(), "setp" | "set");
         // What leaves the function may be compared elsewhere.
         let leaves = |it: &Instruction| it.name() == "st" && (it.is_in_parameters() || it.has("local"));
-        let passed = body.steps.iter().flat_map(|step| match &step.action {
-            Action::Call(call) => call.inputs(),
-            _ => Vec::new(),
-        });
-        let used: HashSet<Register> = inputs(&|_| true).into_iter().chain(passed).collect();
+        let used: HashSet<Register> = body.steps.iter().flat_map(|step| step.action.inputs()).collect();
         let deciding = sources(body, inputs(&|it| compares(it) || leaves(it) || it.has("cas")));
         let equated = sources(body, inputs(&|it| compares(it) && (it.has("eq") || it.has("ne"))));
         let atomics = body.instructions().filter(|(_, it)| matches!(it.name(), "atom" | "red"));
@@ -75,20 +70,16 @@ impl Usages {
 
         let usage = |index: usize, it: &Instruction| {
             let reaches = |set: &HashSet<Register>| it.results().iter().any(|result| set.contains(result));
-            let has_any = |modifiers: &[&str]| modifiers.iter().any(|modifier| it.has(modifier));
-            let is_atomic = has_any(&["relaxed", "acquire", "release", "mmio"]);
+            let is_atomic = it.has_any(&["relaxed", "acquire", "release", "mmio"]);
             // Older libraries keep their flags out of the first cache with these.
-            let is_volatile = has_any(&["volatile", "cg", "cv", "wt"]) && !it.has("nc");
-            let adds = has_any(&["add", "inc", "dec"]);
+            let is_volatile = it.has_any(&["volatile", "cg", "cv", "wt"]) && !it.has("nc");
+            let adds = it.has_any(&["add", "inc", "dec"]);
+            let has_later_atomic = || atomics.iter().any(|(at, to)| *at > index && *to == address(it, &aliases));
             let usage = match it.name() {
                 "ld" if is_atomic || (is_volatile && reaches(&deciding)) => Poll,
                 "ld" if is_volatile => VolatileRead,
                 // A guess that an atomic will confirm, as before a compare-and-swap.
-                "ld" if reaches(&deciding)
-                    && atomics.iter().any(|(at, to)| *at > index && *to == address(it, &aliases)) =>
-                {
-                    return Some((VolatileRead, false));
-                }
+                "ld" if reaches(&deciding) && has_later_atomic() => return Some((VolatileRead, false)),
                 "st" if is_atomic => Signal,
                 "st" if is_volatile => VolatileWrite,
                 "atom" if (it.has("add") || it.has("or")) && it.operands.get(2) == Some(&Operand::Integer(0)) => Poll,
@@ -111,7 +102,7 @@ impl Usages {
         self.0.get(&index).is_some_and(|(_, is_used)| *is_used)
     }
 
-    pub fn host_events(&self) -> impl Iterator<Item = RaceUsage> {
+    pub fn observations(&self) -> impl Iterator<Item = RaceUsage> {
         self.0.values().filter(|(usage, is_used)| *is_used && *usage != Sum).map(|(usage, _)| *usage)
     }
 }

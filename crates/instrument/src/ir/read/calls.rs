@@ -21,20 +21,16 @@ fn unusual_call() -> Unsupported {
 impl Reader<'_> {
     /// Gives the instruction back unless it belongs to a call.
     pub(super) fn absorb(&mut self, raw: &ptx::Instruction, instruction: Instruction) -> Result<Option<Instruction>> {
-        let passed = raw.operands.iter().zip(&instruction.operands).find_map(|pair| match pair {
-            (ptx::Operand { kind: OperandKind::Address { base, .. }, .. }, Operand::Address(Some(Name::Passed), _)) => {
-                *base
-            }
+        let passed = raw.operands.iter().map(|it| &it.kind).zip(&instruction.operands).find_map(|pair| match pair {
+            (OperandKind::Address { base, .. }, Operand::Address(Some(Name::Passed), _)) => *base,
             _ => None,
         });
-        let Some(variable) = passed.and_then(|name| self.names.passed(&self.text[name])).map(|variable| variable.name)
-        else {
+        let Some(variable) = passed.and_then(|name| Some(self.names.passed(&self.text[name])?.name)) else {
             // The stores move down to their call, and the loads up to theirs.
             let results = instruction.results();
             let is_stored = |register| self.passing.stores.iter().any(|(_, store)| store.inputs().contains(register));
-            if results.iter().any(is_stored)
-                || instruction.operands.iter().flat_map(Operand::names).any(|name| *name == Name::Passed)
-            {
+            let mut names = instruction.operands.iter().flat_map(Operand::names);
+            if results.iter().any(is_stored) || names.any(|name| *name == Name::Passed) {
                 return Err(unusual_call());
             }
             match &mut self.passing.last {
@@ -67,10 +63,7 @@ impl Reader<'_> {
             Some(OperandKind::List(all)) => all.clone(),
             _ => Vec::new(),
         };
-        let at = operands
-            .iter()
-            .position(|operand| !matches!(operand.kind, OperandKind::List(_)))
-            .ok_or_else(unusual_call)?;
+        let at = operands.iter().position(|it| !matches!(it.kind, OperandKind::List(_))).ok_or_else(unusual_call)?;
         let (results, arguments) = (list(operands[..at].first()), list(operands.get(at + 1)));
         let arguments: Vec<Passed> = arguments.iter().map(|argument| self.passed(argument)).collect::<Result<_>>()?;
         if results.len() > 1 || !self.passing.stores.is_empty() {

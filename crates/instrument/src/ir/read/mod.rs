@@ -16,6 +16,7 @@ struct Reader<'a> {
     program: &'a Program,
     text: &'a str,
     names: Names<'a>,
+    lines: Lines<'a>,
     passing: Passing,
     steps: Vec<Step>,
     /// For the next instruction.
@@ -30,50 +31,12 @@ pub fn body(program: &Program, symbol: Symbol) -> Result<Body> {
     let text = &*unit.text;
     let statements = function.statements(text).collect::<std::result::Result<Vec<_>, _>>()?;
     let names = Names::new(program, symbol, &statements);
-    let mut reader = Reader { program, text, names, passing: Passing::default(), steps: Vec::new(), used_bytes: None };
-    let mut lines = Lines::new(unit, program.name(symbol));
+    let (lines, passing) = (Lines::new(unit, program.name(symbol)), Passing::default());
+    let mut reader = Reader { program, text, names, lines, passing, steps: Vec::new(), used_bytes: None };
     for statement in &statements {
-        let action = match &statement.kind {
-            StatementKind::Open => {
-                reader.names.open();
-                continue;
-            }
-            StatementKind::Close => {
-                reader.names.close();
-                continue;
-            }
-            StatementKind::Variables(variables) => {
-                variables.iter().try_for_each(|variable| reader.names.declare(variable))?;
-                continue;
-            }
-            StatementKind::Location(location) => {
-                lines.move_to(location);
-                continue;
-            }
-            StatementKind::Prototype { .. } => continue,
-            StatementKind::Targets { .. } if text[statement.span].contains(".calltargets") => continue,
-            StatementKind::Targets { label, targets } => Action::Targets {
-                label: reader.label(*label)?,
-                targets: targets.iter().map(|&target| reader.label(target)).collect::<Result<_>>()?,
-            },
-            StatementKind::Label(label) => Action::Label(reader.label(*label)?),
-            // It speaks of the next instruction, which in the instrumented kernel is another.
-            StatementKind::Directive if let Some((_, rest)) = text[statement.span].split_once("used_bytes_mask") => {
-                let mask = rest.split('"').next().unwrap_or_default().trim();
-                reader.used_bytes =
-                    mask.strip_prefix("0x").map_or_else(|| mask.parse(), |hex| u32::from_str_radix(hex, 16)).ok();
-                continue;
-            }
-            StatementKind::Directive if text[statement.span].starts_with(".pragma") => {
-                Action::Verbatim(text[statement.span].to_owned())
-            }
-            StatementKind::Directive => continue,
-            StatementKind::Instruction(instruction) => match reader.action(instruction)? {
-                Some(action) => action,
-                None => continue,
-            },
-        };
-        reader.steps.push(Step { action, frames: lines.frames() });
+        if let Some(action) = reader.statement(statement)? {
+            reader.steps.push(Step { action, frames: reader.lines.frames() });
+        }
     }
     let Reader { names, mut steps, .. } = reader;
     drop_unused_labels(&mut steps);
@@ -98,6 +61,33 @@ fn drop_unused_labels(steps: &mut Vec<Step>) {
 }
 
 impl Reader<'_> {
+    /// Nothing for a statement that makes no step.
+    fn statement(&mut self, statement: &ptx::Statement) -> Result<Option<Action>> {
+        let text = &self.text[statement.span];
+        match &statement.kind {
+            StatementKind::Open => self.names.open(),
+            StatementKind::Close => self.names.close(),
+            StatementKind::Variables(variables) => variables.iter().try_for_each(|it| self.names.declare(it))?,
+            StatementKind::Location(location) => self.lines.move_to(location),
+            StatementKind::Targets { label, targets } if !text.contains(".calltargets") => {
+                let label = self.label(*label)?;
+                let targets = targets.iter().map(|&target| self.label(target)).collect::<Result<_>>()?;
+                return Ok(Some(Action::Targets { label, targets }));
+            }
+            StatementKind::Label(label) => return Ok(Some(Action::Label(self.label(*label)?))),
+            // It speaks of the next instruction, which in the instrumented kernel is another.
+            StatementKind::Directive if let Some((_, rest)) = text.split_once("used_bytes_mask") => {
+                let mask = rest.split('"').next().unwrap_or_default().trim();
+                self.used_bytes =
+                    mask.strip_prefix("0x").map_or_else(|| mask.parse(), |hex| u32::from_str_radix(hex, 16)).ok();
+            }
+            StatementKind::Directive if text.starts_with(".pragma") => return Ok(Some(Action::Verbatim(text.into()))),
+            StatementKind::Instruction(instruction) => return self.action(instruction),
+            StatementKind::Prototype { .. } | StatementKind::Targets { .. } | StatementKind::Directive => {}
+        }
+        Ok(None)
+    }
+
     /// Nothing for an instruction that has become part of a call.
     fn action(&mut self, instruction: &ptx::Instruction) -> Result<Option<Action>> {
         let opcode: String = self.text[instruction.opcode].split_whitespace().collect();
