@@ -31,18 +31,13 @@ fn main() {
 
     let build = |verb: &str, arguments: Vec<&str>| {
         let mut cargo = Command::new(variable("CARGO"));
-        cargo
-            .current_dir(&workspace)
-            .args([verb, "--profile", PROFILE, "--target", &target, "--target-dir"])
-            .arg(&folder);
+        cargo.args([verb, "--profile", PROFILE, "--target", &target, "--target-dir"]).arg(&folder);
         // The outer build's flags (coverage, a static C runtime) would not do in somebody else's process.
         for name in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
             cargo.env_remove(name);
         }
-        assert!(
-            cargo.args(arguments).status().expect("Cargo runs").success(),
-            "could not build the embedded libraries"
-        );
+        let status = cargo.args(arguments).current_dir(&workspace).status().expect("Cargo runs");
+        assert!(status.success(), "could not build the embedded libraries");
     };
     build("rustc", vec!["--package", PRELOAD, "--", "-Cpanic=abort", "-Clink-arg=-Wl,-Bsymbolic"]);
     build("build", LIBRARIES[1..].iter().flat_map(|(package, _)| ["--package", package]).collect());

@@ -1,6 +1,6 @@
 //! How much may still be saved.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use culprit_diagnose::Wanted;
 use culprit_report::words;
 
@@ -46,20 +46,15 @@ impl Budget {
 
     /// Takes an array's bytes from the budget and from `room`, the free disk space, or says why not.
     pub fn take(&mut self, bytes: u64, room: &mut u64) -> Result<()> {
-        if self.arrays == MOST_ARRAYS {
-            bail!("at most {} are saved", words::counted(MOST_ARRAYS, "array"));
-        }
+        ensure!(self.arrays < MOST_ARRAYS, "at most {} are saved", words::counted(MOST_ARRAYS, "array"));
         self.take_bytes(bytes, room).inspect(|()| self.arrays += 1)
     }
 
     /// For an array that is in our memory already.
     pub fn take_bytes(&mut self, bytes: u64, room: &mut u64) -> Result<()> {
         let on_disk = bytes.saturating_add(2 * super::BLOCK_BYTES as u64);
-        if bytes > self.limit - self.bytes {
-            bail!("it does not fit in --save-limit ({})", words::bytes(self.limit));
-        } else if on_disk > *room {
-            bail!("the disk has too little free space");
-        }
+        ensure!(bytes <= self.limit - self.bytes, "it does not fit in --save-limit ({})", words::bytes(self.limit));
+        ensure!(on_disk <= *room, "the disk has too little free space");
         (self.bytes, *room) = (self.bytes + bytes, *room - on_disk);
         Ok(())
     }

@@ -12,7 +12,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 /// Enough for a report of some dozens of findings.
@@ -49,11 +49,8 @@ impl Folder {
                 && claim(&path, &json).with_context(failure)?
             {
                 if number > 1 && out.is_some() && place.as_ref().is_none_or(|place| place.rank == 0) {
-                    console::say(format!(
-                        "{} holds an earlier run, so this one goes to {}",
-                        wanted.display(),
-                        path.display()
-                    ));
+                    let (wanted, path) = (wanted.display(), path.display());
+                    console::say(format!("{wanted} holds an earlier run, so this one goes to {path}"));
                 }
                 let (names, own) = Default::default();
                 let folder = Self { reserve: reserve(&path), path, names, has_arrays: false, own };
@@ -118,10 +115,9 @@ impl Folder {
         // Files cannot be renamed to another disk, and a container keeps nothing beside its volume.
         let [disk, outer_disk] = [".", ".."].map(|step| files::disk_of(&old.join(step)));
         let beside = (disk == outer_disk).then(|| claim_next(|number| numbered(old, number), json).ok()).flatten();
-        let new =
-            beside.map_or_else(|| claim_next(|number| numbered_inside(old, number), json), Ok).with_context(|| {
-                format!("the program wrote {}, and there is no other place for the case", taken.display())
-            })?;
+        let failure = || format!("the program wrote {}, and there is no other place for the case", taken.display());
+        let inside = || claim_next(|number| numbered_inside(old, number), json);
+        let new = beside.map_or_else(inside, Ok).with_context(failure)?;
         self.own.get_mut().move_all(old, &new);
         console::say(format!("the program wrote {}, so the case moves to {}", taken.display(), new.display()));
         self.path = new;
@@ -143,7 +139,7 @@ impl Folder {
     fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let path = self.path.join(name);
         let put = || {
-            let partial = filled(Partial::create(&path)?, bytes)?;
+            let partial = Partial::create(&path)?.with_contents(bytes)?;
             // Looked at last, to leave the program the least time to come between.
             if self.own.borrow().holds(&self.path, name) {
                 return Ok(partial.finish()?);
@@ -241,15 +237,9 @@ fn numbered_inside(folder: &Path, number: u32) -> PathBuf {
 
 /// Claims the first of the names from number 2 on that is free.
 fn claim_next(name: impl Fn(u32) -> PathBuf, json: &str) -> io::Result<PathBuf> {
-    let mut claims = (2..)
-        .map(name)
-        .filter(|path| !files::is_taken_by_another_user(path))
-        .map(|path| Ok(claim(&path, json)?.then_some(path)));
+    let paths = (2..).map(name).filter(|path| !files::is_taken_by_another_user(path));
+    let mut claims = paths.map(|path| Ok(claim(&path, json)?.then_some(path)));
     claims.find_map(Result::transpose).expect("some number is free")
-}
-
-fn filled(mut partial: Partial, bytes: &[u8]) -> io::Result<Partial> {
-    partial.file.write_all(bytes).map(|()| partial)
 }
 
 /// As much of [`RESERVE_BYTES`] as the disk has.
@@ -273,7 +263,7 @@ fn claim(path: &Path, json: &str) -> io::Result<bool> {
     match Partial::create(&path.join(REPORT_FILE)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Ok(_) if is_taken() => Ok(false),
-        partial => filled(partial?, json.as_bytes())?.finish_first(),
+        partial => partial?.with_contents(json.as_bytes())?.finish_first(),
     }
 }
 

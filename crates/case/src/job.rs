@@ -7,9 +7,9 @@ use culprit_os::files;
 use culprit_os::partial::Partial;
 use culprit_report::REPORT_FILE;
 use culprit_report::job::RANK_FOLDER;
-use std::fs::{self};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 /// A folder that holds one empty folder, named for the job. Renaming it into place is atomic on every file system.
@@ -52,9 +52,8 @@ pub fn join(folder: &Path, place: &Place) -> io::Result<Option<PathBuf>> {
     }
     if holds_only_ranks(folder) {
         // Each rank's subfolder ignores itself too, so this may fail.
-        let _ = Partial::shared(&folder.join(ignore::FILE)).and_then(|mut partial| {
-            partial.file.write_all(ignore::EVERYTHING.as_bytes()).and_then(|()| partial.finish_first())
-        });
+        let partial = Partial::shared(&folder.join(ignore::FILE));
+        let _ = partial.and_then(|partial| partial.with_contents(ignore::EVERYTHING.as_bytes())?.finish_first());
     }
     // Where a launcher gives its jobs no name, a rank that is here already shows that this is an earlier run.
     let own = folder.join(format!("{RANK_FOLDER}{}", place.rank));
@@ -85,7 +84,6 @@ pub fn uncover_others_files(own: &Path) {
 pub fn find(place: &Place) -> Option<PathBuf> {
     let identity = place.is_unique.then(|| identity(place))?;
     let names = fs::read_dir(".").ok()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
-    names
-        .filter(|name| name.to_string_lossy().starts_with("culprit-") && name.join(MARK).join(&identity).exists())
-        .min()
+    let is_this_jobs = |name: &Path| name.join(MARK).join(&identity).exists();
+    names.filter(|name| name.to_string_lossy().starts_with("culprit-") && is_this_jobs(name)).min()
 }

@@ -3,7 +3,7 @@
 use super::ignore;
 use culprit_os::files::make_private;
 use std::collections::BTreeMap;
-use std::fs::{self};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;

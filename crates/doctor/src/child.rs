@@ -1,6 +1,6 @@
 //! Asks another program, which on a sick machine may crash or never answer.
 
-use std::io::{self, Read, Seek};
+use std::io;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ pub fn patience() -> Duration {
 }
 
 pub fn ask(command: &mut Command) -> io::Result<Answer> {
-    let mut file = culprit_os::shared_memory::new("culprit-doctor")?;
+    let file = culprit_os::shared_memory::new("culprit-doctor")?;
     let mut child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(Stdio::null()).spawn()?;
     let (start, patience) = (Instant::now(), patience());
     let status = loop {
@@ -32,8 +32,7 @@ pub fn ask(command: &mut Command) -> io::Result<Answer> {
         // A process that is stuck inside the kernel module does not die, so it is not waited for.
         let _ = child.kill();
     }
-    let mut output = Vec::new();
-    file.rewind().and_then(|()| file.read_to_end(&mut output))?;
+    let output = culprit_os::files::read_all(&file)?;
     Ok(Answer { output: String::from_utf8_lossy(&output).into_owned(), status })
 }
 

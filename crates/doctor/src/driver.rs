@@ -7,6 +7,7 @@ use culprit_cuda_abi::{Code, answer};
 use culprit_journal::dumps;
 use culprit_os::library::Library;
 use culprit_os::names::{DRIVER, DRIVER_UNVERSIONED};
+use culprit_os::process::signal_of;
 use serde::{Deserialize, Serialize};
 use std::ffi::CStr;
 use std::path::Path;
@@ -81,13 +82,10 @@ impl Driver {
 pub fn examine(simulator: Option<&Path>) -> (Driver, Vec<Gpu>) {
     let library = simulator.unwrap_or(DRIVER.as_ref());
     let answer = std::env::current_exe().and_then(|us| child::ask(Command::new(us).arg("doctor-probe").arg(library)));
+    let crashed =
+        |status| Failure::Crashed(signal_of(&status).map_or(format!("{status}"), |it| format!("signal {it}")));
     let (output, ending) = match answer {
-        Ok(child::Answer { output, status: Some(status) }) => {
-            let ending = culprit_os::process::signal_of(&status)
-                .map_or(format!("{status}"), |signal| format!("signal {signal}"));
-            (output, Failure::Crashed(ending))
-        }
-        Ok(child::Answer { output, status: None }) => (output, Failure::Hung),
+        Ok(child::Answer { output, status }) => (output, status.map_or(Failure::Hung, crashed)),
         Err(error) => (String::new(), Failure::NotLoaded(format!("culprit could not start its probe: {error}"))),
     };
     // The driver may print lines of its own.

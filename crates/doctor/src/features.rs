@@ -34,14 +34,15 @@ fn partly(why: impl Into<String>) -> Limit {
     Some((Works::Partly, why.into()))
 }
 
+fn rules_out(limit: &Limit) -> bool {
+    matches!(limit, Some((Works::No, _)))
+}
+
 impl Checkup {
     pub(super) fn features(&self) -> Vec<Feature> {
         let run = self.run_limit();
         // The others build on `run`.
-        let on_run = |limit: Limit| match (&run, limit) {
-            (Some((Works::No, _)), _) => no("it needs `run`"),
-            (_, limit) => limit,
-        };
+        let on_run = |limit: Limit| if rules_out(&run) { no("it needs `run`") } else { limit };
         let also_simulated = |limit: Limit| on_run(limit).or_else(|| run.clone());
         let features = [
             ("run", run.clone()),
@@ -63,19 +64,13 @@ impl Checkup {
         features.into_iter().map(feature).collect()
     }
 
-    fn has_real_gpu(&self) -> bool {
-        !self.devices.is_empty() && !self.driver.simulated
-    }
-
     fn own_parts(&self) -> impl Iterator<Item = &Part> {
-        self.program
-            .iter()
-            .flat_map(|program| &program.parts)
-            .filter(|part| !part.is_library && !part.fatbins.is_empty())
+        let parts = self.program.iter().flat_map(|program| &program.parts);
+        parts.filter(|part| !part.is_library && !part.fatbins.is_empty())
     }
 
     fn run_limit(&self) -> Limit {
-        let can_simulate = !matches!(self.simulator_limit(), Some((Works::No, _)));
+        let can_simulate = !rules_out(&self.simulator_limit());
         match (self.has_real_gpu(), can_simulate) {
             (true, _) => None,
             (false, true) if self.driver.simulated => None,
@@ -91,7 +86,7 @@ impl Checkup {
         } else if !self.has_real_gpu() {
             return None;
         }
-        let can_replay = self.machine_replay_limit().is_none() && !matches!(self.ptx_limit(), Some((Works::No, _)));
+        let can_replay = self.machine_replay_limit().is_none() && !rules_out(&self.ptx_limit());
         match (self.replay_limit(), self.dump_limit()) {
             (_, Some((Works::No, _))) if can_replay => {
                 partly("only for kernels with PTX, which are replayed: there are no core dumps for the others")
@@ -199,10 +194,8 @@ impl Checkup {
         if program.has_hidden_runtime {
             no("the program is stripped and has the static runtime: build with -cudart shared, or do not strip it")
         } else if program.has_ptx {
-            partly(format!(
-                "it cannot run the kernels of {}",
-                with_code.find(|part| part.is_library || part.ptx.is_empty())?.name
-            ))
+            let part = with_code.find(|part| part.is_library || part.ptx.is_empty())?;
+            partly(format!("it cannot run the kernels of {}", part.name))
         } else {
             no(format!("it cannot run machine code, and {}", lacks_ptx(with_code.next()?)))
         }

@@ -30,11 +30,8 @@ impl Checkup {
         if self.uses_mps() {
             let finding = problem("the GPU is shared through MPS, so a fault in one process stops the others too")
                 .note("a process that reports a fault may not be the one that made it");
-            findings.push(
-                finding.warning().help(
-                    "debug on a GPU that MPS does not share, or stop it with `echo quit | nvidia-cuda-mps-control`",
-                ),
-            );
+            let help = "debug on a GPU that MPS does not share, or stop it with `echo quit | nvidia-cuda-mps-control`";
+            findings.push(finding.warning().help(help));
         }
         findings.extend(self.toolkit.iter().flat_map(|toolkit| self.toolkit_misfits(toolkit)));
         findings.extend(self.program.iter().flat_map(|program| self.program_misfits(program)));
@@ -57,7 +54,7 @@ impl Checkup {
 
     /// Absent where versions do not matter: the simulator takes any.
     fn driver_version(&self) -> Option<Version> {
-        self.driver.cuda.filter(|_| !self.devices.is_empty() && !self.driver.simulated)
+        self.driver.cuda.filter(|_| self.has_real_gpu())
     }
 
     fn too_old(&self, driver: Version, subject: &str, built: Version) -> Finding {
@@ -90,20 +87,14 @@ impl Checkup {
                 let message = format!(
                     "nvcc {version} cannot build for the {name}: it is sm_{sm}, and nvcc starts at sm_{oldest}"
                 );
-                findings.push(
-                    problem(message)
-                        .warning()
-                        .help("build with an older toolkit: CUDA 12 goes back to sm_50, and 11 to sm_35"),
-                );
+                let help = "build with an older toolkit: CUDA 12 goes back to sm_50, and 11 to sm_35";
+                findings.push(problem(message).warning().help(help));
             } else if sm / 10 > newest / 10 {
                 let message = format!(
                     "nvcc {version} makes no machine code for the {name}: it is sm_{sm}, and nvcc ends at sm_{newest}"
                 );
-                findings.push(
-                    problem(message)
-                        .warning()
-                        .help("install a newer toolkit, or keep PTX in the build for the driver to compile"),
-                );
+                let help = "install a newer toolkit, or keep PTX in the build for the driver to compile";
+                findings.push(problem(message).warning().help(help));
             }
         }
         findings
@@ -122,10 +113,9 @@ impl Checkup {
         }
         let is_stub = |path: &&std::path::PathBuf| path.iter().any(|part| part == "stubs");
         if let Some(stub) = program.driver.as_ref().filter(is_stub).filter(|_| !self.driver.is_in("stubs")) {
-            let advice = self.advice("stub-library", &[]);
-            findings.push(problem(advice.why).note(format!("the program loads {}", stub.display())).help(advice.fix));
+            findings.push(self.known_problem("stub-library").note(format!("the program loads {}", stub.display())));
         }
-        let has_gpu = !self.devices.is_empty() && !self.driver.simulated;
+        let has_gpu = self.has_real_gpu();
         for part in &program.parts {
             let too_new = part.cuda.zip(self.driver_version()).filter(|(built, driver)| built.major > driver.major);
             if let Some((built, driver)) = too_new {

@@ -69,6 +69,16 @@ impl Checkup {
     fn advice(&self, cause: &str, values: &[(&str, &str)]) -> Advice {
         culprit_explain::advice_on(&self.machine.sorts(), cause, values)
     }
+
+    /// That as a finding.
+    fn known_problem(&self, cause: &str) -> Finding {
+        let Advice { why, fix } = self.advice(cause, &[]);
+        problem(why).help(fix)
+    }
+
+    fn has_real_gpu(&self) -> bool {
+        !self.devices.is_empty() && !self.driver.simulated
+    }
 }
 
 fn problem(message: impl Into<String>) -> Finding {

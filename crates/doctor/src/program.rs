@@ -2,7 +2,7 @@
 
 use super::version::Version;
 use super::{child, python};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use culprit_images::fatbin::{self, Build, Entry, Kind};
 use culprit_images::host::HostObject;
 use culprit_launcher::program::holds_ptx;
@@ -72,9 +72,7 @@ impl Program {
     pub fn read(name: &OsStr, gpus: &[u32]) -> Result<Self> {
         let here = Path::new(name);
         let path = if here.is_file() { here.to_owned() } else { locate(name).unwrap_or(here.to_owned()) };
-        if !std::fs::metadata(&path)?.is_file() {
-            bail!("it is not a file");
-        }
+        ensure!(std::fs::metadata(&path)?.is_file(), "it is not a file");
         let file = map(&path)
             .with_context(|| std::fs::File::open(&path).map_or_else(|it| it.to_string(), |_| "it is empty".into()))?;
         let mut program = Self { path: path.to_string_lossy().into_owned(), ..Self::default() };
@@ -116,10 +114,8 @@ impl Program {
                 self.parts.push(part);
             }
         }
-        let runtime = libraries
-            .iter()
-            .find_map(|(name, _)| Version::parse(name.strip_prefix(names::CUDART[0])?.strip_prefix('.')?));
-        own.cuda = own.cuda.or(runtime);
+        let runtime_version = |name: &str| Version::parse(name.strip_prefix(names::CUDART[0])?.strip_prefix('.')?);
+        own.cuda = own.cuda.or(libraries.iter().find_map(|(name, _)| runtime_version(name)));
         let is_launcher = |symbol: object::Symbol| symbol.name().is_ok_and(|name| name.starts_with("__cudaRegister"));
         let names_runtime = |file: object::File| file.symbols().chain(file.dynamic_symbols()).any(is_launcher);
         self.has_hidden_runtime =
@@ -141,10 +137,8 @@ fn all_fatbins(file: &[u8]) -> Result<Vec<Vec<Entry<'_>>>> {
     let mut ptx: Vec<Entry> = objects.iter().flatten().copied().filter(is_ptx).collect();
     ptx.sort_by_key(|entry| (entry.architecture, entry.ptx_version));
     ptx.dedup_by_key(|entry| (entry.architecture, entry.ptx_version));
-    fatbins
-        .iter_mut()
-        .filter(|entries| !entries.is_empty() && !entries.iter().any(is_ptx))
-        .for_each(|entries| entries.extend(&ptx));
+    let linked = fatbins.iter_mut().filter(|entries| !entries.is_empty() && !entries.iter().any(is_ptx));
+    linked.for_each(|entries| entries.extend(&ptx));
     Ok(if fatbins.is_empty() { objects } else { fatbins })
 }
 

@@ -3,7 +3,6 @@
 use super::driver::Failure;
 use super::{Checkup, child, problem};
 use culprit_cuda_abi::Code;
-use culprit_explain::Advice;
 use culprit_os::machine::{Node, WSL_LIBRARY};
 use culprit_report::Finding;
 
@@ -55,38 +54,28 @@ impl Checkup {
 
     fn container_without_gpu(&self) -> Finding {
         let finding = problem("this container was started without access to the machine's GPU");
-        finding.help(
-            culprit_explain::advice_on(&[if self.machine.jetson { "jetson" } else { "container" }], "no-driver", &[])
-                .fix,
-        )
+        let sort = if self.machine.jetson { "jetson" } else { "container" };
+        finding.help(culprit_explain::advice_on(&[sort], "no-driver", &[]).fix)
     }
 
     fn refusal(&self, code: Code) -> Finding {
         let (machine, driver) = (&self.machine, &self.driver);
-        let known = |cause| {
-            let Advice { why, fix } = self.advice(cause, &[]);
-            problem(why).help(fix)
-        };
         let hidden = std::env::var_os("CUDA_VISIBLE_DEVICES")
             .filter(|_| code == Code::NO_DEVICE || code == Code::INVALID_DEVICE);
         let versions = driver.release().zip(machine.kernel_module.as_deref()).filter(|(ours, its)| ours != its);
         let is_compat = driver.library.as_ref().is_some_and(|path| path.contains("/compat"));
+        let may_have_gpu = machine.has_nvidia_hardware || machine.wsl || driver.simulated;
         if code == Code::STUB_LIBRARY || driver.is_in("stubs") {
-            known("stub-library")
+            self.known_problem("stub-library")
         } else if machine.wsl && driver.release().is_some() && !driver.is_in("wsl") {
             problem("a Linux driver is installed inside WSL, and hides the libcuda that Windows provides")
                 .help("remove the NVIDIA driver's packages from WSL, and keep only the toolkit")
-        } else if !machine.has_nvidia_hardware
-            && !machine.wsl
-            && !driver.simulated
-            && hidden.is_none()
-            && code == Code::NO_DEVICE
-        {
+        } else if !may_have_gpu && hidden.is_none() && code == Code::NO_DEVICE {
             no_hardware(machine.container)
         } else if machine.container && machine.has_nvidia_hardware && machine.node == Node::Missing {
             self.container_without_gpu()
         } else if matches!(code, DRIVER_MISMATCH | COMPAT_NOT_SUPPORTED) || (versions.is_some() && !is_compat) {
-            let finding = known(if is_compat { "compat-library" } else { "driver-updated" });
+            let finding = self.known_problem(if is_compat { "compat-library" } else { "driver-updated" });
             versions.into_iter().fold(finding, |finding, (library, module)| {
                 finding.note(format!("the library is version {library}, and the kernel module {module}"))
             })
@@ -94,11 +83,9 @@ impl Checkup {
             problem(format!("this user may not open {node}"))
                 .help("join the group that owns it, which is usually `video`, and log in again")
         } else if let Some(list) = hidden.filter(|list| list != "0") {
-            problem(format!(
-                "CUDA_VISIBLE_DEVICES is {:?}, which leaves this process no GPU",
-                list.display().to_string()
-            ))
-            .help("unset it, or list GPUs that `nvidia-smi -L` shows")
+            let list = list.display().to_string();
+            problem(format!("CUDA_VISIBLE_DEVICES is {list:?}, which leaves this process no GPU"))
+                .help("unset it, or list GPUs that `nvidia-smi -L` shows")
         } else if machine.kernel_module.is_none() && machine.has_nvidia_hardware && !machine.wsl && !machine.jetson {
             self.no_module()
         } else if machine.kernel_module.is_some() && !machine.has_memory_node && !machine.jetson {
@@ -114,10 +101,7 @@ impl Checkup {
         match self.machine.card_drivers.iter().find(|name| *name != "nvidia") {
             Some(other) => problem(format!("the GPU is bound to `{other}`, not to NVIDIA's kernel module"))
                 .help(format!("blacklist or unbind {other}, rebuild the initramfs, and reboot")),
-            None => {
-                let Advice { why, fix } = self.advice("module-not-loaded", &[]);
-                problem(why).help(fix)
-            }
+            None => self.known_problem("module-not-loaded"),
         }
     }
 }

@@ -45,12 +45,10 @@ impl Checkup {
 
     fn describe_machine(&self) -> String {
         let machine = &self.machine;
-        let system = if machine.wsl {
-            "WSL"
-        } else if machine.jetson {
-            "Jetson"
-        } else {
-            culprit_os::names::SYSTEM
+        let system = match (machine.wsl, machine.jetson) {
+            (true, _) => "WSL",
+            (_, true) => "Jetson",
+            _ => culprit_os::names::SYSTEM,
         };
         let mut text = format!("{system} on {}", std::env::consts::ARCH);
         if machine.container {

@@ -72,10 +72,8 @@ pub fn of_file(path: &str) -> Option<&'static str> {
     let stem = culprit_os::names::library_stem(path)?;
     let is_hash = |(_, hash): &(&str, &str)| hash.len() >= 8 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
     let stem = stem.rsplit_once('-').filter(is_hash).map_or(stem, |(stem, _)| stem).replace("_train", "_infer");
-    LIBRARIES
-        .iter()
-        .find(|(start, _)| stem.strip_prefix(start).is_some_and(|rest| PARTS.contains(&rest)))
-        .map(|it| it.1)
+    let is_its = |start: &str| stem.strip_prefix(start).is_some_and(|rest| PARTS.contains(&rest));
+    LIBRARIES.iter().find(|(start, _)| is_its(start)).map(|it| it.1)
 }
 
 pub fn is_library(name: &str) -> bool {

@@ -6,7 +6,7 @@ use culprit_os::files::{self, is_irreplaceable, symlink};
 use culprit_os::partial::Partial;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
@@ -96,8 +96,7 @@ fn place(path: &Path, entry: &Entry) -> io::Result<()> {
     }
     match entry {
         Entry::File(bytes) => {
-            let mut partial = Partial::shared(path)?;
-            partial.file.write_all(bytes)?;
+            let partial = Partial::shared(path)?.with_contents(bytes)?;
             if is_there { partial.finish() } else { partial.finish_first().map(drop) }
         }
         Entry::Link(target) => {

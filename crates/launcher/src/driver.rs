@@ -24,10 +24,8 @@ impl Driver {
         let library = Library::open(DRIVER)?;
         let found = library.file_of(c"cuInit").with_context(|| format!("{DRIVER} has no cuInit"))?;
         if is_stub(&library) {
-            bail!(
-                "{} is the toolkit's stub, which is only for linking: take its folder off {SEARCH_VARIABLE}",
-                found.display()
-            );
+            let found = found.display();
+            bail!("{found} is the toolkit's stub, which is only for linking: take its folder off {SEARCH_VARIABLE}");
         }
         // Under another culprit the loader finds that one's interposer, with the real driver beside it.
         let alias = found.with_file_name(DRIVER_ALIAS);
@@ -38,11 +36,8 @@ impl Driver {
         let path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
         let library = Library::open(&path)?;
         let lacks = |call: &Call| CString::new(call.symbol()).is_ok_and(|name| library.symbol(&name).is_null());
-        Ok(Self {
-            missing: Call::all().filter(lacks).collect(),
-            unknown: unknown_calls(&path).unwrap_or_default(),
-            path,
-        })
+        let missing = Call::all().filter(lacks).collect();
+        Ok(Self { missing, unknown: unknown_calls(&path).unwrap_or_default(), path })
     }
 }
 

@@ -28,9 +28,8 @@ pub fn holds_cuda(path: &Path) -> bool {
 
 /// Whether this is one of Cargo's test binaries with nothing for `check` to do. Cargo gives them all to its runner.
 pub fn is_idle_cargo_test(command: &[std::ffi::OsString]) -> bool {
-    let Some((path, file)) = locate(&command[0]).and_then(|path| Some((path.clone(), map(&path)?))) else {
-        return false;
-    };
+    let Some(path) = locate(&command[0]) else { return false };
+    let Some(file) = map(&path) else { return false };
     let has = |text: &[u8]| memchr::memmem::find(&file, text).is_some();
     // A documentation test, or one with a harness of its own, lacks the standard harness's variable.
     let is_test = has(b"RUST_TEST_THREADS") || (std::env::var_os("CARGO_MANIFEST_DIR").is_some() && has(b"/rustc/"));

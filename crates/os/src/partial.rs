@@ -3,7 +3,7 @@
 
 use crate::files::{link, private, unnamed};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
 /// Removed when dropped unfinished.
@@ -34,6 +34,10 @@ impl Partial {
 
     fn named(path: &Path, draft: PathBuf) -> io::Result<Self> {
         Ok(Self { file: private().create_new(true).open(&draft)?, path: path.to_owned(), draft: Some(draft) })
+    }
+
+    pub fn with_contents(mut self, bytes: &[u8]) -> io::Result<Self> {
+        self.file.write_all(bytes).map(|()| self)
     }
 
     /// Takes the place of any file of that name.
@@ -100,7 +104,6 @@ impl Drop for Partial {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::io::Write;
 
     #[test]
     fn only_whole_files_are_left_with_or_without_a_draft() {

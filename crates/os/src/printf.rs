@@ -39,14 +39,13 @@ pub fn format(mut rest: &[u8], arguments: &mut impl Arguments) -> Option<Vec<u8>
 
 /// A width or precision, which may come from the arguments.
 fn number(arguments: &mut impl Arguments, rest: &mut &[u8]) -> Option<i32> {
+    let append = |number: i32, digit: &u8| number.saturating_mul(10).saturating_add((digit - b'0').into());
     let number = match rest.strip_prefix(b"*") {
         Some(after) => {
             *rest = after;
             arguments.number(4)? as i32
         }
-        None => run_of(rest, b"0123456789")
-            .iter()
-            .fold(0i32, |number, digit| number.saturating_mul(10).saturating_add((digit - b'0').into())),
+        None => run_of(rest, b"0123456789").iter().fold(0, append),
     };
     Some(number.clamp(-(LIMIT as i32), LIMIT as i32))
 }

@@ -1,6 +1,6 @@
 //! Executables, libraries and source files, each read once.
 
-use crate::builds::{Change, Sources, Stamp};
+use crate::builds::{Change, Sources, Stamp, since_build, since_start};
 use culprit_diagnose::{Code, CodeSource, Environment};
 use culprit_images::fatbin::{self, Entry};
 use culprit_images::host::{CallOrdinal, HostFrame, HostObject};
@@ -88,18 +88,16 @@ impl Files {
             // No binary is made from Python, and looking would unpack a framework's kernels.
             let is_compiled = !path.ends_with(".py");
             for binary in binaries.values().flatten().filter(|_| is_compiled) {
-                let judge = |stamp| crate::builds::since_build(&source.metadata, binary.built, stamp);
+                let judge = |stamp| since_build(&source.metadata, binary.built, stamp);
                 verdicts.extend(binary.stamps_of(path).into_iter().map(judge));
             }
             if verdicts.is_empty() {
-                verdicts.push(crate::builds::since_start(path.as_ref(), &source.metadata, self.connected));
+                verdicts.push(since_start(path.as_ref(), &source.metadata, self.connected));
             }
             // The program may have built a module again since it loaded it, so one that is up to date clears nothing.
             for (file, module) in modules.iter().filter(|_| is_compiled) {
                 let Some((sources, built)) = module.get_or_init(|| Sources::of_module(file)) else { continue };
-                verdicts.extend(
-                    sources.stamps_of(path).map(|stamp| crate::builds::since_build(&source.metadata, *built, stamp)),
-                );
+                verdicts.extend(sources.stamps_of(path).map(|stamp| since_build(&source.metadata, *built, stamp)));
             }
             match verdicts.into_iter().flatten().next() {
                 Some(change) => self.changed.borrow_mut().insert(path.into(), change),

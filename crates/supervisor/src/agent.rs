@@ -34,9 +34,8 @@ impl Agent {
         }
         (state.number, state.stuck) = (state.number + 1, false);
         self.channel.send(&(state.number, request), &[]).context("the program has ended")?;
-        let deadline = Instant::now()
-            + PATIENCE
-            + if matches!(request, Request::ArrayScan) { LONGEST_ARRAY_SCAN } else { Duration::ZERO };
+        let extra = if matches!(request, Request::ArrayScan) { LONGEST_ARRAY_SCAN } else { Duration::ZERO };
+        let deadline = Instant::now() + PATIENCE + extra;
         loop {
             match self.channel.receive::<(u64, Reply)>(Some(deadline.saturating_duration_since(Instant::now()))) {
                 Ok(((number, _), _)) if number != state.number => {}

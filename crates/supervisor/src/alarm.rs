@@ -1,5 +1,6 @@
 //! On a hang or a SIGQUIT: has every process looked at, and then ends the program.
 
+use crate::on_drop::OnDrop;
 use culprit_console as console;
 use culprit_os::process::{End, end};
 use culprit_os::sync::Mutex;
@@ -30,19 +31,11 @@ struct State {
     terminated: Option<Instant>,
 }
 
-/// Keeps a process on the alarm's list.
-pub struct Registration<'a>(&'a Alarm, u32);
-
-impl Drop for Registration<'_> {
-    fn drop(&mut self) {
-        self.0.0.lock().seen.remove(&self.1);
-    }
-}
-
 impl Alarm {
-    pub fn register(&self, pid: u32) -> Registration<'_> {
+    /// Keeps a process on the alarm's list until the result is dropped.
+    pub fn register(&self, pid: u32) -> OnDrop<impl FnMut()> {
         self.answer(pid);
-        Registration(self, pid)
+        OnDrop(move || _ = self.0.lock().seen.remove(&pid))
     }
 
     pub fn ring(&self, cause: Cause) {

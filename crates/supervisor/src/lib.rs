@@ -11,6 +11,7 @@ mod inbox;
 mod instrumenter;
 mod limits;
 mod main_loop;
+mod on_drop;
 mod outcome;
 mod process;
 pub mod replay;

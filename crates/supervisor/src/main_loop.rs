@@ -89,10 +89,8 @@ pub fn watch(run: &Run, listener: &Listener, inbox: &Inbox, socket: &str, signal
                     TICK
                 }
             };
-            wait_for_any(
-                &[signals as _, listener as _, &run.test_runner.listener as _][..if is_accepting { 3 } else { 1 }],
-                Some(tick),
-            );
+            let sources = [signals as _, listener as _, &run.test_runner.listener as _];
+            wait_for_any(if is_accepting { &sources } else { &sources[..1] }, Some(tick));
             for signal in signals.pending() {
                 if let Some(pass_on) = signal.quits() {
                     run.alarm.ring(Cause::Quit { pass_on });

@@ -6,6 +6,7 @@ use crate::suppressions::{self, Suppressions};
 use culprit_case::{Budget, Folder, JunitFile};
 use culprit_console as console;
 use culprit_diagnose::{Verdict, Verdicts};
+use culprit_journal::launcher::Place;
 use culprit_launcher::program;
 use culprit_report::job::Rank;
 use culprit_report::{Coverage, Exit, Finding, Kind, Process, Report, Severity, Unchecked, text, words};
@@ -88,11 +89,8 @@ impl Outcome {
             namesakes: HashMap::new(),
             is_over: false,
         };
-        outcome.report.rank = culprit_case::job::place().map(|place| Rank {
-            process: process(0, Some(place.rank)),
-            size: place.size,
-            ..Rank::default()
-        });
+        let rank = |place: Place| Rank { process: process(0, Some(place.rank)), size: place.size, ..Rank::default() };
+        outcome.report.rank = culprit_case::job::place().map(rank);
         match &config.installation {
             Ok(installation) => outcome.report.device.simulated = installation.simulated,
             Err(why) => outcome.lose("everything", why, "give it a GPU and its driver, or use --device sim"),
@@ -104,25 +102,21 @@ impl Outcome {
 
     /// Makes the folder that the user named, so that they hear of any trouble with it now and not at a crash.
     pub fn note_start(&mut self, root: u32) {
-        let config = self.config;
         self.root = root;
         self.note_rank(false, None);
-        if let (Some(out), None) = (&config.saving.out, &config.replay_report) {
-            self.folder = self.attempt(|this| Folder::create(Some(out), &config.name, &this.case_report()));
+        if let (Some(out), None) = (&self.config.saving.out, &self.config.replay_report) {
+            self.folder = self.ok_or_say(Folder::create(Some(out), &self.config.name, &self.case_report()));
         }
     }
 
     /// Makes the case folder if need be. Arrays cannot be had again, so any folder is better than none.
     fn ensure_folder(&mut self) {
-        let config = self.config;
-        let (out, program) = (config.saving.out.as_deref(), &config.name);
         if self.folder.take_if(|folder| folder.was_deleted()).is_some() {
             (self.report.arrays, self.report.snapshots, self.snapshots_printed) = Default::default();
         }
-        if self.folder.is_none() && config.replay_report.is_none() {
-            self.folder = self
-                .attempt(|this| Folder::create(out, program, &this.case_report()))
-                .or_else(|| self.attempt(|this| Folder::create_temporary(program, &this.case_report())));
+        if self.folder.is_none() && self.config.replay_report.is_none() {
+            let usual = Folder::create(self.config.saving.out.as_deref(), &self.config.name, &self.case_report());
+            self.folder = self.ok_or_say(usual).or_else(|| self.temporary_folder());
         }
     }
 
@@ -143,8 +137,11 @@ impl Outcome {
         self.folder.as_ref().map(|folder| culprit_case::display(folder.path()))
     }
 
-    fn attempt<T>(&mut self, write: impl FnOnce(&mut Self) -> anyhow::Result<T>) -> Option<T> {
-        let result = write(self);
+    fn temporary_folder(&mut self) -> Option<Folder> {
+        self.ok_or_say(Folder::create_temporary(&self.config.name, &self.case_report()))
+    }
+
+    fn ok_or_say<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
         if let Err(error) = &result
             && self.troubles.insert(error.root_cause().to_string())
         {
@@ -174,13 +171,11 @@ impl Outcome {
         if report.has_error() || self.folder.is_some() {
             self.ensure_folder();
         }
-        let written = self.attempt(|this| {
-            let report = this.case_report();
-            this.folder.as_mut().map_or(Ok(()), |folder| folder.write_report(&report))
-        });
-        if written.is_none() && report.has_error() && !self.folder.as_ref().is_some_and(Folder::has_arrays) {
-            let elsewhere = self.attempt(|this| Folder::create_temporary(&this.config.name, &this.case_report()));
-            self.folder = elsewhere.or(self.folder.take());
+        let case_report = self.case_report();
+        let written = self.folder.as_mut().map_or(Ok(()), |folder| folder.write_report(&case_report));
+        let has_arrays = self.folder.as_ref().is_some_and(Folder::has_arrays);
+        if self.ok_or_say(written).is_none() && report.has_error() && !has_arrays {
+            self.folder = self.temporary_folder().or(self.folder.take());
         }
         self.keep_waiting();
         self.write_junit(&report);
@@ -207,10 +202,9 @@ impl Outcome {
 
     /// Keeps a file beside the report, if the disk has room for it.
     pub fn keep(&mut self, name: &str, bytes: &[u8]) {
-        self.attempt(|this| match &this.folder {
-            Some(folder) if folder.room() > bytes.len() as u64 => folder.write(name, bytes),
-            _ => Ok(()),
-        });
+        if let Some(folder) = self.folder.as_ref().filter(|folder| folder.room() > bytes.len() as u64) {
+            self.ok_or_say(folder.write(name, bytes));
+        }
     }
 
     pub fn print(&self, finding: &Finding) {
@@ -290,11 +284,8 @@ impl Outcome {
     }
 
     pub fn panicked(&mut self, message: &str) {
-        self.lose(
-            "part of the run",
-            format!("culprit caught a failure of its own: it {message}"),
-            "please report this",
-        );
+        let why = format!("culprit caught a failure of its own: it {message}");
+        self.lose("part of the run", why, "please report this");
     }
 
     pub fn outlived(&mut self, pid: u32, name: &str) {
@@ -334,12 +325,11 @@ impl Outcome {
         let is_idle = self.report.coverage.is_some_and(|coverage| coverage.launches == 0);
         let (why, step) = match (self.used_cuda, self.looked_up_driver) {
             _ if self.report.unchecked.iter().any(|gap| gap.lost) => return,
-            (true, _) if self.whole_report().has_error() => return,
-            (true, _) if is_idle => (
+            (true, _) if !is_idle || self.whole_report().has_error() => return,
+            (true, _) => (
                 "the program started CUDA, but launched no kernel",
                 "run the part of the program that launches kernels",
             ),
-            (true, _) => return,
             (false, true) => (
                 "the program loaded the driver and never started it, as a CUDA runtime does when the driver is too old for it",
                 "see whether they fit each other with `culprit doctor PROGRAM`",
@@ -384,11 +374,8 @@ impl Outcome {
         }
         self.explain_idleness();
         if self.verdicts.dropped > 0 {
-            self.lose(
-                words::counted(self.verdicts.dropped, "more failed call"),
-                "the report is full",
-                "mend the calls that it lists",
-            );
+            let what = words::counted(self.verdicts.dropped, "more failed call");
+            self.lose(what, "the report is full", "mend the calls that it lists");
         }
         if let Some(rules) = self.suppressions().filter(|_| self.suppressed > 0) {
             self.gap(words::counted(self.suppressed, "finding"), format!("suppressed by {}", rules.path));
@@ -400,10 +387,9 @@ impl Outcome {
             }
         }
         let conclusion = self.conclusion(exit);
-        self.report
-            .coverage
-            .iter_mut()
-            .for_each(|coverage| coverage.inconclusive = conclusion == Conclusion::Inconclusive);
+        if let Some(coverage) = &mut self.report.coverage {
+            coverage.inconclusive = conclusion == Conclusion::Inconclusive;
+        }
         self.print_gaps();
         self.hints.iter().cloned().chain(text::limits(&self.report.limits)).for_each(console::say);
         self.save();

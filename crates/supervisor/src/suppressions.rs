@@ -104,10 +104,8 @@ impl Suppressions {
     pub fn cover(&self, finding: &Finding) -> bool {
         let values = values(finding);
         let holds = |(key, pattern): &(usize, WildMatch)| {
-            let is_file = KEYS[*key] == "file";
-            values[*key]
-                .as_ref()
-                .is_some_and(|value| pattern.matches(value) || (is_file && pattern.matches(words::file_name(value))))
+            let Some(value) = &values[*key] else { return false };
+            pattern.matches(value) || (KEYS[*key] == "file" && pattern.matches(words::file_name(value)))
         };
         self.rules.iter().any(|(kind, conditions)| kind.matches(finding.kind.as_str()) && conditions.iter().all(holds))
     }

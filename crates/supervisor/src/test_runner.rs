@@ -3,6 +3,7 @@
 //! A connection is the question. The answer waits until each of those processes' monitors has read all that the
 //! process had recorded by then.
 
+use crate::on_drop::OnDrop;
 use crate::outcome::Outcome;
 use culprit_os::channel::{Channel, Listener};
 use culprit_os::process::parent_of;
@@ -51,15 +52,6 @@ struct Answer {
     sticky_errors: u32,
 }
 
-/// A process that is being watched. Once this is dropped, no question waits for it.
-pub struct Registration<'a>(&'a TestRunnerSocket, u32);
-
-impl Drop for Registration<'_> {
-    fn drop(&mut self) {
-        self.0.update(self.1, |watched| watched.caught_up = u64::MAX);
-    }
-}
-
 impl TestRunnerSocket {
     pub fn open(name: String, environment: &mut culprit_launcher::Environment) -> io::Result<Self> {
         environment.set(VARIABLE, &name);
@@ -71,12 +63,13 @@ impl TestRunnerSocket {
         self.changed.notify_all();
     }
 
-    pub fn register(&self, pid: u32) -> Registration<'_> {
+    /// Once the result is dropped, no question waits for the process.
+    pub fn register(&self, pid: u32) -> OnDrop<impl FnMut()> {
         let ours = std::process::id();
         let ancestors = std::iter::successors(parent_of(pid), |pid| parent_of(*pid)).take_while(|pid| *pid != ours);
         let ancestors = ancestors.take(64).collect();
         self.update(pid, |watched| *watched = Watched { ancestors, ..Watched::default() });
-        Registration(self, pid)
+        OnDrop(move || self.update(pid, |watched| watched.caught_up = u64::MAX))
     }
 
     pub fn questions(&self) -> u64 {
@@ -93,10 +86,8 @@ impl TestRunnerSocket {
         state.questions += 1;
         let question = state.questions;
         let is_behind = |state: &mut State| {
-            state
-                .processes
-                .iter()
-                .any(|(pid, watched)| watched.caught_up < question && state.descends_from(*pid, asker))
+            let mut behind = state.processes.iter().filter(|(_, watched)| watched.caught_up < question);
+            behind.any(|(pid, _)| state.descends_from(*pid, asker))
         };
         let mut state = unpoisoned(self.changed.wait_timeout_while(state, PATIENCE, is_behind)).0;
 

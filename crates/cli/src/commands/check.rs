@@ -41,8 +41,6 @@ pub fn check(check: Check) -> ExitCode {
     let Check { stop_at_first, allow_unchecked, kernels, skipped_kernels, suppressions, .. } = check;
     let flagged = [Some(Memory), check.guard.then_some(Guard), check.live_printf.then_some(LivePrintf)];
     let checks = checks_named(&check.more).chain(flagged.into_iter().flatten()).collect();
-    run::run(
-        check.run,
-        Some(Checking { checks, stop_at_first, allow_unchecked, kernels, skipped_kernels, suppressions }),
-    )
+    let checking = Checking { checks, stop_at_first, allow_unchecked, kernels, skipped_kernels, suppressions };
+    run::run(check.run, Some(checking))
 }

@@ -44,9 +44,8 @@ fn read(subject: &[OsString]) -> Result<Explanation> {
         return checked(io::stdin().lock()).and_then(|log| Ok(explain_log(log)?)).context("cannot read stdin");
     }
     let words = subject.join(" ".as_ref()).to_string_lossy().into_owned();
-    if !subject.iter().all(|path| Path::new(path).exists())
-        && !subject.iter().all(|word| looks_like_path(word.as_ref()))
-    {
+    let paths = || subject.iter().map(Path::new);
+    if !paths().all(Path::exists) && !paths().all(looks_like_path) {
         let explanation = explain_words(&words);
         // One word that means nothing is more likely a mistyped file or name than a log with no failure.
         if explanation.error.is_none() && explanation.notes.is_empty() && !words.trim().contains(char::is_whitespace) {
@@ -56,7 +55,7 @@ fn read(subject: &[OsString]) -> Result<Explanation> {
     }
     // Several files, such as one for each rank, are read as one log.
     let mut log: Box<dyn Read> = Box::new(io::empty());
-    for (index, path) in subject.iter().map(Path::new).enumerate() {
+    for (index, path) in paths().enumerate() {
         let open = || checked(File::open(path)?);
         let file = open().with_context(|| format!("cannot read {}", path.display()))?;
         log = Box::new(log.chain(&b"\n"[..index.min(1)]).chain(file));

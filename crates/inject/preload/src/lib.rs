@@ -40,11 +40,9 @@ unsafe extern "C" {}
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
         environment::remember();
-        exec::HOOKED
-            .iter()
-            .chain(&users::HOOKED)
-            .chain(&[&EXIT, &QUICK_EXIT])
-            .for_each(|function| _ = function.address());
+        for function in exec::HOOKED.iter().chain(&users::HOOKED).chain(&[&EXIT, &QUICK_EXIT]) {
+            function.address();
+        }
         // SAFETY: it has no preconditions. A name that this libc lacks must not show in the program's `dlerror`.
         unsafe { libc::dlerror() };
     }
@@ -73,13 +71,11 @@ impl Next {
         type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
         // SAFETY: the caller's promise, and null becomes `None`.
         unsafe {
-            core::mem::transmute::<*mut c_void, Option<Function>>(self.address()).map_or_else(
-                || {
-                    libc::__errno_location().write(libc::ENOSYS);
-                    usize::MAX
-                },
-                |function| function(a, b, c, d, e, f),
-            )
+            let Some(function) = core::mem::transmute::<*mut c_void, Option<Function>>(self.address()) else {
+                libc::__errno_location().write(libc::ENOSYS);
+                return usize::MAX;
+            };
+            function(a, b, c, d, e, f)
         }
     }
 }

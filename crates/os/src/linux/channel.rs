@@ -3,7 +3,7 @@
 //! A listener's socket is abstract, so a killed supervisor leaves no file behind. Anyone can reach an abstract socket,
 //! so each side checks who the other is.
 
-use super::shared_memory;
+use super::{files, shared_memory};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::net::{
@@ -13,7 +13,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Read, Seek, Write};
+use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -105,10 +105,8 @@ impl Channel {
     }
 
     pub fn receive_large<T: DeserializeOwned>(&self, timeout: Option<Duration>) -> io::Result<T> {
-        let (_, mut descriptors) = self.receive::<u8>(timeout)?;
-        let (mut file, mut bytes) = (descriptors.pop().ok_or(io::ErrorKind::InvalidData)?, Vec::new());
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
-        postcard::from_bytes(&bytes).map_err(io::Error::other)
+        let file = self.receive::<u8>(timeout)?.1.pop().ok_or(io::ErrorKind::InvalidData)?;
+        postcard::from_bytes(&files::read_all(&file)?).map_err(io::Error::other)
     }
 
     /// Ends the conversation for both sides, also for a thread that is waiting on this one.

@@ -5,6 +5,8 @@ use object::read::elf::{ElfFile64, Sym};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 use std::collections::HashSet;
 
+type Symbol = Sym64<Endianness>;
+
 /// Where a section starts in the file.
 fn start_of(library: &ElfFile64<Endianness>, name: &str) -> Option<usize> {
     Some(library.section_by_name(name)?.file_range()?.0 as usize)
@@ -16,9 +18,7 @@ pub fn hide(library: &[u8], names: &HashSet<&str>) -> Option<Vec<u8>> {
     let (table, mut patched) = (start_of(&elf, ".dynsym")?, library.to_vec());
     for symbol in elf.dynamic_symbols().filter(|symbol| symbol.name().is_ok_and(|name| names.contains(name))) {
         // The loader passes over a symbol whose value is zero.
-        let value = table
-            + symbol.index().0 * size_of::<Sym64<Endianness>>()
-            + std::mem::offset_of!(Sym64<Endianness>, st_value);
+        let value = table + symbol.index().0 * size_of::<Symbol>() + std::mem::offset_of!(Symbol, st_value);
         patched[value..value + size_of::<u64>()].fill(0);
     }
     Some(patched)
@@ -30,11 +30,8 @@ pub fn rename(library: &[u8], prefix: &str, names: &[String]) -> Option<Vec<u8>>
     let (strings, hashes, mut patched) = (start_of(&elf, ".dynstr")?, start_of(&elf, ".hash")?, library.to_vec());
     let mut symbols = Vec::new();
     for symbol in elf.dynamic_symbols() {
-        symbols.push((
-            symbol.name().ok()?,
-            symbol.index().0,
-            strings + symbol.elf_symbol().st_name(elf.endian()) as usize,
-        ));
+        let name_at = strings + symbol.elf_symbol().st_name(elf.endian()) as usize;
+        symbols.push((symbol.name().ok()?, symbol.index().0, name_at));
     }
 
     symbols.sort_unstable();

@@ -3,7 +3,7 @@
 use rustix::fs::{AtFlags, CWD, FallocateFlags, OFlags, StatVfsMountFlags};
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 pub use std::os::unix::fs::symlink;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
@@ -23,6 +23,12 @@ pub fn map(path: &Path) -> Option<memmap2::Mmap> {
     let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
     // SAFETY: nobody rewrites such a file in place.
     unsafe { memmap2::Mmap::map(&file) }.ok()
+}
+
+/// From the start, wherever another process has left the file's position.
+pub fn read_all(mut file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| bytes)
 }
 
 pub fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
@@ -55,11 +61,8 @@ pub fn allocate(file: &File, bytes: u64) -> io::Result<()> {
 
 /// Opens a file again for writes that go straight to the disk, if its file system has them.
 pub fn open_direct(file: &File) -> Option<File> {
-    File::options()
-        .write(true)
-        .custom_flags(OFlags::DIRECT.bits() as i32)
-        .open(super::shared_memory::path_of(file))
-        .ok()
+    let path = super::shared_memory::path_of(file);
+    File::options().write(true).custom_flags(OFlags::DIRECT.bits() as i32).open(path).ok()
 }
 
 /// Makes a folder that only its owner can enter, with those above it, unless it is there.

@@ -57,18 +57,15 @@ impl Machine {
     /// `root` is where `/proc`, `/sys`, `/dev` and `/etc` are.
     pub fn examine(root: &Path) -> Self {
         let has = |path: &str| root.join(path).exists();
-        let read =
-            |path: &str| String::from_utf8_lossy(&std::fs::read(root.join(path)).unwrap_or_default()).into_owned();
+        let read = |path: &str| String::from_utf8_lossy(&fs::read(root.join(path)).unwrap_or_default()).into_owned();
         // Docker Desktop and other virtual machines run WSL's kernel too, and reach the GPU in the same way.
         let wsl = read("proc/sys/kernel/osrelease").to_lowercase().contains("microsoft") || has(WSL_NODE);
         let jetson =
             has(JETSON_RELEASE) || has(JETSON_NODES[0]) || read("proc/device-tree/compatible").contains("nvidia,tegra");
-        let nodes = if wsl {
-            &[WSL_NODE][..]
-        } else if jetson {
-            &JETSON_NODES[..]
-        } else {
-            &[CONTROL_NODE]
+        let nodes: &[&str] = match (wsl, jetson) {
+            (true, _) => &[WSL_NODE],
+            (_, true) => &JETSON_NODES,
+            _ => &[CONTROL_NODE],
         };
         let node = match nodes.iter().chain([&CONTROL_NODE]).find(|node| has(node)) {
             None => Node::Missing,
@@ -79,9 +76,7 @@ impl Machine {
         };
         let is_version = |word: &&str| word.contains('.') && word.split('.').all(|part| part.parse::<u32>().is_ok());
         let module = read("proc/driver/nvidia/version") + " " + &read("sys/module/nvidia/version");
-        let bound_to = |card: PathBuf| {
-            Some(std::fs::read_link(card.join("driver")).ok()?.file_name()?.to_string_lossy().into_owned())
-        };
+        let bound_to = |card: PathBuf| Some(card.join("driver").read_link().ok()?.file_name()?.display().to_string());
         let mps_folder = std::env::var_os(MPS_VARIABLE).map(PathBuf::from);
         Self {
             names_mps_folder: mps_folder.is_some(),

@@ -2,6 +2,7 @@
 
 use culprit_diagnose::GpuUser;
 use culprit_os::library::Library;
+use culprit_os::process::name_of;
 use std::ffi::{CString, c_char, c_void};
 
 const MOST_PROCESSES: usize = 512;
@@ -42,12 +43,6 @@ pub fn users(uuid: [u8; 16]) -> Option<Vec<GpuUser>> {
         stop();
         listed
     };
-    let describe = |process: &ProcessInfo| GpuUser {
-        pid: process.pid,
-        name: culprit_os::process::name_of(process.pid),
-        bytes: process.bytes,
-    };
-    listed.then(|| {
-        processes.iter().take(count as usize).filter(|process| process.bytes != NOT_AVAILABLE).map(describe).collect()
-    })
+    let sized = processes.iter().take(count as usize).filter(|process| process.bytes != NOT_AVAILABLE);
+    listed.then(|| sized.map(|&ProcessInfo { pid, bytes, .. }| GpuUser { pid, name: name_of(pid), bytes }).collect())
 }

@@ -25,25 +25,15 @@ const LARGEST_IMAGE: u64 = 256 << 20;
 
 pub struct LiveEnvironment<'a> {
     pub files: &'a Files,
-    footprints: &'a Footprints,
+    pub footprints: &'a Footprints,
     pub agent: &'a Agent,
     pub pid: u32,
-    readable: OnceCell<Vec<Range<u64>>>,
-    last_readable: &'a Mutex<Vec<Range<u64>>>,
-    known: RefCell<HashMap<u64, bool>>,
+    pub readable: OnceCell<Vec<Range<u64>>>,
+    pub last_readable: &'a Mutex<Vec<Range<u64>>>,
+    pub known: RefCell<HashMap<u64, bool>>,
 }
 
-impl<'a> LiveEnvironment<'a> {
-    pub fn new(
-        files: &'a Files,
-        footprints: &'a Footprints,
-        agent: &'a Agent,
-        pid: u32,
-        last_readable: &'a Mutex<Vec<Range<u64>>>,
-    ) -> Self {
-        Self { files, footprints, agent, pid, last_readable, readable: OnceCell::new(), known: RefCell::default() }
-    }
-
+impl LiveEnvironment<'_> {
     /// Every address that a kernel may be able to use. The driver keeps the addresses of the GPU's memory from the host
     /// by mapping them without access, so whatever the host can read is not the GPU's, unless it is a buffer.
     pub fn device_ranges(&self, state: &ProcessState) -> Vec<Range<u64>> {
@@ -70,10 +60,7 @@ impl<'a> LiveEnvironment<'a> {
     }
 
     fn read(&self, address: u64, bytes: u64) -> Option<Vec<u8>> {
-        use std::io::{Read, Seek};
-        let (mut file, mut contents) = (self.agent.read_host(address, bytes).ok()?, Vec::new());
-        file.rewind().and_then(|()| file.read_to_end(&mut contents)).ok()?;
-        Some(contents)
+        culprit_os::files::read_all(&self.agent.read_host(address, bytes).ok()?).ok()
     }
 
     fn image(&self, address: u64) -> Option<Vec<u8>> {
@@ -123,28 +110,18 @@ impl Environment for LiveEnvironment<'_> {
     }
 
     fn driver_knows(&self, address: u64) -> bool {
-        *self
-            .known
-            .borrow_mut()
-            .entry(address)
-            .or_insert_with(|| self.agent.ask(&Request::Identify { address }).is_ok())
+        let ask = || self.agent.ask(&Request::Identify { address }).is_ok();
+        *self.known.borrow_mut().entry(address).or_insert_with(ask)
     }
 
     fn code(&self, source: CodeSource) -> Vec<Code> {
         let CodeSource::Memory(address) = source else { return self.files.code(source) };
-        self.image(address)
-            .and_then(|image| Some(culprit_sources::describe(fatbin::entries(&image).ok()?)))
-            .unwrap_or_default()
+        let describe = |image: Vec<u8>| fatbin::entries(&image).ok().map(culprit_sources::describe);
+        self.image(address).and_then(describe).unwrap_or_default()
     }
 
-    fn footprint(
-        &self,
-        kernel: &str,
-        parameters: &[Parameter],
-        launch: &Launch,
-        aim: Option<Aim>,
-    ) -> Option<Footprint> {
-        self.footprints.footprint(kernel, parameters, launch, aim)
+    fn footprint(&self, name: &str, parameters: &[Parameter], launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
+        self.footprints.of(name, parameters, launch, aim)
     }
 
     fn other_users(&self, device: &Device) -> Vec<GpuUser> {

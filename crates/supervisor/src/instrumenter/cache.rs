@@ -6,7 +6,6 @@ use culprit_os::partial::Partial;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -51,8 +50,7 @@ fn write(folder: &Path, path: &Path, value: &impl Serialize) {
     static WRITES: AtomicU64 = AtomicU64::new(0);
     let (Ok(bytes), number) = (postcard::to_stdvec(value), WRITES.fetch_add(1, Ordering::Relaxed)) else { return };
     let whole = [&XxHash3_128::oneshot(&bytes).to_le_bytes()[..], &bytes].concat();
-    let _ =
-        Partial::shared(path).and_then(|mut partial| partial.file.write_all(&whole).and_then(|()| partial.finish()));
+    let _ = Partial::shared(path).and_then(|partial| partial.with_contents(&whole)?.finish());
     if number.is_multiple_of(WRITES_PER_SWEEP) {
         sweep(folder, MOST_BYTES);
     }

@@ -38,10 +38,8 @@ pub struct Footprints {
 impl SharedModules {
     pub(super) fn keep(&self, module: u128, request: &InstrumentRequest, variant: &Variant) {
         let Modules { texts, bytes, kernels } = &mut *self.0.lock();
-        kernels
-            .entry(variant.kernel.clone())
-            .and_modify(|known| _ = known.take_if(|it| *it != module))
-            .or_insert(Some(module));
+        // A second module with a kernel of this name leaves it with none.
+        kernels.entry(variant.kernel.clone()).or_insert(Some(module)).take_if(|known| *known != module);
         texts.entry(module).or_insert_with(|| {
             let texts = source::texts(request, variant).ok().filter(|_| *bytes < MOST_BYTES)?;
             *bytes += texts.iter().map(String::len).sum::<usize>();
@@ -58,13 +56,7 @@ impl Footprints {
         modules.texts.insert(module, Some(texts));
     }
 
-    pub fn footprint(
-        &self,
-        kernel: &str,
-        parameters: &[Parameter],
-        launch: &Launch,
-        aim: Option<Aim>,
-    ) -> Option<Footprint> {
+    pub fn of(&self, kernel: &str, parameters: &[Parameter], launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
         let mut slices = self.slices.borrow_mut();
         let modules = self.modules.0.lock();
         let texts = modules.texts.get(modules.kernels.get(kernel)?.as_ref()?)?.as_ref()?;

@@ -1,7 +1,7 @@
 //! Saves a process's arrays, and lists them.
 
 use super::context::ProcessContext;
-use crate::rescue::{Rescue, Step};
+use crate::rescue::Rescue;
 use culprit_console as console;
 use culprit_diagnose::{Incident, Saved, Wanted};
 use culprit_report::{ARRAYS_FOLDER, Array, Unsaved, text};
@@ -28,11 +28,11 @@ pub fn rescue(
     process: &ProcessContext,
     mut rescue: Rescue,
     start: Instant,
-    mut progress: impl FnMut(Step, &[Saved]),
+    mut progress: impl FnMut(&[Saved]),
 ) -> (Vec<Saved>, Vec<Unsaved>) {
     if let Ok(installation) = &process.run.config.installation {
-        rescue.run(&installation.driver, &process.connection.agent, |step, saved| {
-            progress(step, saved);
+        rescue.run(&installation.driver, &process.connection.agent, |saved| {
+            progress(saved);
             !process.run.must_stop(start)
         });
     }
@@ -44,7 +44,7 @@ pub fn rescue(
 /// The kernel runs on meanwhile, so an array that it writes is not all of one moment.
 pub fn rescue_running(process: &mut ProcessContext, incident: &Incident, start: Instant) -> (Vec<Saved>, Vec<Unsaved>) {
     let plan = plan_all(process, incident, false);
-    rescue(process, plan, start, |_, _| {})
+    rescue(process, plan, start, |_| {})
 }
 
 /// Gives the arrays that it has printed.

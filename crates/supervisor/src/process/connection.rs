@@ -3,6 +3,7 @@
 use crate::agent::Agent;
 use crate::environment::LiveEnvironment;
 use crate::instrumenter::{Footprints, Instrumenter};
+use crate::on_drop::OnDrop;
 use crate::outcome;
 use crate::run::Run;
 use anyhow::{Result, anyhow};
@@ -18,7 +19,7 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
@@ -34,6 +35,8 @@ pub enum Disconnection {
 pub struct Connection<'a> {
     pub run: &'a Run,
     pub id: Process,
+    /// When it was first seen.
+    pub started: Instant,
     pub link: Channel,
     pub journal: Journal,
     journal_file: u64,
@@ -59,6 +62,7 @@ impl<'a> Connection<'a> {
         Ok(Self {
             run,
             id: outcome::process(pid, hello.rank),
+            started: Instant::now(),
             link,
             journal: Journal::open(&journal)?,
             journal_file: culprit_os::descriptors::identity(&journal)?.1,
@@ -76,12 +80,6 @@ impl<'a> Connection<'a> {
 
     /// Meanwhile another thread rewrites the process's kernels, and shows them that the supervisor is alive.
     pub fn while_serving(&self, work: impl FnOnce()) {
-        struct Close<'a>(&'a Channel);
-        impl Drop for Close<'_> {
-            fn drop(&mut self) {
-                self.0.close();
-            }
-        }
         let (Self { instrument_requests: requests, journal, site_tables, .. }, unchecked) = (self, Default::default());
         let mut instrumenter =
             Instrumenter::new(self.run.config.checking.as_ref().unwrap_or(&unchecked), &self.footprints);
@@ -100,9 +98,9 @@ impl<'a> Connection<'a> {
             requests.send_large(&answer)
         };
         std::thread::scope(|scope| {
-            let _close = Close(requests);
+            let _close = OnDrop(|| requests.close());
             scope.spawn(move || {
-                let _close = Close(requests);
+                let _close = OnDrop(|| requests.close());
                 while serve().is_ok() {}
             });
             work();
@@ -126,7 +124,8 @@ impl<'a> Connection<'a> {
     }
 
     pub fn environment(&self) -> LiveEnvironment<'_> {
-        LiveEnvironment::new(&self.files, &self.footprints, &self.agent, self.id.pid, &self.host_memory)
+        let (Self { files, footprints, agent, host_memory, .. }, (readable, known)) = (self, Default::default());
+        LiveEnvironment { files, footprints, agent, pid: self.id.pid, last_readable: host_memory, readable, known }
     }
 
     pub fn diagnose<T>(&self, state: &ProcessState, ask: impl FnOnce(Diagnoser) -> T) -> T {

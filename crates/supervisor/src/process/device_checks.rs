@@ -2,7 +2,7 @@
 
 use super::arrays;
 use super::context::ProcessContext;
-use super::recipes::{code_of, save_internals, write_recipe};
+use super::recipes::{Inputs, code_of, save_internals, write_recipe};
 use super::slow_compile::SlowCompile;
 use super::snapshots::Snapshots;
 use crate::outcome::FINDINGS_PRINTED;
@@ -246,7 +246,7 @@ impl DeviceChecks {
         }
         let internals = save_internals(process, incident, false);
         let all = Vec::from_iter(saved.iter().chain(&internals));
-        let recipe = write_recipe(process, incident, &code_of(process, incident), &all);
+        let recipe = write_recipe(process, Inputs { incident, kernels: &code_of(process, incident), saved: &all });
         run.outcome().verdicts.finding(number).details.replay = recipe.ok();
         arrays::list(process, &saved, unsaved);
         snapshots.keep(process, incident, Some(number));

@@ -25,11 +25,8 @@ pub fn report_crash(process: &ProcessContext) {
     let crash = HostCrash { signal: name, thread, address, frames };
     let finding = process.diagnose(|diagnoser| diagnoser.host_crash(&crash));
     // A parent may expect its child to die, as a test of an assertion does.
-    process.connection.announce(if process.pid() == run.root {
-        Verdict::settled(finding)
-    } else {
-        Verdict::doubtful(finding)
-    });
+    let verdict = if process.pid() == run.root { Verdict::settled(finding) } else { Verdict::doubtful(finding) };
+    process.connection.announce(verdict);
 }
 
 pub fn conclude_host_checks(process: &mut ProcessContext) {

@@ -6,10 +6,10 @@
 use super::arrays;
 use super::context::ProcessContext;
 use super::device_checks::DeviceChecks;
-use super::recipes::{code_of, save_internals, write_recipe};
-use super::replays::{self, await_late_replay, await_replay, begin_replay, would_replay};
+use super::recipes::{Inputs, code_of, save_internals, write_recipe};
+use super::replays::{self, begin_replay, would_replay};
 use super::snapshots::{self, Snapshots};
-use crate::rescue::Step;
+use crate::on_drop::OnDrop;
 use culprit_console as console;
 use culprit_diagnose::{DumpEvidence, Incident, Saved, Verdict};
 use culprit_images::dump::Dump;
@@ -42,21 +42,15 @@ pub struct Fault {
 impl Fault {
     /// The process is held until this returns.
     pub fn handle(process: &mut ProcessContext, checks: &DeviceChecks, snapshots: &mut Snapshots) -> Self {
-        struct Release<'a>(&'a culprit_journal::Header);
-        impl Drop for Release<'_> {
-            fn drop(&mut self) {
-                self.0.advance_rescue(RescueStage::Released);
-            }
-        }
-        let _release = Release(process.header());
+        let header = process.header();
+        let _release = OnDrop(|| header.advance_rescue(RescueStage::Released));
         process.with_heartbeat(|process| investigate(process, checks, snapshots))
     }
 
     /// Takes in a replay that was too slow for the report.
     pub fn finish_replay(&mut self, process: &ProcessContext, patience: Duration) {
-        self.replay = self.replay.take().and_then(|replay| {
-            await_late_replay(process, replay, patience, (&self.incident, &self.saved), self.finding)
-        });
+        let fault = (&self.incident, &self.saved[..]);
+        self.replay = self.replay.take().and_then(|replay| replay.wait_late(process, patience, fault, self.finding));
     }
 
     /// Adds the innocent call to a report that came before the program met the error.
@@ -122,38 +116,35 @@ fn investigate(process: &mut ProcessContext, checks: &DeviceChecks, snapshots: &
     // The whole dump may leave fewer launches in question than its first part did.
     let code = if header.dump() == DumpStage::None { code } else { code_of(process, &incident) };
     let all = Vec::from_iter(saved.iter().chain(&internals));
-    findings[0].details.replay = write_recipe(process, &incident, &code, &all).ok();
-    let mut replay = begin_replay(process, &incident, &code, &all, &mut findings[0]);
+    let (inputs, cause) = (Inputs { incident: &incident, kernels: &code, saved: &all }, &mut findings[0]);
+    cause.details.replay = write_recipe(process, inputs).ok();
+    let mut replay = begin_replay(process, inputs, cause);
     let mention_changes = snapshots.write(process, &incident);
-    mention_changes(&mut findings[0]);
+    mention_changes(cause);
     if let Some(replay) = &mut replay {
         replay.mention_changes = Some(Box::new(mention_changes));
     }
     if printed.is_none() {
-        replay = replay
-            .and_then(|replay| await_replay(process, replay, REPLAY_PATIENCE, (&incident, &saved), &mut findings[0]));
+        replay = replay.and_then(|replay| replay.wait(process, REPLAY_PATIENCE, (&incident, &saved), cause));
     }
 
     let (stem, mut outcome) = (process.connection.file_stem(), run.outcome());
-    for (index, each) in findings.iter().enumerate() {
-        match (index, &each.details.surfaced) {
-            (0, surfaced) if let Some(early) = printed.as_ref().filter(|early| early.message == each.message) => {
-                let is_new = |it: &&Remark| !early.details.notes.contains(it) && !early.help.contains(it);
-                each.details.notes.iter().chain(each.help.iter()).filter(is_new).for_each(|it| console::say(&it.text));
-                console::print(
-                    &surfaced.as_ref().map(|call| text::surfaced(call, console::colour())).unwrap_or_default(),
-                );
-            }
-            (0, _) if printed.is_some() => {
-                console::say("with the arrays saved, there is more to say:");
-                outcome.print(each);
-            }
-            _ => outcome.print(each),
+    match &printed {
+        Some(early) if early.message == cause.message => {
+            let is_new = |it: &&Remark| !early.details.notes.contains(it) && !early.help.contains(it);
+            cause.details.notes.iter().chain(cause.help.iter()).filter(is_new).for_each(|it| console::say(&it.text));
+            cause.details.surfaced.iter().for_each(|call| console::print(&text::surfaced(call, console::colour())));
         }
-        match index {
-            0 => outcome.verdicts.finding(finding).clone_from(each),
-            _ => _ = outcome.verdicts.insert(Verdict::settled(each.clone())),
+        Some(_) => {
+            console::say("with the arrays saved, there is more to say:");
+            outcome.print(cause);
         }
+        None => outcome.print(cause),
+    }
+    outcome.verdicts.finding(finding).clone_from(cause);
+    for other in &findings[1..] {
+        outcome.print(other);
+        outcome.verdicts.insert(Verdict::settled(other.clone()));
     }
     arrays::print(outcome.folder_name(), &saved, &unsaved);
     outcome.report.unsaved.extend(unsaved);
@@ -207,11 +198,12 @@ fn save_arrays(
         console::say(format!("the GPU faulted while {kernel} was running; saving {amount}"));
     }
 
-    let (mut printed, mut written_at) = (None, start);
-    let (saved, unsaved) = arrays::rescue(process, rescue, start, |step, saved| {
-        if let (Step::Saved, Some(last)) = (step, saved.last().filter(|last| last.is_in_case)) {
+    let (mut printed, mut written_at, mut seen) = (None, start, 0);
+    let (saved, unsaved) = arrays::rescue(process, rescue, start, |saved| {
+        let new = &saved[std::mem::replace(&mut seen, saved.len())..];
+        for new in new.iter().filter(|new| new.is_in_case) {
             let mut outcome = run.outcome();
-            outcome.report.arrays.push(last.array.clone());
+            outcome.report.arrays.push(new.array.clone());
             // So that the report lists what is there if culprit is killed now.
             if written_at.elapsed() > Duration::from_millis(500) || saved.len() == 1 {
                 outcome.save();

@@ -9,6 +9,7 @@ use culprit_journal::event::Position;
 use culprit_journal::link::Request;
 use culprit_journal::{QUIT_ANSWERED, QUIT_ASKED};
 use culprit_os::process::{End, end};
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -82,8 +83,7 @@ impl HangDetector {
         let quit_is_fatal = process.connection.agent.ask(&Request::Threads).is_ok_and(|(reply, _)| reply[0] != 0);
         process.take_array_scan();
         // Read once, so that the finding is of one moment however long it takes to make.
-        let reached: std::collections::HashSet<u32> =
-            process.state.markers().filter(|marker| process.reached(*marker)).collect();
+        let reached: HashSet<u32> = process.state.markers().filter(|marker| process.reached(*marker)).collect();
         let stalled = (cause == Cause::Overdue).then_some(self.time);
         let (finding, incident) =
             process.diagnose(|diagnoser| diagnoser.hang(stalled, |marker| reached.contains(&marker)));

@@ -32,10 +32,9 @@ impl HostChecks {
         for judgement in judgements {
             match judgement {
                 Judgement::New(finding) => self.verdicts.push(connection.announce(Verdict::settled(*finding))),
-                Judgement::Again(number) => {
-                    self.verdicts[number]
-                        .into_iter()
-                        .for_each(|number| connection.run.outcome().verdicts.repeat(number));
+                Judgement::Again(index) => {
+                    let Some(number) = self.verdicts[index] else { continue };
+                    connection.run.outcome().verdicts.repeat(number);
                 }
                 Judgement::Unchecked { what, why } => connection.run.outcome().gap(what, why),
                 Judgement::Hint(hint) => _ = connection.run.outcome().hints.insert(hint),

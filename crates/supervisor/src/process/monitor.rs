@@ -25,11 +25,8 @@ pub fn watch(run: &Run, link: Channel, pid: u32) {
     match Connection::accept(run, link, pid) {
         Ok(connection) => connection.while_serving(|| follow(&mut ProcessContext::new(&connection))),
         Err(error) => {
-            run.outcome().lose(
-                format!("process {pid}"),
-                format!("its journal could not be opened: {error}"),
-                RAISE_LIMITS,
-            );
+            let why = format!("its journal could not be opened: {error}");
+            run.outcome().lose(format!("process {pid}"), why, RAISE_LIMITS);
         }
     }
 }

@@ -13,7 +13,6 @@ use culprit_replay::code::Code;
 use culprit_report::recipe::Recipe;
 use culprit_report::{Buffer, words};
 use std::collections::HashMap;
-use std::io::{Read, Seek};
 use std::time::Instant;
 
 const FOLDER: &str = "replay";
@@ -26,6 +25,14 @@ pub struct Kernel {
 
 /// The kernels in question that have PTX, by their symbols. The error says why there is none.
 pub type Kernels = Result<HashMap<String, Kernel>, String>;
+
+/// What a recipe is made from.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub incident: &'a Incident,
+    pub kernels: &'a Kernels,
+    pub saved: &'a [&'a Saved],
+}
 
 pub fn code_of(process: &ProcessContext, incident: &Incident) -> Kernels {
     let suspects = process.diagnose(|diagnoser| diagnoser.kernels_in_question(incident));
@@ -46,10 +53,8 @@ pub fn code_of(process: &ProcessContext, incident: &Incident) -> Kernels {
 
 /// Of each image in the kernel's module, the newest PTX that the device can run.
 fn ptx(process: &ProcessContext, kernel: Handle) -> Result<Vec<String>> {
-    let mut images = Vec::new();
-    if let (_, Some(mut file)) = process.connection.agent.ask(&Request::Images { kernel })? {
-        file.rewind().and_then(|()| file.read_to_end(&mut images))?;
-    }
+    let (_, file) = process.connection.agent.ask(&Request::Images { kernel })?;
+    let images = file.map(|file| culprit_os::files::read_all(&file)).transpose()?.unwrap_or_default();
     let architecture = process.state.main_device().map_or(u32::MAX, |device| device.architecture);
     let (mut rest, mut texts) = (&images[..], Vec::new());
     while let Some((size, after)) = rest.split_first_chunk()
@@ -68,19 +73,13 @@ pub fn save_internals(process: &mut ProcessContext, incident: &Incident, will_re
     }
     let wanted = process.diagnose(|diagnoser| diagnoser.internals(incident));
     let plan = arrays::plan(process, FOLDER, wanted, will_replay);
-    arrays::rescue(process, plan, Instant::now(), |_, _| {}).0
+    arrays::rescue(process, plan, Instant::now(), |_| {}).0
 }
 
 /// `keep` stores a text of PTX, and gives the name by which the recipe knows it.
-fn recipe(
-    process: &ProcessContext,
-    incident: &Incident,
-    kernels: &Kernels,
-    saved: &[&Saved],
-    mut keep: impl FnMut(&str) -> Result<String>,
-) -> Result<Recipe> {
-    let kernels = kernels.as_ref().map_err(|why| anyhow!("{why}"))?;
-    let mut recipe = process.diagnose(|diagnoser| diagnoser.recipe(incident, saved));
+fn recipe(process: &ProcessContext, inputs: Inputs, mut keep: impl FnMut(&str) -> Result<String>) -> Result<Recipe> {
+    let kernels = inputs.kernels.as_ref().map_err(|why| anyhow!("{why}"))?;
+    let mut recipe = process.diagnose(|diagnoser| diagnoser.recipe(inputs.incident, inputs.saved));
     recipe.trials.retain(|trial| kernels.contains_key(&trial.symbol));
     let mut names: HashMap<&str, String> = HashMap::new();
     for trial in &mut recipe.trials {
@@ -104,12 +103,7 @@ fn recipe(
 }
 
 /// Puts a recipe in the case, of the arrays that are there, and gives its file.
-pub fn write_recipe(
-    process: &ProcessContext,
-    incident: &Incident,
-    kernels: &Kernels,
-    saved: &[&Saved],
-) -> Result<String> {
+pub fn write_recipe(process: &ProcessContext, inputs: Inputs) -> Result<String> {
     let (run, stem) = (process.run, process.connection.file_stem());
     ensure!(!run.config.saving.saves_nothing(), "no memory was saved");
     let write = |name: String, text: &str| {
@@ -117,8 +111,8 @@ pub fn write_recipe(
         let folder = outcome.folder_and_budget().0.context("there is no case folder")?;
         folder.make(FOLDER).and_then(|()| folder.write(&name, text.as_bytes())).map(|()| name)
     };
-    let (in_case, mut count) = (Vec::from_iter(saved.iter().copied().filter(|saved| saved.is_in_case)), 0);
-    let recipe = recipe(process, incident, kernels, &in_case, |text| {
+    let (in_case, mut count) = (Vec::from_iter(inputs.saved.iter().copied().filter(|saved| saved.is_in_case)), 0);
+    let recipe = recipe(process, Inputs { saved: &in_case, ..inputs }, |text| {
         count += 1;
         write(format!("{FOLDER}/{stem}-{count}.ptx"), text)
     })?;
@@ -126,22 +120,16 @@ pub fn write_recipe(
 }
 
 /// A recipe that also has the arrays which the case lacks, and needs no case.
-pub fn recipe_in_memory(
-    process: &mut ProcessContext,
-    incident: &Incident,
-    kernels: &Kernels,
-    saved: &[&Saved],
-) -> Result<Case> {
+pub fn recipe_in_memory(process: &mut ProcessContext, inputs: Inputs) -> Result<Case> {
     let mut scratch = std::mem::take(&mut process.scratch);
-    let path =
-        recipe(process, incident, kernels, saved, |text| scratch.write(text.as_bytes())).and_then(|mut recipe| {
-            let folder = process.run.outcome().folder_and_budget().0.map(|folder| std::path::absolute(folder.path()));
-            let folder = folder.transpose()?.unwrap_or_default();
-            for array in recipe.buffers.iter_mut().flat_map(|held| &mut held.arrays) {
-                array.file = folder.join(&array.file).to_string_lossy().into_owned();
-            }
-            scratch.write(&serde_json::to_vec(&recipe)?)
-        });
+    let path = recipe(process, inputs, |text| scratch.write(text.as_bytes())).and_then(|mut recipe| {
+        let folder = process.run.outcome().folder_and_budget().0.map(|folder| std::path::absolute(folder.path()));
+        let folder = folder.transpose()?.unwrap_or_default();
+        for array in recipe.buffers.iter_mut().flat_map(|held| &mut held.arrays) {
+            array.file = folder.join(&array.file).to_string_lossy().into_owned();
+        }
+        scratch.write(&serde_json::to_vec(&recipe)?)
+    });
     process.scratch = scratch;
     Case::open_own(path?.as_ref())
 }

@@ -1,7 +1,7 @@
 //! After a fault, replays its launch with checks, which gives the line, the thread and the index.
 
 use super::context::ProcessContext;
-use super::recipes::{Kernels, recipe_in_memory};
+use super::recipes::{Inputs, recipe_in_memory};
 use crate::replay::Replay;
 use anyhow::{Result, bail};
 use culprit_check_abi::SiteTable;
@@ -56,30 +56,19 @@ pub fn would_replay(process: &ProcessContext, finding: &Finding) -> bool {
 }
 
 /// Starts a replay if one is due. Otherwise `finding` gets what can be said without one.
-pub fn begin_replay(
-    process: &mut ProcessContext,
-    incident: &Incident,
-    kernels: &Kernels,
-    saved: &[&Saved],
-    finding: &mut Finding,
-) -> Option<Pending> {
-    let only = kernels.as_ref().ok().filter(|all| all.len() == 1).and_then(|all| all.values().next());
-    let heap = only.map(|kernel| HeapUse::new(&kernel.needs, |file, line| source_line(process, file, line)));
+pub fn begin_replay(process: &mut ProcessContext, inputs: Inputs, finding: &mut Finding) -> Option<Pending> {
+    let only = inputs.kernels.as_ref().ok().filter(|all| all.len() == 1).and_then(|all| all.values().next());
+    let source_line = |file: &str, line| process.diagnose(|it| it.site(Some(file), Some(line), "", false)).source;
+    let heap = only.map(|kernel| HeapUse::new(&kernel.needs, source_line));
     heap.iter().for_each(|heap| heap.blame_null(finding));
     if would_replay(process, finding) {
-        match recipe_in_memory(process, incident, kernels, saved)
-            .and_then(|case| start_replay(process, case, finding.clone(), heap))
-        {
+        match recipe_in_memory(process, inputs).and_then(|case| start_replay(process, case, finding.clone(), heap)) {
             Ok(pending) => return Some(pending),
             Err(error) => finding.details.notes.push(Remark::not_replayed(format!("{error:#}"))),
         }
     }
     process.diagnose(|diagnoser| diagnoser.advise_without_replay(finding));
     None
-}
-
-fn source_line(process: &ProcessContext, file: &str, line: u32) -> Option<String> {
-    process.diagnose(|diagnoser| diagnoser.site(Some(file), Some(line), "", false)).source
 }
 
 fn start_replay(process: &ProcessContext, case: Case, finding: Finding, heap: Option<HeapUse>) -> Result<Pending> {
@@ -98,80 +87,59 @@ fn start_replay(process: &ProcessContext, case: Case, finding: Finding, heap: Op
     Ok(Pending { thread, cancelled, started: Instant::now(), heap, mention_changes: None })
 }
 
-/// Gives the replay back if it takes longer than `patience`.
-pub fn await_replay(
-    process: &ProcessContext,
-    pending: Pending,
-    patience: Duration,
-    fault: Fault,
-    finding: &mut Finding,
-) -> Option<Pending> {
-    let start = Instant::now();
-    while !pending.thread.is_finished() {
-        if process.run.must_stop(pending.started) {
-            pending.cancelled.store(true, Ordering::Relaxed);
-        }
-        if start.elapsed() >= patience {
-            return Some(pending);
-        }
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    match pending.thread.join().unwrap_or_else(|_| bail!("culprit failed; please report this")) {
-        Ok(attempt) => {
-            if diagnose_again(process, &attempt, fault, finding) {
-                pending.mention_changes.iter().for_each(|mention| mention(finding));
+impl Pending {
+    /// Gives the replay back if it takes longer than `limit`.
+    pub fn wait(self, process: &ProcessContext, limit: Duration, fault: Fault, finding: &mut Finding) -> Option<Self> {
+        let (start, (incident, saved)) = (Instant::now(), fault);
+        while !self.thread.is_finished() {
+            if process.run.must_stop(self.started) {
+                self.cancelled.store(true, Ordering::Relaxed);
             }
-            attempt.settle(finding);
-            pending.heap.iter().filter(|_| attempt.is_uneventful()).for_each(|heap| heap.blame_unguarded(finding));
+            if start.elapsed() >= limit {
+                return Some(self);
+            }
+            std::thread::sleep(Duration::from_millis(2));
         }
-        Err(error) => finding.details.notes.push(Remark::not_replayed(format!("{error:#}"))),
+        match self.thread.join().unwrap_or_else(|_| bail!("culprit failed; please report this")) {
+            Ok(attempt) => {
+                // With no dump, the replay's account of the fault stands in for one. The journal then adds what only it
+                // knows: which row of a table the pointer was, and who freed its buffer.
+                if let Some(replayed) = attempt.confirmation().and_then(|(trial, it)| incident.as_replayed(trial, it)) {
+                    let before = std::mem::replace(finding, findings(process, &replayed, saved).swap_remove(0)).details;
+                    (finding.details.time, finding.details.replay) = (before.time, before.replay);
+                    self.mention_changes.iter().for_each(|mention| mention(finding));
+                }
+                attempt.settle(finding);
+                self.heap.iter().filter(|_| attempt.is_uneventful()).for_each(|heap| heap.blame_unguarded(finding));
+            }
+            Err(error) => finding.details.notes.push(Remark::not_replayed(format!("{error:#}"))),
+        }
+        process.diagnose(|diagnoser| diagnoser.advise_without_replay(finding));
+        None
     }
-    process.diagnose(|diagnoser| diagnoser.advise_without_replay(finding));
-    None
-}
 
-/// With no dump, the replay's account of the fault stands in for one. The journal then adds what only it knows:
-/// which row of a table the pointer was, and who freed its buffer.
-fn diagnose_again(
-    process: &ProcessContext,
-    attempt: &Attempt,
-    (incident, saved): Fault,
-    finding: &mut Finding,
-) -> bool {
-    let replayed = attempt.confirmation().and_then(|(trial, found)| incident.as_replayed(trial, found));
-    let Some(replayed) = replayed else { return false };
-    let before = std::mem::replace(finding, findings(process, &replayed, saved).swap_remove(0)).details;
-    (finding.details.time, finding.details.replay) = (before.time, before.replay);
-    true
-}
-
-/// The same for a finding that has been shown already.
-pub fn await_late_replay(
-    process: &ProcessContext,
-    pending: Pending,
-    patience: Duration,
-    fault: Fault,
-    number: usize,
-) -> Option<Pending> {
-    let run = process.run;
-    if patience.is_zero() && !pending.thread.is_finished() {
-        pending.cancelled.fetch_or(run.must_stop(pending.started), Ordering::Relaxed);
-        return Some(pending);
-    } else if !pending.thread.is_finished() {
-        console::say("still replaying the launch (Ctrl-C skips this, as does --no-replay)");
+    /// The same for a finding that has been shown already.
+    pub fn wait_late(self, process: &ProcessContext, limit: Duration, fault: Fault, number: usize) -> Option<Self> {
+        let run = process.run;
+        if limit.is_zero() && !self.thread.is_finished() {
+            self.cancelled.fetch_or(run.must_stop(self.started), Ordering::Relaxed);
+            return Some(self);
+        } else if !self.thread.is_finished() {
+            console::say("still replaying the launch (Ctrl-C skips this, as does --no-replay)");
+        }
+        let shown = run.outcome().verdicts.finding(number).clone();
+        let mut finding = shown.clone();
+        let pending = self.wait(process, limit, fault, &mut finding);
+        let mut outcome = run.outcome();
+        if finding.evidence == Evidence::Replayed || finding.kind != shown.kind {
+            console::say("replaying the launch says more:");
+            outcome.print(&finding);
+        } else {
+            let help = finding.help.iter().filter(|help| !shown.help.contains(help));
+            finding.details.notes.last().into_iter().chain(help).for_each(|it| console::say(&it.text));
+        }
+        *outcome.verdicts.finding(number) = finding;
+        outcome.save();
+        pending
     }
-    let shown = run.outcome().verdicts.finding(number).clone();
-    let mut finding = shown.clone();
-    let pending = await_replay(process, pending, patience, fault, &mut finding);
-    let mut outcome = run.outcome();
-    if finding.evidence == Evidence::Replayed || finding.kind != shown.kind {
-        console::say("replaying the launch says more:");
-        outcome.print(&finding);
-    } else {
-        let help = finding.help.iter().filter(|help| !shown.help.contains(help));
-        finding.details.notes.last().into_iter().chain(help).for_each(|it| console::say(&it.text));
-    }
-    *outcome.verdicts.finding(number) = finding;
-    outcome.save();
-    pending
 }

@@ -36,12 +36,6 @@ pub struct Replay {
     pub cancelled: Arc<AtomicBool>,
 }
 
-enum Failure {
-    /// Another device may do better.
-    Unable(anyhow::Error),
-    OutOfTime,
-}
-
 impl Replay {
     /// The attempt that best accounts for `original`, or else the last one.
     pub fn run(&self, original: &Finding) -> Result<Attempt> {
@@ -50,12 +44,10 @@ impl Replay {
         let (trials, mut possible) = (&self.case.recipe.trials, None);
         let tried =
             if self.devices.first() == Some(&Device::Sim) { trials.len() } else { trials.len().min(MOST_ON_A_GPU) };
+        let is_enough =
+            |it: &Attempt| self.is_urgent && it.objection().is_none() && (it.is_sure() || trials.len() == 1);
         let likeliest = match self.try_quickly(original, left() / 3) {
-            Some((_, attempt))
-                if self.is_urgent && attempt.objection().is_none() && (attempt.is_sure() || trials.len() == 1) =>
-            {
-                return Ok(attempt);
-            }
+            Some((_, attempt)) if is_enough(&attempt) => return Ok(attempt),
             other => other.map(|(number, _)| number),
         };
         for number in likeliest.into_iter().chain((0..tried).filter(|number| Some(*number) != likeliest)) {
@@ -64,16 +56,12 @@ impl Replay {
             for block in self.lone_block(trial, original).map(Some).into_iter().chain([None]) {
                 let limit = if block.is_some() { (left() / 3).min(LONGEST_ALONE) } else { left() };
                 last = match self.anywhere(number, block, limit) {
-                    Ok(report) => Ok(Attempt::new(&self.case.recipe, trial, &code, block, report, original)),
-                    Err(_) if possible.is_some() => continue,
-                    Err(Failure::Unable(error)) => return Err(error),
-                    Err(Failure::OutOfTime) if self.cancelled.load(Ordering::Relaxed) => {
-                        bail!("culprit was told to stop")
-                    }
-                    Err(Failure::OutOfTime) if block.is_some() => continue,
-                    Err(Failure::OutOfTime) => {
-                        bail!("it took more than {}", words::duration(self.limit.unwrap_or(limit)))
-                    }
+                    Ok(Some(report)) => Ok(Attempt::new(&self.case.recipe, trial, &code, block, report, original)),
+                    _ if possible.is_some() => continue,
+                    Err(error) => return Err(error),
+                    Ok(None) if self.cancelled.load(Ordering::Relaxed) => bail!("culprit was told to stop"),
+                    Ok(None) if block.is_some() => continue,
+                    Ok(None) => bail!("it took more than {}", words::duration(self.limit.unwrap_or(limit))),
                 };
                 if last.as_ref().is_ok_and(Attempt::is_sure) {
                     return last;
@@ -107,20 +95,21 @@ impl Replay {
         None
     }
 
-    fn anywhere(&self, trial: usize, block: Option<[u32; 3]>, limit: Duration) -> Result<Report, Failure> {
+    /// The report from the first device that can run the launch, unless it runs out of time.
+    fn anywhere(&self, trial: usize, block: Option<[u32; 3]>, limit: Duration) -> Result<Option<Report>> {
         let (start, mut first_error) = (Instant::now(), None);
         for device in &self.devices {
             for tries_left in (0..TRIES_FOR_ADDRESSES).rev() {
                 let (status, report) = match self.once(*device, trial, block, limit.saturating_sub(start.elapsed())) {
                     Ok(Some(outcome)) => outcome,
-                    Ok(None) => return Err(Failure::OutOfTime),
+                    Ok(None) => return Ok(None),
                     Err(error) => {
                         first_error.get_or_insert(error);
                         break;
                     }
                 };
                 if status == Some(0) || (report.has_error() && status.is_none()) {
-                    return Ok(report);
+                    return Ok(Some(report));
                 } else if status != Some(program::ADDRESS_TAKEN.into()) || tries_left == 0 {
                     let gaps = &report.unchecked;
                     let why = gaps.iter().find(|gap| gap.what == program::FAILURE).or(gaps.last());
@@ -129,7 +118,7 @@ impl Replay {
                 }
             }
         }
-        Err(Failure::Unable(first_error.unwrap_or_else(|| anyhow!("there is no device to run it on"))))
+        Err(first_error.unwrap_or_else(|| anyhow!("there is no device to run it on")))
     }
 
     /// The status and report of one `culprit check`, unless it runs out of time.
@@ -147,15 +136,8 @@ impl Replay {
         let culprit = std::env::current_exe()?;
         let mut command = Command::new(&culprit);
         command.args(["check", "--device", if device == Device::Sim { "sim" } else { "gpu" }]);
-        command.args([
-            "--save-limit",
-            "0",
-            "--error-exitcode",
-            "0",
-            "--allow-unchecked",
-            "--replay-report",
-            &path_of(&out),
-        ]);
+        command.args(["--save-limit", "0", "--error-exitcode", "0", "--allow-unchecked"]);
+        command.args(["--replay-report", &path_of(&out)]);
         command.args(self.more_checks.iter().flat_map(|check| ["--for", check.name()]));
         let Case { folder, name, .. } = &self.case;
         let (folder, recipe, is_simulated) = (folder.into(), name.into(), device == Device::Sim);

@@ -117,23 +117,14 @@ impl Cuda {
         // SAFETY: the strings end in nulls, and the other pointers are to locals.
         unsafe {
             let module = if let [text] = &texts[..] {
-                compile("cuModuleLoadData", text, |text| {
-                    answer(|out| driver.cuModuleLoadData(out, text.as_ptr().cast()))
-                })?
+                let load = |text: &str| answer(|out| driver.cuModuleLoadData(out, text.as_ptr().cast()));
+                compile("cuModuleLoadData", text, load)?
             } else {
                 let (mut linker, mut image) = (0, 0);
                 call!(self, cuLinkCreate_v2(0, null(), null_mut(), &mut linker))?;
                 let add = |text: &str| {
-                    driver.cuLinkAddData_v2(
-                        linker,
-                        PTX_INPUT,
-                        text.as_ptr(),
-                        text.len(),
-                        c"".as_ptr(),
-                        0,
-                        null(),
-                        null_mut(),
-                    )
+                    let (start, bytes, name) = (text.as_ptr(), text.len(), c"".as_ptr());
+                    driver.cuLinkAddData_v2(linker, PTX_INPUT, start, bytes, name, 0, null(), null_mut())
                 };
                 texts.iter().try_for_each(|text| compile("cuLinkAddData_v2", text, add))?;
                 call!(self, cuLinkComplete(linker, &mut image, &mut 0))?;
@@ -178,13 +169,10 @@ impl Cuda {
             if shared > DEFAULT_SHARED_BYTES / 2 {
                 call!(self, cuFuncSetAttribute(kernel, function_attribute::MAX_DYNAMIC_SHARED_BYTES, shared as i32))?;
             }
-            match trial.cooperative {
-                true => {
-                    call!(self, cuLaunchCooperativeKernel(kernel, gx, gy, gz, x, y, z, shared, 0, pointers.as_ptr()))?
-                }
-                false => {
-                    call!(self, cuLaunchKernel(kernel, gx, gy, gz, x, y, z, shared, 0, pointers.as_ptr(), null()))?
-                }
+            if trial.cooperative {
+                call!(self, cuLaunchCooperativeKernel(kernel, gx, gy, gz, x, y, z, shared, 0, pointers.as_ptr()))?;
+            } else {
+                call!(self, cuLaunchKernel(kernel, gx, gy, gz, x, y, z, shared, 0, pointers.as_ptr(), null()))?;
             }
             let _ = self.driver.cuCtxSynchronize();
         }

@@ -6,7 +6,7 @@ use culprit_check_abi::Check;
 use culprit_console as console;
 use culprit_launcher::device::{self, Device};
 use culprit_replay::Case;
-use culprit_report::{Report, Topic, Unchecked};
+use culprit_report::{Finding, Report, Topic, Unchecked};
 use std::path::Path;
 use std::time::Duration;
 
@@ -49,9 +49,8 @@ pub fn replay(
     }
     for mut other in attempt.others {
         other.details.process.clone_from(&original.details.process);
-        report.findings.push(
-            attempt.lacks.iter().fold(other, |other, why| other.warning().note(format!("this may be false: {why}"))),
-        );
+        let doubt = |other: Finding, why| other.warning().note(format!("this may be false: {why}"));
+        report.findings.push(attempt.lacks.iter().fold(other, doubt));
     }
     if checks_init {
         let why = "a case does not record which bytes had been written, so all of them count as written";

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use culprit_diagnose::Layout;
 use culprit_os::sync::Mutex;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// An array that is spread over no more than this is read once, whole. Transposed, each piece would need all of it.
 const WHOLE_BYTES: u64 = 1 << 30;
@@ -17,7 +18,7 @@ pub struct Gather<'a> {
     layout: &'a Layout,
     span: Range<u64>,
     whole_bytes: u64,
-    whole: Mutex<Option<std::sync::Arc<Vec<u8>>>>,
+    whole: Mutex<Option<Arc<Vec<u8>>>>,
 }
 
 impl<'a> Gather<'a> {
@@ -59,13 +60,12 @@ impl<'a> Gather<'a> {
         Ok(())
     }
 
-    fn whole(&self, read: Read) -> Result<std::sync::Arc<Vec<u8>>> {
+    fn whole(&self, read: Read) -> Result<Arc<Vec<u8>>> {
         let mut whole = self.whole.lock();
         if whole.is_none() {
             let mut bytes = vec![0; (self.span.end - self.span.start) as usize];
-            for (part, address) in
-                bytes.chunks_mut(WINDOW_BYTES as usize).zip(self.span.clone().step_by(WINDOW_BYTES as usize))
-            {
+            let addresses = self.span.clone().step_by(WINDOW_BYTES as usize);
+            for (part, address) in bytes.chunks_mut(WINDOW_BYTES as usize).zip(addresses) {
                 read(address, part)?;
             }
             *whole = Some(bytes.into());

@@ -9,6 +9,7 @@ use culprit_cuda_abi::{Code, Driver, answer};
 use culprit_journal::event::{Allocation, Memory};
 use culprit_journal::link::Request;
 use culprit_os::library::Library;
+use culprit_os::{descriptors, files};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 
@@ -25,7 +26,7 @@ pub enum Source {
 }
 
 pub struct Importer<'a> {
-    cuda: &'static Driver,
+    pub cuda: &'static Driver,
     agent: &'a Agent,
     contexts: HashMap<[u8; 16], Result<(Ordinal, Handle), Code>>,
     /// By the program's handle.
@@ -42,8 +43,18 @@ impl<'a> Importer<'a> {
         Ok(Self { cuda, agent, contexts: HashMap::new(), pools: HashMap::new(), opened: HashMap::new() })
     }
 
-    pub fn driver(&self) -> &'static Driver {
-        self.cuda
+    pub fn read(&self, source: Source, offset: u64, piece: &mut [u8]) -> Result<()> {
+        match source {
+            // SAFETY: the context is ours, and `piece` has room for what is asked.
+            Source::Device { context, address } => unsafe {
+                self.cuda.cuCtxSetCurrent(context)?;
+                Ok(self.cuda.cuMemcpyDtoH_v2(piece.as_mut_ptr(), address + offset, piece.len())?)
+            },
+            Source::Program { address } => {
+                let copied = self.agent.read_host(address + offset, piece.len() as u64)?;
+                files::read_at(&copied, piece, 0).map_err(|_| anyhow!("the program can no longer read it either"))
+            }
+        }
     }
 
     pub fn open(&mut self, job: &Job) -> Result<Source> {
@@ -65,10 +76,9 @@ impl<'a> Importer<'a> {
             }
             Memory::Device { token: Some(token) } => {
                 // SAFETY: the pointer is to a local.
-                let opened = answer(|out| unsafe {
-                    self.cuda.cuIpcOpenMemHandle_v2(out, ShareToken(token), IPC_LAZY_PEER_ACCESS)
-                });
-                opened.context("the driver would not open it")?
+                let open =
+                    |out| unsafe { self.cuda.cuIpcOpenMemHandle_v2(out, ShareToken(token), IPC_LAZY_PEER_ACCESS) };
+                answer(open).context("the driver would not open it")?
             }
             Memory::Pool { pool } => {
                 self.open_pooled(pool, first.address, &access).context("its memory pool cannot be shared")?
@@ -108,10 +118,8 @@ impl<'a> Importer<'a> {
             let shared = self.agent.descriptor(&Request::ExportPool { pool: theirs })?;
             // SAFETY: the descriptor is open, and the pointers are to locals.
             unsafe {
-                let descriptor = culprit_os::descriptors::number(&shared);
-                let pool = answer(|pool| {
-                    cuda.cuMemPoolImportFromShareableHandle(pool, descriptor, HANDLE_TYPE_FILE_DESCRIPTOR, 0)
-                })?;
+                let (descriptor, kind) = (descriptors::number(&shared), HANDLE_TYPE_FILE_DESCRIPTOR);
+                let pool = answer(|pool| cuda.cuMemPoolImportFromShareableHandle(pool, descriptor, kind, 0))?;
                 cuda.cuMemPoolSetAccess(pool, access, 1)?;
                 self.pools.insert(theirs, pool);
             }
@@ -130,16 +138,10 @@ impl<'a> Importer<'a> {
             for part in parts {
                 let Memory::Virtual { offset } = part.memory else { bail!("its parts are of different kinds") };
                 let shared = self.agent.descriptor(&Request::ExportVirtual { address: part.address })?;
-                let descriptor = culprit_os::descriptors::number(&shared);
-                let physical =
-                    answer(|out| cuda.cuMemImportFromShareableHandle(out, descriptor, HANDLE_TYPE_FILE_DESCRIPTOR))?;
-                cuda.cuMemMap(
-                    start + (part.address - parts[0].address),
-                    part.bytes as usize,
-                    offset as usize,
-                    physical,
-                    0,
-                )?;
+                let (descriptor, kind) = (descriptors::number(&shared), HANDLE_TYPE_FILE_DESCRIPTOR);
+                let physical = answer(|out| cuda.cuMemImportFromShareableHandle(out, descriptor, kind))?;
+                let address = start + (part.address - parts[0].address);
+                cuda.cuMemMap(address, part.bytes as usize, offset as usize, physical, 0)?;
             }
             cuda.cuMemSetAccess(start, bytes, access, 1)?;
             Ok(start)

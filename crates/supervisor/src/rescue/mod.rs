@@ -13,7 +13,7 @@ mod transfer;
 pub mod worker;
 
 use crate::agent::Agent;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use culprit_case::{Budget, Folder};
 use culprit_diagnose::{Invalid, ProcessState, Saved, Valid, Wanted};
 use culprit_journal::event::Memory;
@@ -35,13 +35,6 @@ const SILENCE: Duration = Duration::from_secs(60);
 const POINTERS_READ: u64 = 1 << 16;
 /// The arrays past this many that could not be saved are listed as one.
 const UNSAVED_LISTED: usize = 1000;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Step {
-    Working,
-    /// The last of the saved arrays is new.
-    Saved,
-}
 
 #[derive(Default)]
 pub(crate) struct Rescue {
@@ -85,25 +78,16 @@ impl Rescue {
                     }
                 };
                 wanted.array.file = file;
-                let Wanted { array, dtype, parts, layout, own, .. } = wanted.clone();
-                Ok(Job {
-                    path: path.into(),
-                    is_scratch,
-                    dtype,
-                    shape: array.shape,
-                    bytes: array.bytes,
-                    parts,
-                    layout,
-                    device,
-                    urgent: own,
-                })
+                let Wanted { array, dtype, parts, layout, own: urgent, .. } = wanted.clone();
+                let Array { shape, bytes, .. } = array;
+                Ok(Job { path: path.into(), is_scratch, dtype, shape, bytes, parts, layout, device, urgent })
             };
             match plan() {
                 Ok(job) => {
                     self.jobs.push(job);
                     self.planned.push(Some(wanted));
                 }
-                Err(error) => self.give_up(wanted, &error),
+                Err(error) => self.unsaved.push(unsaved(&wanted, &error)),
             }
         }
     }
@@ -115,12 +99,8 @@ impl Rescue {
         (!sizes.is_empty()).then(|| format!("{count} ({})", words::bytes(sizes.iter().sum())))
     }
 
-    fn total(&self) -> u64 {
-        self.jobs.iter().map(|job| job.bytes).sum()
-    }
-
     /// `carry_on` is called often, with what has been saved, and ends the rescue by returning false.
-    pub fn run(&mut self, driver: &Path, agent: &Agent, carry_on: impl FnMut(Step, &[Saved]) -> bool) {
+    pub fn run(&mut self, driver: &Path, agent: &Agent, carry_on: impl FnMut(&[Saved]) -> bool) {
         if self.jobs.is_empty() {
             return;
         }
@@ -131,7 +111,7 @@ impl Rescue {
                 let path = Path::new(&self.jobs[index].path);
                 Partial::discard(path);
                 let _ = std::fs::remove_file(path);
-                self.give_up(wanted, &error);
+                self.unsaved.push(unsaved(&wanted, &error));
             }
         }
     }
@@ -147,7 +127,7 @@ impl Rescue {
         (self.saved, self.unsaved)
     }
 
-    fn supervise(&mut self, driver: &Path, agent: &Agent, carry_on: impl FnMut(Step, &[Saved]) -> bool) -> Result<()> {
+    fn supervise(&mut self, driver: &Path, agent: &Agent, carry_on: impl FnMut(&[Saved]) -> bool) -> Result<()> {
         let (channel, theirs) = Channel::pair()?;
         let mut assignment = culprit_os::shared_memory::new("culprit-rescue-jobs")?;
         assignment.write_all(&serde_json::to_vec(&Assignment { driver: driver.into(), jobs: self.jobs.clone() })?)?;
@@ -169,64 +149,49 @@ impl Rescue {
         result
     }
 
-    fn listen(&mut self, channel: &Channel, mut carry_on: impl FnMut(Step, &[Saved]) -> bool) -> Result<()> {
-        let (mut progress, mut heard, mut waiting) = (Progress::new(self.total()), Instant::now(), self.jobs.len());
+    fn listen(&mut self, channel: &Channel, mut carry_on: impl FnMut(&[Saved]) -> bool) -> Result<()> {
+        let mut progress = Progress::new(self.jobs.iter().map(|job| job.bytes).sum());
+        let (mut heard, mut waiting) = (Instant::now(), self.jobs.len());
         while waiting > 0 {
-            let step = match channel.receive::<Update>(Some(TICK)) {
+            match channel.receive::<Update>(Some(TICK)) {
                 Ok((Update::Copied(bytes), _)) => {
                     heard = Instant::now();
                     progress.advance(bytes);
-                    Step::Working
                 }
                 Ok((Update::Done { job, summary }, _)) => {
                     (heard, waiting) = (Instant::now(), waiting - 1);
-                    self.settle(job, summary)?
+                    self.settle(job, summary)?;
                 }
                 Err(error) if error.kind() != ErrorKind::TimedOut => {
                     bail!("the process that reads the GPU's memory died")
                 }
                 Err(_) if heard.elapsed() > SILENCE => bail!("the driver stopped answering"),
-                Err(_) => Step::Working,
-            };
-            if !carry_on(step, &self.saved) {
-                bail!("culprit was told to stop");
+                Err(_) => {}
             }
+            ensure!(carry_on(&self.saved), "culprit was told to stop");
         }
         Ok(())
     }
 
-    fn settle(&mut self, job: usize, summary: Result<String, String>) -> Result<Step> {
-        let wanted = self.planned.get_mut(job).and_then(Option::take).context("the rescue lost count")?;
+    fn settle(&mut self, number: usize, summary: Result<String, String>) -> Result<()> {
+        let wanted = self.planned.get_mut(number).and_then(Option::take).context("the rescue lost count")?;
+        let job = &self.jobs[number];
         match summary {
             Ok(summary) => {
-                let pointers =
-                    wanted.holds_pointers.then(|| read_pointers(&self.jobs[job])).flatten().unwrap_or_default();
-                self.rows.note(self.saved.len(), &wanted, &pointers, self.jobs[job].path.as_ref());
-                let invalid = wanted.valid.and_then(|valid| search_indices(&self.jobs[job], valid));
+                let pointers = wanted.holds_pointers.then(|| read_pointers(job)).flatten().unwrap_or_default();
+                self.rows.note(self.saved.len(), &wanted, &pointers, job.path.as_ref());
+                let invalid = wanted.valid.and_then(|valid| search_indices(job, valid));
                 let array = Array { summary: serde_json::from_str(&summary).ok(), ..wanted.array };
-                self.saved.push(Saved {
-                    buffer: wanted.buffer,
-                    array,
-                    pointers,
-                    invalid,
-                    is_in_case: !self.jobs[job].is_scratch,
-                });
-                Ok(Step::Saved)
+                self.saved.push(Saved { buffer: wanted.buffer, array, pointers, invalid, is_in_case: !job.is_scratch });
             }
-            Err(_) if self.jobs[job].is_scratch => Ok(Step::Working),
-            Err(why) => {
-                self.give_up(wanted, &anyhow!(why));
-                Ok(Step::Working)
-            }
+            Err(_) if job.is_scratch => {}
+            Err(why) => self.unsaved.push(unsaved(&wanted, &anyhow!(why))),
         }
-    }
-
-    fn give_up(&mut self, wanted: Wanted, why: &anyhow::Error) {
-        self.unsaved.push(unsaved(&wanted, why));
+        Ok(())
     }
 }
 
-fn unsaved(wanted: &Wanted, why: &anyhow::Error) -> Unsaved {
+pub(crate) fn unsaved(wanted: &Wanted, why: &anyhow::Error) -> Unsaved {
     Unsaved { name: wanted.array.name.clone(), bytes: wanted.array.bytes, why: format!("{why:#}") }
 }
 

@@ -7,7 +7,7 @@ use crate::agent::Agent;
 use anyhow::{Result, anyhow};
 use culprit_console as console;
 use culprit_os::channel::Channel;
-use std::io::{BufReader, Seek};
+use std::io::{self, BufReader, Seek};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -15,16 +15,11 @@ use std::time::Duration;
 const GRACE: Duration = Duration::from_secs(3);
 
 pub fn main() -> ExitCode {
+    let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match work() {
         Ok(()) => ExitCode::SUCCESS,
         // The supervisor is gone, and nobody is left to care.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::FAILURE
-        }
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::FAILURE,
         Err(error) => {
             console::say(error.context("the rescue stopped"));
             ExitCode::FAILURE
@@ -49,15 +44,14 @@ fn work() -> Result<()> {
 
     let agent = Agent::new(Channel(agent));
     let mut importer = Importer::new(&driver, &agent)?;
-    let mut transfer = Transfer::new(importer.driver(), &agent, &supervisor);
-    let mut numbers = 0..;
+    let (mut transfer, mut numbers) = (Transfer::default(), 0..);
     for batch in jobs.chunk_by(|a, b| a.urgent == b.urgent) {
         // Memory that has been opened stays readable even if the program is killed, so open first and copy after.
         let sources: Vec<_> = batch.iter().map(|job| importer.open(job)).collect();
         for ((job, source), number) in batch.iter().zip(sources).zip(&mut numbers) {
-            let summary = source.and_then(|source| Ok(serde_json::to_string(&transfer.save(job, source)?)?));
-            supervisor
-                .send(&Update::Done { job: number, summary: summary.map_err(|error| format!("{error:#}")) }, &[])?;
+            let summary = source.and_then(|source| transfer.save(job, source, &importer, &supervisor));
+            let summary = summary.and_then(|it| Ok(serde_json::to_string(&it)?)).map_err(|error| format!("{error:#}"));
+            supervisor.send(&Update::Done { job: number, summary }, &[])?;
         }
     }
     Ok(())

@@ -84,7 +84,8 @@ impl Signals {
             command.pre_exec(move || {
                 let _ = rustix::io::write(&recipients.program, &u64::from(std::process::id()).to_ne_bytes());
                 // What they have had so far came before there was a program to get it.
-                recipients.witnesses().for_each(|witness| _ = witness.has_had(Set::MAX));
+                let witnesses = recipients.in_our_group.iter().chain(&recipients.apart);
+                witnesses.for_each(|witness| _ = witness.has_had(Set::MAX));
                 for signal in [SIGPIPE, SIGCHLD].into_iter().filter(|signal| ignored & only(*signal) != 0) {
                     set_handler(signal, SIG_IGN, 0);
                 }
@@ -103,10 +104,8 @@ impl Signals {
         let ask = |witness: &Option<Witness>| witness.as_ref().filter(|_| signals != 0)?.has_had(signals);
         let mut shared = 0;
         for _ in 0..PAUSES {
-            match ask(witness) {
-                Some(had) => shared |= had,
-                None => break,
-            }
+            let Some(had) = ask(witness) else { break };
+            shared |= had;
             if shared == signals {
                 break;
             }
@@ -116,10 +115,8 @@ impl Signals {
         let mut taken = Vec::new();
         loop {
             taken.extend(take(forwarded().filter(|signal| signals & only(*signal) != 0)));
-            match ask(witness) {
-                Some(had @ 1..) => shared |= had,
-                _ => break,
-            }
+            let Some(had @ 1..) = ask(witness) else { break };
+            shared |= had;
         }
         ask(other);
         taken.into_iter().map(move |info| {
@@ -138,12 +135,6 @@ impl Signals {
         // In a container whose group began outside it, a group's id is zero, which only libc can give.
         // SAFETY: neither has a precondition.
         self.program.get().is_some_and(|pid| unsafe { libc::getpgid(pid.as_raw_pid()) == libc::getpgrp() })
-    }
-}
-
-impl Recipients {
-    fn witnesses(&self) -> impl Iterator<Item = &Witness> {
-        self.in_our_group.iter().chain(&self.apart)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Takes one snapshot, by telling the process each step.
 
 use crate::process::context::ProcessContext;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use culprit_cuda_abi::Code;
 use culprit_diagnose::Portion;
 use culprit_journal::event::{Memory, Position};
@@ -91,7 +91,7 @@ pub fn fit(mut portions: Vec<Portion>, room: u64) -> (Vec<Portion>, u64) {
 pub fn open_slot(process: &mut ProcessContext, bytes: u64) -> Result<Slot> {
     let (reply, file) = process.connection.agent.ask(&Request::Snapshot(Step::Open { bytes }))?;
     let map = MmapRaw::map_raw(&file.context("the program has run out of file descriptors")?)?;
-    anyhow::ensure!(map.len() as u64 == bytes, "the snapshot's memory has the wrong size");
+    ensure!(map.len() as u64 == bytes, "the snapshot's memory has the wrong size");
     Ok(Slot { number: reply[0], map: Arc::new(map) })
 }
 
@@ -143,8 +143,8 @@ pub fn capture(process: &mut ProcessContext, slot: &Slot, portions: Vec<Portion>
 fn job(process: &mut ProcessContext, step: Step, patience: Duration) -> Result<()> {
     let (header, start) = (process.header(), Instant::now());
     let explain = |error: anyhow::Error| match error.downcast_ref() {
-        Some(&Code::CAPTURE_UNSUPPORTED) => anyhow::anyhow!("a stream was being captured"),
-        Some(&Code::NOT_READY) => anyhow::anyhow!("the GPU was never idle"),
+        Some(&Code::CAPTURE_UNSUPPORTED) => anyhow!("a stream was being captured"),
+        Some(&Code::NOT_READY) => anyhow!("the GPU was never idle"),
         _ => error,
     };
     process.connection.agent.ask(&Request::Snapshot(step)).map_err(explain)?;
@@ -152,9 +152,8 @@ fn job(process: &mut ProcessContext, step: Step, patience: Duration) -> Result<(
         let state = process.connection.agent.ask(&Request::Snapshot(Step::Poll));
         let is_running = state.as_ref().is_err_and(|error| error.downcast_ref() == Some(&Code::NOT_READY));
         process.take_in(if is_running { POLL } else { Duration::ZERO });
-        if header.has_fault() {
-            bail!("the GPU faulted");
-        } else if !is_running || start.elapsed() > patience || process.is_called_away() {
+        ensure!(!header.has_fault(), "the GPU faulted");
+        if !is_running || start.elapsed() > patience || process.is_called_away() {
             return state.map(drop).map_err(explain);
         }
     }

@@ -3,11 +3,12 @@
 use super::capture::Capture;
 use crate::process::context::ProcessContext;
 use crate::rescue::gather::Gather;
+use crate::rescue::unsaved;
 use anyhow::{Context, Result};
 use culprit_case::ArrayFile;
 use culprit_console as console;
 use culprit_diagnose::Wanted;
-use culprit_report::{Array, Snapshot, Summary, Unsaved, text};
+use culprit_report::{Array, Snapshot, Summary, text};
 use std::path::Path;
 use std::time::Instant;
 
@@ -25,17 +26,16 @@ pub fn announce(process: &ProcessContext) {
     }
 }
 
-/// `started` is when the process was first seen. `is_missed` says whether the user will look for an array that the snapshot lacks.
+/// `is_missed` says whether the user will look for an array that the snapshot lacks.
 pub fn write(
     process: &ProcessContext,
-    started: Instant,
     mut snapshot: Snapshot,
     capture: &Capture,
     wanted: &[Wanted],
     is_missed: fn(&Wanted) -> bool,
 ) -> Option<Snapshot> {
     let (run, pid, start) = (process.run, process.pid(), Instant::now());
-    (snapshot.pid, snapshot.seconds) = (pid, (capture.taken - started).as_secs_f64());
+    (snapshot.pid, snapshot.seconds) = (pid, (capture.taken - process.connection.started).as_secs_f64());
     let mut room = {
         let mut outcome = run.outcome();
         let folder = outcome.folder_and_budget().0?;
@@ -62,8 +62,7 @@ pub fn write(
         match save() {
             Ok(array) => snapshot.arrays.push(array),
             Err(error) if (is_held || is_missed(wanted)) && snapshot.unsaved.len() < UNSAVED_LISTED => {
-                let (name, bytes) = (wanted.array.name.clone(), wanted.array.bytes);
-                snapshot.unsaved.push(Unsaved { name, bytes, why: format!("{error:#}") });
+                snapshot.unsaved.push(unsaved(wanted, &error));
             }
             Err(_) => {}
         }

@@ -19,19 +19,12 @@ use std::time::Instant;
 use stops::Stops;
 
 /// One process's snapshots.
+#[derive(Default)]
 pub struct Snapshots {
-    started: Instant,
     /// When the process was last seen running.
-    last_seen: Instant,
+    last_seen: Option<Instant>,
     history: SnapshotHistory,
     stops: Stops,
-}
-
-impl Default for Snapshots {
-    fn default() -> Self {
-        let started = Instant::now();
-        Self { started, last_seen: started, history: SnapshotHistory::default(), stops: Stops::new(started) }
-    }
 }
 
 impl Snapshots {
@@ -40,13 +33,13 @@ impl Snapshots {
         self.stops.poll(process);
         if let Some(interval) = process.run.config.rewind {
             self.history.poll(process, interval);
-            self.last_seen = Instant::now();
+            self.last_seen = Some(Instant::now());
         }
     }
 
     /// Writes the ones that are in memory to the case. Gives a function that adds what the snapshots show to a finding.
     pub fn write(&mut self, process: &ProcessContext, incident: &Incident) -> impl Fn(&mut Finding) + use<> {
-        let (run, pid, now) = (process.run, process.pid(), self.last_seen);
+        let (run, pid, now) = (process.run, process.pid(), self.last_seen.unwrap_or(process.connection.started));
         self.stops.write_unfinished(process);
         let frames = self.history.unload();
         if let Some(why) = self.history.trouble.take().filter(|_| frames.is_empty()) {
@@ -60,7 +53,7 @@ impl Snapshots {
             let when = format!("{} earlier", words::duration(now - capture.taken));
             let launch = capture.last_launch.and_then(|at| process.diagnose(|it| it.launch_at(at)));
             let snapshot = Snapshot { name: format!("rewind-{number}"), when, launch, ..Snapshot::default() };
-            snapshots.extend(files::write(process, self.started, snapshot, &capture, &wanted, |_| true));
+            snapshots.extend(files::write(process, snapshot, &capture, &wanted, |_| true));
         }
         snapshots.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let mut outcome = run.outcome();

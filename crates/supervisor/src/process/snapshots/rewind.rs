@@ -2,7 +2,7 @@
 
 use super::capture::{Capture, Slot, capture, close_slot, fit, open_slot, pin, while_frozen};
 use crate::process::context::ProcessContext;
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use culprit_images::signature::Number;
 use culprit_journal::event::Position;
 use std::collections::HashMap;
@@ -66,37 +66,7 @@ impl SnapshotHistory {
         self.non_finite.remove(index);
         Some(self.frames.remove(index).1.slot)
     }
-}
 
-/// The first frame in which a buffer went bad and from which it stayed so.
-fn onset(non_finite: &[NonFinite]) -> Option<usize> {
-    let bad = non_finite.last()?.iter().filter(|(_, bad)| **bad);
-    bad.filter_map(|(buffer, _)| non_finite.iter().rposition(|frame| frame.get(buffer) == Some(&false)))
-        .min()
-        .map(|at| at + 1)
-}
-
-/// This decides only which snapshots stay. So where the type is unknown, it is enough to look for the words that
-/// arithmetic gives.
-fn seems_bad(number: Option<Number>, bytes: &[u8]) -> bool {
-    let any = |is_bad: fn(u32) -> bool, stride: usize| {
-        let in_block = |block: &[u8]| {
-            let words = block.as_chunks().0.iter().skip(stride - 1).step_by(stride);
-            words.fold(false, |found, word| found | is_bad(u32::from_le_bytes(*word)))
-        };
-        bytes.chunks(1 << 16).any(in_block)
-    };
-    match number {
-        Some(Number::F32) => any(|word| !word & 0x7f80_0000 == 0, 1),
-        Some(Number::F64) => any(|word| !word & 0x7ff0_0000 == 0, 2),
-        Some(Number::F16) => any(|word| !word & 0x7c00 == 0 || !word & 0x7c00_0000 == 0, 1),
-        Some(Number::Bf16) => any(|word| !word & 0x7f80 == 0 || !word & 0x7f80_0000 == 0, 1),
-        Some(_) => false,
-        None => any(|word| word == 0x7fff_ffff || matches!(word << 1 >> 1, 0x7fc0_0000 | 0x7ff8_0000 | 0x7fff_7fff), 1),
-    }
-}
-
-impl SnapshotHistory {
     pub fn poll(&mut self, process: &mut ProcessContext, interval: Duration) {
         if let Some(scan) = self.scan.take_if(|scan| scan.is_finished()) {
             self.non_finite.push(scan.join().unwrap_or_default());
@@ -146,9 +116,7 @@ impl SnapshotHistory {
         let held = self.bytes() + self.spare.as_ref().map_or(0, Slot::bytes);
         let budget = share.min(held.saturating_add(culprit_os::machine::spare_memory()));
         let (portions, needed) = fit(process.state.portions(), budget / FEWEST_KEPT);
-        if portions.is_empty() {
-            bail!("no buffer fits in a third of --rewind-memory, or of the memory that is free");
-        }
+        ensure!(!portions.is_empty(), "no buffer fits in a third of --rewind-memory, or of the memory that is free");
         // With some room for what the program allocates next, since a new slot is slow to make.
         let bytes = (needed + needed / 16 + (1 << 20)).min(budget / FEWEST_KEPT);
         loop {
@@ -162,6 +130,33 @@ impl SnapshotHistory {
                 None => self.spare = Some(open_slot(process, bytes)?),
             }
         }
+    }
+}
+
+/// The first frame in which a buffer went bad and from which it stayed so.
+fn onset(non_finite: &[NonFinite]) -> Option<usize> {
+    let bad = non_finite.last()?.iter().filter(|(_, bad)| **bad);
+    let last_good = |buffer| non_finite.iter().rposition(|frame| frame.get(buffer) == Some(&false));
+    bad.filter_map(|(buffer, _)| last_good(buffer)).min().map(|at| at + 1)
+}
+
+/// This decides only which snapshots stay. So where the type is unknown, it is enough to look for the words that
+/// arithmetic gives.
+fn seems_bad(number: Option<Number>, bytes: &[u8]) -> bool {
+    let any = |is_bad: fn(u32) -> bool, stride: usize| {
+        let in_block = |block: &[u8]| {
+            let words = block.as_chunks().0.iter().skip(stride - 1).step_by(stride);
+            words.fold(false, |found, word| found | is_bad(u32::from_le_bytes(*word)))
+        };
+        bytes.chunks(1 << 16).any(in_block)
+    };
+    match number {
+        Some(Number::F32) => any(|word| !word & 0x7f80_0000 == 0, 1),
+        Some(Number::F64) => any(|word| !word & 0x7ff0_0000 == 0, 2),
+        Some(Number::F16) => any(|word| !word & 0x7c00 == 0 || !word & 0x7c00_0000 == 0, 1),
+        Some(Number::Bf16) => any(|word| !word & 0x7f80 == 0 || !word & 0x7f80_0000 == 0, 1),
+        Some(_) => false,
+        None => any(|word| word == 0x7fff_ffff || matches!(word << 1 >> 1, 0x7fc0_0000 | 0x7ff8_0000 | 0x7fff_7fff), 1),
     }
 }
 

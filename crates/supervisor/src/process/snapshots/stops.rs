@@ -9,7 +9,7 @@ use culprit_diagnose::{Incident, Pause};
 use culprit_report::Snapshot;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How long the launch, and the work before it, may take.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,17 +19,13 @@ struct Stopped {
     before: Capture,
 }
 
+#[derive(Default)]
 pub struct Stops {
-    started: Instant,
     /// The launches that have been saved before and not yet after, by thread.
     stopped: HashMap<u32, Stopped>,
 }
 
 impl Stops {
-    pub fn new(started: Instant) -> Self {
-        Self { started, stopped: HashMap::new() }
-    }
-
     pub fn is_empty(&self) -> bool {
         self.stopped.is_empty()
     }
@@ -42,18 +38,15 @@ impl Stops {
     }
 
     fn write(&self, process: &ProcessContext, Stopped { pause, before }: &Stopped, after: Option<&Capture>) {
-        let wanted =
-            process.diagnose(|it| it.inventory(&Incident::about(Vec::from_iter(process.state.launch_after(pause)))));
         let position = process.state.launch_after(pause);
+        let wanted = process.diagnose(|diagnoser| diagnoser.inventory(&Incident::about(Vec::from_iter(position))));
         let launch = position.and_then(|at| process.diagnose(|diagnoser| diagnoser.launch_at(at)));
         let (kernel, number) = (pause.names().1, pause.number);
         for (moment, capture) in [("before", Some(before)), ("after", after)] {
             let name = format!("{}-{number}-{moment}", kernel.rsplit("::").next().unwrap_or_default());
             let when = format!("{moment} launch {number} of `{kernel}`");
             let snapshot = Snapshot { name, when, launch: launch.clone(), ..Snapshot::default() };
-            let written = capture.and_then(|capture| {
-                files::write(process, self.started, snapshot, capture, &wanted, |wanted| wanted.own)
-            });
+            let written = capture.and_then(|capture| files::write(process, snapshot, capture, &wanted, |it| it.own));
             process.run.outcome().report.snapshots.extend(written);
         }
     }
