@@ -155,7 +155,7 @@ impl Folder {
         let rules = {
             let mut own = self.own.borrow_mut();
             own.note_written(name, bytes);
-            own.gather(&self.path);
+            own.note_finished_arrays(&self.path);
             if own.are_alone(&self.path, "") { ignore::EVERYTHING.into() } else { ignore::only(own.names()) }
         };
         // The list only grows, so its length tells.
@@ -163,7 +163,7 @@ impl Folder {
         if !is_current && self.put(ignore::FILE, rules.as_bytes()).is_ok() {
             self.own.borrow_mut().note_written(ignore::FILE, rules.as_bytes());
         }
-        job::uncover_others_files(&self.path);
+        job::unignore_others_files(&self.path);
     }
 
     /// A new file for the array `name`, relative to the folder.
@@ -218,7 +218,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        self.own.get_mut().gather(&self.path);
+        self.own.get_mut().note_finished_arrays(&self.path);
         self.own.get_mut().remove_left_folders();
     }
 }

@@ -72,7 +72,7 @@ fn holds_only_ranks(folder: &Path) -> bool {
 }
 
 /// If `own` is a rank's subfolder, and the program has written beside it, git must see that.
-pub fn uncover_others_files(own: &Path) {
+pub fn unignore_others_files(own: &Path) {
     let Some(folder) = own.parent().filter(|folder| folder.join(MARK).exists()) else { return };
     let file = folder.join(ignore::FILE);
     if !holds_only_ranks(folder) && fs::read_to_string(&file).is_ok_and(|rules| rules == ignore::EVERYTHING) {

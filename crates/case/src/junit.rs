@@ -37,7 +37,7 @@ impl JunitFile {
         let Ok(report) = Report::from_json(secrets::masked_json(report).as_bytes()) else { return };
         let folder = folder.map(secrets::mask);
         let xml = culprit_report::junit(&report, folder.as_deref(), self.started.elapsed().as_secs_f64());
-        self.give_way();
+        self.switch_if_taken();
         let made = self.path.parent().map_or(Ok(()), std::fs::create_dir_all);
         if let Err(error) = made.and_then(|()| std::fs::write(&self.path, xml))
             && !std::mem::replace(&mut self.has_failed, true)
@@ -47,7 +47,7 @@ impl JunitFile {
     }
 
     /// The program may be a test runner that writes its own results to the same file.
-    fn give_way(&mut self) {
+    fn switch_if_taken(&mut self) {
         // An empty file is from `mktemp` at first. Later, the program has opened it for writing.
         let may_be_empty = !std::mem::replace(&mut self.has_written, true);
         if is_anothers(&self.path, may_be_empty) {

@@ -92,22 +92,22 @@ impl OwnFiles {
     }
 
     /// Takes in the arrays that have been finished.
-    pub fn gather(&mut self, folder: &Path) {
+    pub fn note_finished_arrays(&mut self, folder: &Path) {
         for (name, from) in self.due.extract_if(.., |name, from| exists(&from.join(name))) {
-            if from == folder || carry(&from, folder, &name).is_ok() {
+            if from == folder || move_file(&from, folder, &name).is_ok() {
                 self.files.extend(Contents::saved_at(&folder.join(&name)).map(|contents| (name, contents)));
             }
         }
     }
 
     pub fn move_all(&mut self, from: &Path, to: &Path) {
-        self.gather(from);
+        self.note_finished_arrays(from);
         if self.holds(from, ignore::FILE) {
             let _ = fs::remove_file(from.join(ignore::FILE));
         }
         self.files.retain(|name, contents| {
             self.left.extend(Path::new(name).ancestors().skip(1).filter(|it| *it != "").map(|it| from.join(it)));
-            *contents == Contents::Awaited || (contents.are_at(&from.join(name)) && carry(from, to, name).is_ok())
+            *contents == Contents::Awaited || (contents.are_at(&from.join(name)) && move_file(from, to, name).is_ok())
         });
     }
 
@@ -117,7 +117,7 @@ impl OwnFiles {
     }
 }
 
-fn carry(from: &Path, to: &Path, name: &str) -> io::Result<()> {
+fn move_file(from: &Path, to: &Path, name: &str) -> io::Result<()> {
     let target = to.join(name);
     if exists(&target) {
         return Err(io::ErrorKind::AlreadyExists.into());

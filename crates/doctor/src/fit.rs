@@ -21,7 +21,7 @@ enum Obstacle {
 }
 
 impl Checkup {
-    pub(super) fn misfits(&self) -> Vec<Finding> {
+    pub(super) fn mismatches(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for (index, gpu) in self.devices.iter().enumerate().filter(|(_, gpu)| gpu.prohibited) {
             let finding = problem(format!("GPU {index} ({}) is set to allow no compute work", gpu.name));
@@ -33,8 +33,8 @@ impl Checkup {
             let help = "debug on a GPU that MPS does not share, or stop it with `echo quit | nvidia-cuda-mps-control`";
             findings.push(finding.warning().help(help));
         }
-        findings.extend(self.toolkit.iter().flat_map(|toolkit| self.toolkit_misfits(toolkit)));
-        findings.extend(self.program.iter().flat_map(|program| self.program_misfits(program)));
+        findings.extend(self.toolkit.iter().flat_map(|toolkit| self.toolkit_mismatches(toolkit)));
+        findings.extend(self.program.iter().flat_map(|program| self.program_mismatches(program)));
         findings
     }
 
@@ -66,7 +66,7 @@ impl Checkup {
         self.advice("ptx-too-new", &[("driver_version", &driver.to_string()), ("sm", &sm.to_string())]).fix
     }
 
-    fn toolkit_misfits(&self, toolkit: &Toolkit) -> Vec<Finding> {
+    fn toolkit_mismatches(&self, toolkit: &Toolkit) -> Vec<Finding> {
         let (Some(driver), version) = (self.driver_version(), toolkit.version) else { return Vec::new() };
         let mut findings = Vec::new();
         if version.major > driver.major {
@@ -100,7 +100,7 @@ impl Checkup {
         findings
     }
 
-    fn program_misfits(&self, program: &Program) -> Vec<Finding> {
+    fn program_mismatches(&self, program: &Program) -> Vec<Finding> {
         let mut findings = Vec::new();
         // A missing driver has its own finding, and the simulator brings a runtime.
         let is_provided =

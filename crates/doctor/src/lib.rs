@@ -51,7 +51,7 @@ impl Checkup {
         let (machine, toolkit) = (Machine::examine(root), Toolkit::find(root));
         let mut checkup =
             Self { machine, driver, devices, toolkit, program, features: Vec::new(), findings: Vec::new() };
-        checkup.findings = checkup.startup_failure().into_iter().chain(checkup.misfits()).collect();
+        checkup.findings = checkup.startup_failure().into_iter().chain(checkup.mismatches()).collect();
         checkup.findings.sort_by_key(|finding| finding.severity != Severity::Error);
         checkup.features = checkup.features();
         Ok(checkup)

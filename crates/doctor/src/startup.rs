@@ -12,7 +12,7 @@ const COMPAT_NOT_SUPPORTED: Code = Code(804);
 impl Checkup {
     pub(super) fn startup_failure(&self) -> Option<Finding> {
         let library = self.driver.library.as_deref().unwrap_or(culprit_os::names::DRIVER);
-        let revive = self.advice("driver-in-bad-state", &[]).fix;
+        let recovery = self.advice("driver-in-bad-state", &[]).fix;
         Some(match self.driver.failure.as_ref()? {
             Failure::NotLoaded(_) if self.driver.is_absent => self.no_library(),
             Failure::NotLoaded(why) => problem(format!("the driver's library is damaged or incomplete: {why}"))
@@ -23,7 +23,7 @@ impl Checkup {
                 .help("reinstall the driver, so that all its libraries are of one version, and reboot"),
             Failure::Hung => problem(format!("the driver gave no answer in {} seconds", child::patience().as_secs()))
                 .note("a GPU has probably hung")
-                .help(revive),
+                .help(recovery),
         })
     }
 

@@ -46,7 +46,7 @@ impl Partial {
             if link(&self.file, &self.path).is_ok() {
                 return Ok(());
             }
-            self.take_a_name()?;
+            self.name_temporarily()?;
         }
         self.draft.iter().try_for_each(|draft| fs::rename(draft, &self.path))?;
         self.draft = None;
@@ -64,7 +64,7 @@ impl Partial {
         }
     }
 
-    fn take_a_name(&mut self) -> io::Result<()> {
+    fn name_temporarily(&mut self) -> io::Result<()> {
         let draft = Self::own_draft(&self.path);
         match link(&self.file, &draft) {
             Ok(()) => self.draft = Some(draft),

@@ -73,7 +73,7 @@ impl Alarm {
     }
 
     /// For the main thread, while the program runs: does what is due once every process has been looked at.
-    pub fn attend(&self, root: u32) {
+    pub fn poll(&self, root: u32) {
         let mut state = self.0.lock();
         let is_done = state.seen.values().all(|seen| *seen);
         match state.ringing.take_if(|_| is_done) {

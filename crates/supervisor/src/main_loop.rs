@@ -85,7 +85,7 @@ pub fn watch(run: &Run, listener: &Listener, inbox: &Inbox, socket: &str, signal
                 None if ended.is_some() => Duration::from_millis(5),
                 None => {
                     bypasses.look().into_iter().for_each(|(pid, name)| run.outcome().bypassed(pid, &name));
-                    run.alarm.attend(run.root);
+                    run.alarm.poll(run.root);
                     TICK
                 }
             };

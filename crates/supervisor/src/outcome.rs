@@ -52,7 +52,7 @@ pub struct Outcome {
     pub hints: HashSet<String>,
     folder: Option<Folder>,
     /// What has gone wrong with the folder, so that each trouble is told once.
-    troubles: HashSet<String>,
+    errors_printed: HashSet<String>,
     gaps_printed: usize,
     suppressed: u64,
     pub snapshots_printed: usize,
@@ -61,7 +61,7 @@ pub struct Outcome {
     waiting: HashMap<String, Vec<u8>>,
     pub recordings_without_findings: usize,
     /// How many processes of each id have files in the case. An `exec` keeps the id, and a long job uses ids again.
-    namesakes: HashMap<u32, u32>,
+    pid_uses: HashMap<u32, u32>,
     is_over: bool,
 }
 
@@ -79,14 +79,14 @@ impl Outcome {
             lost_processes: HashSet::new(),
             hints: HashSet::new(),
             folder: None,
-            troubles: HashSet::new(),
+            errors_printed: HashSet::new(),
             gaps_printed: 0,
             suppressed: 0,
             snapshots_printed: 0,
             junit: config.junit.as_ref().map(|path| JunitFile::new(path, config.name.as_ref())),
             waiting: HashMap::new(),
             recordings_without_findings: 0,
-            namesakes: HashMap::new(),
+            pid_uses: HashMap::new(),
             is_over: false,
         };
         let rank = |place: Place| Rank { process: process(0, Some(place.rank)), size: place.size, ..Rank::default() };
@@ -122,7 +122,7 @@ impl Outcome {
 
     /// What to put in the names of a process's files. Ask once for each process.
     pub fn new_file_stem(&mut self, pid: u32) -> String {
-        match *self.namesakes.entry(pid).and_modify(|count| *count += 1).or_insert(1) {
+        match *self.pid_uses.entry(pid).and_modify(|count| *count += 1).or_insert(1) {
             1 => pid.to_string(),
             count => format!("{pid}~{count}"),
         }
@@ -143,7 +143,7 @@ impl Outcome {
 
     fn ok_or_say<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
         if let Err(error) = &result
-            && self.troubles.insert(error.root_cause().to_string())
+            && self.errors_printed.insert(error.root_cause().to_string())
         {
             console::say(error);
         }

@@ -95,7 +95,7 @@ fn chooses_driver(theirs: &[u8], ours: &[u8]) -> bool {
 }
 
 /// The parts of the value that a variable should have, if it has another.
-fn mended<'a>((sign, name, ours): (u8, &[u8], &'a [u8]), theirs: Option<&'a [u8]>) -> Option<[&'a [u8]; 3]> {
+fn corrected<'a>((sign, name, ours): (u8, &[u8], &'a [u8]), theirs: Option<&'a [u8]>) -> Option<[&'a [u8]; 3]> {
     let holds =
         |theirs: &[u8]| items(ours).all(|own| theirs.split(|byte| b": ".contains(byte)).any(|item| item == own));
     match (sign, theirs) {
@@ -125,7 +125,7 @@ pub unsafe fn with_ours<T>(given: List, start: impl FnOnce(List) -> T) -> T {
     }
     let library = setting(b"LD_PRELOAD").and_then(|list| items(list).next());
     let is_reachable = library.is_some_and(can_read);
-    if is_reachable && theirs(VARIABLE).is_some() && rules().all(|rule| mended(rule, theirs(rule.1)).is_none()) {
+    if is_reachable && theirs(VARIABLE).is_some() && rules().all(|rule| corrected(rule, theirs(rule.1)).is_none()) {
         return start(given);
     }
     // SAFETY: the caller's promise.
@@ -144,7 +144,7 @@ unsafe fn with_copy<T>(given: List, is_reachable: bool, start: impl FnOnce(List)
             match rules().find(|rule| rule.1 == name && rule.0 != b'?') {
                 None if name == VARIABLE => {}
                 None => add(Some(entry))?,
-                Some(rule) if is_reachable => match mended(rule, Some(value)) {
+                Some(rule) if is_reachable => match corrected(rule, Some(value)) {
                     Some(parts) => add(text.string([name, b"="].into_iter().chain(parts)))?,
                     None => add(Some(entry))?,
                 },

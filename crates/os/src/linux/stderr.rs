@@ -29,7 +29,7 @@ unsafe extern "C" fn our_fprintf(
 ) -> c_int {
     // SAFETY: these are the library's own arguments.
     unsafe {
-        overhear_formatted(stream, |text, room| {
+        forward_formatted(stream, |text, room| {
             libc::snprintf(text, room, format, a, b, c, d, e, f, g, h, i, j, k, l, m, n, s, t, u, v, w, x, y, z)
         });
         libc::fprintf(stream, format, a, b, c, d, e, f, g, h, i, j, k, l, m, n, s, t, u, v, w, x, y, z)
@@ -39,7 +39,7 @@ unsafe extern "C" fn our_fprintf(
 unsafe extern "C" fn our_vfprintf(stream: *mut FILE, format: *const c_char, arguments: *mut VariadicList) -> c_int {
     // SAFETY: these are the library's own arguments, and the first use of the list is of a copy.
     unsafe {
-        overhear_formatted(stream, |text, room| vsnprintf(text, room, format, &mut arguments.read()));
+        forward_formatted(stream, |text, room| vsnprintf(text, room, format, &mut arguments.read()));
         vfprintf(stream, format, arguments)
     }
 }
@@ -87,7 +87,7 @@ fn is_stderr(stream: *mut FILE) -> bool {
 }
 
 /// `format` writes text that ends in a null into the room that it is given.
-fn overhear_formatted(stream: *mut FILE, format: impl FnOnce(*mut c_char, usize) -> c_int) {
+fn forward_formatted(stream: *mut FILE, format: impl FnOnce(*mut c_char, usize) -> c_int) {
     if is_stderr(stream) {
         let mut text = vec![0u8; LONGEST_LINE];
         format(text.as_mut_ptr().cast(), text.len());

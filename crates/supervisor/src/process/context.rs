@@ -59,7 +59,7 @@ impl<'a> ProcessContext<'a> {
     }
 
     /// Waits up to `patience` for the process to wake us, and reads what it has recorded.
-    pub fn take_in(&mut self, patience: Duration) {
+    pub fn read_journal(&mut self, patience: Duration) {
         let (Self { run, connection, state, failed_calls, host_checks, reader, .. }, mut has_news) =
             (&mut *self, false);
         let _ = connection.link.receive::<u8>(Some(patience));
@@ -106,7 +106,7 @@ impl<'a> ProcessContext<'a> {
     /// Has the program's interpreter, if it has one, list the arrays in its variables.
     pub fn take_array_scan(&mut self) {
         let answer = self.connection.agent.ask(&Request::ArrayScan);
-        self.take_in(Duration::ZERO);
+        self.read_journal(Duration::ZERO);
         if answer.is_err() && !self.gone {
             let what = format!("the names of the arrays in process {}", self.pid());
             self.run.outcome().gap(what, "its interpreter was busy, and did not list them in time");
@@ -114,7 +114,7 @@ impl<'a> ProcessContext<'a> {
     }
 
     /// Whether a long wait should be given up, because the process has ended or is to be looked at.
-    pub fn is_called_away(&self) -> bool {
+    pub fn is_interrupted(&self) -> bool {
         let is_quitting = self.header().quit.load(Ordering::Acquire) == QUIT_ASKED;
         self.gone || is_quitting || self.run.status.get().is_some() || self.run.alarm.is_ringing()
     }

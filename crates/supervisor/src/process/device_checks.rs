@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 /// A record is read once it has stood still for this long, or after the longest wait, so that the rest of its launch
 /// has had its say.
-const STILLNESS: Duration = Duration::from_millis(15);
+const SETTLE_TIME: Duration = Duration::from_millis(15);
 const LONGEST_WAIT: Duration = Duration::from_millis(300);
 /// The records after this many are not given that time: few of them are printed, and a kernel can have thousands.
 const RECORDS_WAITED_FOR: usize = 3 * FINDINGS_PRINTED;
@@ -87,9 +87,9 @@ impl DeviceChecks {
                 if now == std::mem::replace(&mut last, now.clone()) && now.iter().all(Option::is_some) {
                     break;
                 }
-                std::thread::sleep(STILLNESS);
+                std::thread::sleep(SETTLE_TIME);
             }
-            process.take_in(Duration::ZERO);
+            process.read_journal(Duration::ZERO);
             let read = |&record: &RecordId| Some((record, (0..1000).find_map(|_| mailbox.read(record))?));
             let mut read: Vec<_> = waiting.iter().filter_map(read).collect();
             // A warning on the line of an error is folded into it.

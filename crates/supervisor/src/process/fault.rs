@@ -163,12 +163,12 @@ fn wait(process: &mut ProcessContext, patience: Duration, done: impl Fn(&Process
     let size = || connection.dump.metadata().map_or(0, |file| file.len());
     let (mut bytes, mut since) = (size(), Instant::now());
     while !done(process) && !process.gone && since.elapsed() < patience {
-        process.take_in(STEP);
+        process.read_journal(STEP);
         if size() != bytes {
             (bytes, since) = (size(), Instant::now());
         }
     }
-    process.take_in(Duration::ZERO);
+    process.read_journal(Duration::ZERO);
 }
 
 /// What the dump shows so far, and its bytes if it can be read.

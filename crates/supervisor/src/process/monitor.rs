@@ -43,7 +43,7 @@ fn follow(process: &mut ProcessContext) {
         last_round = run.status.get().is_some();
         let questions = run.test_runner.questions();
         let poll = if questions == 0 && !checks.expects_more() { POLL } else { QUICK_POLL };
-        process.take_in(if last_round { Duration::ZERO } else { poll });
+        process.read_journal(if last_round { Duration::ZERO } else { poll });
         match &mut fault {
             None if header.has_fault() => {
                 log::debug!("process {} has faulted", process.pid());

@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(50);
 /// A worker that says nothing for this long is stuck in the driver.
-const SILENCE: Duration = Duration::from_secs(60);
+const WORKER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many of a `T**` array's pointers the diagnosis looks at.
 const POINTERS_READ: u64 = 1 << 16;
 /// The arrays past this many that could not be saved are listed as one.
@@ -99,12 +99,13 @@ impl Rescue {
         (!sizes.is_empty()).then(|| format!("{count} ({})", words::bytes(sizes.iter().sum())))
     }
 
-    /// `carry_on` is called often, with what has been saved, and ends the rescue by returning false.
-    pub fn run(&mut self, driver: &Path, agent: &Agent, carry_on: impl FnMut(&[Saved]) -> bool) {
+    /// `should_continue` is called often, with what has been saved, and ends the rescue by returning false.
+    pub fn run(&mut self, driver: &Path, agent: &Agent, should_continue: impl FnMut(&[Saved]) -> bool) {
         if self.jobs.is_empty() {
             return;
         }
-        let error = self.supervise(driver, agent, carry_on).err().unwrap_or_else(|| anyhow!("the rescue ended early"));
+        let error =
+            self.supervise(driver, agent, should_continue).err().unwrap_or_else(|| anyhow!("the rescue ended early"));
         for (index, wanted) in std::mem::take(&mut self.planned).into_iter().enumerate() {
             if let Some(wanted) = wanted.filter(|_| !self.jobs[index].is_scratch) {
                 // The worker may have been stopped between naming the file and saying so.
@@ -127,7 +128,7 @@ impl Rescue {
         (self.saved, self.unsaved)
     }
 
-    fn supervise(&mut self, driver: &Path, agent: &Agent, carry_on: impl FnMut(&[Saved]) -> bool) -> Result<()> {
+    fn supervise(&mut self, driver: &Path, agent: &Agent, should_continue: impl FnMut(&[Saved]) -> bool) -> Result<()> {
         let (channel, theirs) = Channel::pair()?;
         let mut assignment = culprit_os::shared_memory::new("culprit-rescue-jobs")?;
         assignment.write_all(&serde_json::to_vec(&Assignment { driver: driver.into(), jobs: self.jobs.clone() })?)?;
@@ -139,7 +140,7 @@ impl Rescue {
             .stdout(Stdio::null())
             .spawn()
             .context("the rescue could not start")?;
-        let result = self.listen(&channel, carry_on);
+        let result = self.listen(&channel, should_continue);
         let _ = worker.kill();
         // A worker that is stuck in the driver cannot be reaped, and the program must not wait for that.
         let killed = Instant::now();
@@ -149,7 +150,7 @@ impl Rescue {
         result
     }
 
-    fn listen(&mut self, channel: &Channel, mut carry_on: impl FnMut(&[Saved]) -> bool) -> Result<()> {
+    fn listen(&mut self, channel: &Channel, mut should_continue: impl FnMut(&[Saved]) -> bool) -> Result<()> {
         let mut progress = Progress::new(self.jobs.iter().map(|job| job.bytes).sum());
         let (mut heard, mut waiting) = (Instant::now(), self.jobs.len());
         while waiting > 0 {
@@ -165,10 +166,10 @@ impl Rescue {
                 Err(error) if error.kind() != ErrorKind::TimedOut => {
                     bail!("the process that reads the GPU's memory died")
                 }
-                Err(_) if heard.elapsed() > SILENCE => bail!("the driver stopped answering"),
+                Err(_) if heard.elapsed() > WORKER_TIMEOUT => bail!("the driver stopped answering"),
                 Err(_) => {}
             }
-            ensure!(carry_on(&self.saved), "culprit was told to stop");
+            ensure!(should_continue(&self.saved), "culprit was told to stop");
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 const NAME: &CStr = c"signal-witness";
 const VARIABLE: &str = "CULPRIT_SIGNAL_WITNESS";
 /// A signal that culprit has not asked about by then was not sent to culprit.
-const MEMORY: Duration = Duration::from_secs(2);
+const REMEMBERED_FOR: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A bit for each signal.
@@ -61,7 +61,7 @@ pub fn take(signals: impl IntoIterator<Item = c_int>) -> impl Iterator<Item = li
 
 pub struct Witness {
     process: Child,
-    line: UnixStream,
+    socket: UnixStream,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,8 +74,8 @@ pub enum Placement {
 impl Witness {
     /// The caller has blocked the signals, and the witness inherits that.
     pub fn start(placement: Placement) -> io::Result<Self> {
-        let (line, other_end) = UnixStream::pair()?;
-        line.set_read_timeout(Some(PATIENCE))?;
+        let (socket, other_end) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(PATIENCE))?;
         // SAFETY: no preconditions.
         let loader = crate::library::file_at(unsafe { libc::getauxval(libc::AT_BASE) } as usize);
         let mut command = Command::new(loader.ok_or(io::ErrorKind::Unsupported)?);
@@ -89,16 +89,16 @@ impl Witness {
             // SAFETY: it is one system call.
             unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
         }
-        Ok(Self { process: command.spawn()?, line })
+        Ok(Self { process: command.spawn()?, socket })
     }
 
     /// Which of `signals` it has had lately. It then forgets them. This may be called between `fork` and `exec`.
     pub fn has_had(&self, signals: Set) -> Option<Set> {
-        let (mut line, mut answer) = (&self.line, [0; size_of::<Set>()]);
-        let sent = rustix::net::send(line, &signals.to_ne_bytes(), rustix::net::SendFlags::NOSIGNAL);
-        if sent.is_err() || line.read_exact(&mut answer).is_err() {
+        let (mut socket, mut answer) = (&self.socket, [0; size_of::<Set>()]);
+        let sent = rustix::net::send(socket, &signals.to_ne_bytes(), rustix::net::SendFlags::NOSIGNAL);
+        if sent.is_err() || socket.read_exact(&mut answer).is_err() {
             // A late answer would pass for that to the next question.
-            let _ = line.shutdown(Shutdown::Both);
+            let _ = socket.shutdown(Shutdown::Both);
             return None;
         }
         Some(Set::from_ne_bytes(answer))
@@ -124,7 +124,7 @@ pub fn serve_if_asked() {
 
 fn serve() -> io::Result<()> {
     // SAFETY: the name ends in a null, and nothing else in this process uses the socket on its stdout.
-    let mut line = unsafe {
+    let mut socket = unsafe {
         libc::prctl(libc::PR_SET_NAME, NAME.as_ptr());
         // A stopped witness could not answer.
         for signal in [libc::SIGPIPE, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
@@ -134,16 +134,16 @@ fn serve() -> io::Result<()> {
     };
     let (queue, mut had) = (queue_of(forwarded())?, HashMap::new());
     loop {
-        let mut sources = [PollFd::new(&line, PollFlags::IN), PollFd::new(&queue, PollFlags::IN)];
+        let mut sources = [PollFd::new(&socket, PollFlags::IN), PollFd::new(&queue, PollFlags::IN)];
         let _ = rustix::event::poll(&mut sources, None);
         let is_asked = !sources[0].revents().is_empty();
         had.extend(take(forwarded()).map(|info| (only(info.si_signo), Instant::now())));
         if is_asked {
             let mut question = [0; size_of::<Set>()];
-            line.read_exact(&mut question)?;
+            socket.read_exact(&mut question)?;
             let asked = had.extract_if(|signal, _| signal & Set::from_ne_bytes(question) != 0);
-            let answer: Set = asked.filter(|(_, when)| when.elapsed() < MEMORY).map(|(signal, _)| signal).sum();
-            line.write_all(&answer.to_ne_bytes())?;
+            let answer: Set = asked.filter(|(_, when)| when.elapsed() < REMEMBERED_FOR).map(|(signal, _)| signal).sum();
+            socket.write_all(&answer.to_ne_bytes())?;
         }
     }
 }

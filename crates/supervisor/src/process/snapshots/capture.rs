@@ -151,9 +151,9 @@ fn job(process: &mut ProcessContext, step: Step, patience: Duration) -> Result<(
     loop {
         let state = process.connection.agent.ask(&Request::Snapshot(Step::Poll));
         let is_running = state.as_ref().is_err_and(|error| error.downcast_ref() == Some(&Code::NOT_READY));
-        process.take_in(if is_running { POLL } else { Duration::ZERO });
+        process.read_journal(if is_running { POLL } else { Duration::ZERO });
         ensure!(!header.has_fault(), "the GPU faulted");
-        if !is_running || start.elapsed() > patience || process.is_called_away() {
+        if !is_running || start.elapsed() > patience || process.is_interrupted() {
             return state.map(drop).map_err(explain);
         }
     }

@@ -41,7 +41,7 @@ impl Snapshots {
     pub fn write(&mut self, process: &ProcessContext, incident: &Incident) -> impl Fn(&mut Finding) + use<> {
         let (run, pid, now) = (process.run, process.pid(), self.last_seen.unwrap_or(process.connection.started));
         self.stops.write_unfinished(process);
-        let frames = self.history.unload();
+        let frames = self.history.take_unsaved();
         if let Some(why) = self.history.trouble.take().filter(|_| frames.is_empty()) {
             run.outcome()
                 .gap(format!("the arrays of process {pid} before the end"), format!("no snapshot was taken: {why}"));

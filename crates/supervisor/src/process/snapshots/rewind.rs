@@ -31,7 +31,7 @@ pub struct SnapshotHistory {
     spare: Option<Slot>,
     taken: u64,
     /// The frames up to this number are in the case already.
-    unloaded: u64,
+    saved_up_to: u64,
     due: Option<Instant>,
     last_launch: Option<Position>,
     /// Attempts in a row that held the program up in vain.
@@ -42,14 +42,14 @@ pub struct SnapshotHistory {
 
 impl SnapshotHistory {
     pub fn is_empty(&self) -> bool {
-        self.taken == self.unloaded && self.trouble.is_none()
+        self.taken == self.saved_up_to && self.trouble.is_none()
     }
 
     /// The frames that are not in the case yet, the most telling first.
-    pub fn unload(&mut self) -> Vec<(u64, Capture)> {
+    pub fn take_unsaved(&mut self) -> Vec<(u64, Capture)> {
         self.non_finite.extend(self.scan.take().map(|scan| scan.join().unwrap_or_default()));
         let onset = onset(&self.non_finite);
-        let known = std::mem::replace(&mut self.unloaded, self.taken);
+        let known = std::mem::replace(&mut self.saved_up_to, self.taken);
         let mut frames: Vec<_> = self.frames.iter().cloned().enumerate().rev().collect();
         frames.sort_by_key(|(index, _)| !onset.is_some_and(|first| (first - 1..=first).contains(index)));
         frames.into_iter().map(|(_, frame)| frame).filter(|(number, _)| *number > known).collect()
