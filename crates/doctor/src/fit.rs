@@ -21,7 +21,7 @@ enum Obstacle {
 }
 
 impl Checkup {
-    pub(super) fn misfits(&self) -> Vec<Finding> {
+    pub(super) fn mismatches(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for (index, gpu) in self.devices.iter().enumerate().filter(|(_, gpu)| gpu.prohibited) {
             let finding = problem(format!("GPU {index} ({}) is set to allow no compute work", gpu.name));
@@ -30,14 +30,11 @@ impl Checkup {
         if self.uses_mps() {
             let finding = problem("the GPU is shared through MPS, so a fault in one process stops the others too")
                 .note("a process that reports a fault may not be the one that made it");
-            findings.push(
-                finding.warning().help(
-                    "debug on a GPU that MPS does not share, or stop it with `echo quit | nvidia-cuda-mps-control`",
-                ),
-            );
+            let help = "debug on a GPU that MPS does not share, or stop it with `echo quit | nvidia-cuda-mps-control`";
+            findings.push(finding.warning().help(help));
         }
-        findings.extend(self.toolkit.iter().flat_map(|toolkit| self.toolkit_misfits(toolkit)));
-        findings.extend(self.program.iter().flat_map(|program| self.program_misfits(program)));
+        findings.extend(self.toolkit.iter().flat_map(|toolkit| self.toolkit_mismatches(toolkit)));
+        findings.extend(self.program.iter().flat_map(|program| self.program_mismatches(program)));
         findings
     }
 
@@ -57,7 +54,7 @@ impl Checkup {
 
     /// Absent where versions do not matter: the simulator takes any.
     fn driver_version(&self) -> Option<Version> {
-        self.driver.cuda.filter(|_| !self.devices.is_empty() && !self.driver.simulated)
+        self.driver.cuda.filter(|_| self.has_real_gpu())
     }
 
     fn too_old(&self, driver: Version, subject: &str, built: Version) -> Finding {
@@ -69,7 +66,7 @@ impl Checkup {
         self.advice("ptx-too-new", &[("driver_version", &driver.to_string()), ("sm", &sm.to_string())]).fix
     }
 
-    fn toolkit_misfits(&self, toolkit: &Toolkit) -> Vec<Finding> {
+    fn toolkit_mismatches(&self, toolkit: &Toolkit) -> Vec<Finding> {
         let (Some(driver), version) = (self.driver_version(), toolkit.version) else { return Vec::new() };
         let mut findings = Vec::new();
         if version.major > driver.major {
@@ -90,26 +87,20 @@ impl Checkup {
                 let message = format!(
                     "nvcc {version} cannot build for the {name}: it is sm_{sm}, and nvcc starts at sm_{oldest}"
                 );
-                findings.push(
-                    problem(message)
-                        .warning()
-                        .help("build with an older toolkit: CUDA 12 goes back to sm_50, and 11 to sm_35"),
-                );
+                let help = "build with an older toolkit: CUDA 12 goes back to sm_50, and 11 to sm_35";
+                findings.push(problem(message).warning().help(help));
             } else if sm / 10 > newest / 10 {
                 let message = format!(
                     "nvcc {version} makes no machine code for the {name}: it is sm_{sm}, and nvcc ends at sm_{newest}"
                 );
-                findings.push(
-                    problem(message)
-                        .warning()
-                        .help("install a newer toolkit, or keep PTX in the build for the driver to compile"),
-                );
+                let help = "install a newer toolkit, or keep PTX in the build for the driver to compile";
+                findings.push(problem(message).warning().help(help));
             }
         }
         findings
     }
 
-    fn program_misfits(&self, program: &Program) -> Vec<Finding> {
+    fn program_mismatches(&self, program: &Program) -> Vec<Finding> {
         let mut findings = Vec::new();
         // A missing driver has its own finding, and the simulator brings a runtime.
         let is_provided =
@@ -122,10 +113,9 @@ impl Checkup {
         }
         let is_stub = |path: &&std::path::PathBuf| path.iter().any(|part| part == "stubs");
         if let Some(stub) = program.driver.as_ref().filter(is_stub).filter(|_| !self.driver.is_in("stubs")) {
-            let advice = self.advice("stub-library", &[]);
-            findings.push(problem(advice.why).note(format!("the program loads {}", stub.display())).help(advice.fix));
+            findings.push(self.known_problem("stub-library").note(format!("the program loads {}", stub.display())));
         }
-        let has_gpu = !self.devices.is_empty() && !self.driver.simulated;
+        let has_gpu = self.has_real_gpu();
         for part in &program.parts {
             let too_new = part.cuda.zip(self.driver_version()).filter(|(built, driver)| built.major > driver.major);
             if let Some((built, driver)) = too_new {

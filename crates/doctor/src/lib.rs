@@ -51,7 +51,7 @@ impl Checkup {
         let (machine, toolkit) = (Machine::examine(root), Toolkit::find(root));
         let mut checkup =
             Self { machine, driver, devices, toolkit, program, features: Vec::new(), findings: Vec::new() };
-        checkup.findings = checkup.startup_failure().into_iter().chain(checkup.misfits()).collect();
+        checkup.findings = checkup.startup_failure().into_iter().chain(checkup.mismatches()).collect();
         checkup.findings.sort_by_key(|finding| finding.severity != Severity::Error);
         checkup.features = checkup.features();
         Ok(checkup)
@@ -68,6 +68,16 @@ impl Checkup {
     /// What `culprit explain` says of a cause, worded for this machine.
     fn advice(&self, cause: &str, values: &[(&str, &str)]) -> Advice {
         culprit_explain::advice_on(&self.machine.sorts(), cause, values)
+    }
+
+    /// That as a finding.
+    fn known_problem(&self, cause: &str) -> Finding {
+        let Advice { why, fix } = self.advice(cause, &[]);
+        problem(why).help(fix)
+    }
+
+    fn has_real_gpu(&self) -> bool {
+        !self.devices.is_empty() && !self.driver.simulated
     }
 }
 

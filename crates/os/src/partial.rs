@@ -3,7 +3,7 @@
 
 use crate::files::{link, private, unnamed};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
 /// Removed when dropped unfinished.
@@ -36,13 +36,17 @@ impl Partial {
         Ok(Self { file: private().create_new(true).open(&draft)?, path: path.to_owned(), draft: Some(draft) })
     }
 
+    pub fn with_contents(mut self, bytes: &[u8]) -> io::Result<Self> {
+        self.file.write_all(bytes).map(|()| self)
+    }
+
     /// Takes the place of any file of that name.
     pub fn finish(mut self) -> io::Result<()> {
         if self.draft.is_none() {
             if link(&self.file, &self.path).is_ok() {
                 return Ok(());
             }
-            self.take_a_name()?;
+            self.name_temporarily()?;
         }
         self.draft.iter().try_for_each(|draft| fs::rename(draft, &self.path))?;
         self.draft = None;
@@ -60,7 +64,7 @@ impl Partial {
         }
     }
 
-    fn take_a_name(&mut self) -> io::Result<()> {
+    fn name_temporarily(&mut self) -> io::Result<()> {
         let draft = Self::own_draft(&self.path);
         match link(&self.file, &draft) {
             Ok(()) => self.draft = Some(draft),
@@ -100,7 +104,6 @@ impl Drop for Partial {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::io::Write;
 
     #[test]
     fn only_whole_files_are_left_with_or_without_a_draft() {

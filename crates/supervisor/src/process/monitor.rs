@@ -25,11 +25,8 @@ pub fn watch(run: &Run, link: Channel, pid: u32) {
     match Connection::accept(run, link, pid) {
         Ok(connection) => connection.while_serving(|| follow(&mut ProcessContext::new(&connection))),
         Err(error) => {
-            run.outcome().lose(
-                format!("process {pid}"),
-                format!("its journal could not be opened: {error}"),
-                RAISE_LIMITS,
-            );
+            let why = format!("its journal could not be opened: {error}");
+            run.outcome().lose(format!("process {pid}"), why, RAISE_LIMITS);
         }
     }
 }
@@ -46,7 +43,7 @@ fn follow(process: &mut ProcessContext) {
         last_round = run.status.get().is_some();
         let questions = run.test_runner.questions();
         let poll = if questions == 0 && !checks.expects_more() { POLL } else { QUICK_POLL };
-        process.take_in(if last_round { Duration::ZERO } else { poll });
+        process.read_journal(if last_round { Duration::ZERO } else { poll });
         match &mut fault {
             None if header.has_fault() => {
                 log::debug!("process {} has faulted", process.pid());
