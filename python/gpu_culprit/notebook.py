@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -61,7 +60,8 @@ def _attach(options: list[str], log: IO[bytes] | None) -> None:
     command = [_binary(), *options, "--", sys.executable, "-I", "-S", "-c", _PLACEHOLDER]
     # In a session of its own, so that interrupting a cell does not end it.
     pipe = subprocess.PIPE
-    supervisor = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True)
+    variables = os.environ | ({"CULPRIT_NOTEBOOK": "1"} if log else {})
+    supervisor = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True, env=variables)
     assert supervisor.stdout is not None
     environment: dict[str, str] = json.loads(supervisor.stdout.readline() or "{}")
     if "CULPRIT_LIBRARY" not in environment:
@@ -120,8 +120,6 @@ class _Cells:
         news = _read(self.log, self.shown)
         self.shown += len(news)
         text = news.decode(errors="replace")
-        for folder in re.findall(r"^saved .*? in (.*)$", text, re.MULTILINE)[:1]:
-            text += f"culprit: to look at the arrays: gpu_culprit.load({folder!r})\n"
         if faulted and not self.faulted:
             text += _RESTART
         with suppress(OSError, ValueError):

@@ -109,7 +109,7 @@ impl Checkup {
             let finding =
                 problem(format!("the loader cannot find {name}")).help(self.advice("missing-library", &[]).fix);
             // A library may count on what its host program has loaded.
-            findings.push(if program.path.contains(".so") { finding.warning() } else { finding });
+            findings.push(if culprit_os::names::is_library(&program.path) { finding.warning() } else { finding });
         }
         let is_stub = |path: &&std::path::PathBuf| path.iter().any(|part| part == "stubs");
         if let Some(stub) = program.driver.as_ref().filter(is_stub).filter(|_| !self.driver.is_in("stubs")) {

@@ -45,7 +45,7 @@ fn from_table(evidence: &Evidence, mention: &Mention) -> Cause {
     let (error, scope) = (mention.error(), Scope { evidence, position: mention.position, values: Vec::new() });
     let xid = mention.number.filter(|_| error.is_xid()).map(|number| format!(" (Xid {number})")).unwrap_or_default();
     Cause {
-        id: error.name.into(),
+        id: error.name.into(), table_meaning: Some(error.meaning),
         message: format!("{}{xid}", error.meaning),
         blame: error.blame,
         confidence: Confidence::Shown,
@@ -89,5 +89,5 @@ fn weigh<'e>(id: &str, cause: &knowledge::Cause, evidence: &'e Evidence, positio
     };
     let help = cause.fix.iter().chain(&cause.steps).filter_map(|step| scope.fill(step)).collect();
     let message = scope.fill(&cause.why)?;
-    Some((weight, Cause { id: id.into(), message, blame: cause.blame, confidence, clues, help }))
+    Some((weight, Cause { id: id.into(), message, blame: cause.blame, confidence, clues, help, table_meaning: None }))
 }

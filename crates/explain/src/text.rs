@@ -25,10 +25,10 @@ impl Explanation {
         let mut shown: Vec<&Quote> = self.error.iter().flat_map(|error| &error.quote).collect();
         for (index, cause) in self.causes.iter().enumerate() {
             page.plain("");
-            let is_meaning = self.error.as_ref().is_some_and(|error| cause.message.starts_with(error.meaning));
+            let is_meaning = self.error.as_ref().is_some_and(|error| cause.table_meaning == Some(error.meaning));
             let message = if is_meaning && index == 0 { "as above" } else { &cause.message };
             page.line(&[(Style::Strong, &label(cause, index)), (Style::Plain, &format!(": {message}"))]);
-            let covers = |it: &Quote, clue: &Quote| it == clue || (it.line == clue.line && !it.text.contains('…'));
+            let covers = |it: &Quote, clue: &Quote| it == clue || (it.line == clue.line && !it.is_cut);
             for clue in cause.clues.iter().filter(|clue| !shown.iter().any(|it| covers(it, clue))) {
                 quote(&mut page, clue);
             }

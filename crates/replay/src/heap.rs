@@ -70,8 +70,7 @@ impl HeapUse {
              with cudaDeviceSetLimit(cudaLimitMallocHeapSize, bytes); the default is 8 MiB",
             "`culprit check` shows which lines hold the heap",
         ];
-        let first = ..finding.help.len().min(1);
-        finding.help.splice(first, help.map(Remark::from));
+        finding.help.replace_first(help);
         // Of several allocations, the last one before the access.
         let first_use = used.or(self.unguarded.first());
         let is_before = |site: &&Site| first_use.is_some_and(|used| used.file == site.file && site.line <= used.line);

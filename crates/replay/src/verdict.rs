@@ -128,8 +128,7 @@ impl Attempt {
             finding.message.clone_from(&same.message);
             // Only Taichi's own checks know the Python line.
             let line = finding.help.first().filter(|help| help.is(Topic::RunCheck)).map(|_| FOR_THE_LINE.into());
-            let first = ..finding.help.len().min(1);
-            finding.help.splice(first, same.help.iter().take(1).cloned().chain(line));
+            finding.help.replace_first(same.help.iter().take(1).cloned().chain(line));
         }
         let lacks_line = line(finding).is_none();
         let (details, found) = (&mut finding.details, &same.details);

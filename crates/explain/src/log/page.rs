@@ -186,8 +186,9 @@ impl Page {
         let is_cut = to < self.lines[last].end || text.len() > LONGEST_QUOTE;
         text.truncate(text.floor_char_boundary(LONGEST_QUOTE));
         let dots = |is_cut: bool| if is_cut { "…" } else { "" };
-        let text = format!("{}{text}{}", dots(from > self.lines[first].body), dots(is_cut));
-        Quote { line: self.lines[first].number, text }
+        let starts_late = from > self.lines[first].body;
+let text = format!("{}{text}{}", dots(starts_late), dots(is_cut));
+Quote { line: self.lines[first].number, text, is_cut: is_cut || starts_late }
     }
 }
 

@@ -31,12 +31,11 @@ impl Diagnoser<'_> {
         let range = tensor().and_then(|array| array.range());
         let is_within = |value: &serde_json::Number| value.as_f64().is_some_and(|value| (0.0..=1.0).contains(&value));
         finding.details.notes.push(assertion);
-        finding.help[..1].fill(help.into());
+        finding.help.replace_first([help]);
         match (tensor().and_then(|array| array.non_finite()), range) {
             (Some(bad), _) if range.is_none_or(|(min, max)| is_within(min) && is_within(max)) => {
                 finding.details.label = format!("{subject} holds {bad}");
-                finding.help[0] =
-                    "a NaN fails this test too: to find where it starts, use `culprit check --for nan`".into();
+                finding.help.replace_first(["a NaN fails this test too: to find where it starts, use `culprit check --for nan`"]);
             }
             (_, Some((min, max))) => finding.details.label = format!("{subject} ranges from {min} to {max}"),
             _ => {}

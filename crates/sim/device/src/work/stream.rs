@@ -82,8 +82,7 @@ exports! {
         }
         sim.stream(given)?;
         if let Some(graph) = sim.captures.iter().find(|(_, capture)| capture.origin == given).map(|(&graph, _)| graph) {
-            sim.stop_capture(graph);
-            sim.graphs.destroy(graph);
+            sim.discard_capture(graph);
         }
         sim.streams.remove(&given);
         Ok(())
