@@ -14,7 +14,9 @@ from harness import BINARY, DEBUG, NVCC, PROGRAMS, ROOT, build, marked, place
 
 pytestmark = pytest.mark.sim
 KERNELS = "drivers/kernels.cu"
-TABLE = set(re.findall(r"\bcu[A-Z]\w+", (ROOT / "crates/formats/cuda-abi/src/table.rs").read_text().split("macro_rules")[1]))
+TABLE = set(
+    re.findall(r"\bcu[A-Z]\w+", (ROOT / "crates/formats/cuda-abi/src/table.rs").read_text().split("macro_rules")[1])
+)
 # They write no memory and order no work, so culprit lets them by.
 HARMLESS = re.compile(r"cu(Checkpoint|Coredump(Der|R)egister|DriverGet|GetError|GetExportTable|Logs)")
 BY_DLSYM_OR_LOOK_UP = pytest.mark.parametrize("route", [[], ["lookup"]], ids=["dlsym", "lookup"])

@@ -3,10 +3,9 @@
 use super::ignore;
 use culprit_os::files::make_private;
 use std::collections::BTreeMap;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 use twox_hash::XxHash3_128;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,6 +1,6 @@
 //! `particles.ptx` is what nvcc 13.0 makes of `particles.cu`. To make it again, run this with `CULPRIT_BLESS=1`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 /// The oldest that has `inlined_at`, so that every driver since CUDA 11.2 loads the demo.

@@ -45,7 +45,8 @@ fn from_table(evidence: &Evidence, mention: &Mention) -> Cause {
     let (error, scope) = (mention.error(), Scope { evidence, position: mention.position, values: Vec::new() });
     let xid = mention.number.filter(|_| error.is_xid()).map(|number| format!(" (Xid {number})")).unwrap_or_default();
     Cause {
-        id: error.name.into(), table_meaning: Some(error.meaning),
+        id: error.name.into(),
+        table_meaning: Some(error.meaning),
         message: format!("{}{xid}", error.meaning),
         blame: error.blame,
         confidence: Confidence::Shown,

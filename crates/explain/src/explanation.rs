@@ -48,9 +48,9 @@ pub struct Cause {
     pub confidence: Confidence,
     /// The lines that point to it.
     pub clues: Vec<Quote>,
-/// The meaning in the table of errors, if that is all that the message says.
-#[serde(skip)]
-pub table_meaning: Option<&'static str>,
+    /// The meaning in the table of errors, if that is all that the message says.
+    #[serde(skip)]
+    pub table_meaning: Option<&'static str>,
     pub help: Vec<String>,
 }
 
@@ -65,10 +65,11 @@ pub struct Other {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Quote {
     pub line: u64,
-pub text: String,
-/// It is only a part of its line.
-#[serde(skip)]
-pub is_cut: bool, }
+    pub text: String,
+    /// It is only a part of its line.
+    #[serde(skip)]
+    pub is_cut: bool,
+}
 
 /// Where the fault lies.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

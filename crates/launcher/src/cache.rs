@@ -4,11 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 use culprit_console as console;
 use culprit_os::files::{self, is_irreplaceable, symlink};
 use culprit_os::partial::Partial;
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
+use std::{fs, io};
 
 #[derive(Hash)]
 pub enum Entry<'a> {

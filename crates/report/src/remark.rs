@@ -76,10 +76,10 @@ impl Remarks {
     }
 
     pub fn replace_first(&mut self, remarks: impl IntoIterator<Item = impl Into<Remark>>) {
- self.0.splice(..self.0.len().min(1), remarks.into_iter().map(Into::into));
-}
+        self.0.splice(..self.0.len().min(1), remarks.into_iter().map(Into::into));
+    }
 
-pub fn forget(&mut self, topics: &[Topic]) {
+    pub fn forget(&mut self, topics: &[Topic]) {
         self.retain(|remark| remark.topic.as_ref().is_none_or(|topic| !topics.contains(topic)));
     }
 

@@ -187,8 +187,8 @@ impl Page {
         text.truncate(text.floor_char_boundary(LONGEST_QUOTE));
         let dots = |is_cut: bool| if is_cut { "…" } else { "" };
         let starts_late = from > self.lines[first].body;
-let text = format!("{}{text}{}", dots(starts_late), dots(is_cut));
-Quote { line: self.lines[first].number, text, is_cut: is_cut || starts_late }
+        let text = format!("{}{text}{}", dots(starts_late), dots(is_cut));
+        Quote { line: self.lines[first].number, text, is_cut: is_cut || starts_late }
     }
 }
 

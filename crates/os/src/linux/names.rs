@@ -39,7 +39,9 @@ pub fn library(name: &str) -> String {
     format!("lib{name}.so")
 }
 
-pub fn is_library(path: &str) -> bool { path.contains(".so") }
+pub fn is_library(path: &str) -> bool {
+    path.contains(".so")
+}
 
 /// The reverse, of a path whose file may have a version too.
 pub fn library_stem(path: &str) -> Option<&str> {

@@ -11,8 +11,8 @@ pub fn snapshots(snapshots: &[Snapshot], folder: Option<&str>, in_full: bool, co
         let inside = snapshot.arrays.first().and_then(|array| array.file.rsplit_once('/')).map(|(inside, _)| inside);
         let place = inside.map(|inside| format!("{}{inside}/", folder.unwrap_or_default()));
         // One from `--save-at` is described by its launch already.
-let is_at_launch = snapshot.name.split('-').skip(1).any(|part| matches!(part, "before" | "after"));
-let launch = snapshot.launch.as_ref().filter(|_| !is_at_launch);
+        let is_at_launch = snapshot.name.split('-').skip(1).any(|part| matches!(part, "before" | "after"));
+        let launch = snapshot.launch.as_ref().filter(|_| !is_at_launch);
         let after = launch.and_then(|launch| Some(format!(", after launch {} of `{}`", launch.number?, launch.kernel)));
         let mut text = format!(": {}{}", snapshot.when, after.unwrap_or_default());
         if !in_full {

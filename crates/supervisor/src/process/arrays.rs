@@ -51,11 +51,12 @@ pub fn rescue_running(process: &mut ProcessContext, incident: &Incident, start: 
 pub fn print(folder: Option<String>, saved: &[Saved], unsaved: &[Unsaved]) -> Vec<Array> {
     let arrays = Vec::from_iter(saved.iter().filter(|saved| saved.is_in_case).map(|saved| saved.array.clone()));
     console::print(&text::arrays(&arrays, unsaved, folder.as_deref(), ARRAYS_PRINTED, console::colour()));
-// `gpu_culprit.enable` sets this.
-if let Some(folder) = folder.filter(|_| !arrays.is_empty() && std::env::var_os("CULPRIT_NOTEBOOK").is_some()) {
- console::say(format!("to look at the arrays: gpu_culprit.load({folder:?})"));
+    // `gpu_culprit.enable` sets this.
+    if let Some(folder) = folder.filter(|_| !arrays.is_empty() && std::env::var_os("CULPRIT_NOTEBOOK").is_some()) {
+        console::say(format!("to look at the arrays: gpu_culprit.load({folder:?})"));
+    }
+    arrays
 }
-arrays }
 
 /// Prints them, and adds them to the report.
 pub fn list(process: &ProcessContext, saved: &[Saved], unsaved: Vec<Unsaved>) {

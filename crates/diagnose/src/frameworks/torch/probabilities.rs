@@ -35,7 +35,9 @@ impl Diagnoser<'_> {
         match (tensor().and_then(|array| array.non_finite()), range) {
             (Some(bad), _) if range.is_none_or(|(min, max)| is_within(min) && is_within(max)) => {
                 finding.details.label = format!("{subject} holds {bad}");
-                finding.help.replace_first(["a NaN fails this test too: to find where it starts, use `culprit check --for nan`"]);
+                finding.help.replace_first([
+                    "a NaN fails this test too: to find where it starts, use `culprit check --for nan`",
+                ]);
             }
             (_, Some((min, max))) => finding.details.label = format!("{subject} ranges from {min} to {max}"),
             _ => {}

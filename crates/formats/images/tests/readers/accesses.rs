@@ -1,6 +1,6 @@
 //! The decoder of machine code, held against NVIDIA's disassembler.
 
-use crate::support::{compile_to};
+use crate::support::compile_to;
 use culprit_images::cubin::Cubin;
 use culprit_images::sass::{Code, Registers};
 use std::process::Command;

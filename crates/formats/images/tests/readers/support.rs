@@ -1,16 +1,15 @@
 //! Inputs that come from outside the repository.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 
 pub const KERNELS: &str = include_str!("../programs/kernels.cu");
 const ARCHITECTURES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
 
-
-
 pub fn real_dump(name: &str) -> Option<Vec<u8>> {
-    let packed = std::fs::read(culprit_prerequisites::recorded("CULPRIT_TEST_CORES")?.join(format!("{name}.core.xz"))).unwrap();
+    let packed =
+        std::fs::read(culprit_prerequisites::recorded("CULPRIT_TEST_CORES")?.join(format!("{name}.core.xz"))).unwrap();
     let mut dump = Vec::new();
     lzma_rs::xz_decompress(&mut packed.as_slice(), &mut dump).unwrap();
     Some(dump)

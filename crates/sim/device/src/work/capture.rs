@@ -173,7 +173,7 @@ impl Sim {
         if capture.origin != stream {
             return Err(self.invalidate(graph, UNMATCHED));
         }
-        
+
         let is_joined = |leaf: &Handle| tails.contains(leaf) || capture.earlier.iter().flatten().any(|old| old == leaf);
         let result = if capture.thread != thread_id() && capture.mode != CAPTURE_MODE_RELAXED {
             Err(WRONG_THREAD)
@@ -184,15 +184,21 @@ impl Sim {
         } else {
             Ok(graph)
         };
-        match result { Ok(_) => self.stop_capture(graph), Err(_) => self.discard_capture(graph) }
-result }
+        match result {
+            Ok(_) => self.stop_capture(graph),
+            Err(_) => self.discard_capture(graph),
+        }
+        result
+    }
 
-/// A graph that the program gave the capture stays the program's.
-pub(super) fn discard_capture(&mut self, graph: Handle) {
- let is_programs = self.captures[&graph].earlier.is_some();
- self.stop_capture(graph);
- if !is_programs { self.graphs.destroy(graph); }
-}
+    /// A graph that the program gave the capture stays the program's.
+    pub(super) fn discard_capture(&mut self, graph: Handle) {
+        let is_programs = self.captures[&graph].earlier.is_some();
+        self.stop_capture(graph);
+        if !is_programs {
+            self.graphs.destroy(graph);
+        }
+    }
 
     /// Stores the stream's `CUstreamCaptureStatus`.
     fn capture_status(&mut self, given: Handle, status: Out<u32>) -> Result<Option<&Membership>> {
