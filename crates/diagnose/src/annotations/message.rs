@@ -1,4 +1,4 @@
-//! What `gpu_culprit` says in JSON. Its `_messages.py` is the other end.
+//! What `gpu_culprit` says in JSON. Its `messages.py` is the other end.
 
 use super::Lane;
 use culprit_cuda_abi::types::Address;
@@ -28,6 +28,11 @@ pub enum Message {
     },
     /// Names the buffer at this address, which is a framework's own. Only the arrays in it are worth saving.
     Internal {
+        address: Address,
+        name: String,
+    },
+    /// What a replay calls the block that starts at this address, when it has no one type.
+    BlockName {
         address: Address,
         name: String,
     },

@@ -171,4 +171,8 @@ impl Buffers {
             buffer.internal = Some(name.into());
         }
     }
+
+    pub fn name_block(&mut self, address: Address, name: String) {
+        self.blocks.live.entry(address).and_modify(|block| block.internal = Some(name.into()));
+    }
 }

@@ -113,8 +113,7 @@ fn put_back(case: &Case, held: &Held, cuda: &Cuda) -> Result<()> {
             let lanes = [Lane::new(range.start, shape, None, Stored::named(dtype).map_or(1, Stored::bytes))];
             json!({ "array": { "name": name, "dtype": dtype, "shape": shape, "lanes": lanes, "found": false } })
         }
-        // This gives it a name and no type.
-        _ => json!({ "internal": { "name": name, "address": range.start } }),
+        _ => json!({ "block_name": { "name": name, "address": range.start } }),
     };
     cuda.tell(message);
     Ok(())
