@@ -5,7 +5,7 @@ import signal
 
 import pytest
 import strict
-from harness import Culprit
+from harness import ROOT, Culprit
 
 pytest.register_assert_rewrite("stress")
 from stress import Workspace  # noqa: E402
@@ -22,6 +22,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if os.environ.get("CULPRIT_TEST_STRICT") == "1":
         config.pluginmanager.register(strict)
+    # Triton's own cache would give this checkout's kernels the source paths of another's.
+    os.environ.setdefault("TRITON_CACHE_DIR", str(ROOT / "target/test-programs/triton"))
     # `nohup` and a shell's `&` leave these ignored, and the programs would inherit that.
     for number in [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT]:
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -249,7 +249,7 @@ def test_warnings_are_folded_under_an_error(culprit, show):
 
 def test_snapshots_stand_side_by_side(culprit, show):
     culprit.run(build("inspection.cu", *DEBUG), "nan", flags=["--rewind", "20ms"])
-    frames = show().locator(".series").first.locator(".film > div")
+    frames = show().locator(".series").first.locator(".sequence > div")
     marked = [frame.locator("path.nan").count() for frame in frames.all()]
     assert marked == sorted(marked) and (marked[0], marked[-1]) == (0, 1) and "at the end" in frames.last.inner_text()
 

@@ -16,3 +16,10 @@ def test_a_helpers_last_call_has_its_own_line_in_an_optimised_build(culprit, run
     assert place(fill["location"]) == marked("wrappers.cu", "clear")
     assert [site["function"] for site in fill["stack"]] == ["clear", "prepare", "main"]
     assert place(fault["launch"]["location"]) == marked("wrappers.cu", "launch")
+
+
+def test_with_no_host_lines_and_no_dump_a_buffer_has_its_parameters_name(culprit):
+    result = culprit.run(build("faults.cu", "-lineinfo"), "wild", flags=["--no-core-dump"])
+    (argument, *_) = result.finding["launch"]["arguments"]
+    assert result.finding["buffer"]["name"] == argument["buffer"] == argument["name"]
+    assert argument["name"] in result.arrays

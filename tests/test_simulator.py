@@ -12,8 +12,9 @@ from harness import PROGRAMS, build
 no_gpu = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
 
 
-def test_the_demo_is_diagnosed_like_any_program(culprit):
-    result = culprit("demo", "--device", culprit.device, "--out", "case")
+@pytest.mark.parametrize("flags", [[], ["--no-core-dump"]])
+def test_the_demo_is_diagnosed_like_any_program(culprit, flags):
+    result = culprit("demo", "--device", culprit.device, "--out", "case", *flags)
     finding = result.finding
     assert (result.status, finding["kernel"]["name"], finding["buffer"]["name"]) == (0, "bin_particles", "cell_count")
     assert "atomicAdd(&cell_count[cell], 1);" in result.stdout

@@ -64,7 +64,11 @@ impl Diagnoser<'_> {
             let text = self.state.annotations.source(file).or_else(|| self.environment.source(file))?;
             source::parameter_names(&text, &node.kernel.short_name(), count, line)
         };
-        inside.and_then(|site| find(site, site.line)).or_else(|| find(&self.site_of(&node.origin)?, None))
+        let located = self.memo.kernel_sites.borrow().get(&node.kernel.name).cloned();
+        inside
+            .or(located.as_ref())
+            .and_then(|site| find(site, site.line))
+            .or_else(|| find(&self.site_of(&node.origin)?, None))
     }
 
     /// Everything in the arguments that could be an address, as it stood at `time`.

@@ -4,6 +4,7 @@ use crate::names::Names;
 use crate::stacks::Trace;
 use crate::{Environment, ProcessState};
 use culprit_journal::event::StackId;
+use culprit_report::Site;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -20,4 +21,6 @@ pub struct Diagnoser<'a> {
 pub struct Memo {
     pub(crate) traces: RefCell<HashMap<StackId, Rc<Trace>>>,
     pub(crate) names: RefCell<Names>,
+    /// A line near the start of each kernel, by its symbol, as its PTX gives it.
+    pub(crate) kernel_sites: RefCell<HashMap<String, Site>>,
 }

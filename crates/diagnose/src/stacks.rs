@@ -108,11 +108,13 @@ impl<'a> Frame<'a> {
     }
 
     fn is_users(&self) -> bool {
+        let standard = ["std::", "cuda::", "core::", "__gnu_cxx::", "_start"];
         // The functions of `culprit.h` are compiled into the program.
-        let standard = ["std::", "cuda::", "core::", "__gnu_cxx::", "_start", "culprit_"];
+        let is_header = self.name.starts_with("culprit_") && !self.name.contains("::");
         self.library().is_none()
             && !standard.iter().any(|prefix| self.name.starts_with(prefix))
             && !self.is_cuda()
+            && !is_header
             && !self.host.file.as_deref().is_some_and(library::is_header)
     }
 }

@@ -41,6 +41,6 @@ pub fn explain_log(log: impl Read) -> io::Result<Explanation> {
 
 /// Explains a code, a name or a message that somebody typed.
 pub fn explain_words(words: &str) -> Explanation {
-    let explanation = explain_log(words.as_bytes()).expect("memory can be read");
+    let explanation = explain_log(words.as_bytes()).unwrap_or_default();
     if explanation.error.is_some() { explanation } else { query::loose(words).unwrap_or(explanation) }
 }

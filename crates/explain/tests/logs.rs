@@ -63,10 +63,18 @@ fn forms(log: &str) -> Vec<(&'static str, Vec<u8>)> {
     ];
     let encoded = [
         ("UTF-16", utf16(&format!("\u{feff}{crlf}"), u16::to_le_bytes)),
-        ("UTF-16 with no mark", utf16(&crlf, u16::to_be_bytes)),
+        ("NULs from a crash", [&[0; 4096][..], b"\n", log.as_bytes()].concat()),
         ("GBK", [b"\xb4\xed\xce\xf3\xa3\xba\r\n", crlf.as_bytes()].concat()),
     ];
     texts.into_iter().map(|(name, text)| (name, text.into_bytes())).chain(encoded).collect()
+}
+
+#[test]
+fn utf16_with_no_mark_is_refused_and_not_misread() {
+    for (_, log) in cases() {
+        let bytes: Vec<u8> = log.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        assert!(explain_log(&bytes[..]).unwrap_err().to_string().contains("no byte-order mark"));
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The buffers that were live at the faulting launch, in the order in which they should be saved.
 
-use super::{Incident, Invalid, Valid};
+use super::{Incident, Invalid, Suspect, Valid};
 use crate::pointers::Target;
 use crate::process_state::Buffer;
 use crate::{Diagnoser, Layout, source};
@@ -96,7 +96,9 @@ impl Diagnoser<'_> {
         let stack = self.device_stack(fault);
         let suspects = self.suspects(incident, fault, stack.last());
         // Another kernel in the faulting one's file may have a name for a buffer that has none of its own.
-        let source = stack.last().and_then(|site| self.environment.source(site.file.as_ref()?));
+        let located = |suspect: &Suspect| self.memo.kernel_sites.borrow().get(&suspect.node.kernel.name).cloned();
+        let site = stack.last().cloned().or_else(|| suspects.iter().find_map(located));
+        let source = site.and_then(|site| self.environment.source(site.file.as_ref()?));
         let mut parameters = HashMap::new();
         let mut parameter = |buffer: &Buffer| {
             let (kernel, index) = buffer.taken_by.as_ref()?;

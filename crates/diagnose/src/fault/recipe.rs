@@ -30,10 +30,17 @@ impl<'a> Diagnoser<'a> {
 
     /// The symbol of each kernel that may be at fault, with its handles.
     pub fn kernels_in_question(&self, incident: &Incident) -> Vec<(String, Vec<Handle>)> {
+        // No buffer keeps a name from this look, since their PTX may then lead to the kernels' parameter names.
+        let names = self.memo.names.borrow().clone();
         let (mut suspects, mut seen) = (self.suspects_and_times(incident).0, HashSet::new());
+        self.memo.names.replace(names);
         suspects.retain(|suspect| seen.insert(suspect.node.kernel.name.clone()));
         let handles = |node: &Node| self.state.work.aliases(node.launch.kernel, &node.kernel.name);
         suspects.iter().map(|suspect| (suspect.node.kernel.name.clone(), handles(&suspect.node))).collect()
+    }
+
+    pub fn locate_kernel(&self, symbol: &str, file: &str, line: u32) {
+        self.memo.kernel_sites.borrow_mut().insert(symbol.into(), self.site(Some(file), Some(line), "", false));
     }
 
     /// What no user wants and a replay needs: the copies of variables, and the start of each of a framework's own

@@ -11,6 +11,8 @@ const PAGE_BYTES: usize = 256 << 10;
 /// A longer line is cut, as a console would wrap it.
 const LONGEST_LINE: usize = 2 << 10;
 
+const NO_MARK: &str = "it seems to be UTF-16 with no byte-order mark: save it as UTF-8";
+
 /// UTF-16 becomes UTF-8. Other encodings pass as they are: every pattern is ASCII, so only quotes need decoding.
 pub fn decode(log: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log)
@@ -37,6 +39,12 @@ impl Reader {
         let (mut buffer, mut is_open) = (Vec::new(), false);
         loop {
             let is_last = log.by_ref().take(PAGE_BYTES as u64).read_to_end(&mut buffer)? < PAGE_BYTES;
+            // A crash leaves runs of NULs in a system's log, which do no harm.
+            if memchr::memchr_iter(0, &buffer).filter(|at| buffer.get(at + 1) != Some(&0)).count()
+                > buffer.len() / 3 + 1
+            {
+                return Err(io::Error::new(io::ErrorKind::InvalidData, NO_MARK));
+            }
             clean::apply_backspaces(&mut buffer);
             is_open = buffer.last().map_or(is_open, |&last| last != b'\n');
             let mut start = 0;

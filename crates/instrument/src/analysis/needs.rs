@@ -15,6 +15,8 @@ type Line = (String, u32);
 
 #[derive(Default)]
 pub struct KernelNeeds {
+    /// In the kernel itself, and not in a function that is inlined there.
+    pub first_line: Option<Line>,
     pub lines: BTreeMap<String, BTreeSet<u32>>,
     pub uses_textures: bool,
     pub allocates: bool,
@@ -42,7 +44,8 @@ fn allocation(flow: &Flow, calls: &HashMap<Register, usize>) -> Option<usize> {
 impl Program {
     pub fn needs(&self, kernel: &str) -> Result<KernelNeeds> {
         let (code, mut needs) = (gather(self, kernel)?, KernelNeeds::default());
-        if let Some((file, first)) = code.bodies[0].steps.iter().flat_map(lines).next() {
+        needs.first_line = code.bodies[0].steps.iter().find_map(|step| lines(step).last());
+        if let Some((file, first)) = needs.first_line.clone() {
             let signature = first.saturating_sub(SIGNATURE_LINES)..=first.saturating_add(SIGNATURE_LINES);
             needs.lines.insert(file, signature.collect());
         }

@@ -162,6 +162,7 @@ mod tests {
 
     fn finding(kind: Kind, message: &str, time: f64, survivable: bool) -> Vec<Finding> {
         let mut finding = Finding::new(kind, message);
+        finding.details.signal = (finding.kind == Kind::HostCrash).then(|| message.into());
         (finding.details.time, finding.details.survivable) = (Some(time), survivable);
         vec![finding]
     }

@@ -43,6 +43,9 @@ pub fn code_of(process: &ProcessContext, incident: &Incident) -> Kernels {
         match texts.context("culprit has no PTX for the kernel").and_then(read) {
             Ok(kernel) => {
                 process.connection.footprints.keep_texts(&symbol, kernel.texts.clone());
+                if let Some((file, line)) = &kernel.needs.first_line {
+                    process.diagnose(|diagnoser| diagnoser.locate_kernel(&symbol, file, *line));
+                }
                 kernels.insert(symbol, kernel);
             }
             Err(error) => why = format!("{error:#}"),

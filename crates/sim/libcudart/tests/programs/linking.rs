@@ -94,6 +94,6 @@ print('ok')";
 
 #[test]
 fn a_program_without_cuda_never_loads_the_driver() {
-    let script = "grep -q libculprit_sim_libcudart /proc/$$/maps && ! grep -q sim_libcuda /proc/$$/maps && echo ok";
+    let script = "grep -q libculprit_sim_libcudart /proc/$$/maps && ! grep -q sim_libcuda.so /proc/$$/maps && echo ok";
     assert_ok(Command::new("sh").args(["-c", script]));
 }

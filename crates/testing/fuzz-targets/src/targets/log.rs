@@ -6,7 +6,7 @@ use culprit_explain::{explain_log, explain_words};
 
 pub fn log(bytes: &[u8]) {
     let words = String::from_utf8_lossy(&bytes[..bytes.len().min(40)]);
-    for explanation in [explain_log(bytes).unwrap(), explain_words(&words)] {
+    for explanation in explain_log(bytes).into_iter().chain([explain_words(&words)]) {
         assert!(explanation.error.is_some() || explanation.causes.is_empty());
         assert_harmless(&explanation.to_text(false));
         serde_json::from_str::<serde_json::Value>(&explanation.to_json()).unwrap();
