@@ -1,6 +1,5 @@
 //! What a diagnosis may ask of the world outside the journal.
 
-use culprit_cuda_abi::launch::Parameter;
 use culprit_images::fatbin::{Architecture, Kind};
 use culprit_images::host::{CallOrdinal, HostFrame};
 use culprit_journal::event::{Device, Launch, Object};
@@ -52,7 +51,7 @@ pub trait Environment {
     }
 
     /// What a launch of the kernel with this mangled name touches, if it has PTX.
-    fn footprint(&self, _kernel: &str, _: &[Parameter], _: &Launch, _: Option<Aim>) -> Option<Footprint> {
+    fn footprint(&self, _kernel: &str, _: &Launch, _: Option<Aim>) -> Option<Footprint> {
         None
     }
 

@@ -136,9 +136,9 @@ impl Verdicts {
         self.all.iter().map(|verdict| &verdict.finding)
     }
 
-    pub fn first_error_of(&self, process: &Process) -> Option<usize> {
+    pub fn errors_of(&self, process: &Process) -> Vec<usize> {
         let is_it = |it: &Finding| it.severity == Severity::Error && it.details.process.as_ref() == Some(process);
-        self.all.iter().position(|verdict| is_it(&verdict.finding))
+        (0..self.all.len()).filter(|number| is_it(&self.all[*number].finding)).collect()
     }
 
     pub fn finding(&mut self, number: usize) -> &mut Finding {

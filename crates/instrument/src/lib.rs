@@ -20,8 +20,9 @@ mod ir;
 mod sites;
 mod taichi;
 
-pub use analysis::footprint::KernelSlice;
 pub use analysis::needs::KernelNeeds;
+pub use analysis::provenance::{Goal, Load, Provenance};
+pub use analysis::slice::KernelSlice;
 use culprit_check_abi::{Checks, InstrumentedKernel, MARK, SiteTable, Variant};
 pub use ir::program::Program;
 pub use taichi::mend_taichi;

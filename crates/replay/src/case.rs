@@ -69,12 +69,18 @@ impl Case {
         Code::new(trial.code.iter().map(read).collect::<Result<_>>()?, &trial.symbol)
     }
 
-    /// Hands `memory` the bytes that an array was made from, all of which must lie `within` its buffer.
-    pub fn restore(&self, array: &Array, within: &Range<u64>, memory: &dyn Memory) -> Result<()> {
+    /// With the size of its header, which has been read.
+    pub(crate) fn open_array(&self, array: &Array) -> Result<(File, u64)> {
         let mut file = self.file(&array.file)?;
         let header = file.metadata()?.len().checked_sub(array.bytes).context("its file is too short")?;
         ensure!(header == npy_header_bytes(&mut file)?, "its file has the wrong size");
         file.seek(SeekFrom::Start(header))?;
+        Ok((file, header))
+    }
+
+    /// Hands `memory` the bytes that an array was made from, all of which must lie `within` its buffer.
+    pub fn restore(&self, array: &Array, within: &Range<u64>, memory: &dyn Memory) -> Result<()> {
+        let (mut file, _) = self.open_array(array)?;
         let contains = |span: &Range<u64>| within.start <= span.start && span.end <= within.end;
         let Some(layout) = layout(array)? else {
             let start = recipe::address(&array.address).context("it has no address")?;

@@ -1,7 +1,7 @@
 //! A kernel's PTX: what it depends on, and the few changes that a replay makes to it.
 
 use anyhow::{Context, Result};
-use culprit_instrument::{KernelNeeds, Program};
+use culprit_instrument::{KernelNeeds, KernelSlice, Program};
 use culprit_ptx::{Function, Instruction, Module, Operand, OperandKind, Span, StatementKind};
 use culprit_report::Site;
 use std::collections::HashMap;
@@ -28,10 +28,17 @@ impl Code {
         })
     }
 
+    fn program(&self) -> Option<Program> {
+        Program::parse(self.units.iter().map(|(text, _)| text.to_string()).collect()).ok()
+    }
+
     /// A kernel that cannot be rewritten needs nothing, since a replay cannot check it either.
     pub fn needs(&self) -> KernelNeeds {
-        let texts = self.units.iter().map(|(text, _)| text.to_string()).collect();
-        Program::parse(texts).and_then(|program| program.needs(&self.symbol)).unwrap_or_default()
+        self.program().and_then(|program| program.needs(&self.symbol).ok()).unwrap_or_default()
+    }
+
+    pub(crate) fn slice(&self, variable: impl Fn(&str) -> Option<u64>) -> Option<KernelSlice> {
+        self.program()?.slice(&self.symbol, variable).ok()
     }
 
     /// The symbols of the variables that the kernel reads, and whose values the program may have changed.

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod came_from;
 mod case;
 pub mod code;
 mod fields;
@@ -11,6 +12,7 @@ mod translate;
 pub mod variables;
 mod verdict;
 
+pub use came_from::explain_origin;
 pub use case::{Case, Memory};
 pub use heap::HeapUse;
 pub use verdict::{Attempt, is_about_an_address};

@@ -195,6 +195,10 @@ sparse!(
         location: Option<Site>,
         buffer: Option<Buffer>,
         access: Option<Access>,
+        /// The data that the bad address or value was computed from, the nearest first.
+        came_from: Vec<crate::Datum>,
+        /// The same element of other arrays, where that is far from the rest too.
+        beside: Vec<crate::Datum>,
         block: Option<[u32; 3]>,
         thread: Option<[u32; 3]>,
         /// What happened at `location`, in a few words.

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod arrays;
+mod came_from;
 mod case_files;
 mod coverage;
 mod finding;
@@ -26,6 +27,7 @@ pub mod text;
 pub mod words;
 
 pub use arrays::{Array, Dtype, Unsaved};
+pub use came_from::Datum;
 pub use case_files::CaseFiles;
 pub use finding::*;
 pub use junit::junit;

@@ -15,6 +15,10 @@ open_enum!(
         Writer = "writer",
         BuildOptions = "build-options",
         RunCheck = "run-check",
+        CameFrom = "came-from",
+        PossibleNan = "possible-nan",
+        PossibleIndex = "possible-index",
+        PossibleOverflow = "possible-overflow",
     }
 );
 

@@ -82,6 +82,18 @@ impl ProcessState {
         std::mem::take(&mut self.annotations.wants_save).then(|| Incident::about(Vec::from_iter(self.last_launch())))
     }
 
+    /// The latest launch of each task of the kernel that its framework calls `name`.
+    pub fn latest_launches_of(&self, name: &str) -> Incident {
+        const LOOKED_AT: usize = 256;
+        let mut seen = std::collections::HashSet::new();
+        let mut is_new = |node: &crate::process_state::Node| {
+            node.kernel.labelled.as_ref().is_some_and(|it| it.label.kernel == name)
+                && seen.insert(node.kernel.name.clone())
+        };
+        let latest = self.work.queued().rev().take(LOOKED_AT).filter(|work| work.nodes().iter().any(&mut is_new));
+        Incident::about(latest.map(|work| work.origin.position).collect())
+    }
+
     /// What the program says was not checked, and what it said that made no sense.
     pub fn annotated_gaps(&self) -> &[Unchecked] {
         &self.annotations.gaps

@@ -79,6 +79,14 @@ impl Layout {
         spans.reduce(|a, b| Some(a.as_ref()?.start.min(b.as_ref()?.start)..a?.end.max(b?.end)))?
     }
 
+    /// Which element holds `address`, counted row by row.
+    pub fn element_at(&self, address: Address) -> Option<u64> {
+        let (lanes, bytes) = (self.lanes.len() as u64, self.stored.bytes());
+        (0..)
+            .zip(&self.lanes)
+            .find_map(|(number, lane)| lane.index_of(address, bytes)?.checked_mul(lanes)?.checked_add(number))
+    }
+
     /// Whether the array's file holds just what its span does.
     pub fn is_verbatim(&self) -> bool {
         let (bytes, Some(first)) = (self.stored.bytes(), self.lanes.first()) else { return false };
@@ -122,11 +130,8 @@ impl View {
         Ok(Self { name, shape, layout, span, elements, found, is_weights: false })
     }
 
-    /// Which of its elements holds `address`, counted row by row.
     pub fn element_at(&self, address: Address) -> Option<u64> {
-        let (lanes, bytes) = (&self.layout.lanes, self.layout.stored.bytes());
-        let place = |(number, lane): (u64, &Lane)| Some(lane.index_of(address, bytes)? * lanes.len() as u64 + number);
-        (0..).zip(lanes).find_map(place)
+        self.layout.element_at(address)
     }
 
     /// How many of its buffer's bytes it holds, at most.

@@ -6,7 +6,7 @@ use crate::arguments::{Pointer, Sort};
 use crate::pointers::Target;
 use crate::process_state::Buffer;
 use culprit_images::signature::Element;
-use culprit_report::{Finding, Kind, words};
+use culprit_report::{Finding, Kind, Topic, words};
 use culprit_stream_order::Span;
 
 const MOST_MENTIONS: usize = 4;
@@ -37,7 +37,7 @@ impl Diagnoser<'_> {
     /// Tells the places in a table that the launch may have read. Its arithmetic often rules out all but a few.
     fn rows_read(&self, suspect: &Suspect, table: std::ops::Range<u64>) -> impl Fn(u64) -> bool + use<> {
         let node = &suspect.node;
-        let footprint = self.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, None);
+        let footprint = self.environment.footprint(&node.kernel.name, &node.launch, None);
         let known =
             footprint.filter(|it| !it.is_sample && it.loose.iter().all(|loose| !table.contains(&loose.extent.start)));
         let within = |it: &Span| it.extent.first_within(table.start, table.end).is_some();
@@ -83,7 +83,7 @@ impl Diagnoser<'_> {
             let (name, value) = (&array.name, &worst.value);
             mentions.push(format!("`{name}` holds {value} at {at}, and {limit}: if that is an index, it is a bad one"));
         }
-        finding.details.notes.extend(mentions.into_iter().take(MOST_MENTIONS));
+        finding.details.notes.extend(mentions.into_iter().take(MOST_MENTIONS).map(|it| Topic::PossibleIndex.says(it)));
     }
 }
 
@@ -100,9 +100,9 @@ impl Saved {
         let note = |saved: &Self| Some(format!("`{}` holds {}{effect}", saved.array.name, saved.array.non_finite()?));
         let notes: Vec<String> = all.into_iter().filter_map(note).take(MOST_MENTIONS).collect();
         if is_index && !notes.is_empty() {
-            finding.help.push_once(HELP);
+            finding.help.push_once(Topic::PossibleNan.says(HELP));
         }
-        finding.details.notes.extend(notes.iter().cloned());
+        finding.details.notes.extend(notes.iter().map(|note| Topic::PossibleNan.says(note)));
         notes
     }
 }

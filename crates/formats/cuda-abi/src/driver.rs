@@ -44,7 +44,7 @@ macro_rules! driver {
                 }
             }
 
-            $(pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), Code> {
+            $(#[inline] pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), Code> {
                 // SAFETY: the caller keeps the C function's contract.
                 let code = self.$name.map_or(Code::NOT_SUPPORTED, |call| unsafe { call($($argument),*) });
                 code.ok().inspect_err(|code| log_failure(stringify!($name), *code))

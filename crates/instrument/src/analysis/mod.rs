@@ -7,6 +7,8 @@ pub mod gather;
 pub mod limits;
 pub mod live;
 pub mod needs;
+pub mod provenance;
+pub mod slice;
 pub mod sources;
 pub mod strides;
 pub mod trace;

@@ -190,7 +190,7 @@ pub fn runtime_kernel(program: &Program, name: &str) -> String {
     format!(".version 6.0\n.target sm_50\n.address_size 64\n{text}")
 }
 
-fn layout(parameters: &[Variable]) -> Vec<Parameter> {
+pub(crate) fn layout(parameters: &[Variable]) -> Vec<Parameter> {
     let place = |end: &mut u32, variable: &Variable| {
         let (offset, bytes) =
             (end.next_multiple_of(variable.alignment().min(1 << 16)), variable.bytes().min(1 << 16) as u32);

@@ -5,7 +5,7 @@ mod temporaries;
 
 use culprit_ptx::{Instruction, Module, Statement, StatementKind};
 
-const ASSERT: &str = "taichi_assert_format";
+pub(crate) const ASSERT: &str = "taichi_assert_format";
 
 /// Where it starts and ends in the text, and what goes there.
 type Edit = (u32, u32, String);

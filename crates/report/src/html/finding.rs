@@ -14,8 +14,19 @@ const LAID_OUT: [&[&str]; 3] = [
     &["stack", "launch", "candidates", "writers", "threads", "history", "replay", "surfaced"],
 ];
 /// These are for programs to read: the notes say the same in words.
-const UNSHOWN: [&str; 9] =
-    ["topics", "in_loop", "signal", "pointer_origin", "time", "survivable", "also_in", "echoes", "changes"];
+const UNSHOWN: [&str; 11] = [
+    "came_from",
+    "beside",
+    "topics",
+    "in_loop",
+    "signal",
+    "pointer_origin",
+    "time",
+    "survivable",
+    "also_in",
+    "echoes",
+    "changes",
+];
 
 pub fn finding(finding: &Finding, recordings: &[Recording], with_process: bool, open: bool) -> Markup {
     let details = &finding.details;

@@ -4,7 +4,6 @@ use super::nvml;
 use crate::agent::Agent;
 use crate::instrumenter::Footprints;
 use culprit_cuda_abi::image::{FATBIN_MAGIC, WRAPPER_MAGIC};
-use culprit_cuda_abi::launch::Parameter;
 use culprit_diagnose::{Code, CodeSource, Environment, GpuUser, ProcessState};
 use culprit_images::fatbin;
 use culprit_images::host::{CallOrdinal, HostFrame};
@@ -120,8 +119,8 @@ impl Environment for LiveEnvironment<'_> {
         self.image(address).and_then(describe).unwrap_or_default()
     }
 
-    fn footprint(&self, name: &str, parameters: &[Parameter], launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
-        self.footprints.of(name, parameters, launch, aim)
+    fn footprint(&self, name: &str, launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
+        self.footprints.of(name, launch, aim)
     }
 
     fn other_users(&self, device: &Device) -> Vec<GpuUser> {

@@ -2,7 +2,6 @@
 
 use super::source;
 use culprit_check_abi::Variant;
-use culprit_cuda_abi::launch::Parameter;
 use culprit_instrument::{KernelSlice, Program};
 use culprit_journal::event::Launch;
 use culprit_journal::instrumenter::InstrumentRequest;
@@ -56,7 +55,7 @@ impl Footprints {
         modules.texts.insert(module, Some(texts));
     }
 
-    pub fn of(&self, kernel: &str, parameters: &[Parameter], launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
+    pub fn of(&self, kernel: &str, launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
         let mut slices = self.slices.borrow_mut();
         let modules = self.modules.0.lock();
         let texts = modules.texts.get(modules.kernels.get(kernel)?.as_ref()?)?.as_ref()?;
@@ -64,7 +63,7 @@ impl Footprints {
         drop(modules);
         // A kernel that trips this up is judged like one with no PTX.
         let analyse = || {
-            let read = || Program::parse(unread?).and_then(|program| program.slice(kernel, parameters)).ok();
+            let read = || Program::parse(unread?).and_then(|program| program.slice(kernel, |_| None)).ok();
             Some(slices.entry(kernel.to_owned()).or_insert_with(read).as_ref()?.footprint(launch, aim))
         };
         catch_unwind(AssertUnwindSafe(analyse)).ok()?

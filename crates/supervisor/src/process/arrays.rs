@@ -4,7 +4,7 @@ use super::context::ProcessContext;
 use crate::rescue::Rescue;
 use culprit_console as console;
 use culprit_diagnose::{Incident, Saved, Wanted};
-use culprit_report::{ARRAYS_FOLDER, Array, Unsaved, text};
+use culprit_report::{ARRAYS_FOLDER, Array, Finding, Unsaved, text};
 use std::time::Instant;
 
 const ARRAYS_PRINTED: usize = 8;
@@ -14,6 +14,12 @@ pub fn plan(process: &mut ProcessContext, folder: &str, wanted: Vec<Wanted>, wil
     let (mut rescue, mut outcome) = (Rescue::default(), process.run.outcome());
     let (case, budget) = outcome.folder_and_budget();
     rescue.plan(folder, wanted, &process.state, case, budget, (&mut process.scratch, will_replay));
+    rescue
+}
+
+pub fn plan_in_memory(process: &mut ProcessContext, wanted: Vec<Wanted>) -> Rescue {
+    let (mut rescue, mut outcome) = (Rescue::default(), process.run.outcome());
+    rescue.plan("", wanted, &process.state, None, outcome.folder_and_budget().1, (&mut process.scratch, true));
     rescue
 }
 
@@ -47,9 +53,10 @@ pub fn rescue_running(process: &mut ProcessContext, incident: &Incident, start: 
     rescue(process, plan, start, |_| {})
 }
 
-/// Gives the arrays that it has printed.
-pub fn print(folder: Option<String>, saved: &[Saved], unsaved: &[Unsaved]) -> Vec<Array> {
-    let arrays = Vec::from_iter(saved.iter().filter(|saved| saved.is_in_case).map(|saved| saved.array.clone()));
+/// Gives the arrays that it has printed, with those first that have a part in `finding`.
+pub fn print(folder: Option<String>, saved: &[Saved], unsaved: &[Unsaved], finding: Option<&Finding>) -> Vec<Array> {
+    let mut arrays = Vec::from_iter(saved.iter().filter(|saved| saved.is_in_case).map(|saved| saved.array.clone()));
+    finding.inspect(|finding| finding.rank_arrays(&mut arrays));
     console::print(&text::arrays(&arrays, unsaved, folder.as_deref(), ARRAYS_PRINTED, console::colour()));
     // `gpu_culprit.enable` sets this.
     if let Some(folder) = folder.filter(|_| !arrays.is_empty() && std::env::var_os("CULPRIT_NOTEBOOK").is_some()) {
@@ -59,9 +66,10 @@ pub fn print(folder: Option<String>, saved: &[Saved], unsaved: &[Unsaved]) -> Ve
 }
 
 /// Prints them, and adds them to the report.
-pub fn list(process: &ProcessContext, saved: &[Saved], unsaved: Vec<Unsaved>) {
+pub fn list(process: &ProcessContext, saved: &[Saved], unsaved: Vec<Unsaved>, finding: Option<usize>) {
     let mut outcome = process.run.outcome();
-    let arrays = print(outcome.folder_name(), saved, &unsaved);
+    let finding = finding.map(|number| outcome.verdicts.finding(number).clone());
+    let arrays = print(outcome.folder_name(), saved, &unsaved, finding.as_ref());
     outcome.report.arrays.extend(arrays);
     outcome.report.unsaved.extend(unsaved);
     outcome.save();

@@ -1,10 +1,10 @@
 //! Reads what a process's checked kernels report, and saves the arrays at its first error.
 
-use super::arrays;
 use super::context::ProcessContext;
 use super::recipes::{Inputs, code_of, save_internals, write_recipe};
 use super::slow_compile::SlowCompile;
 use super::snapshots::Snapshots;
+use super::{arrays, origins};
 use crate::outcome::FINDINGS_PRINTED;
 use culprit_check_abi::{DeviceReport, Problem, RecordId};
 use culprit_console as console;
@@ -14,7 +14,7 @@ use culprit_diagnose::{
 use culprit_images::signature;
 use culprit_journal::coverage::Note;
 use culprit_journal::event::Position;
-use culprit_report::{Finding, Kind, Severity};
+use culprit_report::{Finding, Severity};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -30,11 +30,16 @@ const RECORDS_WAITED_FOR: usize = 3 * FINDINGS_PRINTED;
 const LONGEST_LOOP: Duration = Duration::from_secs(10);
 const LONGEST_LOOP_IN_A_REPLAY: Duration = Duration::from_secs(2);
 
+/// Each of the first errors is traced to its data, for which its kernel waits.
+const ERRORS_EXPLAINED: usize = 4;
+
 #[derive(Default)]
 pub struct DeviceChecks {
     taken: Vec<Taken>,
     taken_at: Option<Instant>,
     has_saved: bool,
+    /// How many errors the process had when it last asked for its arrays to be saved.
+    errors_seen: usize,
     /// The program has been ended. A kernel outlives its process for a moment, and may find more.
     is_stopped: bool,
     /// The launches that have branched on a refused load, and when each went on.
@@ -204,7 +209,7 @@ impl DeviceChecks {
         process: &mut ProcessContext,
         snapshots: &mut Snapshots,
         report: &DeviceReport,
-        verdict: Verdict,
+        mut verdict: Verdict,
         incident: &Incident,
     ) -> Option<usize> {
         let mut outcome = process.run.outcome();
@@ -214,7 +219,15 @@ impl DeviceChecks {
                 outcome.print(&verdict.finding);
                 (number, None)
             }
-            None if verdict.finding.severity != Severity::Error || self.has_saved => return outcome.announce(verdict),
+            None if verdict.finding.severity != Severity::Error => return outcome.announce(verdict),
+            None if self.has_saved => {
+                let is_early = outcome.verdicts.errors_of(&process.connection.id).len() < ERRORS_EXPLAINED;
+                drop(outcome);
+                if is_early {
+                    origins::explain_afresh(process, incident, &mut verdict.finding);
+                }
+                return process.run.outcome().announce(verdict);
+            }
             None => (outcome.verdicts.insert(verdict), Some(report)),
         };
         drop(outcome);
@@ -239,16 +252,18 @@ impl DeviceChecks {
         run.outcome().save();
         process.take_array_scan();
         let (saved, unsaved) = arrays::rescue_running(process, incident, Instant::now());
-        if let Some(verdict) = unshown.and_then(|report| diagnose(process, report, incident, &saved)) {
+        let (internals, kernels) = (save_internals(process, incident, false), code_of(process, incident));
+        let all = Vec::from_iter(saved.iter().chain(&internals));
+        let inputs = Inputs { incident, kernels: &kernels, saved: &all };
+        if let Some(mut verdict) = unshown.and_then(|report| diagnose(process, report, incident, &saved)) {
+            origins::explain(process, inputs, &mut verdict.finding);
             let mut outcome = run.outcome();
             outcome.print(&verdict.finding);
             *outcome.verdicts.finding(number) = verdict.finding;
         }
-        let internals = save_internals(process, incident, false);
-        let all = Vec::from_iter(saved.iter().chain(&internals));
-        let recipe = write_recipe(process, Inputs { incident, kernels: &code_of(process, incident), saved: &all });
+        let recipe = write_recipe(process, inputs);
         run.outcome().verdicts.finding(number).details.replay = recipe.ok();
-        arrays::list(process, &saved, unsaved);
+        arrays::list(process, &saved, unsaved, Some(number));
         snapshots.keep(process, incident, Some(number));
         self.stop_if_asked(process);
     }
@@ -257,15 +272,19 @@ impl DeviceChecks {
     fn save_if_asked(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
         let (Some(incident), run) = (process.state.take_save(), process.run) else { return };
         // There is no error if the finding was suppressed.
-        let error = run.outcome().verdicts.first_error_of(&process.connection.id);
-        if let Some(number) = error.filter(|_| !std::mem::replace(&mut self.has_saved, true)) {
+        let errors = run.outcome().verdicts.errors_of(&process.connection.id);
+        let is_new = std::mem::replace(&mut self.errors_seen, errors.len()) < errors.len();
+        if let (true, Some(&number)) = (self.has_saved && is_new && errors.len() <= ERRORS_EXPLAINED, errors.last()) {
+            process.with_heartbeat(|process| {
+                process.take_array_scan();
+                origins::explain_programs_own(process, number, None)
+            });
+        } else if let Some(&number) = errors.first().filter(|_| !std::mem::replace(&mut self.has_saved, true)) {
             process.with_heartbeat(|process| {
                 process.take_array_scan();
                 let (saved, unsaved) = arrays::rescue_running(process, &incident, Instant::now());
-                arrays::list(process, &saved, unsaved);
-                if let finding @ Finding { kind: Kind::OutOfBounds, .. } = run.outcome().verdicts.finding(number) {
-                    Saved::mention_non_finite(&saved, finding).iter().for_each(console::say);
-                }
+                origins::explain_programs_own(process, number, Some(&saved));
+                arrays::list(process, &saved, unsaved, Some(number));
                 snapshots.keep(process, &incident, Some(number));
                 self.stop_if_asked(process);
             });

@@ -98,7 +98,7 @@ impl HangDetector {
             number
         };
         let (saved, unsaved) = arrays::rescue_running(process, &incident, Instant::now() + SAME_SIGNAL);
-        arrays::list(process, &saved, unsaved);
+        arrays::list(process, &saved, unsaved, None);
         snapshots.keep(process, &incident, Some(number));
     }
 }

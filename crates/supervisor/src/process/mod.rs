@@ -13,6 +13,7 @@ mod fault;
 mod hang;
 mod host_checks;
 pub mod monitor;
+mod origins;
 mod recipes;
 mod recording;
 mod replays;

@@ -20,7 +20,7 @@ type Amendment = Box<dyn Fn(&mut Finding)>;
 
 /// A replay that is under way.
 pub struct Pending {
-    thread: JoinHandle<Result<Attempt>>,
+    thread: JoinHandle<Result<(Attempt, Case)>>,
     cancelled: Arc<AtomicBool>,
     started: Instant,
     /// Of the kernel, if there is just one in question.
@@ -83,7 +83,7 @@ fn start_replay(process: &ProcessContext, case: Case, finding: Finding, heap: Op
         cancelled: Arc::default(),
     };
     let cancelled = replay.cancelled.clone();
-    let thread = std::thread::Builder::new().spawn(move || replay.run(&finding))?;
+    let thread = std::thread::Builder::new().spawn(move || Ok((replay.run(&finding)?, replay.case)))?;
     Ok(Pending { thread, cancelled, started: Instant::now(), heap, mention_changes: None })
 }
 
@@ -101,7 +101,7 @@ impl Pending {
             std::thread::sleep(Duration::from_millis(2));
         }
         match self.thread.join().unwrap_or_else(|_| bail!("culprit failed; please report this")) {
-            Ok(attempt) => {
+            Ok((attempt, case)) => {
                 // With no dump, the replay's account of the fault stands in for one. The journal then adds what only it
                 // knows: which row of a table the pointer was, and who freed its buffer.
                 if let Some(replayed) = attempt.confirmation().and_then(|(trial, it)| incident.as_replayed(trial, it)) {
@@ -110,6 +110,9 @@ impl Pending {
                     self.mention_changes.iter().for_each(|mention| mention(finding));
                 }
                 attempt.settle(finding);
+                if attempt.confirmation().is_some() {
+                    culprit_replay::explain_origin(&case, finding);
+                }
                 self.heap.iter().filter(|_| attempt.is_uneventful()).for_each(|heap| heap.blame_unguarded(finding));
             }
             Err(error) => finding.details.notes.push(Remark::not_replayed(format!("{error:#}"))),

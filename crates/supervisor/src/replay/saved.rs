@@ -36,14 +36,15 @@ pub fn replay(
     let checks_init = more_checks.contains(&Check::Init);
     let recipe = Case::open(&Path::new(".").join(folder), name.as_ref())?;
     let cancelled = Default::default();
-    let attempt =
-        Replay { case: recipe, devices, card: None, more_checks, is_urgent: false, limit, cancelled }.run(original)?;
+    let replay = Replay { case: recipe, devices, card: None, more_checks, is_urgent: false, limit, cancelled };
+    let attempt = replay.run(original)?;
 
     let mut report = Report { command: case.command.clone(), device: attempt.device.clone(), ..Report::default() };
     match attempt.objection() {
         None => {
             report.findings.push(original.clone());
             attempt.settle(&mut report.findings[0]);
+            culprit_replay::explain_origin(&replay.case, &mut report.findings[0]);
         }
         Some(why) => report.unchecked.push(Unchecked::new(format!("the case's fault ({})", original.message), why)),
     }

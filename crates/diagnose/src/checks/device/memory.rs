@@ -285,7 +285,7 @@ impl Diagnoser<'_> {
             Owner::Local => "check the index into the local array on this line".into(),
             _ => format!("check the index into {indexed} on this line against its length"),
         };
-        finding.details.notes.extend(wrapped);
+        finding.details.notes.extend(wrapped.map(|note| Topic::PossibleOverflow.says(note)));
         finding.help(help)
     }
 

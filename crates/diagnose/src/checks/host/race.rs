@@ -151,8 +151,7 @@ impl RaceFinder {
             let address =
                 Some(hulls[1 - side].start).filter(|it| footprints[side].is_sample && hulls[side].contains(it))?;
             let (node, aim) = (pair[side].node()?, Aim { buffer: buffer.start()..buffer.end(), address });
-            let aimed =
-                diagnoser.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, Some(aim))?;
+            let aimed = diagnoser.environment.footprint(&node.kernel.name, &node.launch, Some(aim))?;
             conflict::find(buffer, if side == 0 { [&aimed, &second] } else { [&first, &aimed] }, are_alike)
         };
         let exact = found.clone().filter(|conflict| conflict.shared.is_some());
@@ -164,9 +163,7 @@ impl RaceFinder {
         if self.footprints.len() >= FOOTPRINTS_KEPT && !self.footprints.contains_key(&operation.identity) {
             self.footprints.clear();
         }
-        let analyse = || {
-            diagnoser.environment.footprint(&node.kernel.name, &node.kernel.parameters, &node.launch, None).map(Rc::new)
-        };
+        let analyse = || diagnoser.environment.footprint(&node.kernel.name, &node.launch, None).map(Rc::new);
         self.footprints.entry(operation.identity).or_insert_with(analyse).clone()
     }
 }

@@ -83,7 +83,7 @@ impl Snapshots {
         if self.history.is_empty() && self.stops.is_empty() {
             return;
         }
-        let finding = run.outcome().verdicts.first_error_of(&process.connection.id);
+        let finding = run.outcome().verdicts.errors_of(&process.connection.id).first().copied();
         let status = if process.pid() == run.root { Some(run.status.wait()) } else { status_soon(run) };
         let crashed = process.header().crash.signal.load(Ordering::Acquire) != 0;
         if finding.is_some() || crashed || status.is_some_and(|status| !status.success()) {

@@ -48,7 +48,7 @@ pub fn instrument(bytes: &[u8]) {
     else {
         return;
     };
-    let Ok(script) = program.slice(kernel, &instrumented.parameters) else { return };
+    let Ok(script) = program.slice(kernel, |_| None) else { return };
     let shape = Shape { grid: [2, 1, 1], block: [2, 1, 1], shared_bytes: 0 };
     let launch = Launch { kernel: 1, shape, arguments: (BUFFER + 4).to_le_bytes().repeat(16) };
     for aim in [None, Some(Aim { buffer: BUFFER..BUFFER + 4096, address: BUFFER + 8 })] {

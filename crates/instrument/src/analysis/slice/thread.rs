@@ -1,7 +1,7 @@
 //! One thread's way through a kernel slice.
 
-use super::kernel_slice::{self, ARGUMENTS, Effect, KernelSlice, PRIVATE, SliceStep, Source};
 use super::value::Value::{self, *};
+use super::{ARGUMENTS, Effect, KernelSlice, PRIVATE, SliceStep, Source};
 use culprit_journal::event::Launch;
 use culprit_stream_order::Usage;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
@@ -31,10 +31,31 @@ pub struct Region {
     join: usize,
 }
 
+/// Gives a thread what it loads from global memory, and sees what it does. With `()`, all such values are unknown.
+#[allow(unused_variables)]
+pub trait Observer {
+    fn load(&mut self, address: u64, bytes: u64) -> Value {
+        Unknown
+    }
+
+    /// Before a step that may run. False ends the thread.
+    fn before(&mut self, thread: &mut Thread, at: usize, is_sure: bool) -> bool {
+        true
+    }
+
+    /// After it, with its results in their registers.
+    fn after(&mut self, thread: &Thread, at: usize, is_guessed: bool) {}
+
+    /// Something that was skipped may have changed the register.
+    fn forget(&mut self, register: usize) {}
+}
+
+impl Observer for () {}
+
 pub struct Thread<'a> {
-    slice: &'a KernelSlice,
+    pub slice: &'a KernelSlice,
     arguments: &'a [u8],
-    registers: Vec<Value>,
+    pub registers: Vec<Value>,
     /// What it has stored in its own variables: the bytes and the value at each address.
     private: BTreeMap<u64, (u64, Value)>,
     /// The count of steps past which it skips loops.
@@ -62,36 +83,36 @@ impl<'a> Thread<'a> {
         Self { slice, arguments: &launch.arguments, registers, private: BTreeMap::new(), limit, seen }
     }
 
-    pub fn run(mut self) {
+    pub fn run(mut self, observer: &mut impl Observer) {
         let (slice, mut at) = (self.slice, 0);
         // Only a loop that nothing leaves gets this far.
         let end = self.limit + 16 * slice.items.len() as u64;
         while let Some(item) = slice.items.get(at).filter(|_| self.seen.steps < end) {
-            let ways = self.step(at, item, true);
+            let ways = self.step(at, item, true, observer);
             let is_fork = matches!(item.effect, Effect::Jump(_)) && item.guard.is_some();
             at = match ways {
                 Successors::None => return,
                 Successors::One(_)
                     if is_fork && self.seen.steps > self.limit && slice.region(at).items.contains(&at) =>
                 {
-                    self.skip_region(&slice.region(at))
+                    self.skip_region(&slice.region(at), observer)
                 }
                 Successors::One(next) => next,
                 Successors::Several => {
                     let region = slice.region(at);
-                    self.explore(at, &region);
-                    self.skip_region(&region)
+                    self.explore(at, &region, observer);
+                    self.skip_region(&region, observer)
                 }
             };
         }
     }
 
     /// Goes once along each way that may be taken, noting what may be touched.
-    fn explore(&mut self, fork: usize, region: &Region) {
+    fn explore(&mut self, fork: usize, region: &Region, observer: &mut impl Observer) {
         let (mut pending, mut seen) = (self.slice.successors(fork), HashSet::from([fork]));
         while let Some(at) = pending.pop() {
             if let Some(item) = self.slice.items.get(at).filter(|_| region.items.contains(&at) && seen.insert(at)) {
-                match self.step(at, item, false) {
+                match self.step(at, item, false, observer) {
                     Successors::None => {}
                     Successors::One(next) => pending.push(next),
                     Successors::Several => pending.extend(self.slice.successors(at)),
@@ -103,12 +124,13 @@ impl<'a> Thread<'a> {
     }
 
     /// Forgets whatever the region may change, and gives its end.
-    fn skip_region(&mut self, region: &Region) -> usize {
+    fn skip_region(&mut self, region: &Region, observer: &mut impl Observer) -> usize {
         self.seen.steps += region.items.len() as u64 / 4;
         let mut stores = false;
         for item in region.items.iter().map(|at| &self.slice.items[*at]) {
             for &result in item.results.iter().flatten() {
                 self.registers[result] = self.registers[result].widened();
+                observer.forget(result);
             }
             stores |= match &item.effect {
                 Effect::Access(access) => access.usage != Usage::Read && !access.is_global,
@@ -125,7 +147,7 @@ impl<'a> Thread<'a> {
         self.private.values_mut().for_each(|(_, value)| *value = value.widened());
     }
 
-    fn get(&self, source: Source) -> Value {
+    pub fn get(&self, source: Source) -> Value {
         match source {
             Source::Register(register) => self.registers[register],
             Source::Constant(value) => Known(value),
@@ -133,13 +155,16 @@ impl<'a> Thread<'a> {
         }
     }
 
-    fn step(&mut self, at: usize, item: &SliceStep, is_sure: bool) -> Successors {
+    fn step(&mut self, at: usize, item: &SliceStep, is_sure: bool, observer: &mut impl Observer) -> Successors {
         self.seen.steps += 1;
         let is_guessed = match item.guard.map(|(predicate, wanted)| (self.registers[predicate], wanted)) {
             Some((Known(bit), wanted)) if (bit & 1 != 0) != wanted => return Successors::One(at + 1),
             Some((Known(_), _)) | None => false,
             Some(_) => true,
         };
+        if !observer.before(self, at, is_sure && !is_guessed) {
+            return Successors::None;
+        }
         let mut values = [Unknown; 4];
         match &item.effect {
             Effect::Jump(_) if is_guessed => return Successors::Several,
@@ -147,8 +172,13 @@ impl<'a> Thread<'a> {
             Effect::Switch(_) => return Successors::Several,
             Effect::Trap if !is_guessed => return Successors::None,
             Effect::Compute(operator, of, sources) => values[0] = operator.apply(*of, sources.map(|it| self.get(it))),
+            Effect::Float(operation, sources) => {
+                if let [Known(a), Known(b), Known(c)] = sources.map(|it| self.get(it)) {
+                    values[0] = Known(operation.apply([a, b, c]));
+                }
+            }
             Effect::Access(access) => {
-                values = self.access(at, access, is_sure && !is_guessed && !access.may_overshoot, is_guessed)
+                values = self.access(at, access, is_sure && !is_guessed && !access.may_overshoot, is_guessed, observer)
             }
             Effect::Escape(sources) => {
                 sources.iter().for_each(|source| self.note_loose(at, self.get(*source), Usage::Write));
@@ -160,11 +190,19 @@ impl<'a> Thread<'a> {
             let (Some(result), value) = (*result, values.get(index).copied().unwrap_or(Unknown)) else { continue };
             self.registers[result] = if is_guessed { value.either(self.registers[result]) } else { value };
         }
+        observer.after(self, at, is_guessed);
         Successors::One(at + 1)
     }
 
     /// Gives what it loads.
-    fn access(&mut self, at: usize, access: &kernel_slice::Access, is_sure: bool, is_guessed: bool) -> [Value; 4] {
+    fn access(
+        &mut self,
+        at: usize,
+        access: &super::Access,
+        is_sure: bool,
+        is_guessed: bool,
+        observer: &mut impl Observer,
+    ) -> [Value; 4] {
         let (size, base) = (u64::from(access.element.bits / 8).max(1), self.get(access.base));
         let Known(start) = base else {
             self.note_loose(at, base, access.usage);
@@ -185,13 +223,19 @@ impl<'a> Thread<'a> {
             let value = access.stored.iter().map(repeated).reduce(|a, b| a.filter(|_| a == b)).flatten();
             let line = self.slice.items[at].line;
             self.seen.accesses.push(Access { start, end, usage: access.usage, is_sure, value, line });
-        } else if access.usage == Usage::Read {
-            let load = |index: usize| match self.load(start.saturating_add(index as u64 * size), size) {
-                Known(bits) => Known(access.element.read(bits) as u64),
-                value => value,
+        }
+        if access.usage == Usage::Read {
+            let load = |index: usize| {
+                let address = start.saturating_add(index as u64 * size);
+                let value = match start {
+                    _ if address >= end => Unknown,
+                    ..ARGUMENTS => observer.load(address, size),
+                    _ => self.load(address, size),
+                };
+                if let Known(bits) = value { Known(access.element.read(bits) as u64) } else { value }
             };
             return std::array::from_fn(load);
-        } else {
+        } else if start >= ARGUMENTS {
             let overlapping =
                 self.private.range(start.saturating_sub(7)..end).filter(|(at, (bytes, _))| *at + bytes > start);
             overlapping.map(|(at, _)| *at).collect::<Vec<_>>().iter().for_each(|at| _ = self.private.remove(at));
@@ -203,7 +247,7 @@ impl<'a> Thread<'a> {
         [Unknown; 4]
     }
 
-    fn load(&self, address: u64, size: u64) -> Value {
+    pub fn load(&self, address: u64, size: u64) -> Value {
         if address < PRIVATE {
             let bytes = self.arguments.get((address - ARGUMENTS) as usize..).and_then(|rest| rest.get(..size as usize));
             return bytes

@@ -3,14 +3,10 @@
 //! Whatever a thread loads from memory is unknown. An access is sure only if the thread gets to it, and computes its
 //! address, without that. This tells two kernels that share a buffer by parts from two that race on it.
 
-mod kernel_slice;
-mod thread;
-mod value;
-
+use super::slice::KernelSlice;
+use super::slice::thread::{self, Observations, Thread};
 use culprit_journal::event::Launch;
 use culprit_stream_order::{Aim, Extent, Footprint, Span};
-pub use kernel_slice::KernelSlice;
-use thread::{Observations, Thread};
 
 /// How many instructions one analysis runs, over all its threads.
 const BUDGET: u64 = 400_000;
@@ -22,7 +18,7 @@ impl KernelSlice {
         // So that the first block and the last always fit.
         let allowance = BUDGET / (threads * blocks.min(2)).max(1);
         let run = |seen: &mut Observations, block, count| {
-            (0..count).for_each(|thread| Thread::new(self, launch, block, thread, allowance, seen).run());
+            (0..count).for_each(|thread| Thread::new(self, launch, block, thread, allowance, seen).run(&mut ()));
         };
         let chosen: Vec<u64> = match aim {
             None => spread(blocks).take((BUDGET / threads.max(1)) as usize).collect(),

@@ -1,15 +1,21 @@
-//! A kernel reduced to what the analysis needs, with its calls inlined.
+//! A kernel reduced to what it takes to evaluate one of its threads, with its calls inlined.
 
-use super::value::{Half, Operator, Type};
+mod float;
+pub mod thread;
+pub mod value;
+
 use crate::analysis::gather;
 use crate::ir::access::Space;
 use crate::ir::code::{self, Action, Body, Call, Callee, Code, Instruction, Name, Operand, Passed};
+use crate::ir::program::Symbol;
 use crate::{Program, Result};
 use culprit_check_abi::{Frame, Operation};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_stream_order::Usage;
+pub use float::FloatOperation;
 use std::collections::HashMap;
 use std::rc::Rc;
+use value::{Half, Operator, Type};
 
 /// Made-up addresses, above all real ones: the kernel's arguments, and then each parameter and local variable.
 pub const ARGUMENTS: u64 = 1 << 60;
@@ -36,11 +42,14 @@ pub const SPECIALS: [&str; 14] = [
 
 #[derive(Default)]
 pub struct KernelSlice {
-    pub(super) items: Vec<SliceStep>,
+    pub(crate) items: Vec<SliceStep>,
     /// The first are the [`SPECIALS`].
-    pub(super) registers: usize,
-    pub(super) lines: Vec<Rc<[(String, u32)]>>,
-    pub(super) regions: std::cell::RefCell<HashMap<usize, Rc<super::thread::Region>>>,
+    pub(crate) registers: usize,
+    /// For each step that starts a call of Taichi's assert, the addresses of that call's arguments.
+    pub(crate) asserts: HashMap<usize, Vec<u64>>,
+    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) lines: Vec<Rc<[(String, u32)]>>,
+    pub(crate) regions: std::cell::RefCell<HashMap<usize, Rc<thread::Region>>>,
 }
 
 pub struct SliceStep {
@@ -49,6 +58,8 @@ pub struct SliceStep {
     pub effect: Effect,
     /// Each is unknown afterwards unless the effect says more. The sink has none.
     pub results: Vec<Option<usize>>,
+    /// The registers that an effect of `Other` reads.
+    pub inputs: Vec<usize>,
     pub line: usize,
 }
 
@@ -61,6 +72,7 @@ pub enum Source {
 
 pub enum Effect {
     Compute(Operator, Type, [Source; 3]),
+    Float(FloatOperation, [Source; 3]),
     Access(Access),
     Jump(usize),
     /// To one of these, by a table.
@@ -89,12 +101,15 @@ pub struct Access {
 struct Writer<'a> {
     code: &'a Code,
     slice: KernelSlice,
+    program: &'a Program,
+    variables: &'a HashMap<Symbol, u64>,
     next_variable: u64,
     lines: HashMap<Rc<[(String, u32)]>, usize>,
 }
 
 /// One inlined copy of a function.
 struct Scope<'a> {
+    variables: &'a HashMap<Symbol, u64>,
     body: &'a Body,
     first_register: usize,
     /// The addresses of its locals.
@@ -105,10 +120,17 @@ struct Scope<'a> {
 }
 
 impl Program {
-    pub fn slice(&self, kernel: &str, parameters: &[Parameter]) -> Result<KernelSlice> {
+    /// `variable` gives the address of a module's variable, if it is known.
+    pub fn slice(&self, kernel: &str, variable: impl Fn(&str) -> Option<u64>) -> Result<KernelSlice> {
         let code = gather::gather(self, kernel)?;
-        let slice = KernelSlice { registers: SPECIALS.len(), ..KernelSlice::default() };
-        let mut writer = Writer { code: &code, slice, next_variable: PRIVATE, lines: HashMap::new() };
+        let parameters = crate::emit::layout(&code.bodies[0].locals[..code.bodies[0].parameters]);
+        let operands = code.bodies.iter().flat_map(Body::instructions).flat_map(|(_, it)| &it.operands);
+        let place =
+            |name: &Name| if let Name::Symbol(it) = name { Some((*it, variable(self.name(*it))?)) } else { None };
+        let variables = &operands.flat_map(Operand::names).filter_map(place).collect();
+        let slice = KernelSlice { registers: SPECIALS.len(), parameters: parameters.clone(), ..KernelSlice::default() };
+        let mut writer =
+            Writer { program: self, variables, code: &code, slice, next_variable: PRIVATE, lines: HashMap::new() };
         let mut scope = writer.scope(&code.bodies[0], Vec::new());
         let offsets = parameters.iter().map(|parameter| ARGUMENTS + u64::from(parameter.offset));
         scope.locals.iter_mut().take(code.bodies[0].parameters).zip(offsets).for_each(|(local, at)| *local = at);
@@ -124,7 +146,8 @@ impl<'a> Writer<'a> {
             // Other threads write to shared memory, so what this one put there says nothing.
             if variable.space == culprit_ptx::StateSpace::Shared { 0 } else { self.next_variable }
         });
-        let scope = Scope { body, first_register: self.slice.registers, locals: locals.collect(), passed: 0, callers };
+        let (locals, first_register) = (locals.collect(), self.slice.registers);
+        let scope = Scope { variables: self.variables, body, first_register, locals, passed: 0, callers };
         self.slice.registers += body.registers.len();
         scope
     }
@@ -177,17 +200,25 @@ impl<'a> Writer<'a> {
             }
             _ => {
                 let given = call.arguments.iter().flat_map(Passed::registers).map(|it| scope.register(it));
+                let inputs = given.clone().collect();
                 let effect = match call.callee {
                     Callee::System(..) => Effect::Other,
                     _ => Effect::Escape(given.map(Source::Register).collect()),
                 };
                 let results =
                     call.result.iter().flat_map(Passed::registers).map(|it| Some(scope.register(it))).collect();
-                return self.slice.items.push(SliceStep { guard: scope.guard(call.guard), effect, results, line });
+                return self.slice.items.push(SliceStep {
+                    guard: scope.guard(call.guard),
+                    effect,
+                    results,
+                    inputs,
+                    line,
+                });
             }
         };
+        let step = |guard, effect| SliceStep { guard, effect, results: Vec::new(), inputs: Vec::new(), line };
         let (skip, inner) = (self.slice.items.len(), self.scope(body, self.slice.lines[line].to_vec()));
-        self.slice.items.push(SliceStep { guard: None, effect: Effect::Other, results: Vec::new(), line });
+        self.slice.items.push(step(None, Effect::Other));
         let pass = |this: &mut Self, passed: &Passed, local: Option<&u64>| {
             let address = local.copied().unwrap_or_default();
             let scope = Scope { passed: address, locals: scope.locals.clone(), callers: Vec::new(), ..*scope };
@@ -196,11 +227,14 @@ impl<'a> Writer<'a> {
             }
         };
         call.arguments.iter().enumerate().for_each(|(index, passed)| pass(self, passed, inner.locals.get(index)));
+        if self.program.name(body.symbol).contains(crate::taichi::ASSERT) {
+            self.slice.asserts.insert(self.slice.items.len(), inner.locals[..body.parameters].to_vec());
+        }
         self.function(&inner, depth + 1);
         call.result.iter().for_each(|passed| pass(self, passed, inner.locals.get(body.parameters)));
         if let Some((predicate, wanted)) = scope.guard(call.guard) {
             let effect = Effect::Jump(self.slice.items.len());
-            self.slice.items[skip] = SliceStep { guard: Some((predicate, !wanted)), effect, results: Vec::new(), line };
+            self.slice.items[skip] = step(Some((predicate, !wanted)), effect);
         }
     }
 }
@@ -224,6 +258,7 @@ impl Scope<'_> {
             }
             Name::Local(local) => at(self.locals[*local]),
             Name::Passed => at(self.passed),
+            Name::Symbol(symbol) => at(self.variables.get(symbol).copied().unwrap_or_default()),
             Name::Special(name) => SPECIALS.iter().position(|it| it == name).map_or(Source::Unknown, Source::Register),
             _ => Source::Unknown,
         }
@@ -248,7 +283,9 @@ impl Scope<'_> {
         if let (Effect::Access(_), Some(Operand::Vector(all))) = (&effect, instruction.operands.first()) {
             results = all.iter().map(|operand| operand.register().map(|it| self.register(it))).collect();
         }
-        SliceStep { guard: self.guard(instruction.guard), effect, results, line }
+        let inputs = if matches!(effect, Effect::Other) { instruction.inputs() } else { Vec::new() };
+        let inputs = inputs.into_iter().map(|it| self.register(it)).collect();
+        SliceStep { guard: self.guard(instruction.guard), effect, results, inputs, line }
     }
 
     fn access(&self, instruction: &Instruction) -> Option<Effect> {
@@ -261,7 +298,7 @@ impl Scope<'_> {
             (usage, base.clone(), *offset, u64::from(bytes) * instruction.elements().len() as u64, Space::Local)
         } else {
             let is_predicate = |it: &Operand| it.register().is_some_and(|it| self.body.bytes(it) == 0);
-            let followed = [Space::Generic, Space::Global, Space::Local];
+            let followed = [Space::Generic, Space::Global, Space::Constant, Space::Local];
             let access = instruction.accesses(is_predicate).into_iter().find(|it| followed.contains(&it.space))?;
             let (Operand::Integer(bytes @ 1..), None) = (access.bytes, access.unless) else { return None };
             let usage = match access.operation {
@@ -283,6 +320,10 @@ impl Scope<'_> {
     fn compute(&self, instruction: &Instruction) -> Option<Effect> {
         use Operator::*;
         instruction.operands.first()?.register()?;
+        let source = |index: usize| instruction.operands.get(index).map_or(Source::Constant(0), |it| self.source(it));
+        if let Some(operation) = FloatOperation::of(instruction) {
+            return Some(Effect::Float(operation, [1, 2, 3].map(source)));
+        }
         let half = || match () {
             _ if instruction.has("wide") => Half::Both,
             _ if instruction.has("hi") => Half::High,
@@ -301,27 +342,33 @@ impl Scope<'_> {
             "min" => Minimum,
             "max" => Maximum,
             "neg" => Negate,
+            "abs" => Absolute,
+            "bfe" => ExtractBits,
             "shl" => ShiftLeft,
             "shr" => ShiftRight,
             "and" => And,
             "or" => Or,
             "xor" => Xor,
             "not" => Not,
-            "setp" if instruction.operands.len() == 3 => Compare(match instruction.modifiers().next()? {
-                "lt" | "lo" => [true, false, false],
-                "le" | "ls" => [true, true, false],
-                "eq" => [false, true, false],
-                "ne" => [true, false, true],
-                "ge" | "hs" => [false, true, true],
-                "gt" | "hi" => [false, false, true],
-                _ => return None,
-            }),
+            "setp" if instruction.operands.len() == 3 => Compare(comparison(instruction.modifiers().next()?)?),
             _ => return None,
         };
-        let source = |index: usize| instruction.operands.get(index).map_or(Source::Constant(0), |it| self.source(it));
         let of = types(instruction).last().unwrap_or(Type { bits: 64, signed: false });
         Some(Effect::Compute(operator, of, [1, 2, 3].map(source)))
     }
+}
+
+/// What a test gives for less, equal and greater.
+fn comparison(test: &str) -> Option<[bool; 3]> {
+    Some(match test {
+        "lt" | "lo" => [true, false, false],
+        "le" | "ls" => [true, true, false],
+        "eq" => [false, true, false],
+        "ne" => [true, false, true],
+        "ge" | "hs" => [false, true, true],
+        "gt" | "hi" => [false, false, true],
+        _ => return None,
+    })
 }
 
 /// Floats, packed pairs, and the variants of integer instructions that the analysis does not compute.

@@ -1,0 +1,299 @@
+//! Follows one thread's bad address, or a value that it stored, back to the loads and the arguments that made it.
+//!
+//! The thread is evaluated on memory as it was saved after the fault. That may differ from what the thread read, so the
+//! result counts only if the evaluation arrives at the very address, or the very index, that was reported.
+
+use super::slice::thread::{Observations, Observer, Thread};
+use super::slice::value::Value::{self, *};
+use super::slice::value::{Half, Operator, Type};
+use super::slice::{ARGUMENTS, Access, Effect, KernelSlice, PRIVATE, Source};
+use culprit_journal::event::Launch;
+use culprit_stream_order::Usage;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+
+const STEPS_OF_A_THREAD: u64 = 1_000_000;
+/// For all the threads that are tried, when the guilty one is not known.
+const STEPS_OF_A_SEARCH: u64 = 60_000_000;
+const MOST_LOADS: usize = 64;
+const MOST_ASSERT_VALUES: u64 = 32;
+
+pub enum Goal<'a> {
+    /// The address of an access, with the file and line that it is on if those are known.
+    Address(u64, Option<(&'a str, u32)>),
+    /// The value that was stored at this address.
+    Stored(u64),
+    /// The index that failed one of Taichi's own checks.
+    TaichiIndex(&'a [i64]),
+}
+
+#[derive(Default)]
+pub struct Provenance {
+    /// The nearest first.
+    pub loads: Vec<Load>,
+    /// By their number among the kernel's parameters.
+    pub arguments: Vec<usize>,
+    /// Each sum or product on the way that did not fit in 32 bits.
+    pub overflows: Vec<Overflow>,
+}
+
+/// Its operands, its sign, and its true result.
+pub type Overflow = (i64, char, i64, i128);
+
+pub struct Load {
+    pub address: u64,
+    pub bytes: u64,
+    /// How many loads lie between this one and the goal. One that is further away gave a nearer one's index.
+    pub depth: u32,
+    /// Whether the thread computed with it as a float. Absent if it went into an instruction that does not tell.
+    pub is_float: Option<bool>,
+    /// It is the counter that an atomic gave the old value of.
+    pub is_atomic: bool,
+    /// What its own index was multiplied by, which in an array of structs is a struct's size.
+    pub stride: Option<u64>,
+}
+
+/// Numbers a node. Zero stands for a constant, or for something whose history is lost.
+type Id = u32;
+
+/// A value that the thread computed or loaded.
+#[derive(Default)]
+struct Node {
+    step: usize,
+    inputs: Vec<Id>,
+    /// Where it was loaded from, and how many bytes.
+    loaded: Option<(u64, u64)>,
+    operands: [Option<u64>; 3],
+}
+
+struct Tracer<'a> {
+    goal: &'a Goal<'a>,
+    memory: &'a dyn Fn(u64, u64) -> Option<u64>,
+    /// Takes what memory holds for the value of each store, in place of what the evaluation gives. That mends an update
+    /// in place, whose load would otherwise get the updated value.
+    trusts_stores: bool,
+    nodes: Vec<Node>,
+    registers: Vec<Id>,
+    /// What the thread has stored, by address. The value matters only in global memory.
+    stored: HashMap<u64, (u64, Value, Id)>,
+    /// The operands of the step that is under way, and their nodes.
+    operands: ([Option<u64>; 3], Vec<Id>),
+    found: Option<Vec<Id>>,
+    /// The accesses on the goal's line whose addresses could not be computed.
+    unknown: Vec<Id>,
+}
+
+fn known(value: Value) -> Option<u64> {
+    if let Known(bits) = value { Some(bits) } else { None }
+}
+
+impl KernelSlice {
+    /// `who` is the thread's block and its own number in that. `memory` reads up to eight bytes of global memory.
+    pub fn provenance(
+        &self,
+        launch: &Launch,
+        who: Option<[u64; 2]>,
+        goal: &Goal,
+        memory: &dyn Fn(u64, u64) -> Option<u64>,
+    ) -> Option<Provenance> {
+        let [blocks, threads] = [launch.shape.grid, launch.shape.block]
+            .map(|size| size.map(u64::from).iter().fold(1u64, |all, it| all.saturating_mul(*it)));
+        (blocks > 0 && threads > 0).then_some(())?;
+        let mut steps = 0;
+        let mut trace = |[block, thread]: [u64; 2], trusts_stores| {
+            let (mut seen, (stored, operands, found, unknown)) = (Observations::default(), Default::default());
+            let (nodes, registers) = (vec![Node::default()], vec![0; self.registers]);
+            let mut tracer = Tracer { goal, memory, trusts_stores, nodes, registers, stored, operands, found, unknown };
+            Thread::new(self, launch, block, thread, STEPS_OF_A_THREAD, &mut seen).run(&mut tracer);
+            steps += seen.steps;
+            (steps < STEPS_OF_A_SEARCH).then_some(tracer)
+        };
+        let Some(who) = who else {
+            let all = (0..blocks).flat_map(|block| (0..threads).map(move |thread| [block, thread]));
+            let tracers = all.flat_map(|who| [(who, false), (who, true)]).map_while(|(who, trusts)| trace(who, trusts));
+            return tracers.filter_map(|tracer| Some(tracer.follow(self, tracer.found.as_ref()?))).next();
+        };
+        let tracers = [trace(who, false)?, trace(who, true)?];
+        let exact = tracers.iter().find_map(|tracer| Some((tracer, tracer.found.as_ref()?)));
+        // An atomic's old value is gone, so an address that was made from it cannot be confirmed. If the thread made no
+        // other such access on that line, this is the one.
+        let (tracer, roots) = exact.or((tracers[0].unknown.len() == 1).then_some((&tracers[0], &tracers[0].unknown)))?;
+        let provenance = tracer.follow(self, roots);
+        (exact.is_some() || provenance.loads.iter().any(|load| load.is_atomic)).then_some(provenance)
+    }
+}
+
+impl Observer for Tracer<'_> {
+    fn load(&mut self, address: u64, bytes: u64) -> Value {
+        match self.stored.get(&address) {
+            Some(&(size, value, _)) if size == bytes => value,
+            _ => (self.memory)(address, bytes).map_or(Unknown, Known),
+        }
+    }
+
+    fn before(&mut self, thread: &mut Thread, at: usize, is_sure: bool) -> bool {
+        let step = &thread.slice.items[at];
+        if let (Goal::TaichiIndex(index), Some(arguments)) = (self.goal, thread.slice.asserts.get(&at)) {
+            self.found = self.found.take().or(self.failed_index(thread, arguments, index).filter(|_| is_sure));
+        }
+        self.operands = match &step.effect {
+            Effect::Compute(Operator::Select, _, [first, second, choice]) if let Known(bit) = thread.get(*choice) => {
+                ([None; 3], vec![self.node_of(if bit & 1 != 0 { *first } else { *second })])
+            }
+            Effect::Compute(_, _, sources) | Effect::Float(_, sources) => {
+                (sources.map(|it| known(thread.get(it))), sources.map(|it| self.node_of(it)).into())
+            }
+            Effect::Access(access) => {
+                let address = known(thread.get(access.base)).map(|base| base.wrapping_add_signed(access.offset));
+                self.access(thread, at, access, address, is_sure);
+                ([address, None, None], vec![self.node_of(access.base)])
+            }
+            _ => ([None; 3], step.inputs.iter().map(|register| self.registers[*register]).collect()),
+        };
+        self.found.is_none()
+    }
+
+    fn after(&mut self, thread: &Thread, at: usize, is_guessed: bool) {
+        let (step, (operands, inputs)) = (&thread.slice.items[at], std::mem::take(&mut self.operands));
+        for (index, result) in (0..).zip(&step.results).filter_map(|(index, result)| Some((index, (*result)?))) {
+            let loaded = match (&step.effect, operands[0]) {
+                (Effect::Access(access), Some(start)) => Some((start.wrapping_add(index * size(access)), size(access))),
+                _ => None,
+            };
+            self.registers[result] = match loaded.and_then(|(address, _)| self.stored.get(&address)) {
+                _ if is_guessed => 0,
+                Some((.., node)) => *node,
+                None => self.add(Node { step: at, inputs: inputs.clone(), loaded, operands }),
+            };
+        }
+    }
+
+    fn forget(&mut self, register: usize) {
+        self.registers[register] = 0;
+    }
+}
+
+fn size(access: &Access) -> u64 {
+    u64::from(access.element.bits / 8).max(1)
+}
+
+impl Tracer<'_> {
+    fn add(&mut self, node: Node) -> Id {
+        self.nodes.push(node);
+        self.nodes.len() as Id - 1
+    }
+
+    fn node_of(&self, source: Source) -> Id {
+        if let Source::Register(register) = source { self.registers[register] } else { 0 }
+    }
+
+    fn access(&mut self, thread: &mut Thread, at: usize, access: &Access, address: Option<u64>, is_sure: bool) {
+        let base = self.node_of(access.base);
+        match (self.goal, address) {
+            (Goal::Address(bad, _), Some(start)) if bad.wrapping_sub(start) < access.bytes => {
+                self.found = Some(vec![base])
+            }
+            (Goal::Address(_, Some((file, line))), None) if matches!(thread.get(access.base), Near(..ARGUMENTS)) => {
+                let is_there =
+                    thread.slice.lines[thread.slice.items[at].line].iter().any(|it| (&*it.0, it.1) == (*file, *line));
+                self.unknown.extend((is_there && !self.unknown.contains(&base)).then_some(base));
+            }
+            _ => {}
+        }
+        let Some(start) = address.filter(|_| access.usage == Usage::Write) else { return };
+        for (index, &source) in (0..).zip(&access.stored) {
+            let (address, bytes) = (start.wrapping_add(index * size(access)), size(access));
+            if matches!(self.goal, Goal::Stored(wanted) if *wanted == address) {
+                self.found = Some(vec![self.node_of(source)]);
+            }
+            let held = (self.trusts_stores && is_sure && address < ARGUMENTS).then(|| (self.memory)(address, bytes));
+            if let (Source::Register(register), Some(Some(bits))) = (source, held) {
+                thread.registers[register] = Known(access.element.read(bits) as u64);
+                let loaded = Some((address, bytes));
+                self.registers[register] = self.add(Node { step: at, inputs: vec![base], loaded, operands: [None; 3] });
+            }
+            let (value, node) = if is_sure { (thread.get(source), self.node_of(source)) } else { (Unknown, 0) };
+            self.stored.insert(address, (bytes, value, node));
+        }
+    }
+
+    /// The assert's second argument is its test, and its last points to the values for its message, a word each.
+    fn failed_index(&self, thread: &Thread, arguments: &[u64], index: &[i64]) -> Option<Vec<Id>> {
+        let &[_, test, .., values] = arguments else { return None };
+        let word = |address: u64, bytes| known(thread.load(address.max(PRIVATE), bytes));
+        (word(test, 1)? & 1 == 0).then_some(())?;
+        let start = word(values, 8)?;
+        let places = (0..MOST_ASSERT_VALUES).map(|it| start.wrapping_add(8 * it));
+        // The shape is among those values, and may equal the index. It is a constant, which has no node.
+        let node = |wanted: &i64| {
+            let equal = places.clone().filter(|place| word(*place, 4).is_some_and(|it| it as i32 == *wanted as i32));
+            equal.filter_map(|place| Some(self.stored.get(&place)?.2)).min_by_key(|node| *node == 0)
+        };
+        index.iter().map(node).collect()
+    }
+
+    /// Visits the latest nodes first, and goes behind a load only when none is left at its depth.
+    fn follow(&self, slice: &KernelSlice, roots: &[Id]) -> Provenance {
+        use std::cmp::Reverse;
+        let (mut found, mut seen) = (Provenance::default(), HashSet::from([0]));
+        let mut pending = BinaryHeap::from_iter(roots.iter().map(|id| (Reverse(0), *id, Some(false))));
+        while let Some((Reverse(depth), id, is_float)) = pending.pop().filter(|_| found.loads.len() < MOST_LOADS) {
+            let Some(node) = seen.insert(id).then(|| &self.nodes[id as usize]) else { continue };
+            let effect = &slice.items[node.step].effect;
+            let reads_floats = match effect {
+                Effect::Float(operation, _) => Some(operation.reads_floats()),
+                Effect::Compute(Operator::Move | Operator::Select, ..) => is_float,
+                Effect::Compute(..) | Effect::Access(_) => Some(false),
+                _ => None,
+            };
+            match (node.loaded, effect) {
+                (Some((address @ ARGUMENTS..PRIVATE, bytes)), _) => {
+                    let is_whole = |it: &culprit_cuda_abi::launch::Parameter| {
+                        (u64::from(it.offset), it.bytes.into()) == (address - ARGUMENTS, bytes)
+                    };
+                    found.arguments.extend(slice.parameters.iter().position(is_whole));
+                }
+                // The value that an update in place began with is gone.
+                (Some((address, _)), _) if matches!(self.goal, Goal::Stored(stored) if *stored == address) => {}
+                (Some((address @ ..ARGUMENTS, bytes)), Effect::Access(access)) => {
+                    let (is_atomic, stride) = (access.usage == Usage::Atomic, self.stride(slice, node.inputs[0], 0));
+                    found.loads.push(Load { address, bytes, depth, is_float, is_atomic, stride });
+                }
+                (_, Effect::Compute(operator, of, _)) if depth == 0 => {
+                    found.overflows.extend(overflow(*operator, *of, node.operands))
+                }
+                _ => {}
+            }
+            let depth = depth + u32::from(matches!(effect, Effect::Access(_)));
+            pending.extend(node.inputs.iter().map(|id| (Reverse(depth), *id, reads_floats)));
+        }
+        found
+    }
+
+    fn stride(&self, slice: &KernelSlice, address: Id, depth: u32) -> Option<u64> {
+        const LONGEST_SUM: u32 = 6;
+        let node = (address != 0 && depth < LONGEST_SUM).then(|| &self.nodes[address as usize])?;
+        match &slice.items[node.step].effect {
+            Effect::Compute(Operator::Multiply(_), _, [_, Source::Constant(stride), _]) => Some(*stride),
+            Effect::Compute(Operator::ShiftLeft, _, [_, Source::Constant(shift @ ..32), _]) => Some(1 << shift),
+            Effect::Compute(Operator::Add | Operator::Move, ..) => {
+                node.inputs.iter().find_map(|id| self.stride(slice, *id, depth + 1))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn overflow(operator: Operator, of: Type, operands: [Option<u64>; 3]) -> Option<Overflow> {
+    let [a, b, c] = operands.map(|bits| Some(i64::from(bits? as i32)));
+    let (a, (sign, b)) = (
+        a.filter(|_| of.bits == 32)?,
+        match operator {
+            Operator::Add => ('+', b?),
+            Operator::Multiply(Half::Low) => ('×', b?),
+            Operator::ShiftLeft => ('×', 1 << b.filter(|shift| (0..32).contains(shift))?),
+            _ => return None,
+        },
+    );
+    let result = if sign == '+' { i128::from(a + b) } else { i128::from(a) * i128::from(b) + i128::from(c?) };
+    (a >= 0 && b >= 0 && result > i32::MAX.into()).then_some((a, sign, b, result))
+}

@@ -1,0 +1,36 @@
+//! The data that a bad address or value was computed from.
+
+use crate::{Array, Finding};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// An array's element, or one of the launch's arguments.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Datum {
+    /// The name of the array, or of the argument.
+    pub array: String,
+    /// Empty for an argument.
+    pub index: Vec<u64>,
+    /// A number, or the components of a vector. A NaN or an Inf is a string.
+    pub value: Value,
+    /// In an array of structs, where the member is in its struct.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_offset: Option<u64>,
+    /// The range that holds 99% of the array's other finite values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usual: Option<[f64; 2]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_argument: bool,
+}
+
+impl Finding {
+    /// Puts the arrays that have a part in it first.
+    pub fn rank_arrays(&self, arrays: &mut [Array]) {
+        let data = || self.details.came_from.iter().chain(&self.details.beside).filter(|datum| !datum.is_argument);
+        let buffer = self.details.buffer.iter().filter(|_| data().next().is_some()).map(|buffer| &buffer.name);
+        let names: Vec<&String> = data().map(|datum| &datum.array).chain(buffer).collect();
+        arrays.sort_by_key(|array| names.iter().position(|name| **name == array.name).unwrap_or(usize::MAX));
+    }
+}

@@ -1,0 +1,102 @@
+"""A bad index is traced to the data that it came from, and the advice follows from that."""
+
+import pytest
+from frameworks import PYTHON, need
+from harness import DEBUG, PROGRAMS, build
+
+VERBS = pytest.mark.parametrize("verb", ["run", "check"])
+RUNAWAY = "a clamp would hide that"
+
+
+def examine(culprit, verb, *program, flags=()):
+    return culprit(verb, "--device", culprit.device, "--out", "case", *flags, "--", *program)
+
+
+def indices():
+    return build("causes/indices.cu", *DEBUG)
+
+
+def data(finding, field="came_from"):
+    return [(it["array"], it["index"], it["value"]) for it in finding.get(field, []) if not it.get("is_argument")]
+
+
+@VERBS
+@pytest.mark.parametrize(
+    "mode, first, advice",
+    [
+        ("vector", [("position", [77], [0.5, 2e6, 0.5]), ("cell_size", [0], 1 / 64)], RUNAWAY),
+        ("struct", [("particles", [77], 2e6)], RUNAWAY),
+        ("list", [("height", [77], 2e6), ("order", [434], 77)], RUNAWAY),
+        ("in-place", [("height", [77], pytest.approx(2e6))], RUNAWAY),
+        ("garbage", [("cell", [77], 1 << 28)], "look at what writes `cell`"),
+        ("floats", [("height", [0], 0x3E800000)], "seems to hold floats"),
+        ("nan", [("level", [77], "NaN")], "find where that NaN starts"),
+    ],
+)
+def test_an_index_is_traced_to_its_data(culprit, verb, mode, first, advice):
+    result = examine(culprit, verb, indices(), mode)
+    finding = result.finding
+    assert data(finding)[: len(first)] == first
+    (help,) = finding["help"]
+    assert advice in help
+    assert finding["notes"][0].startswith("the index came from ") and "32-bit" not in " ".join(finding["notes"])
+    assert finding["came_from"][0].get("member_offset") == (8 if mode == "struct" else None)
+    assert result.report["arrays"][0]["name"] == first[0][0]
+
+
+@pytest.mark.parametrize(
+    "mode, value, advice",
+    [("last", 64, "one past the last element"), ("marker", -1, "if -1 marks an empty"), ("slots", 63, "hands out slots")],
+)
+def test_a_near_miss_gets_its_own_advice(culprit, mode, value, advice):
+    finding = examine(culprit, "check", indices(), mode).finding
+    assert ("cell", value) in [(array, found) for array, _, found in data(finding)]
+    assert advice in finding["help"][0]
+
+
+def test_the_rest_of_the_array_and_the_arguments_are_given(culprit):
+    height, _, *arguments = examine(culprit, "check", indices(), "list").finding["came_from"]
+    assert height["usual"] == pytest.approx([0.25, 0.5], abs=0.003)
+    # It only ends the loop.
+    assert "n" not in [argument["array"] for argument in arguments]
+
+
+def test_a_nan_is_traced_to_its_operands(culprit):
+    finding = examine(culprit, "check", indices(), "division", flags=["--for", "nan"]).finding
+    assert sorted(data(finding)) == [("height", [9], 0), ("speed", [9], 0)]
+
+
+def test_an_index_that_the_kernel_has_overwritten_is_not_guessed(culprit):
+    finding = examine(culprit, "check", indices(), "overwritten").finding
+    assert (finding["kind"], data(finding)) == ("out-of-bounds", [])
+
+
+def test_a_product_that_wrapped_is_shown_with_its_operands(culprit):
+    finding = examine(culprit, "check", build("memory/bounds.cu", *DEBUG), "wrapped", flags=["--save-limit", "0"]).finding
+    assert all(it in finding["notes"][0] for it in ("40,000", "65,536", "gave -1673527296")) and "64 bits" in finding["help"][0]
+
+
+def test_a_replay_gives_the_same_origin(culprit):
+    first = examine(culprit, "run", indices(), "vector").finding
+    again = culprit("replay", "case", "--device", "sim").stdout
+    assert again.count(first["notes"][0]) == 1 and again.count("help: ") == 1
+
+
+@pytest.mark.parametrize("verb, mode", [("run", ""), ("check", ""), ("check", "audit")])
+def test_a_taichi_index_is_traced_to_its_particle(culprit, verb, mode):
+    need("taichi")
+    result = examine(culprit, verb, PYTHON, PROGRAMS / "causes/particles.py", mode)
+    (finding,) = [it for it in result.findings if it["kind"] == "out-of-bounds"]
+    assert data(finding) == [("position", [205], pytest.approx([30000.205, 0.25]))]
+    assert data(finding, "beside") == [("speed", [205], [3e4, 0])]
+    assert RUNAWAY in finding["help"][0] and "the index came from `position[205]`" in result.stderr
+    if not mode:
+        assert [array["name"] for array in result.report["arrays"][:3]] == ["position", "speed", "crowd"]
+
+
+@VERBS
+@pytest.mark.parametrize("framework", ["cupy", "numba", "triton"])
+def test_each_frameworks_kernels_are_traced(culprit, verb, framework):
+    need(framework)
+    finding = examine(culprit, verb, PYTHON, PROGRAMS / "causes/kernels.py", framework).findings[0]
+    assert data(finding) == [("rows", [41], 90_000_000)]
