@@ -5,8 +5,6 @@ pub mod device;
 mod driver;
 mod environment;
 pub mod program;
-
-mod nvrtc;
 pub mod python;
 
 use anyhow::{Context, Result};
@@ -18,11 +16,11 @@ use culprit_os::names::DRIVER_ALIAS;
 use culprit_os::{exports, names};
 pub use driver::Driver;
 pub use environment::Environment;
-use std::ffi::OsStr;
 use std::path::PathBuf;
 
 static PRELOAD: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
 static INTERPOSER: &[u8] = include_bytes!(env!("INTERPOSER_LIBRARY"));
+static NVRTC_WRAPPER: &[u8] = include_bytes!(env!("NVRTC_LIBRARY"));
 static SIMULATOR: &[u8] = include_bytes!(env!("SIMULATOR_LIBRARY"));
 static RUNTIME: &[u8] = include_bytes!(env!("RUNTIME_LIBRARY"));
 
@@ -49,6 +47,7 @@ impl Installation {
             (names::DRIVER_UNVERSIONED, Entry::Link(names::DRIVER.as_ref())),
             (DRIVER_ALIAS, Entry::Link(&driver.path)),
             (&preload, Entry::File(PRELOAD)),
+            (names::NVRTC_WRAPPER, Entry::File(NVRTC_WRAPPER)),
         ])?;
         Ok(Self { driver: driver.path, simulated: false, preloads: vec![folder.join(&preload)], folders: vec![folder] })
     }
@@ -63,12 +62,6 @@ impl Installation {
         installation.preloads.push(folder.join(&runtime));
         installation.folders.push(folder);
         Ok(installation)
-    }
-
-    /// Also stands in front of NVRTC, if `program` uses it.
-    pub fn for_program(mut self, program: &OsStr) -> Self {
-        self.folders.extend(nvrtc::folder_for(program));
-        self
     }
 
     pub fn add_to(&self, environment: &mut Environment) {

@@ -35,8 +35,7 @@ pub fn supervised(
     suits_simulator: impl FnOnce() -> bool,
 ) -> Ending {
     let ending = Signals::take_over().context("cannot take over signals").and_then(|signals| {
-        let installation =
-            device::choose(options.device.into(), suits_simulator)?.map(|it| it.for_program(&program[0]));
+        let installation = device::choose(options.device.into(), suits_simulator)?;
         supervise(options.config(program, name, installation, checking), &signals)
     });
     ending.unwrap_or_else(|error| {

@@ -96,7 +96,7 @@ impl<'a> Executable<'a> {
 }
 
 /// Where the loader looks for a program's libraries before the system's folders, in its order.
-pub fn search_path(path: &Path, file: &[u8]) -> Vec<PathBuf> {
+fn search_path(path: &Path, file: &[u8]) -> Vec<PathBuf> {
     let (origin, program) = (path.parent().unwrap_or(path).to_string_lossy(), Executable::parse(file));
     let listed = |tag| {
         let lists = program.as_ref().and_then(|it| it.dynamic_strings(tag)).unwrap_or_default().into_iter();

@@ -5,7 +5,7 @@ pub mod descriptors;
 pub mod executable;
 pub mod exports;
 pub mod files;
-mod imports;
+pub mod imports;
 pub mod io_hooks;
 pub mod library;
 pub mod machine;

@@ -13,9 +13,10 @@ pub const DEBUGGER: &str = "libcudadebugger.so.1";
 pub const NVML: &str = "libnvidia-ml.so.1";
 /// The first has no version. The others add one to it.
 pub const CUDART: [&str; 4] = ["libcudart.so", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
-pub const NVRTC: [&str; 4] = ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
-/// The name under which our NVRTC needs the real one.
-pub const NVRTC_ALIAS: &str = "libculprit-nvrtc.so";
+/// How the names of NVRTC's files begin. A wheel may add a hash.
+pub const NVRTC: &str = "libnvrtc";
+/// The library that wraps NVRTC's functions. `crates/inject/preload` opens it by this name.
+pub const NVRTC_WRAPPER: &str = "libculprit_nvrtc.so";
 /// The name of the driver's thread that handles the GPU's events.
 pub const DRIVER_EVENT_THREAD: &str = "cuda-EvtHandlr";
 

@@ -75,6 +75,12 @@ impl Object {
         self.segments(has).any(|range| range.contains(&offset) && bytes <= range.end - offset)
     }
 
+    /// The address of the loader's table of tags and values.
+    pub(super) fn dynamic_section(&self) -> Option<u64> {
+        let header = self.headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC)?;
+        Some(self.bias.wrapping_add(header.p_vaddr))
+    }
+
     pub fn holds(&self, address: u64) -> bool {
         self.covers(|_| true, address, 1)
     }
