@@ -1,6 +1,7 @@
 //! The journal's records.
 
 use culprit_cuda_abi::launch::{Parameter, Shape, Stream};
+use culprit_cuda_abi::texture_rules::TextureMemory;
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
 use culprit_cuda_abi::{Call, Code};
 use serde::{Deserialize, Serialize};
@@ -361,6 +362,7 @@ pub enum Detail {
     Lookup {
         name: String,
     },
+    Texture(TextureMemory),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

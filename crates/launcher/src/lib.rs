@@ -56,6 +56,8 @@ impl Installation {
         let [simulator, runtime] = ["culprit_simulator", "culprit_runtime"].map(names::library);
         let mut entries = vec![(simulator.as_str(), Entry::File(SIMULATOR)), (&runtime, Entry::File(RUNTIME))];
         entries.extend(names::CUDART.map(|alias| (alias, Entry::Link(runtime.as_ref()))));
+        // Not the simulator's driver: a program that loaded that first would get its calls without the interposer.
+        entries.extend([names::NVML, names::NVML_UNVERSIONED].map(|alias| (alias, Entry::Link(runtime.as_ref()))));
         let folder = cache::folder_with(&entries)?;
         let mut installation = Self::over(Driver::at(&folder.join(&simulator))?)?;
         installation.simulated = true;

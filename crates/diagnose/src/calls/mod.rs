@@ -6,6 +6,7 @@ mod free;
 mod launch;
 mod memory;
 mod module;
+mod texture;
 
 use crate::{Diagnoser, FailedCall, Verdict, library};
 use culprit_cuda_abi::{Code, Role};
@@ -74,6 +75,7 @@ impl Diagnoser<'_> {
             (&Detail::Free { address }, Code::INVALID_VALUE | Code::HOST_MEMORY_NOT_REGISTERED) => {
                 Verdict::settled(self.invalid_free(failed, address))
             }
+            (Detail::Texture(memory), Code::INVALID_VALUE) => Verdict::settled(self.invalid_texture(failed, memory)),
             (Detail::Lookup { name: symbol }, Code::NOT_FOUND) => Verdict::doubtful(
                 Finding::new(Kind::ApiError, format!("the module has nothing named `{symbol}`"))
                     .help(advice("mangled-name", &[]).fix),

@@ -2,12 +2,14 @@
 
 mod arguments;
 mod call;
+pub mod card;
 mod code;
 mod driver;
 pub mod image;
 pub mod launch;
 pub mod ptx;
 mod table;
+pub mod texture_rules;
 pub mod textures;
 pub mod types;
 pub mod unknown;

@@ -58,6 +58,8 @@ fn hook(call: Call) -> fn(&'static Process, &Invocation) -> Code {
     match call.role() {
         Init => lifetime::initialise,
         DestroyContext => lifetime::destroy_context,
+        Other if call == Call::cuCtxAttach => lifetime::attach_context,
+        Other if call == Call::cuCtxDetach => lifetime::detach_context,
         ReleasePrimary | ResetPrimary => lifetime::end_primary_context,
         EnablePeer => lifetime::enable_peer,
 

@@ -15,6 +15,7 @@ use crate::record::recorder::Recorder;
 use crate::record::resources::Textures;
 use crate::snapshots::Snapshots;
 use culprit_check_abi::{Check, Checks, Mailbox};
+use culprit_cuda_abi::types::Handle;
 use culprit_journal::Journal;
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
@@ -22,6 +23,7 @@ use culprit_journal::launcher::Place;
 use culprit_journal::link::{self, Hello};
 use culprit_os::channel::Channel;
 use culprit_os::descriptors::{Kept, Spare};
+use culprit_os::sync::Mutex;
 use culprit_os::{shared_memory, threads};
 use std::io::{self, Write};
 use std::sync::Once;
@@ -44,6 +46,8 @@ pub struct Process {
     pub error_codes: ErrorCodes,
     pub markers: Markers,
     pub contexts: Contexts,
+    /// A context is here once for each `cuCtxAttach` that has not been undone.
+    pub attachments: Mutex<Vec<Handle>>,
     pub captures: Captures,
     pub kernels: Kernels,
     pub pools: Pools,
@@ -143,6 +147,7 @@ impl Process {
             error_codes: ErrorCodes::default(),
             markers: Markers::default(),
             contexts: Contexts::default(),
+            attachments: Mutex::default(),
             captures: Captures::default(),
             kernels: Kernels::default(),
             pools: Pools::default(),

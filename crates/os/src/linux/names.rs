@@ -11,6 +11,7 @@ pub const DRIVER_ALIAS: &str = "libculprit-driver.so";
 /// NVIDIA's driver has this library write its core dumps.
 pub const DEBUGGER: &str = "libcudadebugger.so.1";
 pub const NVML: &str = "libnvidia-ml.so.1";
+pub const NVML_UNVERSIONED: &str = "libnvidia-ml.so";
 /// The first has no version. The others add one to it.
 pub const CUDART: [&str; 4] = ["libcudart.so", "libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"];
 /// How the names of NVRTC's files begin. A wheel may add a hash.

@@ -33,6 +33,8 @@ pub struct Context {
     pub abandoned: bool,
     /// How many launches are keeping kernels and memsets from starting.
     pub lingering: u32,
+    /// Its users from `cuCtxAttach`, besides the one that made it.
+    attachments: u32,
 }
 
 /// The part of a context that running kernels use without the lock.
@@ -144,6 +146,16 @@ impl Sim {
         self.advance();
     }
 
+    fn destroy_context(&mut self, handle: Handle) -> Result {
+        require(handle != 0)?;
+        if self.is_primary(handle) || !self.contexts.contains_key(&handle) {
+            return Err(Code::INVALID_CONTEXT);
+        }
+        self.close_context(handle);
+        self.thread().contexts.pop_if(|top| *top == handle);
+        Ok(())
+    }
+
     fn synchronize(&mut self, given: Handle) -> Result {
         let handle = self.given_or_current(given);
         self.usable(handle)?;
@@ -205,12 +217,25 @@ exports! {
     }
 
     fn [cuCtxDestroy cuCtxDestroy_v2](sim, handle: Handle) {
-        require(handle != 0)?;
-        if sim.is_primary(handle) || !sim.contexts.contains_key(&handle) {
+        sim.destroy_context(handle)
+    }
+
+    fn [cuCtxAttach](sim, out: Out<Handle>, flags: u32) {
+        require(flags == 0)?;
+        out.fill(|| {
+            let handle = sim.current();
+            sim.context(handle)?.attachments += 1;
+            Ok(handle)
+        })
+    }
+
+    fn [cuCtxDetach](sim, handle: Handle) {
+        if handle != sim.current() {
             return Err(Code::INVALID_CONTEXT);
         }
-        sim.close_context(handle);
-        sim.thread().contexts.pop_if(|top| *top == handle);
+        let attachments = &mut sim.context(handle)?.attachments;
+        let Some(fewer) = attachments.checked_sub(1) else { return sim.destroy_context(handle) };
+        *attachments = fewer;
         Ok(())
     }
 

@@ -28,6 +28,8 @@ const LAST_ATTRIBUTE: i32 = 147;
 
 #[derive(Default)]
 pub struct Device {
+    /// Its place among the installed cards, visible or not.
+    pub card: usize,
     pub total_bytes: usize,
     pub used_bytes: usize,
     /// The primary context's handle, which stays the same across resets.
@@ -55,23 +57,30 @@ pub fn has_concurrent_managed_access() -> Result<bool> {
     Ok(setting("CULPRIT_SIM_CONCURRENT_MANAGED_ACCESS", 1, 1)? == 1)
 }
 
-pub fn from_environment() -> Result<Vec<Device>> {
-    let installed = setting("CULPRIT_SIM_DEVICES", 1, MAX_DEVICES)?;
-    let count = std::env::var("CUDA_VISIBLE_DEVICES").map_or(Ok(installed), |list| visible(&list, installed))?;
-    let total_bytes = setting("CULPRIT_SIM_MEMORY", 80 << 30, 1 << 40)?;
-    let device = |_| {
-        let (pool, primary) = (new_handle(), new_handle());
-        Device { total_bytes, primary, default_pool: pool, current_pool: pool, ..Device::default() }
-    };
-    if count == 0 { Err(Code::NO_DEVICE) } else { Ok((0..count).map(device).collect()) }
+pub fn installed() -> Result<usize> {
+    setting("CULPRIT_SIM_DEVICES", 1, MAX_DEVICES)
 }
 
-/// How many devices a `CUDA_VISIBLE_DEVICES` list leaves. It ends at its first entry that names no device.
-fn visible(list: &str, installed: usize) -> Result<usize> {
+pub fn total_bytes() -> Result<usize> {
+    setting("CULPRIT_SIM_MEMORY", 80 << 30, 1 << 40)
+}
+
+pub fn from_environment() -> Result<Vec<Device>> {
+    let (cards, total_bytes) = (visible(installed()?)?, total_bytes()?);
+    let device = |card| {
+        let (pool, primary) = (new_handle(), new_handle());
+        Device { card, total_bytes, primary, default_pool: pool, current_pool: pool, ..Device::default() }
+    };
+    if cards.is_empty() { Err(Code::NO_DEVICE) } else { Ok(cards.into_iter().map(device).collect()) }
+}
+
+/// The cards that `CUDA_VISIBLE_DEVICES` leaves. Its list ends at the first entry that names no device.
+pub fn visible(installed: usize) -> Result<Vec<usize>> {
+    let Ok(list) = std::env::var("CUDA_VISIBLE_DEVICES") else { return Ok((0..installed).collect()) };
     let indices = list.split(',').map_while(|entry| entry.trim().parse().ok().filter(|index| *index < installed));
     let indices: Vec<usize> = indices.collect();
     let repeats = (1..indices.len()).any(|at| indices[..at].contains(&indices[at]));
-    if repeats { Err(Code::INVALID_DEVICE) } else { Ok(indices.len()) }
+    if repeats { Err(Code::INVALID_DEVICE) } else { Ok(indices) }
 }
 
 impl State {
@@ -146,6 +155,12 @@ pub fn bus(device: Ordinal) -> u32 {
     0x10 + device as u32
 }
 
+pub fn uuid(device: Ordinal) -> [u8; 16] {
+    let mut uuid = *b"culprit-sim-gpu\0";
+    uuid[15] = device as u8;
+    uuid
+}
+
 fn bus_id(device: Ordinal) -> String {
     format!("0000:{:02X}:00.0", bus(device))
 }
@@ -172,9 +187,7 @@ exports! {
 
     fn [cuDeviceGetUuid cuDeviceGetUuid_v2](sim, out: Out<[u8; 16]>, device: Ordinal) {
         sim.device(device)?;
-        let mut uuid = *b"culprit-sim-gpu\0";
-        uuid[15] = device as u8;
-        out.set(uuid)
+        out.set(uuid(device))
     }
 
     fn [cuDeviceTotalMem_v2](sim, bytes: Out<usize>, device: Ordinal) {

@@ -23,6 +23,7 @@ const ALL: &[&[Symbol]] = &[
     code::link::SYMBOLS,
     code::module::SYMBOLS,
     code::occupancy::SYMBOLS,
+    code::staged::SYMBOLS,
     context::SYMBOLS,
     device::SYMBOLS,
     memory::allocate::SYMBOLS,

@@ -14,6 +14,7 @@
 #[macro_use]
 mod boundary;
 
+mod card;
 mod code;
 pub mod console;
 mod context;

@@ -104,15 +104,13 @@ missing! {
         cuMemDiscardAndPrefetchBatchAsync cuMemDiscardAndPrefetchBatchAsync_ptsz cuMemDiscardBatchAsync
         cuMemDiscardBatchAsync_ptsz cuMemPrefetchBatchAsync cuMemPrefetchBatchAsync_ptsz cuMemcpy3DBatchAsync
         cuMemcpy3DBatchAsync_ptsz cuMemcpy3DBatchAsync_v2 cuMemcpy3DBatchAsync_v2_ptsz;
-    "the launch calls that CUDA has deprecated": cuFuncSetBlockShape cuFuncSetSharedSize cuLaunch
-        cuLaunchCooperativeKernelMultiDevice cuLaunchGrid cuLaunchGridAsync cuParamSetSize cuParamSetf cuParamSeti
-        cuParamSetv;
+    "one launch on several devices": cuLaunchCooperativeKernelMultiDevice;
     "the 32-bit interface": cuCtxCreate cuDeviceTotalMem cuMemAlloc cuMemAllocHost cuMemAllocPitch cuMemFree
         cuMemGetAddressRange cuMemGetInfo cuMemHostGetDevicePointer cuMemcpy2D cuMemcpy2DAsync cuMemcpy2DUnaligned
         cuMemcpy3D cuMemcpy3DAsync cuMemcpyDtoD cuMemcpyDtoDAsync cuMemcpyDtoH cuMemcpyDtoHAsync cuMemcpyHtoD
         cuMemcpyHtoDAsync cuMemsetD16 cuMemsetD2D16 cuMemsetD2D32 cuMemsetD2D8 cuMemsetD32 cuMemsetD8 cuModuleGetGlobal;
-    "this driver call": cuCoredumpGetAttribute cuCoredumpGetAttributeGlobal cuCoredumpSetAttribute cuCtxAttach
-        cuCtxDetach cuCtxRecordEvent cuCtxWaitEvent cuDeviceGetHostAtomicCapabilities cuDeviceGetP2PAtomicCapabilities
+    "this driver call": cuCoredumpGetAttribute cuCoredumpGetAttributeGlobal cuCoredumpSetAttribute
+        cuCtxRecordEvent cuCtxWaitEvent cuDeviceGetHostAtomicCapabilities cuDeviceGetP2PAtomicCapabilities
         cuDeviceUnregisterAsyncNotification cuLibraryGetUnifiedFunction cuLogsCurrent cuLogsDumpToFile
         cuLogsDumpToMemory cuProfilerInitialize;
 }

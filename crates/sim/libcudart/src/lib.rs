@@ -8,6 +8,8 @@
 //!
 //! A program built with `-cudart shared` then binds to the functions in [`api`]. One that holds NVIDIA's runtime has
 //! its entry points patched by [`redirect`].
+//!
+//! Under a second file name it is also NVIDIA's management library, [`nvml`].
 
 #![allow(non_snake_case)]
 
@@ -18,6 +20,7 @@ mod driver;
 
 mod api;
 mod context;
+mod nvml;
 mod redirect;
 mod registry;
 mod release;

@@ -4,7 +4,8 @@ use super::hooks::{entry_points, launches, transfers};
 use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
-use culprit_cuda_abi::{Argument, Code, Role, answer};
+use culprit_cuda_abi::texture_rules::TextureMemory;
+use culprit_cuda_abi::{Argument, Call, Code, Role, answer};
 use culprit_journal::event::{Detail, Event, Failure};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -68,6 +69,11 @@ fn detail(invocation: &Invocation, code: Code) -> Option<Detail> {
         GetFunction => Detail::Lookup { name: invocation.string(2)? },
         GetVariable => Detail::Lookup { name: invocation.string(3)? },
         _ if code == Code::OUT_OF_MEMORY => allocation(0),
+        Other if invocation.call == Call::cuTexObjectCreate => {
+            let device = driver::current_device()?;
+            let attribute = |which| driver::device_attribute(device, which).ok()?.try_into().ok();
+            Detail::Texture(TextureMemory::of(invocation.pointee(1)?, attribute)?)
+        }
         _ => Detail::Transfer(transfers::describe(invocation)?),
     })
 }

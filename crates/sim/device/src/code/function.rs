@@ -2,6 +2,7 @@
 
 use super::module::Api;
 use super::occupancy::max_threads;
+use super::staged::Staged;
 use crate::boundary::Out;
 use crate::device::{ARCHITECTURE, SHARED_BYTES, SHARED_BYTES_OPT_IN};
 use crate::{Instance, Kernel, Program, Result, require};
@@ -32,6 +33,7 @@ pub struct Function {
     /// `None` for a kernel.
     pub instance: Option<Arc<Instance>>,
     pub settings: Settings,
+    pub staged: Staged,
 }
 
 /// The attributes that the program has set.

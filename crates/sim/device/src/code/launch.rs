@@ -94,9 +94,9 @@ impl Launch {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Shape {
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_bytes: u32,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
 }
 
 /// What to launch, laid out as `CUDA_KERNEL_NODE_PARAMS_v1`.
@@ -129,10 +129,18 @@ struct Attribute {
     value: [u32; 16],
 }
 
+pub fn argument_bytes(kernel: &Kernel) -> usize {
+    kernel.parameters.iter().map(|parameter| parameter.offset as usize + parameter.size as usize).max().unwrap_or(0)
+}
+
+/// Whether the device has grids or blocks of this size.
+pub fn within(dims: [u32; 3], most: [u32; 3]) -> bool {
+    (0..3).all(|axis| (1..=most[axis]).contains(&dims[axis]))
+}
+
 impl KernelParameters {
     fn pack_arguments(self, kernel: &Kernel) -> Result<Vec<u8>> {
-        let ends = kernel.parameters.iter().map(|parameter| parameter.offset as usize + parameter.size as usize);
-        let mut block = vec![0; ends.max().unwrap_or(0)];
+        let mut block = vec![0; argument_bytes(kernel)];
         require(self.pointers.is_null() || self.extra.is_null())?;
         if self.extra.is_null() {
             for (index, parameter) in kernel.parameters.iter().enumerate() {
@@ -158,11 +166,21 @@ impl KernelParameters {
 
 impl State {
     pub fn prepare_launch(&mut self, context: Handle, given: KernelParameters, cooperative: bool) -> Result<Launch> {
+        self.check_launch(context, given.function, given.shape, cooperative, |kernel| given.pack_arguments(kernel))
+    }
+
+    pub fn check_launch(
+        &mut self,
+        context: Handle,
+        function: Handle,
+        shape: Shape,
+        cooperative: bool,
+        arguments: impl FnOnce(&Kernel) -> Result<Vec<u8>>,
+    ) -> Result<Launch> {
         let &mut Context { limits, device, ref shared, .. } = self.usable(context)?;
         let shared = shared.clone();
-        let (handle, function) = self.function_in(context, given.function)?;
-        let (kernel, Shape { grid, block, shared_bytes }) = (function.kernel(), given.shape);
-        let within = |dims: [u32; 3], most: [u32; 3]| (0..3).all(|axis| (1..=most[axis]).contains(&dims[axis]));
+        let (handle, function) = self.function_in(context, function)?;
+        let (kernel, Shape { grid, block, shared_bytes }) = (function.kernel(), shape);
         require(within(grid, MAX_GRID) && within(block, MAX_BLOCK))?;
         let threads: u32 = block.iter().product();
         require(threads <= kernel.max_threads.unwrap_or(MAX_THREADS).min(MAX_THREADS))?;
@@ -180,7 +198,7 @@ impl State {
             grid,
             block,
             shared_bytes,
-            arguments: given.pack_arguments(kernel)?,
+            arguments: arguments(kernel)?,
             cooperative,
             limits,
             shared,
@@ -197,6 +215,11 @@ impl Sim {
         let (stream, context) = self.stream(given)?;
         let launch = self.prepare_launch(context, parameters, cooperative)?;
         attributes.iter().for_each(|one| launch.refuse_clusters(one.id, &one.value));
+        self.submit_launch(launch, stream)
+    }
+
+    pub fn submit_launch(&mut self, launch: Launch, stream: Handle) -> Result {
+        let context = launch.context;
         // A card empties the buffer at every launch. Waiting until it matters keeps the order of output repeatable.
         self.flush_console = console::pending_bytes() > launch.limits.printf_bytes() / 2;
         let Some(work) = self.capture(stream, Work::Kernel(Arc::new(launch)))? else { return Ok(()) };

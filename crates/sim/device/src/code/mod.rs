@@ -10,3 +10,4 @@ mod machine_code;
 pub mod module;
 pub mod occupancy;
 pub mod program;
+pub mod staged;

@@ -97,7 +97,8 @@ impl Modules {
             let inherited = |library: &Unit| self.functions[&library.functions[index]].settings;
             let settings = self.units.get(&new.library).map_or_else(Settings::default, inherited);
             let (handle, program, instance) = (new_handle(), new.program.clone(), new.instance.clone());
-            self.functions.insert(handle, Function { unit, program, index, context: new.context, instance, settings });
+            let (context, staged) = (new.context, Default::default());
+            self.functions.insert(handle, Function { unit, program, index, context, instance, settings, staged });
             new.functions.push(handle);
         }
         self.units.insert(unit, new);

@@ -7,13 +7,9 @@ use crate::state::{Sim, State};
 use crate::work::queue::Ticket;
 use crate::{DeviceMemory, Result, Table, device, require};
 use culprit_cuda_abi::Code;
+use culprit_cuda_abi::texture_rules::{LINEAR_WIDTH, TextureMemory};
 use culprit_cuda_abi::textures::{ArrayShape, Format, Resource, Sampling};
 use culprit_cuda_abi::types::{Handle, Ordinal};
-
-/// Values of `CUdevice_attribute`.
-const ALIGNMENT: i32 = 14;
-const PITCH_ALIGNMENT: i32 = 51;
-const LINEAR_WIDTH: i32 = 69;
 
 #[derive(Default)]
 pub struct Textures {
@@ -60,7 +56,7 @@ fn limit(attribute: i32) -> u64 {
 impl State {
     /// Where the texels are, what they are, and an array's flags.
     fn texels(&self, resource: Resource) -> Result<(Vec<Rows>, Format, u32)> {
-        let Resource { kind, source, format, width, height, pitch, .. } = resource;
+        let Resource { kind, source, format, width, .. } = resource;
         if matches!(kind, Resource::ARRAY | Resource::MIPMAPPED) {
             let arrays = &self.memory.arrays;
             let handles = if kind == Resource::ARRAY { &[source] } else { arrays.levels(source)? };
@@ -68,17 +64,12 @@ impl State {
             let shape = arrays.get(handles[0])?.shape;
             return Ok((levels, shape.format, shape.flags));
         }
-        let texel = texel_bytes(format)?;
-        let rows = match kind {
-            Resource::LINEAR => Rows { address: source, pitch: width, extent: [width / texel, 1, 1] },
-            Resource::PITCHED => {
-                require(pitch.is_multiple_of(limit(PITCH_ALIGNMENT)) && width <= pitch / texel)?;
-                Rows { address: source, pitch, extent: [width, height, 1] }
-            }
-            _ => return Err(Code::INVALID_VALUE),
-        };
-        require(source.is_multiple_of(limit(ALIGNMENT)) && self.memory.find(source).is_some())?;
-        require(rows.extent.iter().all(|size| (1..=limit(LINEAR_WIDTH)).contains(size)))?;
+        require(matches!(kind, Resource::LINEAR | Resource::PITCHED))?;
+        texel_bytes(format)?;
+        let memory = TextureMemory::of(resource, |which| Some(limit(which))).ok_or(Code::INVALID_VALUE)?;
+        require(memory.flaws().next().is_none() && self.memory.find(source).is_some())?;
+        let (pitch, height) = memory.rows.map_or((width, 1), |rows| (rows.pitch, rows.height));
+        let rows = Rows { address: source, pitch, extent: [memory.width, height, 1] };
         Ok((vec![rows], format, 0))
     }
 

@@ -68,7 +68,27 @@ pub fn enable_peer(process: &'static Process, invocation: &Invocation) -> Code {
 }
 
 pub fn destroy_context(process: &'static Process, invocation: &Invocation) -> Code {
-    let context = invocation.get(Argument::Context);
+    end_context(process, invocation, invocation.get(Argument::Context))
+}
+
+pub fn attach_context(process: &'static Process, invocation: &Invocation) -> Code {
+    invocation.forward_then(|| process.attachments.lock().push(invocation.output()))
+}
+
+/// The last user to detach from a context destroys it, which is how PyCUDA does that.
+pub fn detach_context(process: &'static Process, invocation: &Invocation) -> Code {
+    let [context, ..] = invocation.words;
+    if context == 0 || context != driver::current_context() {
+        return invocation.forward();
+    }
+    let was_attached = process.attachments.lock().extract_if(.., |attached| *attached == context).next().is_some();
+    if was_attached || driver::current_device().and_then(primary_context) == Some(context) {
+        return invocation.forward();
+    }
+    end_context(process, invocation, context)
+}
+
+fn end_context(process: &'static Process, invocation: &Invocation, context: Handle) -> Code {
     fault::finish_work(process, Vec::from_iter(process.contexts.find(context)), Some(invocation.call));
     let since = process.recorder.position();
     process.contexts.remove(context);
@@ -96,6 +116,7 @@ pub fn end_primary_context(process: &'static Process, invocation: &Invocation) -
 
 fn forget(process: &Process, invocation: &Invocation, context: Handle, since: Position) {
     process.kernels.forget();
+    process.attachments.lock().retain(|attached| *attached != context);
     process.managed.end_context(process, context);
     process.recorder.record(Some(invocation.call), Event::ContextEnded { context, since });
 }
