@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from harness import PROGRAMS, build, marked, place
+from harness import NVCC, PROGRAMS, build, marked, place
 
 FOLDER = PROGRAMS / "bindings"
 KERNEL = "bindings/old_launches.cu"
@@ -68,3 +68,9 @@ def test_a_refused_texture_says_which_number_is_wrong(culprit, case):
     assert (result.stdout, result.finding["kind"]) == ("1\n", "api-error")
     assert result.finding["message"].endswith(message)
     assert detail in result.words
+
+
+def test_machine_code_that_pycuda_compiles_is_checked_with_its_lines(culprit):
+    program = sys.executable, PROGRAMS / "bindings/through_pycuda.py", NVCC
+    finding = culprit("check", "--device", culprit.device, "--out", "case", "--", *program).finding
+    assert (finding["kind"], finding["location"]["source"].strip()) == ("out-of-bounds", "crowd[threadIdx.x] += 1;")

@@ -1,5 +1,7 @@
 """A bad index is traced to the data that it came from, and the advice follows from that."""
 
+import re
+
 import pytest
 from frameworks import PYTHON, need
 from harness import DEBUG, PROGRAMS, build
@@ -100,3 +102,31 @@ def test_each_frameworks_kernels_are_traced(culprit, verb, framework):
     need(framework)
     finding = examine(culprit, verb, PYTHON, PROGRAMS / "causes/kernels.py", framework).findings[0]
     assert data(finding) == [("rows", [41], 90_000_000)]
+
+
+@VERBS
+def test_the_first_screen_is_the_answer_and_verbose_has_the_rest(culprit, verb):
+    result = examine(culprit, verb, indices(), "vector")
+    brief, whole = (culprit("show", *flags, "case").stdout for flags in ([], ["--verbose"]))
+    finding = brief.split("\n\n")[0]
+    assert len(finding.splitlines()) <= 15 and len(brief.splitlines()) <= 30
+    assert finding in result.stderr and "the index came from `position[77]`" in finding
+    assert "int* crowd = " in whole and "int* crowd = " not in brief
+    assert "and 2 more" in brief and "more" not in whole.split("\n\n")[1]
+    headline = f"culprit: error[out-of-bounds]: {result.finding['message']}, at indices.cu:17"
+    assert result.stderr.splitlines()[-1] == headline
+    assert "int* crowd = " in examine(culprit, verb, indices(), "vector", flags=["--verbose"]).stderr
+
+
+def test_the_advised_heap_is_large_enough_the_first_time(culprit):
+    program = build("causes/heap.cu")
+    (finding,) = [it for it in examine(culprit, "check", program).findings if it["kind"] == "heap-exhausted"]
+    (mebibytes,) = re.findall(r"(\d+)ull << 20", " ".join(finding["help"]))
+    assert "each of this launch's 20,224 threads" in " ".join(finding["help"])
+    assert [it for it in finding["help"] if "-g" in it] == [it for it in finding["help"] if "NVCC_APPEND_FLAGS" in it]
+    result = examine(culprit, "run", program, mebibytes)
+    assert (result.status, result.findings) == (0, [])
+
+
+def test_a_plain_build_that_leaks_its_heap_is_told_so_under_run(culprit):
+    assert examine(culprit, "run", build("causes/heap.cu"), flags=["--no-core-dump"]).finding["kind"] == "heap-exhausted"

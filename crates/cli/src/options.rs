@@ -15,6 +15,9 @@ pub struct RunOptions {
     pub device: Device,
     #[command(flatten)]
     pub saving: Saving,
+    /// Print each finding whole, with its launch's arguments and what came before, and list every array
+    #[arg(long)]
+    pub verbose: bool,
     /// The exit status when the program exits with 0 despite an error finding
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub error_exitcode: u8,
@@ -76,6 +79,7 @@ impl RunOptions {
             save_at,
             replay_report,
             saving: self.saving.chosen(),
+            verbose: self.verbose,
             core_dump: (self.core_dump || self.no_core_dump).then_some(self.core_dump),
             replay_limit: (!self.no_replay).then_some(self.replay_limit),
         }

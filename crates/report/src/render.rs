@@ -5,7 +5,7 @@ use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum View {
-    Text { colour: bool },
+    Text { colour: bool, verbose: bool },
     Json,
     Html,
 }
@@ -13,7 +13,7 @@ pub enum View {
 /// `folder` is the case folder that the report's arrays and recordings are in, if there is one.
 pub fn render(report: &Report, folder: Option<&Path>, view: View) -> String {
     match view {
-        View::Text { colour } => text::report(report, folder.map(display_folder).as_deref(), colour),
+        View::Text { colour, verbose } => text::report(report, folder.map(display_folder).as_deref(), colour, verbose),
         View::Json => harmless_json(&report.to_json()),
         View::Html => html::page(report, folder.and_then(|folder| CaseFiles::new(folder).ok()).as_ref()),
     }
@@ -25,7 +25,7 @@ pub fn render_calls(recordings: &[Recording], view: View) -> String {
         processes: &'a [Recording],
     }
     match view {
-        View::Text { colour } => text::calls(recordings, colour),
+        View::Text { colour, .. } => text::calls(recordings, colour),
         View::Json => {
             let json = serde_json::to_string_pretty(&Listing { processes: recordings });
             harmless_json(&(json.expect("a recording has only string keys") + "\n"))

@@ -17,6 +17,8 @@ pub struct Config {
     /// Or why the program runs unrecorded.
     pub installation: Result<Installation, String>,
     pub saving: Saving,
+    /// Findings are printed whole, and every array is listed.
+    pub verbose: bool,
     pub error_exitcode: u8,
     pub junit: Option<PathBuf>,
     /// Absent unless the user has chosen.

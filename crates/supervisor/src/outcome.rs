@@ -210,7 +210,8 @@ impl Outcome {
     pub fn print(&self, finding: &Finding) {
         let is_elsewhere = |process: &Process| process.pid != self.root || self.lost_processes.contains(&process.pid);
         let elsewhere = finding.details.process.as_ref().is_some_and(is_elsewhere);
-        console::print(&format!("\n{}\n", text::finding(finding, elsewhere, console::colour())));
+        let shown = if self.config.verbose { finding } else { &finding.brief() };
+        console::print(&format!("\n{}\n", text::finding(shown, elsewhere, console::colour())));
     }
 
     /// Adds a finding and shows it, unless it repeats one. Gives its number.
@@ -402,12 +403,18 @@ impl Outcome {
         let counts = [(count(Severity::Error), "error"), (count(Severity::Warning), "warning")];
         let counts: Vec<String> =
             counts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| words::counted(*count, noun)).collect();
+        let headline = findings.first().filter(|first| first.severity == Severity::Error).map(|first| {
+            let place = first.details.location.as_ref().and_then(|site| site.known_line());
+            let place = place.map(|(file, line)| format!(", at {}:{line}", words::file_name(file)));
+            format!("error[{}]: {}{}", first.kind.as_str(), first.message, place.unwrap_or_default())
+        });
         if !counts.is_empty() {
-            let show = self.folder_name().map(|folder| words::command(&["culprit", "show", &folder]));
-            let again = show.map(|show| format!("; see them again with: {show}"));
+            let show = self.folder_name().map(|folder| words::command(&["culprit", "show", "--verbose", &folder]));
+            let again = show.map(|show| format!("; to see everything: {show}"));
             console::say(format!("{}{}", counts.join(" and "), again.unwrap_or_default()));
         }
-        self.whole_report().coverage_line().into_iter().for_each(console::say);
+        // The program's own traceback often comes between the finding and the end.
+        self.whole_report().coverage_line().into_iter().chain(headline).for_each(console::say);
         conclusion
     }
 

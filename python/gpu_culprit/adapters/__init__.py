@@ -28,6 +28,7 @@ ADAPTERS = {
     "triton.compiler.compiler": ("triton", "Triton's kernels"),
     "cupy": ("cupy", "CuPy's kernels, and its arrays by name"),
     "numba.cuda.dispatcher": ("numba", "Numba's kernels, and its arrays by name"),
+    "pycuda.compiler": ("pycuda", "PyCUDA's kernels"),
     "jax": ("jax", "JAX's arrays by name"),
 }
 

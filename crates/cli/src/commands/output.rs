@@ -16,9 +16,9 @@ pub enum ReportFormat {
 }
 
 impl ReportFormat {
-    pub fn view(self) -> View {
+    pub fn view(self, verbose: bool) -> View {
         match self {
-            Self::Text => View::Text { colour: console::wants_colour(&std::io::stdout()) },
+            Self::Text => View::Text { colour: console::wants_colour(&std::io::stdout()), verbose },
             Self::Json => View::Json,
             Self::Html => View::Html,
         }
@@ -26,8 +26,8 @@ impl ReportFormat {
 }
 
 /// `folder` is the case folder that the report's arrays are in, if there is one.
-pub fn print_report(report: &Report, folder: Option<&Path>, format: ReportFormat) -> ExitCode {
-    print(Ok(culprit_report::render(report, folder, format.view())), format)
+pub fn print_report(report: &Report, folder: Option<&Path>, format: ReportFormat, verbose: bool) -> ExitCode {
+    print(Ok(culprit_report::render(report, folder, format.view(verbose))), format)
 }
 
 pub fn print(text: anyhow::Result<String>, format: ReportFormat) -> ExitCode {

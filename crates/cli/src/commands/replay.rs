@@ -23,6 +23,9 @@ pub struct Replay {
     device: Device,
     #[arg(long, value_enum, default_value_t = ReportFormat::Text)]
     format: ReportFormat,
+    /// Print each finding whole, with its launch's arguments and what came before, and list every array
+    #[arg(long)]
+    verbose: bool,
     /// Give up after this long, such as 30s
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     replay_limit: Option<Duration>,
@@ -40,6 +43,6 @@ pub fn replay(options: &Replay) -> ExitCode {
         Ok(replayed) => replayed,
         Err(error) => return console::answer(Err(error)),
     };
-    let status = print_report(&report, Some(folder), options.format);
+    let status = print_report(&report, Some(folder), options.format, options.verbose);
     options.error_exitcode.filter(|_| report.has_error() && status == ExitCode::SUCCESS).map_or(status, ExitCode::from)
 }

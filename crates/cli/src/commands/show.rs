@@ -17,6 +17,9 @@ pub struct Show {
     pub path: PathBuf,
     #[arg(long, value_enum, default_value_t = ReportFormat::Text)]
     pub format: ReportFormat,
+    /// Print each finding whole, with its launch's arguments and what came before, and list every array
+    #[arg(long)]
+    pub verbose: bool,
     /// List the recorded calls instead: launches, copies, allocations and waits, each with its host line
     #[arg(long)]
     pub calls: bool,
@@ -28,10 +31,10 @@ pub fn show(show: &Show) -> ExitCode {
     let cannot = || format!("cannot show {}", show.path.display());
     if show.calls {
         let calls = open::recordings(&show.path).with_context(cannot);
-        return output::print(calls.map(|calls| render_calls(&calls, show.format.view())), show.format);
+        return output::print(calls.map(|calls| render_calls(&calls, show.format.view(true))), show.format);
     }
     match open::report(&show.path, &show.saving.chosen()).with_context(cannot) {
-        Ok((report, folder)) => output::print_report(&report, folder.as_deref(), show.format),
+        Ok((report, folder)) => output::print_report(&report, folder.as_deref(), show.format, show.verbose),
         Err(error) => console::answer(Err(error)),
     }
 }

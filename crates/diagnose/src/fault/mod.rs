@@ -29,6 +29,9 @@ pub use inventory::{Saved, Spare, Wanted};
 use std::collections::HashSet;
 pub(crate) use suspects::Suspect;
 
+/// nvcc reads this variable itself, so it reaches every build system.
+pub(crate) const BUILD_WITH_LINES: &str = "to get its line at no cost in speed, run `export NVCC_APPEND_FLAGS='-lineinfo -g'` and build it again from clean, with nvcc, CMake or setup.py";
+
 /// More candidates than this help nobody; a note gives their number.
 const CANDIDATES_LISTED: usize = 100;
 
@@ -267,7 +270,7 @@ impl Diagnoser<'_> {
                 Some("taichi") => "Taichi cannot make them",
                 Some("numba" | "numba_cuda" | "cuda") => "to get its line, give `cuda.jit` the option lineinfo=True",
                 Some("cupy" | "cupy_backends") => "to get its line, compile it with options=(\"-lineinfo\",)",
-                _ => "build it with -lineinfo to get its line, at no cost in speed",
+                _ => BUILD_WITH_LINES,
             };
             finding.help.push(Topic::BuildOptions.says(format!("the kernel has no line tables: {how}")));
         }
@@ -277,7 +280,7 @@ impl Diagnoser<'_> {
         }
         let lacks_host_line =
             |suspect: &Suspect| self.site_of(&suspect.node.origin).is_some_and(|site| site.line.is_none());
-        if suspects.first().is_some_and(lacks_host_line) {
+        if suspects.first().is_some_and(lacks_host_line) && !finding.help.iter().any(|it| it.is(Topic::BuildOptions)) {
             finding.help.push(Topic::BuildOptions.says("build with -g to get the host line of the launch"));
         }
         finding.details.stack = stack;

@@ -1,6 +1,7 @@
 //! Reports for a terminal.
 
 mod arrays;
+mod brief;
 mod calls;
 mod finding;
 mod snapshots;
@@ -8,6 +9,7 @@ mod snapshots;
 use crate::{Report, Unchecked};
 pub use arrays::arrays;
 pub(crate) use arrays::brief;
+pub use brief::ARRAYS_LISTED;
 pub(crate) use calls::calls;
 pub(crate) use finding::describe_launch;
 pub use finding::{finding, surfaced};
@@ -90,14 +92,21 @@ pub fn limits(limits: &[String]) -> Option<String> {
 }
 
 /// A whole report. `folder` is where its arrays are.
-pub fn report(report: &Report, folder: Option<&str>, colour: bool) -> String {
+pub fn report(report: &Report, folder: Option<&str>, colour: bool, verbose: bool) -> String {
     let first_process = report.findings.first().map(|first| &first.details.process);
     let several = report.findings.iter().any(|finding| Some(&finding.details.process) != first_process);
-    let mut parts: Vec<String> = report.findings.iter().map(|each| finding(each, several, colour)).collect();
+    let shown = report.findings.iter().map(|each| if verbose { each.clone() } else { each.brief() });
+    let mut parts: Vec<String> = shown.map(|each| finding(&each, several, colour)).collect();
     if parts.is_empty() {
         parts.push(harmless(&report.all_clear()) + "\n");
     }
-    parts.push(arrays(&report.arrays, &report.unsaved, folder, usize::MAX, colour));
+    parts.push(arrays(
+        &report.arrays,
+        &report.unsaved,
+        folder,
+        if verbose { usize::MAX } else { ARRAYS_LISTED },
+        colour,
+    ));
     parts.push(snapshots(&report.snapshots, folder, true, colour));
     let limits = limits(&report.limits).map(|line| line + "\n").unwrap_or_default();
     parts.push(unchecked(&report.unchecked, colour) + &limits);
@@ -119,7 +128,7 @@ mod tests {
             unchecked: vec![Unchecked::new(hostile, hostile)],
             ..Report::default()
         };
-        let text = report(&whole, Some(hostile), false);
+        let text = report(&whole, Some(hostile), false, true);
         assert!(!text.contains(['\x1b', '\x07', '\r']), "{text:?}");
         assert_eq!(text.lines().filter(|line| line.starts_with("error")).count(), 1);
     }

@@ -3,5 +3,4 @@
 mod nvml;
 mod process;
 
-pub use nvml::card_name;
 pub use process::LiveEnvironment;

@@ -1,5 +1,6 @@
 //! Which processes hold a GPU's memory, from the management library that comes with the driver.
 
+use culprit_cuda_abi::card::card_name;
 use culprit_diagnose::GpuUser;
 use culprit_os::library::Library;
 use culprit_os::process::name_of;
@@ -21,12 +22,6 @@ struct ProcessInfo {
 type Simple = unsafe extern "C" fn() -> u32;
 type Find = unsafe extern "C" fn(uuid: *const c_char, device: *mut *mut c_void) -> u32;
 type List = unsafe extern "C" fn(device: *mut c_void, count: *mut u32, processes: *mut ProcessInfo) -> u32;
-
-/// As the driver's tools and variables name a GPU.
-pub fn card_name(uuid: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
-    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
-}
 
 pub fn users(uuid: [u8; 16]) -> Option<Vec<GpuUser>> {
     let library = Library::open(culprit_os::names::NVML).ok()?;

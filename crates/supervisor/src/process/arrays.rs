@@ -1,13 +1,12 @@
 //! Saves a process's arrays, and lists them.
 
 use super::context::ProcessContext;
+use crate::config::Config;
 use crate::rescue::Rescue;
 use culprit_console as console;
 use culprit_diagnose::{Incident, Saved, Wanted};
 use culprit_report::{ARRAYS_FOLDER, Array, Finding, Unsaved, text};
 use std::time::Instant;
-
-const ARRAYS_PRINTED: usize = 8;
 
 /// `folder` is the case's subfolder that they go in.
 pub fn plan(process: &mut ProcessContext, folder: &str, wanted: Vec<Wanted>, will_replay: bool) -> Rescue {
@@ -54,10 +53,17 @@ pub fn rescue_running(process: &mut ProcessContext, incident: &Incident, start: 
 }
 
 /// Gives the arrays that it has printed, with those first that have a part in `finding`.
-pub fn print(folder: Option<String>, saved: &[Saved], unsaved: &[Unsaved], finding: Option<&Finding>) -> Vec<Array> {
+pub fn print(
+    config: &Config,
+    folder: Option<String>,
+    saved: &[Saved],
+    unsaved: &[Unsaved],
+    finding: Option<&Finding>,
+) -> Vec<Array> {
     let mut arrays = Vec::from_iter(saved.iter().filter(|saved| saved.is_in_case).map(|saved| saved.array.clone()));
     finding.inspect(|finding| finding.rank_arrays(&mut arrays));
-    console::print(&text::arrays(&arrays, unsaved, folder.as_deref(), ARRAYS_PRINTED, console::colour()));
+    let most = if config.verbose { usize::MAX } else { text::ARRAYS_LISTED };
+    console::print(&text::arrays(&arrays, unsaved, folder.as_deref(), most, console::colour()));
     // `gpu_culprit.enable` sets this.
     if let Some(folder) = folder.filter(|_| !arrays.is_empty() && std::env::var_os("CULPRIT_NOTEBOOK").is_some()) {
         console::say(format!("to look at the arrays: gpu_culprit.load({folder:?})"));
@@ -69,7 +75,7 @@ pub fn print(folder: Option<String>, saved: &[Saved], unsaved: &[Unsaved], findi
 pub fn list(process: &ProcessContext, saved: &[Saved], unsaved: Vec<Unsaved>, finding: Option<usize>) {
     let mut outcome = process.run.outcome();
     let finding = finding.map(|number| outcome.verdicts.finding(number).clone());
-    let arrays = print(outcome.folder_name(), saved, &unsaved, finding.as_ref());
+    let arrays = print(process.run.config, outcome.folder_name(), saved, &unsaved, finding.as_ref());
     outcome.report.arrays.extend(arrays);
     outcome.report.unsaved.extend(unsaved);
     outcome.save();

@@ -146,7 +146,7 @@ fn investigate(process: &mut ProcessContext, checks: &DeviceChecks, snapshots: &
         outcome.print(other);
         outcome.verdicts.insert(Verdict::settled(other.clone()));
     }
-    arrays::print(outcome.folder_name(), &saved, &unsaved, findings.first());
+    arrays::print(run.config, outcome.folder_name(), &saved, &unsaved, findings.first());
     findings[0].rank_arrays(&mut outcome.report.arrays);
     outcome.report.unsaved.extend(unsaved);
     outcome.save();

@@ -76,7 +76,7 @@ fn start_replay(process: &ProcessContext, case: Case, finding: Finding, heap: Op
         case,
         // The program still holds its memory, so the GPU may have no room for a copy.
         devices: if process.run.config.is_simulated() { vec![Device::Sim] } else { vec![Device::Gpu, Device::Sim] },
-        card: process.state.main_device().map(|device| crate::environment::card_name(device.uuid)),
+        card: process.state.main_device().map(|device| culprit_cuda_abi::card::card_name(device.uuid)),
         more_checks: Vec::new(),
         is_urgent: true,
         limit: process.run.config.replay_limit,

@@ -6,6 +6,9 @@ use culprit_check_abi::{HeapExhaustion, HeapUsage, Owner};
 use culprit_report::words::{self, address as hex, bytes, counted};
 use culprit_report::{Finding, Kind, Remark, Site, Topic};
 
+/// If a block for each thread would come to more than this, only some of the threads can be allocating.
+const LARGEST_ADVISED: u64 = 16 << 30;
+
 impl Diagnoser<'_> {
     /// `stack` becomes that of the line that holds the most, which is the one that ran the heap dry.
     pub(super) fn heap_exhausted(&self, seen: &Reported, stack: &mut Vec<Site>, heap: HeapExhaustion) -> Finding {
@@ -32,8 +35,23 @@ impl Diagnoser<'_> {
                 "each block also takes some of the heap for bookkeeping, and the gaps between them may be too small",
             );
         }
-        let larger = (live.saturating_add(asked).max(limit).saturating_mul(2) >> 20).max(1).next_power_of_two();
-        finding.help(format!("to raise the limit, call cudaDeviceSetLimit(cudaLimitMallocHeapSize, {larger}ull << 20) or more before the first launch"))
+        // When threads allocate side by side, those that have yet to start will ask too.
+        let shape = seen.suspect.map(|suspect| suspect.node.launch.shape);
+        let threads = shape
+            .iter()
+            .flat_map(|it| it.grid.into_iter().chain(it.block))
+            .fold(1, |all: u64, it| all.saturating_mul(it.into()));
+        let is_per_thread = (blocks > 1 || seen.report.count > 1) && asked.saturating_mul(threads) <= LARGEST_ADVISED;
+        let (more, counted_for) = match is_per_thread {
+            true => (
+                asked * threads,
+                format!("one more such block for each of this launch's {}", counted(threads, "thread")),
+            ),
+            false => (asked, "this block".into()),
+        };
+        // A GPU's allocator can waste as much again.
+        let larger = (live.saturating_add(more).max(limit).saturating_mul(2) >> 20).max(1).next_power_of_two();
+        finding.help(format!("to raise the limit, call cudaDeviceSetLimit(cudaLimitMallocHeapSize, {larger}ull << 20) before the first launch; that has room for {counted_for}, but culprit cannot count what is allocated after that"))
     }
 
     pub(super) fn bad_free(&self, seen: &Reported) -> Finding {
@@ -95,9 +113,7 @@ impl Diagnoser<'_> {
                     .note(format!("the heap has {limit}, and would run dry at {factor} times this much, or sooner"));
             }
             if site.line.is_none() {
-                let help =
-                    "the kernel has no line tables: build it with -lineinfo to get its line, at no cost in speed";
-                finding.help.push(help);
+                finding.help.push(format!("the kernel has no line tables: {}", crate::fault::BUILD_WITH_LINES));
             }
             finding.details.kernel = kernel;
             finding.details.location = site.line.is_some().then_some(site);

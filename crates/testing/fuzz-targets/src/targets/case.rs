@@ -75,7 +75,7 @@ pub fn calls(bytes: &[u8]) {
     let name = &CaseFiles::new(&inputs::own(SAVED_CASE)).unwrap().recording_names()[0];
     with_file(name, bytes, |folder| {
         let Ok(recording) = CaseFiles::new(folder).unwrap().recording(name) else { return };
-        for view in [View::Text { colour: false }, View::Json, View::Html] {
+        for view in [View::Text { colour: false, verbose: false }, View::Json, View::Html] {
             assert_harmless(&render_calls(std::slice::from_ref(&recording), view));
         }
         show(&Report { findings: REPORT.findings.clone(), ..Report::default() }, Some(folder));

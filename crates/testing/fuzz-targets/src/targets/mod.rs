@@ -36,8 +36,8 @@ fn assert_harmless(text: &str) {
 
 /// Shows a report in every format.
 fn show(report: &Report, folder: Option<&Path>) {
-    let [text, json, html] =
-        [View::Text { colour: false }, View::Json, View::Html].map(|view| culprit_report::render(report, folder, view));
+    let [text, json, html] = [View::Text { colour: false, verbose: false }, View::Json, View::Html]
+        .map(|view| culprit_report::render(report, folder, view));
     [&text, &json, &html].into_iter().for_each(|output| assert_harmless(output));
     assert!(!html.contains("<script"));
     assert_eq!(Report::from_json(json.as_bytes()).unwrap().findings.len(), report.findings.len());

@@ -1,0 +1,27 @@
+//! What a terminal shows unless it is asked for everything.
+
+use crate::{Finding, Topic};
+
+pub const ARRAYS_LISTED: usize = 8;
+const MOST_NOTES: usize = 6;
+const MOST_FRAMES: usize = 4;
+
+impl Finding {
+    /// Less how culprit came to know it, the launch's arguments, what came before, and a library's inner frames.
+    pub fn brief(&self) -> Self {
+        let mut brief = self.clone();
+        let details = &mut brief.details;
+        (details.exception, details.history) = (None, Vec::new());
+        details.launch.iter_mut().for_each(|launch| launch.arguments.clear());
+        // Once the data is known, only its own writer matters.
+        let source = details.came_from.first().filter(|datum| !datum.is_argument).map(|datum| &datum.array);
+        details.notes.retain(|note| !note.is(Topic::Writer) || source.is_none_or(|array| *array == note.subject));
+        details.notes.forget(&[Topic::Replayed]);
+        details.notes.truncate(MOST_NOTES);
+        let inner = details.stack.iter().position(|site| Some(site) == details.location.as_ref()).unwrap_or(0);
+        details.stack.drain(..inner);
+        let frames: usize = details.stack.chunk_by(|a, b| a == b).take(MOST_FRAMES).map(<[_]>::len).sum();
+        details.stack.truncate(frames);
+        brief
+    }
+}

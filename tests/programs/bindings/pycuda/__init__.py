@@ -1,0 +1,1 @@
+"""As much of PyCUDA as its adapter touches."""
