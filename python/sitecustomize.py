@@ -24,7 +24,7 @@ def _load_theirs():
 
 # Before theirs, which may import a framework or fail.
 try:
-    if sys.version_info[:2] >= (3, 9):
+    if sys.version_info[:2] >= (3, 8):
         from gpu_culprit import adapters
 
         adapters.install()

@@ -48,6 +48,8 @@ def test_an_exhausted_pool_gives_a_setting_that_works(culprit, python, source):
     assert (result.finding["kind"], result.finding["kernel"]["name"]) == ("pool-exhausted", "fill")
     origin = f"pool.py:{marked('taichi/pool.py', 'init')[1]}" if by_argument else f"{variable}=0.25"
     assert all(part in result.words for part in ["256 MiB", "`voxels`", "free", origin])
+    assert f"declared at pool.py:{marked('taichi/pool.py', 'declaration')[1]}" in result.words
+    assert "makes later are not counted" in result.finding["help"][1]
     setting = re.search(r"device_memory_GB=([\d.]+)", result.finding["help"][0])[1]
     again = culprit("run", "--device", culprit.device, "--", *program, setting)
     assert (again.status, again.stdout.split()[-1]) == (0, "filled")
@@ -99,6 +101,16 @@ def test_check_reports_what_taichis_own_debug_mode_raises(culprit, python):
     assert "TaichiAssertionError" in result.stderr
 
 
+@pytest.mark.parametrize("debug", [[], ["debug"]], ids=["plain", "debug"])
+def test_a_failed_assert_has_its_own_line(culprit, python, debug):
+    result = check(culprit, python, FOLDER / "asserts.py", *debug)
+    found = [(place(each["location"]), each["kernel"]["name"], each["assertion"]) for each in result.findings]
+    expected = [("first", "bad stage"), ("second", "bad stage"), ("inner", "a mass of 2")]
+    assert found == [(marked("taichi/asserts.py", mark), "audit", words) for mark, words in expected]
+    if debug:
+        assert result.stdout.splitlines()[-3:] == [repr(words) for _, words in expected]
+
+
 @pytest.mark.parametrize("program", ["sph.py --walls", "fluid.py", "dense.py", "sparse.py"])
 def test_a_correct_program_is_unchanged_by_check(culprit, python, program):
     if python != sys.executable and program in ("dense.py", "sparse.py"):
@@ -125,12 +137,13 @@ ti.sync()
 """
     )
     result = culprit.run(python, program)
-    assert place(result.finding["location"]) == ("program.py", 4)
     # Where dense fields do not come from the pool, it is an ordinary failed allocation.
     if result.finding["kind"] == "out-of-memory":
-        assert "96 GiB" in result.words
+        assert place(result.finding["location"]) == ("program.py", 4) and "96 GiB" in result.words
     else:
-        assert all(part in result.words for part in ["about 96.2 GiB", "`grids[0]`: 8 GiB", "no setting will do"])
+        assert place(result.finding["location"]) == ("program.py", 3)
+        parts = ["about 96.2 GiB", "`grids[0]`, declared at program.py:3: 8 GiB", "no setting will do"]
+        assert all(part in result.words for part in parts)
 
 
 def test_a_constant_bad_index_ends_the_program_when_asked(culprit, python):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Mapping  # noqa: UP035 (Python 3.8 can subscript only this one)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -13,8 +13,8 @@ import gc
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Union
+from collections.abc import Iterator
+from typing import Any, Callable, Iterable, Union  # noqa: UP035 (Python 3.8 can subscript only these)
 
 from . import library, messages, variables
 from .messages import Array, Unsaved, listed_if_it_fails

@@ -72,10 +72,8 @@ def _tell(kind: str, body: object, wait: bool = False) -> None:
 
 def _post(kind: str, body: object) -> None:
     """Needs no driver, and does not make this process count as one that uses CUDA."""
-    with (
-        suppress(KeyError, OSError),
-        open(os.open(os.environ["CULPRIT_INBOX"], os.O_WRONLY | os.O_APPEND), "wb") as file,
-    ):
+    flags = os.O_WRONLY | os.O_APPEND
+    with suppress(KeyError, OSError), open(os.open(os.environ["CULPRIT_INBOX"], flags), "wb") as file:
         file.write(_json([os.getpid(), {kind: body}]) + b"\n")
 
 
@@ -169,4 +167,4 @@ def size(count: int) -> str:
     if count < 1 << 20:
         return f"{count:,} bytes"
     power = min((count.bit_length() - 1) // 10, 6)
-    return f"{count / 1024**power:.1f}".removesuffix(".0") + f" {'MGTPE'[power - 2]}iB"
+    return f"{count / 1024**power:.1f} {'MGTPE'[power - 2]}iB".replace(".0 ", " ")

@@ -142,7 +142,7 @@ class _Search:
             if not library and id(frame.f_globals) not in seen:
                 seen.add(id(frame.f_globals))
                 self.add_members(
-                    1, "", os.path.basename(code.co_filename).removesuffix(".py"), list(frame.f_globals.items())
+                    1, "", os.path.splitext(os.path.basename(code.co_filename))[0], list(frame.f_globals.items())
                 )
             is_function = code.co_flags & 1
             if is_function and type(names := frame.f_locals).__name__ in _LOCALS:

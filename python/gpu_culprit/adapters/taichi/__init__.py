@@ -10,7 +10,7 @@ from typing import Any
 from ... import library, messages, variables
 from .. import Unsupported, version_of
 from ..patching import Patches
-from . import arrays, bounds, kernels, pool, session, subscripts
+from . import arrays, asserts, bounds, kernels, pool, session, subscripts
 
 
 def wake(ti: ModuleType) -> None:
@@ -52,7 +52,7 @@ def wake(ti: ModuleType) -> None:
     for module in (ti, ti.lang, misc):
         patches.wrap(module, "init", init)
     if library.get():
-        for part in (kernels, arrays, pool, bounds, subscripts):
+        for part in (kernels, arrays, pool, bounds, subscripts, asserts):
             part.install(ti, patches)
     patches.apply()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ... import census, messages
+from ... import census, library, messages, variables
 from ...messages import Array, Unsaved
 from ..patching import Patches
 from . import session
@@ -19,6 +19,7 @@ class Ndarray(NamedTuple):
     address: int
     dtype: str
     shape: tuple[int, ...]
+    declaration: dict[str, Any] | None
 
     @property
     def bytes(self) -> int:
@@ -33,9 +34,13 @@ class Field(NamedTuple):
     element_shape: tuple[int, ...]
 
 
+# When the pool runs out the values are beside the point, and the arrays are large.
+_SAVED_FROM_A_FULL_POOL = 64 << 20
+
 _classes: dict[str, type] = {}
 # What the array scan in progress has found a name for: nodes' ids, and ndarrays' addresses.
 _named: set[int] = set()
+_saved_bytes: list[int] = []
 found_names: dict[int, str] = {}
 """The names that the latest array scan found, whether or not for something that is on the GPU yet: by the address of
 each component's expression for a field, and by `id` for an ndarray."""
@@ -44,24 +49,50 @@ each component's expression for a field, and by `id` for an ndarray."""
 def install(ti: ModuleType, patches: Patches) -> None:
     _classes.update(field=ti.Field, struct=ti.StructField, matrix=ti.MatrixField, ndarray=ti.Ndarray)
     patches.wrap(ti.FieldsBuilder, "_finalize", _finalize)
+    patches.wrap(ti.lang.impl, "create_field_member", _declare)
     for cls in (ti.ScalarNdarray, ti.VectorNdarray, ti.MatrixNdarray):
         patches.wrap(cls, "__init__", lambda *arguments, **keywords: _make_ndarray(ti, *arguments, **keywords))
     census.add_step(_named.clear, before=True)
+    census.add_step(_saved_bytes.clear, before=True)
     census.add_step(found_names.clear, before=True)
     census.add_reader(ti.Field, _read_field)
     census.add_reader(ti.Ndarray, _read_ndarray)
     census.add_step(_tell_of_the_rest, before=False)
 
 
+def _declare(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    members = original(*arguments, **keywords)
+    with messages.listed_if_it_fails("the lines of some of Taichi's fields"):
+        if (current := session.current) and (line := variables.users_line()):
+            for member in (member for member in members if member is not None):
+                current.declarations[member.ptr.get_underlying_ptr_address()] = line
+    return members
+
+
+def declaration_of(current: session.Session, node: Node) -> dict[str, Any] | None:
+    return current.declarations.get(node.expression.get_underlying_ptr_address())
+
+
+def largest_field(nodes: list[Node]) -> Node | None:
+    places = (node for node in nodes if node.kind == "place")
+    return max(places, key=lambda node: node.cells * itemsize(node.dtype), default=None)
+
+
 def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **keywords: Any) -> Any:
     current = session.current
     if current is None:
         return original(builder, *arguments, **keywords)
+    # Taichi makes the tree when something first needs it, and that line is innocent of what the tree's kernels do.
+    with messages.listed_if_it_fails("the lines of some of Taichi's fields"):
+        largest = largest_field(read_nodes(builder.ptr)) if current.dense_in_pool else None
+        if largest and (line := declaration_of(current, largest)):
+            current.interposer.name_launches(b"ti.field", library.encode(line["file"]), line["line"])
     try:
-        with current.interposer.observe_calls() as observed:
+        with current.allocating(), current.interposer.observe_calls() as observed:
             current.new_tree = builder.ptr, observed
             handle = original(builder, *arguments, **keywords)
     finally:
+        current.interposer.name_launches(None, None, 0)
         current.new_tree = None
     with messages.listed_if_it_fails("some of Taichi's fields"):
         adopt_pool(current, observed)
@@ -86,12 +117,16 @@ def _make_ndarray(ti: ModuleType, original: Callable[..., None], array: Any, *ar
         return original(array, *arguments, **keywords)
     current.new_ndarray = lambda: _bytes_asked(ti, inspect.signature(original).bind(array, *arguments, **keywords))
     try:
-        original(array, *arguments, **keywords)
+        with current.allocating():
+            original(array, *arguments, **keywords)
     finally:
         current.new_ndarray = None
     with messages.listed_if_it_fails("some of Taichi's ndarrays"):
         address = ti.lang.impl.get_runtime().prog.get_ndarray_data_ptr_as_int(array.arr)
-        current.ndarrays[array] = Ndarray(address, dtype_name(array.dtype) or "uint8", tuple(array.arr.total_shape()))
+        line = variables.users_line() if current.dense_in_pool else None
+        current.ndarrays[array] = Ndarray(
+            address, dtype_name(array.dtype) or "uint8", tuple(array.arr.total_shape()), line
+        )
 
 
 def _bytes_asked(ti: ModuleType, call: inspect.BoundArguments) -> int:
@@ -158,18 +193,31 @@ def _describe(field: Field) -> Iterator[Array | Unsaved]:
         yield Unsaved(name, sum(node.cells * itemsize(node.dtype) for node in nodes), obstacle or "")
     elif all(other is tree and node.dtype == first.dtype for other, node in components):
         shape = [first.shape[axis] for axis in sorted(first.shape)]
-        yield Array(name, first.dtype, [*shape, *element], [node.lane(tree.address) for node in nodes])
+        yield _if_worth_saving(
+            Array(name, first.dtype, [*shape, *element], [node.lane(tree.address) for node in nodes])
+        )
     else:
         for index, component in enumerate(components):
             yield from _describe(Field(f"{name}[{index}]", [component], ()))
 
 
-def _read_ndarray(name: str, value: Any) -> Iterator[Array]:
+def _if_worth_saving(array: Array) -> Array | Unsaved:
+    if session.current and session.current.is_taking_from_pool:
+        count = math.prod(array.shape) * itemsize(array.dtype)
+        if sum(_saved_bytes) + count > _SAVED_FROM_A_FULL_POOL:
+            return Unsaved(array.name, count, "it is large, and its values have no part in the pool's running out")
+        _saved_bytes.append(count)
+    return array
+
+
+def _read_ndarray(name: str, value: Any) -> Iterator[Array | Unsaved]:
     known = session.current.ndarrays.get(value) if session.current else None
     if known and known.address not in _named:
         _named.add(known.address)
         found_names[id(value)] = name
-        yield Array.strided(name, known.address, known.dtype, itemsize(known.dtype), known.shape, None)
+        yield _if_worth_saving(
+            Array.strided(name, known.address, known.dtype, itemsize(known.dtype), known.shape, None)
+        )
         if (gradient := vars(value).get("grad")) is not None:
             yield from _read_ndarray(f"{name}.grad", gradient)
 

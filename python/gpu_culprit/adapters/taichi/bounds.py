@@ -22,7 +22,7 @@ from typing import Any
 
 from ... import census, library, messages, variables
 from ..patching import Patches
-from . import arrays, session
+from . import arrays, asserts, session
 from .trees import itemsize
 
 # A look waits for the GPU, and leaves it idle for some tens of microseconds.
@@ -111,14 +111,18 @@ def look(is_after_access: bool = False) -> None:
                 ctypes.c_uint64(current.runtime + start + session.CODE), 0, ctypes.c_size_t(8)
             )
             template = record[: session.MESSAGE_BYTES].partition(b"\0")[0].decode(errors="replace")
-            text = _format(template, record[session.MESSAGE_BYTES :])
+            words, statement = asserts.identify(current, template)
+            text = _format(words, record[session.MESSAGE_BYTES :], is_whole=statement is not None)
             # Python's accesses to one field share their message.
             if is_after_access and _ACCESSOR in template and (line := variables.users_line()):
                 template += (place := f'\nFile "{line["file"]}", line {line["line"]}, in :')
                 text += place
             if template not in _reported:
                 _reported.add(template)
-                _report(current, text)
+                if statement:
+                    _report_assert(statement, text)
+                else:
+                    _report(current, text)
     _calls.clear()
     if next(_looks) >= _EAGER_LOOKS:
         _due = time.monotonic() + _INTERVAL
@@ -126,16 +130,22 @@ def look(is_after_access: bool = False) -> None:
 
 def taichi_raised(kernel: Any, error: AssertionError) -> None:
     """With `debug=True` Taichi reads the verdict itself, and raises it."""
-    if session.current and type(error).__name__ == "TaichiAssertionError" and "kernel=" in str(error):
-        with messages.listed_if_it_fails("Taichi's indices"):
-            _calls.clear()
-            _calls[kernel] = 1
+    if session.current is None or type(error).__name__ != "TaichiAssertionError":
+        return
+    with messages.listed_if_it_fails("Taichi's indices"):
+        text, statement = asserts.identify(session.current, str(error))
+        _calls.clear()
+        _calls[kernel] = 1
+        if statement:
+            error.args = (text,)
+            _report_assert(statement, text.strip())
+        elif "kernel=" in text:
             _report(session.current, str(error).strip())
 
 
-def _format(template: str, arguments: bytes) -> str:
-    """Each argument has eight bytes. The source text after the first line may hold anything."""
-    head, newline, rest = template.partition("\n")
+def _format(template: str, arguments: bytes, is_whole: bool) -> str:
+    """Each argument has eight bytes. Unless it `is_whole`, the lines after the first are source text."""
+    head, newline, rest = (template, "", "") if is_whole else template.partition("\n")
     offsets = iter(range(0, 8 * session.ARGUMENTS, 8))
 
     def value(found: re.Match[str]) -> str:
@@ -173,13 +183,26 @@ def _report(current: session.Session, text: str) -> None:
     if not stack and kernel and not variables.is_library((code := kernel.func.__code__).co_filename):
         stack = [{"file": code.co_filename, "line": variables.definition_line(code), "function": name}]
     finding.update(kernel={"name": name} if name else None, location=stack[-1] if stack else None, stack=stack[::-1])
-    notes, calls = finding.setdefault("notes", []), sum(_calls.values())
+    notes = finding.setdefault("notes", [])
     if named and name != named[1]:
         notes.append(f"it shares its code with `{named[1]}`, which has the same body: the line is that kernel's")
     if called:
-        notes.append("the thread stopped there, so the rest of its work was not done")
-    if called and calls > 1:
+        notes += _aftermath()
+    messages.report(finding, save=True)
+
+
+def _aftermath() -> list[str]:
+    notes, calls = ["the thread stopped there, so the rest of its work was not done"], sum(_calls.values())
+    if calls > 1:
         notes.append(f"it happened in one of the last {calls} kernel calls, and the arrays are from after them")
+    return notes
+
+
+def _report_assert(statement: asserts.Assert, text: str) -> None:
+    text = " ".join(text.splitlines())
+    place = {"file": statement.file, "line": statement.line, "function": statement.function}
+    finding = messages.finding("device-assert", f"`{statement.kernel}` failed an assertion: {text}", assertion=text)
+    finding.update(kernel={"name": statement.kernel}, location=place, stack=[place], notes=_aftermath())
     messages.report(finding, save=True)
 
 

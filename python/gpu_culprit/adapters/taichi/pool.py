@@ -8,9 +8,10 @@ active, and the kernel died while it was activating them: so that lies between t
 from __future__ import annotations
 
 import math
+import os
 import sys
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ... import census, messages
 from ...messages import size
@@ -33,6 +34,7 @@ class _Holder(NamedTuple):
     what: str
     least: int
     most: int
+    declaration: dict[str, Any] | None = None
 
 
 def install(ti: ModuleType, patches: Patches) -> None:
@@ -81,17 +83,26 @@ def _holders(current: session.Session) -> list[_Holder]:
         if is_sparse:
             holders.append(_Holder("Taichi's lists of active cells", len(nodes) * _LIST, sum(map(_list_bytes, nodes))))
         for node in (node for node in nodes if node.kind in ("pointer", "dynamic")):
-            under = names_of([other for other in nodes if any(level is node for level in other.path())])
-            holders.append(_Holder(f"{under} ({node.cells:,} cells of a {node.kind} node)", 0, _allocator_bytes(node)))
+            under = [other for other in nodes if any(level is node for level in other.path())]
+            what, largest = (
+                f"{names_of(under)} ({node.cells:,} cells of a {node.kind} node)",
+                arrays.largest_field(under),
+            )
+            line = arrays.declaration_of(current, largest) if largest else None
+            holders.append(_Holder(what, 0, _allocator_bytes(node), line))
         if current.dense_in_pool:
             dense: dict[str, int] = {}
+            lines = {}
             for node in (node for node in nodes if node.kind == "place" and not node.obstacle()):
                 dense[names_of([node])] = dense.get(names_of([node]), 0) + node.cells * itemsize(node.dtype)
+                lines[names_of([node])] = arrays.declaration_of(current, node)
             rest = max(_round_up(nodes[0].cell_bytes, _PAGE) - sum(dense.values()), 0)
-            holders += [_Holder(name, count, count) for name, count in [*dense.items(), ("padding and pointers", rest)]]
+            holders += [_Holder(name, count, count, lines[name]) for name, count in dense.items()]
+            holders.append(_Holder("padding and pointers", rest, rest))
     if current.dense_in_pool:
-        exact = [(f"`{names.get(id(array))}`", known.bytes) for array, known in list(current.ndarrays.items())]
-        exact += [("the ndarray that was being made", current.new_ndarray())] if current.new_ndarray else []
+        for array, known in list(current.ndarrays.items()):
+            holders.append(_Holder(f"`{names.get(id(array))}`", known.bytes, known.bytes, known.declaration))
+        exact = [("the ndarray that was being made", current.new_ndarray())] if current.new_ndarray else []
         numpy = sys.modules.get("numpy")
         for argument in current.call[1] if current.call and numpy else ():
             if numpy and type(argument) is numpy.ndarray:
@@ -126,7 +137,9 @@ def _explain() -> None:
             2 * reserved,
         )
     notes = [f"its size comes from {current.setting}"]
-    for what, low, high in [holder for holder in holders if holder.most >= max(most // 1000, 1)][:_HOLDERS_SHOWN]:
+    shown = [holder for holder in holders if holder.most >= max(most // 1000, 1)][:_HOLDERS_SHOWN]
+    for what, low, high, line in shown:
+        what += f", declared at {os.path.basename(line['file'])}:{line['line']}" if line else ""
         notes.append(f"{what}: {size(high)}" if low == high else f"{what}: up to {size(high)}, if all are active")
     if free is not None:
         notes.append(f"the card has {size(max(free, 0))} free beside the pool")
@@ -149,15 +162,24 @@ def _advise(current: session.Session, least: int, most: int, room: int | None) -
     if chosen < most:
         # It is a gamble anyway, and whatever else the program allocates needs some of the card.
         chosen = max(least, chosen - chosen // 10)
-    value = f"{math.floor(chosen / _GIB * 100) / 100:g}"
+    value = _gigabytes(chosen)
     advice = f"use ti.init(..., device_memory_GB={value})"
     if "fraction" in current.setting:
         advice += " in place of device_memory_fraction, which would override it"
     elif not current.setting_is_argument:
         advice += f", or set TI_DEVICE_MEMORY_GB={value}"
+    users = "fields and ndarrays" if current.dense_in_pool else "sparse fields"
+    later = f"{users} that the program makes later are not counted"
     if chosen < most:
         return [
             advice,
             "that is nearly all that the card has: if it is too little, fewer cells must be active",
+            later,
         ]
-    return [advice]
+    if room is not None and (limit := room - room // 10) > chosen:
+        return [advice, f"{later}: add their sizes, or take most of the card with device_memory_GB={_gigabytes(limit)}"]
+    return [advice, later]
+
+
+def _gigabytes(count: int) -> str:
+    return f"{math.floor(count / _GIB * 100) / 100:g}"

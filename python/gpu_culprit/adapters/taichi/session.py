@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from ...library import Library, ObservedCalls
 
 if TYPE_CHECKING:
     from .arrays import Ndarray
+    from .asserts import Assert
     from .trees import Tree
 
 
@@ -59,6 +61,12 @@ class Session:
     """The root of the tree that Taichi is making now, and what it has allocated for it so far."""
     new_ndarray: Callable[[], int] | None = None
     """Gives the bytes of the ndarray that it is making now."""
+    is_taking_from_pool: bool = False
+    """Taichi is cutting a tree or an ndarray from the pool, and all earlier work ended well: a fault is the pool's."""
+    declarations: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """The user's line that made each component of a field, by the address of its expression."""
+    asserts: list[Assert] = field(default_factory=list)
+    """The program's `assert` statements, by the number that each one's message has been given."""
     call: tuple[Any, tuple[Any, ...]] | None = None
     """The kernel that is being called now, with its arguments."""
     labels: dict[Any, tuple[bytes, bytes, int, bytes]] = field(default_factory=dict)
@@ -73,6 +81,17 @@ class Session:
     def adopt_pool(self, address: int, size: int) -> None:
         self.pool_bytes = size
         messages.internal(address, "Taichi's memory pool")
+
+    @contextmanager
+    def allocating(self) -> Iterator[None]:
+        """Taichi waits for the GPU when it cuts dense data from the pool, so one more wait before costs nothing."""
+        if self.dense_in_pool:
+            with self.interposer.in_context(self.context):
+                self.is_taking_from_pool = self.interposer.driver.cuStreamSynchronize(None) == 0
+        try:
+            yield
+        finally:
+            self.is_taking_from_pool = False
 
     def measure_card(self) -> None:
         """After a fault the driver no longer says."""
@@ -124,3 +143,7 @@ def begin(
 def end() -> None:
     global current
     current = None
+
+
+def kernel_being_compiled(ti: ModuleType) -> Any:
+    return ti.lang.impl.get_runtime().current_kernel

@@ -68,7 +68,7 @@ def _arrays(torch: ModuleType, name: str, tensor: Any, depth: int) -> Iterator[A
     elif base.is_conj(tensor) or base.is_neg(tensor):
         yield Unsaved(name, 0, "it is a conjugated or negated view, whose values are not in memory")
     elif address := _address(base, tensor):
-        itemsize, dtype = base.element_size(tensor), str(member("dtype")).removeprefix("torch.")
+        itemsize, dtype = base.element_size(tensor), str(member("dtype")).rpartition(".")[2]
         strides = [stride * itemsize for stride in base.stride(tensor)]
         yield Array.strided(name, address, dtype, itemsize, base.size(tensor), strides)
     # Asking any other tensor for its gradient gives a warning.
