@@ -80,3 +80,16 @@ def test_looking_at_a_variable_does_not_keep_it_alive(part):
     assert [name.split(".")[-1] for name, _ in part("variables").find([Sought])] == ["sought"]
     del sought
     assert reference() is None
+
+
+def test_two_wrappers_of_one_function_both_run(part):
+    class Owner:
+        @staticmethod
+        def word(start):
+            return start
+
+    patches = part("adapters.patching").Patches()
+    for letter in "bc":
+        patches.wrap(Owner, "word", lambda original, start, letter=letter: original(start) + letter)
+    patches.apply()
+    assert Owner().word("a") == "abc"

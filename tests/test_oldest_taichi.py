@@ -19,6 +19,12 @@ def test_the_package_imports():
     subprocess.run([PYTHON, "-B", "-c", program], cwd=Path(__file__).parents[1] / "python", check=True)
 
 
+def test_no_with_statement_is_in_parentheses():
+    """The formatter writes a long one so, and Python 3.8 takes it for a tuple, which fails only when it runs."""
+    files = (Path(__file__).parents[1] / "python").rglob("*.py")
+    assert [file.name for file in files if re.search(r"^ *with \($", file.read_text(), re.MULTILINE)] == []
+
+
 def test_a_full_pool_points_at_the_declaration_and_saves_only_small_fields(culprit):
     source = "taichi/stages.py"
     result = culprit.run(PYTHON, PROGRAMS / source, "0.5")

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from . import library
+from .adapters import Unsupported
 
 DTYPES = frozenset(
     [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -132,6 +133,8 @@ def listed_if_it_fails(what: str) -> Iterator[None]:
     """An adapter's own failure is a gap in the report, and never the program's."""
     try:
         yield
+    except Unsupported as error:
+        not_checked(what, str(error))
     except Exception as error:
         not_checked(what, f"gpu_culprit failed with {type(error).__name__}: {error}")
 

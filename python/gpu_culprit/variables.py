@@ -20,6 +20,8 @@ from typing import Any
 
 TRANSPARENT: set[str] = set()
 """Attributes that are dictionaries of more attributes, which users reach without naming the dictionary."""
+WRAPPED: dict[int, str] = {}
+"""By the `id` of a class that only wraps an array: the attribute that holds it, which takes the wrapper's name."""
 
 _MOST_OBJECTS = 300_000
 _MOST_ITEMS = 20_000
@@ -78,6 +80,7 @@ class _Class:
 
     def __init__(self, cls: type) -> None:
         self.keep = cls
+        self.wrapped = next((WRAPPED[id(base)] for base in _mro(cls) if id(base) in WRAPPED), None)
         members = [_class_members(base) for base in _mro(cls)]
         descriptors = (each.get("__dict__") for each in members)
         self.dictionary = next(
@@ -170,6 +173,8 @@ class _Search:
         if id(cls) not in self.classes:
             self.classes[id(cls)] = _Class(cls)
         known = self.classes[id(cls)]
+        if known.wrapped:
+            return self.add(cost, name, scope, dict(known.attributes(value)).get(known.wrapped))
         self.add_members(cost + _ATTRIBUTE, f"{name}.", scope, known.attributes(value))
         if known.fields:
             self.add_members(cost + _ATTRIBUTE, f"{name}.", scope, zip(known.fields, tuple.__iter__(value)))

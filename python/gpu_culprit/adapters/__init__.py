@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 ADAPTERS = {
     "_pytest.config": ("pytest", "which test each finding belongs to"),
     "taichi": ("taichi", "Taichi's kernels and fields by name"),
+    "quadrants": ("taichi", "Quadrants' kernels and fields by name"),
     "torch": ("torch", "PyTorch's tensors by name"),
     "torch._dynamo.trace_rules": ("dynamo", "PyTorch's backward pass inside torch.compile"),
     "torch._inductor.runtime.static_cuda_launcher": ("inductor", "the kernels of torch.compile"),
@@ -29,6 +30,7 @@ ADAPTERS = {
     "cupy": ("cupy", "CuPy's kernels, and its arrays by name"),
     "numba.cuda.dispatcher": ("numba", "Numba's kernels, and its arrays by name"),
     "jax": ("jax", "JAX's arrays by name"),
+    "warp": ("warp", "Warp's arrays by name"),
 }
 
 _woken: set[str] = set()

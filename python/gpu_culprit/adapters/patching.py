@@ -15,8 +15,11 @@ class Patches:
         self._pending: list[tuple[object, str, object]] = []
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-        """`wrapper` gets the original function, and then the call's arguments."""
-        original = getattr(owner, name)
+        """`wrapper` gets the original function, and then the call's arguments. A second one goes around the first."""
+        earlier = [value for *key, value in self._pending if key[0] is owner and key[1] == name]
+        original: Any = earlier[-1] if earlier else getattr(owner, name)
+        if isinstance(original, staticmethod):
+            original = original.__func__
 
         @functools.wraps(original)
         def wrapped(*arguments: Any, **keywords: Any) -> Any:

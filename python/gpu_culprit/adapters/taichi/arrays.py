@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from ... import census, library, messages, variables
-from ...messages import Array, Unsaved
+from ...messages import Array, Lane, Unsaved
 from ..patching import Patches
-from . import session
+from . import forks, session
 from .trees import Node, Tree, dtype_name, itemsize, read_nodes
 
 
@@ -32,6 +34,8 @@ class Field(NamedTuple):
     name: str
     components: list[tuple[Tree, Node]]
     element_shape: tuple[int, ...]
+    owner: Any = None
+    """The program's object, if a variable leads to it."""
 
 
 # When the pool runs out the values are beside the point, and the arrays are large.
@@ -52,6 +56,10 @@ def install(ti: ModuleType, patches: Patches) -> None:
     patches.wrap(ti.lang.impl, "create_field_member", _declare)
     for cls in (ti.ScalarNdarray, ti.VectorNdarray, ti.MatrixNdarray):
         patches.wrap(cls, "__init__", lambda *arguments, **keywords: _make_ndarray(ti, *arguments, **keywords))
+    if forks.active is forks.QUADRANTS:
+        variables.WRAPPED[id(ti.Tensor)] = "_impl"
+        for cls in (sys.modules["quadrants.lang.field"].SNodeHostAccessor, ti.lang._ndarray.NdarrayHostAccessor):
+            patches.wrap(cls, "__init__", _make_accessor)
     census.add_step(_named.clear, before=True)
     census.add_step(_saved_bytes.clear, before=True)
     census.add_step(found_names.clear, before=True)
@@ -60,9 +68,27 @@ def install(ti: ModuleType, patches: Patches) -> None:
     census.add_step(_tell_of_the_rest, before=False)
 
 
+def _make_accessor(original: Callable[..., None], accessor: Any, *arguments: Any, **keywords: Any) -> None:
+    original(accessor, *arguments, **keywords)
+    accessor.getter, accessor.setter = (functools.partial(_access, it) for it in (accessor.getter, accessor.setter))
+
+
+def _access(original: Callable[..., Any], *arguments: Any) -> Any:
+    """Quadrants keeps the buffers that its first launch allocates for arguments, and that may be Python's `x[i]`."""
+    current = session.current
+    if current is None or current.has_accessed:
+        return original(*arguments)
+    current.has_accessed = True
+    with current.interposer.observe_calls() as observed:
+        result = original(*arguments)
+    for address, _ in observed.allocations:
+        messages.internal(address, "a call's arguments")
+    return result
+
+
 def _declare(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     members = original(*arguments, **keywords)
-    with messages.listed_if_it_fails("the lines of some of Taichi's fields"):
+    with messages.listed_if_it_fails(f"the lines of some of {forks.active.possessive} fields"):
         if (current := session.current) and (line := variables.users_line()):
             for member in (member for member in members if member is not None):
                 current.declarations[member.ptr.get_underlying_ptr_address()] = line
@@ -83,10 +109,12 @@ def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **key
     if current is None:
         return original(builder, *arguments, **keywords)
     # Taichi makes the tree when something first needs it, and that line is innocent of what the tree's kernels do.
-    with messages.listed_if_it_fails("the lines of some of Taichi's fields"):
+    with messages.listed_if_it_fails(f"the lines of some of {forks.active.possessive} fields"):
         largest = largest_field(read_nodes(builder.ptr)) if current.dense_in_pool else None
         if largest and (line := declaration_of(current, largest)):
-            current.interposer.name_launches(b"ti.field", library.encode(line["file"]), line["line"])
+            current.interposer.name_launches(
+                f"{forks.active.alias}.field".encode(), library.encode(line["file"]), line["line"]
+            )
     try:
         with current.allocating(), current.interposer.observe_calls() as observed:
             current.new_tree = builder.ptr, observed
@@ -94,13 +122,13 @@ def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **key
     finally:
         current.interposer.name_launches(None, None, 0)
         current.new_tree = None
-    with messages.listed_if_it_fails("some of Taichi's fields"):
+    with messages.listed_if_it_fails(f"some of {forks.active.possessive} fields"):
         adopt_pool(current, observed)
         # Taichi does not say where a tree is, but the last thing that it does is to zero it.
         for address, _ in observed.fills[-1:]:
             current.trees.append(Tree(handle, address, read_nodes(builder.ptr)))
             if not current.dense_in_pool:
-                messages.internal(address, "Taichi's fields")
+                messages.internal(address, f"{forks.active.possessive} fields")
         current.measure_card()
     return handle
 
@@ -121,7 +149,7 @@ def _make_ndarray(ti: ModuleType, original: Callable[..., None], array: Any, *ar
             original(array, *arguments, **keywords)
     finally:
         current.new_ndarray = None
-    with messages.listed_if_it_fails("some of Taichi's ndarrays"):
+    with messages.listed_if_it_fails(f"some of {forks.active.possessive} ndarrays"):
         address = ti.lang.impl.get_runtime().prog.get_ndarray_data_ptr_as_int(array.arr)
         line = variables.users_line() if current.dense_in_pool else None
         current.ndarrays[array] = Ndarray(
@@ -149,7 +177,7 @@ def fields_of(name: str, field: Any) -> Iterator[Field]:
         element: tuple[int, ...] = ()
         if issubclass(type(field), _classes["matrix"]):
             element = (members["n"],) if members["m"] == 1 else (members["n"], members["m"])
-        yield Field(name, components, element)
+        yield Field(name, components, element, field)
     for key in ("grad", "dual"):
         if members.get(key) is not None:
             yield from fields_of(f"{name}.{key}", members[key])
@@ -186,19 +214,19 @@ def _read_field(name: str, value: Any) -> Iterator[Array | Unsaved]:
 
 
 def _describe(field: Field) -> Iterator[Array | Unsaved]:
-    name, components, element = field
+    name, components, element, owner = field
     (tree, first), nodes = components[0], [node for _, node in components]
     obstacle = next(filter(None, (node.obstacle() for node in nodes)), None)
     if obstacle or first.dtype is None:
         yield Unsaved(name, sum(node.cells * itemsize(node.dtype) for node in nodes), obstacle or "")
     elif all(other is tree and node.dtype == first.dtype for other, node in components):
-        shape = [first.shape[axis] for axis in sorted(first.shape)]
+        shape = [first.shape[axis] for axis in forks.in_users_order(owner, sorted(first.shape))]
         yield _if_worth_saving(
-            Array(name, first.dtype, [*shape, *element], [node.lane(tree.address) for node in nodes])
+            Array(name, first.dtype, [*shape, *element], [node.lane(tree.address, owner) for node in nodes])
         )
     else:
         for index, component in enumerate(components):
-            yield from _describe(Field(f"{name}[{index}]", [component], ()))
+            yield from _describe(Field(f"{name}[{index}]", [component], (), owner))
 
 
 def _if_worth_saving(array: Array) -> Array | Unsaved:
@@ -215,9 +243,9 @@ def _read_ndarray(name: str, value: Any) -> Iterator[Array | Unsaved]:
     if known and known.address not in _named:
         _named.add(known.address)
         found_names[id(value)] = name
-        yield _if_worth_saving(
-            Array.strided(name, known.address, known.dtype, itemsize(known.dtype), known.shape, None)
-        )
+        packed = Array.strided(name, known.address, known.dtype, itemsize(known.dtype), known.shape, None)
+        axes = forks.in_users_order(value, list(packed.lanes[0].axes))
+        yield _if_worth_saving(Array(name, packed.dtype, [extent for extent, _ in axes], [Lane(known.address, axes)]))
         if (gradient := vars(value).get("grad")) is not None:
             yield from _read_ndarray(f"{name}.grad", gradient)
 

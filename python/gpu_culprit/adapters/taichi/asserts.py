@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ... import library
 from ..patching import Patches
-from . import session
+from . import forks, session
 
 _NUMBER = re.compile(r"\nculprit's assert (\d+)\.")
 
@@ -40,7 +40,7 @@ def install(ti: ModuleType, patches: Patches) -> None:
     open_statements: list[Assert] = []
 
     def build(original: Callable[..., Any], context: Any, node: Any) -> Any:
-        kernel, function = session.kernel_being_compiled(ti).func.__name__, context.func.func.__name__
+        kernel, function = forks.kernel_being_compiled(ti, context).func.__name__, context.func.func.__name__
         open_statements.append(Assert(kernel, context.file, node.lineno + context.lineno_offset, function))
         try:
             return original(context, node)
@@ -55,4 +55,4 @@ def install(ti: ModuleType, patches: Patches) -> None:
         return original(test, message, *rest)
 
     patches.wrap(ti.lang.ast.ast_transformer.ASTTransformer, "build_Assert", build)
-    patches.wrap(ti.lang.impl, "ti_assert", number)
+    patches.wrap(ti.lang.impl, f"{forks.active.alias}_assert", number)

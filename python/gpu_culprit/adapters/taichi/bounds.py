@@ -22,7 +22,7 @@ from typing import Any
 
 from ... import census, library, messages, variables
 from ..patching import Patches
-from . import arrays, asserts, session
+from . import arrays, asserts, forks, session
 from .trees import itemsize
 
 # A look waits for the GPU, and leaves it idle for some tens of microseconds.
@@ -53,7 +53,7 @@ def install(ti: ModuleType, patches: Patches) -> None:
     if library.is_checking():
         atexit.register(_look_at_exit, os.getpid())
         census.add_pause(look)
-        patches.wrap(sys.modules["taichi.lang.field"].SNodeHostAccessor, "__init__", _make_accessor)
+        patches.wrap(sys.modules[f"{ti.__name__}.lang.field"].SNodeHostAccessor, "__init__", _make_accessor)
 
 
 def _make_accessor(original: Callable[[Any, Any], None], accessor: Any, snode: Any) -> None:
@@ -73,12 +73,15 @@ def _make_accessor(original: Callable[[Any, Any], None], accessor: Any, snode: A
     accessor.getter, accessor.setter = watched(accessor.getter, 0), watched(accessor.setter, 1)
 
 
-def switch_on(config: Any) -> None:
+def switch_on(ti: ModuleType) -> None:
+    config = ti.lang.impl.default_cfg()
     config.check_out_of_bound = True
     # A cached kernel has the lines of whichever program compiled it first.
     config.offline_cache = False
+    if forks.active is forks.QUADRANTS:
+        ti.lang.impl.get_runtime().src_ll_cache = False
     if not int(os.environ["CULPRIT_CHECKS"]) & _INSTRUMENTED_CHECKS and (interposer := library.get()):
-        interposer.mark_self_checked(b"taichi_assert_format")
+        interposer.mark_self_checked(f"{forks.active.package}_assert_format".encode())
 
 
 def after_call(kernel: Any) -> None:
@@ -93,7 +96,7 @@ def _look_at_exit(owner: int) -> None:
 
 
 def _read(current: session.Session, offset: int, count: int) -> bytes:
-    """Empty once the GPU has faulted. The copy waits for Taichi's kernels, which are all on the default stream."""
+    """Empty once the GPU has faulted. The copy waits for the kernels on the default stream."""
     room, address = ctypes.create_string_buffer(count), ctypes.c_uint64(current.runtime + offset)
     return b"" if current.interposer.driver.cuMemcpyDtoH_v2(room, address, ctypes.c_size_t(count)) else room.raw
 
@@ -103,8 +106,11 @@ def look(is_after_access: bool = False) -> None:
     current = session.current
     if current is None:
         return
-    with messages.listed_if_it_fails("Taichi's indices"), current.interposer.in_context(current.context):
+    what = f"{forks.active.possessive} indices"
+    with messages.listed_if_it_fails(what), current.interposer.in_context(current.context):
         start = current.layout.error_message
+        if current.has_streams:
+            current.interposer.driver.cuCtxSynchronize()
         if any(_read(current, start + session.CODE, 8)):
             record = _read(current, start, session.CODE)
             current.interposer.driver.cuMemsetD8_v2(
@@ -130,9 +136,9 @@ def look(is_after_access: bool = False) -> None:
 
 def taichi_raised(kernel: Any, error: AssertionError) -> None:
     """With `debug=True` Taichi reads the verdict itself, and raises it."""
-    if session.current is None or type(error).__name__ != "TaichiAssertionError":
+    if session.current is None or type(error).__name__ != f"{forks.active.name}AssertionError":
         return
-    with messages.listed_if_it_fails("Taichi's indices"):
+    with messages.listed_if_it_fails(f"{forks.active.possessive} indices"):
         text, statement = asserts.identify(session.current, str(error))
         _calls.clear()
         _calls[kernel] = 1
@@ -211,7 +217,7 @@ def _guess_place(current: session.Session, finding: dict[str, Any], key: tuple[s
     places = [found for place in current.unchecked_subscripts.get(key, ()) if (found := _PLACE.search(place))]
     lines = list(dict.fromkeys(f"{os.path.basename(found[1])}:{found[2]}" for found in places))
     if len(lines) > 1:
-        finding["notes"].append(f"Taichi does not keep this index's line: it is one of {', '.join(lines)}")
+        finding["notes"].append(f"{forks.active.name} does not keep this index's line: it is one of {', '.join(lines)}")
     return f"\n{places[0][0]}" if len(lines) == 1 else ""
 
 
@@ -240,6 +246,8 @@ def _bad_field(
     field = next((it for it in fields if any(part is node for _, part in it.components)), None)
     name = field.name if field else (node.name if node else "") or f"field_{node_id}"
     starts = offsets or [0] * len(shape)
+    if field:
+        shape, starts, indices = (forks.in_users_order(field.owner, each) for each in (shape, starts, indices))
     parts = [field] if field else []
     if is_struct and "." in name:
         name = name.rpartition(".")[0]
@@ -265,14 +273,14 @@ def _bad_field(
 def _bad_ndarray(
     current: session.Session, subject: str, kernel: Any, position: int, indices: list[int]
 ) -> dict[str, Any]:
-    parameters = list(enumerate(kernel.arguments)) if kernel else []
-    # Taichi does not count `self` or templates.
-    passed = [(at, it.name) for at, it in parameters if type(it.annotation).__name__ != "Template"]
+    passed = forks.passed_parameters(kernel) if kernel else []
     at, name = passed[position] if position < len(passed) else (None, f"argument {position + 1}")
-    message, more = f"{subject} indexed its ndarray `{name}` at {_index(indices)}, outside its shape", {}
+    which = "one of its ndarrays" if kernel and at is None else f"its ndarray `{name}`"
+    message, more = f"{subject} indexed {which} at {_index(indices)}, outside its shape", {}
     # An earlier call may have been given another array.
     if at is not None and current.call and current.call[0] is kernel and _calls[kernel] == 1:
         array = current.call[1][at]
+        indices = forks.in_users_order(array, indices)
         variable = next((found for found, value in arrays.named_ndarrays() if value is array), name)
         which = f"`{variable}`" if variable == name else f"`{variable}` (its parameter `{name}`)"
         message = f"{subject} indexed {which} at {_index(indices)}, outside its shape {_index(list(array.shape))}"

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ... import messages, variables
 from ...library import Library, ObservedCalls
+from .. import Unsupported
+from . import forks
 
 if TYPE_CHECKING:
     from .arrays import Ndarray
@@ -20,28 +22,17 @@ if TYPE_CHECKING:
     from .trees import Tree
 
 
-class RuntimeLayout(NamedTuple):
-    """Byte offsets: of Taichi's `LLVMRuntime` in its allocation, and of members in it."""
-
-    start: int
-    roots: int
-    error_message: int
-
-
-RUNTIME_LAYOUTS: dict[tuple[int, ...], RuntimeLayout] = {
-    (1, 6): RuntimeLayout(start=256, roots=64, error_message=32896),
-    (1, 7): RuntimeLayout(start=0, roots=88, error_message=32912),
-}
 # The record of a failed check has a message, its arguments, a lock, and then a code of eight bytes.
 MESSAGE_BYTES, ARGUMENTS = 2048, 32
 CODE = MESSAGE_BYTES + 8 * ARGUMENTS + 8
+_PAGE = 4096
 
 
 @dataclass
 class Session:
     interposer: Library
     context: int
-    layout: RuntimeLayout
+    layout: forks.RuntimeLayout
     runtime: int
     """The address of Taichi's own state on the GPU."""
     dense_in_pool: bool
@@ -69,8 +60,14 @@ class Session:
     """The program's `assert` statements, by the number that each one's message has been given."""
     call: tuple[Any, tuple[Any, ...]] | None = None
     """The kernel that is being called now, with its arguments."""
-    labels: dict[Any, tuple[bytes, bytes, int, bytes]] = field(default_factory=dict)
+    labels: dict[Any, tuple[bytes, bytes, int, bytes | None]] = field(default_factory=dict)
     """By compiled kernel."""
+    loops: dict[Any, list[str]] = field(default_factory=dict)
+    """By compiled kernel, until it has a label."""
+    has_accessed: bool = False
+    """Whether Python has read or written an element yet."""
+    has_streams: bool = False
+    """Whether a kernel has been launched on a stream of the program's own."""
     unchecked_subscripts: dict[tuple[str, int], dict[str, None]] = field(default_factory=dict)
     """By kernel and node: the places, in Taichi's words, of the subscripts whose failure would have no line."""
 
@@ -80,7 +77,7 @@ class Session:
 
     def adopt_pool(self, address: int, size: int) -> None:
         self.pool_bytes = size
-        messages.internal(address, "Taichi's memory pool")
+        messages.internal(address, f"{forks.active.possessive} memory pool")
 
     @contextmanager
     def allocating(self) -> Iterator[None]:
@@ -108,7 +105,10 @@ def begin(
 ) -> None:
     """`observed` is what `ti.init` allocated: Taichi's state, and then the pool unless that is made on demand."""
     global current
-    config, layout = ti.lang.impl.current_cfg(), RUNTIME_LAYOUTS[version]
+    config, layout = ti.lang.impl.current_cfg(), forks.active.layouts[version]
+    if forks.active is forks.QUADRANTS:
+        current = _begin_quadrants(layout, interposer, observed)
+        return
     (state, state_bytes), *pool = [(address, size) for address, size in observed.allocations if size > 4096]
     shared = version == (1, 6)
     name = "device_memory_fraction" if config.device_memory_fraction else "device_memory_GB"
@@ -140,10 +140,21 @@ def begin(
     current.measure_card()
 
 
+def _begin_quadrants(layout: forks.RuntimeLayout, interposer: Library, observed: ObservedCalls) -> Session:
+    """It zeroes its state, whose last page is the result buffer. Its random state has an allocation of its own."""
+    runtime, size = max(observed.fills, key=lambda fill: fill[1])
+    # Its releases come often, and a wrong offset would have culprit write into the wrong member.
+    pointer, address = ctypes.c_uint64(), ctypes.c_uint64(runtime + layout.result_buffer)
+    interposer.driver.cuMemcpyDtoH_v2(ctypes.byref(pointer), address, ctypes.c_size_t(8))
+    if pointer.value != runtime + size - _PAGE:
+        raise Unsupported("this release of Quadrants lays out its state on the GPU in a way that culprit does not know")
+    large = [address for address, count in observed.allocations if count > 2 * _PAGE]
+    for start, _ in observed.allocations:
+        messages.internal(start, "Quadrants' runtime")
+    messages.racy(runtime + layout.error_message, CODE + 8)
+    return Session(interposer, interposer.current_context(), layout, runtime, len(large) > 2, 0, "", False)
+
+
 def end() -> None:
     global current
     current = None
-
-
-def kernel_being_compiled(ti: ModuleType) -> Any:
-    return ti.lang.impl.get_runtime().current_kernel

@@ -16,7 +16,7 @@ from typing import Any
 
 from ... import library, messages
 from ..patching import Patches
-from . import session
+from . import forks, session
 
 
 class _Subscripts:
@@ -50,16 +50,19 @@ class _Subscripts:
     def subscript(self, original: Callable[..., Any], context: Any, node: Any) -> Any:
         result = original(context, node)
         if session.current and type(node.value.ptr) in (self.ti.MatrixField, self.ti.StructField):
-            with messages.listed_if_it_fails("the lines of some of Taichi's indices"):
+            with messages.listed_if_it_fails(f"the lines of some of {forks.active.possessive} indices"):
                 self.check(session.current, context, node)
         return result
 
     def may_be_passed_by_reference(self, node: Any) -> bool:
         callee = getattr(vars(node).get("culprit_callee"), "ptr", None)
-        if not callable(callee) or not hasattr(callee, "_is_taichi_function"):
+        if not callable(callee) or not hasattr(callee, f"_is_{forks.active.package}_function"):
             return False
         parameters = inspect.signature(callee).parameters.values()
-        return any(isinstance(each.annotation, (self.ti.template, str)) for each in parameters)
+        return any(
+            each.annotation is self.ti.template or isinstance(each.annotation, (self.ti.template, str))
+            for each in parameters
+        )
 
     def indices(self, builder: Any, given: Any) -> list[Any] | None:
         """One for each axis, unless one of them is of a sort that only Taichi understands."""
@@ -74,9 +77,10 @@ class _Subscripts:
         return flat if all(isinstance(index, (int, self.impl.Expr)) for index in flat) else None
 
     def check(self, current: session.Session, context: Any, node: Any) -> None:
-        ti, field, runtime = self.ti, node.value.ptr, self.impl.get_runtime()
-        kernel, snodes = runtime.current_kernel, [member.ptr.snode() for member in field._get_field_members()]
-        place, shape = context.get_pos_info(node), field.shape
+        ti, field, kernel = self.ti, node.value.ptr, forks.kernel_being_compiled(self.ti, context)
+        snodes, place = [member.ptr.snode() for member in field._get_field_members()], forks.place_of(context, node)
+        # In the order of storage, as the indices are by now.
+        shape = [snodes[0].get_shape_along_axis(axis) for axis in range(snodes[0].num_active_indices())]
         offset = getattr(field._get_field_members()[0], "culprit_offset", None)
         given: Any = () if offset is None else (offset,) if isinstance(offset, numbers.Number) else offset
         offsets = [int(start) for start in given] or [0] * len(shape)
@@ -102,7 +106,9 @@ class _Subscripts:
         ).translate({ord("["): "(", ord("]"): ")", ord("'"): None})
         core = ti._lib.core
         source = [core.DebugInfo(place)] if hasattr(core, "DebugInfo") else []
-        self.impl.ti_assert(inside, f"{message}\n{place}", [value.ptr for value in values], *source)
+        getattr(self.impl, f"{forks.active.alias}_assert")(
+            inside, f"{message}\n{place}", [value.ptr for value in values], *source
+        )
 
 
 def install(ti: ModuleType, patches: Patches) -> None:

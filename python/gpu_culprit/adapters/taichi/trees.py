@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...messages import Lane
+from . import forks
 
 _DTYPES = {f"{name[0]}{bits}": f"{name}{bits}" for name in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
 _DTYPES["u1"] = "bool"
@@ -58,10 +59,10 @@ class Node:
             return "it is a quantised field, which culprit does not decode"
         return f"it is a sparse field (under a {kind} node), which culprit does not decode" if kind else None
 
-    def lane(self, root: int) -> Lane:
+    def lane(self, root: int, owner: Any) -> Lane:
         """Each dense level is row-major in the order of its axes, and an axis may be split over several levels."""
         path, axes = self.path(), []
-        for axis in sorted(self.shape):
+        for axis in forks.in_users_order(owner, sorted(self.shape)):
             for level in (level for level in path if level.extents.get(axis, 1) > 1):
                 later = math.prod(extent for other, extent in level.extents.items() if other > axis)
                 axes.append((level.extents[axis], later * level.cell_bytes))
