@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from . import library
+from .adapters import Unsupported
 
 DTYPES = frozenset(
     [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -72,10 +73,8 @@ def _tell(kind: str, body: object, wait: bool = False) -> None:
 
 def _post(kind: str, body: object) -> None:
     """Needs no driver, and does not make this process count as one that uses CUDA."""
-    with (
-        suppress(KeyError, OSError),
-        open(os.open(os.environ["CULPRIT_INBOX"], os.O_WRONLY | os.O_APPEND), "wb") as file,
-    ):
+    flags = os.O_WRONLY | os.O_APPEND
+    with suppress(KeyError, OSError), open(os.open(os.environ["CULPRIT_INBOX"], flags), "wb") as file:
         file.write(_json([os.getpid(), {kind: body}]) + b"\n")
 
 
@@ -134,6 +133,8 @@ def listed_if_it_fails(what: str) -> Iterator[None]:
     """An adapter's own failure is a gap in the report, and never the program's."""
     try:
         yield
+    except Unsupported as error:
+        not_checked(what, str(error))
     except Exception as error:
         not_checked(what, f"gpu_culprit failed with {type(error).__name__}: {error}")
 
@@ -169,4 +170,4 @@ def size(count: int) -> str:
     if count < 1 << 20:
         return f"{count:,} bytes"
     power = min((count.bit_length() - 1) // 10, 6)
-    return f"{count / 1024**power:.1f}".removesuffix(".0") + f" {'MGTPE'[power - 2]}iB"
+    return f"{count / 1024**power:.1f} {'MGTPE'[power - 2]}iB".replace(".0 ", " ")
