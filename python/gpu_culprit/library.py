@@ -33,6 +33,7 @@ class Library:
         self.delegate = function(quick, "delegate", None, c_int)
         self.save = function(slow, "save", None)
         self.mark_self_checked = function(quick, "mark_self_checked", None, c_char_p)
+        self.next_failure = function(quick, "next_failure", c_int, c_void_p, c_void_p, c_void_p)
         self.settle = function(slow, "settle", c_int)
         self.take_names = function(quick, "take_names", c_int)
         self.on_array_scan = function(quick, "on_array_scan", None, c_void_p)

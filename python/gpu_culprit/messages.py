@@ -146,13 +146,15 @@ def finding(
     return {"kind": kind, "severity": severity, "evidence": evidence, "message": message, **more}
 
 
-def report(made: dict[str, Any], save: bool = False) -> None:
-    """Adds a finding, and returns once it is printed. With no `location`, it points at the user's current line.
-
-    With `save`, the arrays are saved too, unless they have been already.
-    """
+def report(made: dict[str, Any]) -> None:
+    """Adds a finding, and returns once it is printed. With no `location`, it points at the user's current line."""
     _tell("finding", made, wait=True)
-    if save and (interposer := library.get()):
+
+
+def failure(made: dict[str, Any], wait: bool) -> None:
+    """A check in a kernel has failed. With `wait`, which is not for a scan, this returns once it is reported."""
+    _tell("failure", made, wait)
+    if wait and (interposer := library.get()):
         interposer.save()
 
 

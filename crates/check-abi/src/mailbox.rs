@@ -33,6 +33,7 @@ pub struct Mailbox {
     pub consoles: [Console; PARTITIONS],
     /// The host's count of the kernels that it has launched, and of those that were instrumented kernels.
     launches: [AtomicU64; 2],
+    pub assertions: crate::Assertions,
 }
 
 #[repr(C)]

@@ -1,6 +1,6 @@
 //! A run's findings, and how the program's fate settles the doubtful ones.
 
-use culprit_report::{Finding, Kind, Process, Severity};
+use culprit_report::{Datum, Effect, Finding, Kind, Process, Severity};
 
 /// A program that fails in a thousand different places gains nothing from a longer report.
 const MOST_FINDINGS: usize = 1000;
@@ -101,6 +101,18 @@ impl Verdicts {
         Some(Merge::Counted(number))
     }
 
+    /// Folds a bad access into an earlier one that has the same line and buffer, or whose data it may come of, and gives
+    /// that one's number. `is_independent` says that its index is known to come from no array.
+    pub fn fold(&mut self, later: &Finding, is_independent: bool) -> Option<usize> {
+        let number = self.all.iter().position(|earlier| follows(&earlier.finding, later, is_independent))?;
+        let effect = Effect { message: later.message.clone(), location: later.details.location.clone() };
+        let earlier = self.finding(number);
+        if (&earlier.message, &earlier.details.location) != (&effect.message, &effect.location) {
+            earlier.details.later.push(effect);
+        }
+        Some(number)
+    }
+
     /// A line that has run the heap dry needs no warning about its leak.
     pub fn has_heap_run_dry_at(&self, leak: &Finding) -> bool {
         self.in_order().any(|it| it.kind == Kind::HeapExhausted && it.details.location == leak.details.location)
@@ -178,6 +190,22 @@ impl Verdicts {
         culprit_report::job::fold(&mut findings);
         findings
     }
+}
+
+fn follows(earlier: &Finding, later: &Finding, is_independent: bool) -> bool {
+    let (old, new) = (&earlier.details, &later.details);
+    if [&earlier.kind, &later.kind] != [&Kind::OutOfBounds; 2] || old.process != new.process {
+        return false;
+    }
+    // A function that several of a framework's kernels call has one line in all of them.
+    let [old_buffer, new_buffer] = [old, new].map(|it| it.buffer.as_ref().map(|buffer| &buffer.name));
+    let has_axes = new.access.as_ref().is_some_and(|access| !access.index.is_empty());
+    let is_same_line = has_axes && old_buffer == new_buffer && old.location == new.location;
+    let outliers = || old.came_from.iter().filter(|datum| datum.is_outlier);
+    let shares_data = outliers().any(|datum| new.came_from.iter().any(|it| it.is_outlier && it.array == datum.array));
+    // A thread that fails such a check stops, so after a blow-up any array may be wrong.
+    let has_blown_up = outliers().any(Datum::is_float) || !old.changes.is_empty();
+    is_same_line || shares_data || (has_axes && has_blown_up && !is_independent)
 }
 
 #[cfg(test)]

@@ -38,10 +38,18 @@ INLINE u64 now() {
   return nanoseconds;
 }
 
+// Whether the supervisor is gone. The caller keeps the last heartbeat, and when it was heard.
+INLINE bool is_abandoned(const Mailbox& mailbox, u32& heartbeat, u64& heard) {
+  constexpr u64 SILENCE = 10'000'000'000;
+  if (peek(mailbox.heartbeat) == heartbeat) return heartbeat >> 31 || now() - heard > SILENCE;
+  heartbeat = peek(mailbox.heartbeat);
+  heard = now();
+  return false;
+}
+
 // Waits for `word` to have grown by `steps` from `from`. It fails when the supervisor is gone or takes too long.
 // `bell`, if any, is kept ringing.
 EXPORTED bool __culprit_await(const u32* word, u32 from, u32 steps, u32* bell) {
-  constexpr u64 SILENCE = 10'000'000'000;
   const u64 start = now();
   u64 heard = start;
   u32 heartbeat = peek(mailbox().heartbeat);
@@ -49,12 +57,7 @@ EXPORTED bool __culprit_await(const u32* word, u32 from, u32 steps, u32* bell) {
     if (peek(state().alone) || now() - start > state().longest_wait) return false;
     if (bell) poke(*global(bell), 1);
     __nanosleep(200'000);
-    if (peek(mailbox().heartbeat) != heartbeat) {
-      heartbeat = peek(mailbox().heartbeat);
-      heard = now();
-    } else if (heartbeat >> 31 || now() - heard > SILENCE) {
-      poke(state().alone, 1);
-    }
+    if (is_abandoned(mailbox(), heartbeat, heard)) poke(state().alone, 1);
   }
   return true;
 }

@@ -3,6 +3,7 @@
 // They are joined to PTX as old as version 6.0 and sm_50, so they use nothing newer but `nanosleep`, which the rewriter
 // drops there.
 // `tests/runtime.rs` says how to make `runtime.ptx` again.
+#include "assertions.h"
 #include "faults.h"
 #include "init.h"
 #include "memory.h"

@@ -23,14 +23,30 @@ pub struct Datum {
     pub usual: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_argument: bool,
+    /// It is a NaN or an Inf, or lies far outside that range.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_outlier: bool,
+}
+
+impl Datum {
+    pub fn is_float(&self) -> bool {
+        let first = self.value.get(0).unwrap_or(&self.value);
+        first.is_f64() || first.is_string()
+    }
 }
 
 impl Finding {
-    /// Puts the arrays that have a part in it first.
-    pub fn rank_arrays(&self, arrays: &mut [Array]) {
+    /// The names of the arrays that have a part in it, the most telling first.
+    pub fn arrays_involved(&self) -> Vec<&String> {
         let data = || self.details.came_from.iter().chain(&self.details.beside).filter(|datum| !datum.is_argument);
         let buffer = self.details.buffer.iter().filter(|_| data().next().is_some()).map(|buffer| &buffer.name);
-        let names: Vec<&String> = data().map(|datum| &datum.array).chain(buffer).collect();
+        let changed = self.details.changes.iter().map(|change| &change.array);
+        data().map(|datum| &datum.array).chain(buffer).chain(changed).collect()
+    }
+
+    /// Puts those first.
+    pub fn rank_arrays(&self, arrays: &mut [Array]) {
+        let names = self.arrays_involved();
         arrays.sort_by_key(|array| names.iter().position(|name| **name == array.name).unwrap_or(usize::MAX));
     }
 }

@@ -201,6 +201,10 @@ sparse!(
         beside: Vec<crate::Datum>,
         block: Option<[u32; 3]>,
         thread: Option<[u32; 3]>,
+/// Of a framework's parallel loop, counted from 0.
+iteration: Option<u64>,
+/// Later errors that have the same line and buffer, or that may follow from the same data.
+later: Vec<Effect>,
         /// What happened at `location`, in a few words.
         label: String,
         /// `location` is only the start of the loop in which it happened.
@@ -304,7 +308,9 @@ sparse!(Launch {
     kernel: String,
     /// Counts this kernel's launches in this process, from 1. For a kernel in a graph, counts the graph's.
     number: Option<u64>,
-    /// When launches from `number` to this one are alike, and it could be any of them.
+    /// The launch is one loop of a framework's kernel, whose calls `number` counts.
+is_call: bool,
+/// When launches from `number` to this one are alike, and it could be any of them.
     last_number: Option<u64>,
     grid: [u32; 3],
     block: [u32; 3],
@@ -356,6 +362,8 @@ sparse!(
     /// An error as the program's own API, runtime or driver, gives it.
     CallError { name: String, code: u32, text: String, }
 );
+
+sparse!(Effect { message: String, location: Option<Site>, });
 
 sparse!(Activity { what: String, location: Option<Site>, count: Option<u64>, });
 

@@ -411,7 +411,10 @@ impl Outcome {
         if !counts.is_empty() {
             let show = self.folder_name().map(|folder| words::command(&["culprit", "show", "--verbose", &folder]));
             let again = show.map(|show| format!("; to see everything: {show}"));
-            console::say(format!("{}{}", counts.join(" and "), again.unwrap_or_default()));
+            let later = findings.iter().map(|it| it.details.later.len() as u64).sum::<u64>();
+            let later =
+                if later > 0 { format!(", with {}", words::counted(later, "later effect")) } else { String::new() };
+            console::say(format!("{}{later}{}", counts.join(" and "), again.unwrap_or_default()));
         }
         // The program's own traceback often comes between the finding and the end.
         self.whole_report().coverage_line().into_iter().chain(headline).for_each(console::say);

@@ -1,5 +1,6 @@
 //! What each check keeps and reports.
 
+mod assertion;
 mod guard;
 mod memory;
 mod nan;
@@ -7,6 +8,7 @@ mod probe;
 mod race;
 mod sync;
 
+pub use assertion::*;
 pub use guard::*;
 pub use memory::*;
 pub use nan::*;

@@ -1,8 +1,8 @@
 //! The program's own findings, and what its word adds to a fault.
 
 use crate::process_state::{Node, Origin};
-use crate::{Diagnoser, Saved};
-use culprit_report::{Finding, Kind, Site, Topic, words};
+use crate::{Diagnoser, Incident, Saved};
+use culprit_report::{Finding, Kind, Launch, Site, Topic, words};
 
 /// A finding that the program made.
 pub struct ProgramFinding {
@@ -24,6 +24,22 @@ impl Diagnoser<'_> {
             finding.details.notes.extend(self.other_holders(self.state.main_device()).1);
         }
         finding
+    }
+
+    /// A failed check of a framework's own, and the launches that it may be in.
+    pub fn framework_failure(&self, mut failure: ProgramFinding, reached: impl Fn(u32) -> bool) -> (Finding, Incident) {
+        let details = &mut failure.finding.details;
+        let name = details.kernel.as_ref().map_or("", |kernel| &kernel.name);
+        let running = self.state.running(reached).into_iter().flatten().filter(|_| details.thread.is_some());
+        let labelled = running.flat_map(|work| work.nodes().iter().map(move |node| (work, node)));
+        let labelled = labelled.filter_map(|(work, node)| Some((work, node, &node.kernel.labelled.as_ref()?.label)));
+        let Some((work, node, _)) = labelled.min_by_key(|(.., label)| label.kernel != name) else {
+            let incident = self.state.latest_launches_of(name);
+            return (self.program_finding(failure), incident);
+        };
+        details.launch = Some(Launch { arguments: Vec::new(), ..self.describe_queued(work, node) });
+        failure.origin = work.origin.clone();
+        (self.program_finding(failure), Incident::about(vec![work.origin.position]))
     }
 
     /// A place that the program gave.

@@ -59,6 +59,8 @@ pub enum Message {
     },
     Unchecked(Unchecked),
     Finding(Box<Finding>),
+    /// An index check or an assert of a framework's own has failed. It has a thread if that is still waiting.
+    Failure(Box<Finding>),
     /// What a failed assert means, if its text holds `assertion`.
     Meaning {
         assertion: String,

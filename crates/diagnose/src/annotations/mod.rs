@@ -44,6 +44,7 @@ pub struct Annotations {
     /// What failed asserts mean, by a part of their text.
     meanings: Vec<(String, Finding)>,
     program_findings: Vec<ProgramFinding>,
+    failures: Vec<ProgramFinding>,
     gaps: Vec<Unchecked>,
     /// By a kernel's mangled name and its number of parameters. Absent where two such kernels disagree.
     pub(crate) parameters: HashMap<(String, usize), Option<Vec<String>>>,
@@ -77,13 +78,18 @@ impl ProcessState {
         std::mem::take(&mut self.annotations.program_findings)
     }
 
-    /// If the process is waiting for its arrays to be saved: the incident to save them for.
-    pub fn take_save(&mut self) -> Option<Incident> {
-        std::mem::take(&mut self.annotations.wants_save).then(|| Incident::about(Vec::from_iter(self.last_launch())))
+    /// The failed checks that a framework has reported since the last call.
+    pub fn take_failures(&mut self) -> Vec<ProgramFinding> {
+        std::mem::take(&mut self.annotations.failures)
+    }
+
+    /// Whether the process has asked, since the last call, to wait until those have been dealt with.
+    pub fn take_save(&mut self) -> bool {
+        std::mem::take(&mut self.annotations.wants_save)
     }
 
     /// The latest launch of each task of the kernel that its framework calls `name`.
-    pub fn latest_launches_of(&self, name: &str) -> Incident {
+    fn latest_launches_of(&self, name: &str) -> Incident {
         const LOOKED_AT: usize = 256;
         let mut seen = std::collections::HashSet::new();
         let mut is_new = |node: &crate::process_state::Node| {
@@ -205,6 +211,7 @@ impl ProcessState {
             Message::Finding(finding) => {
                 annotations.program_findings.push(ProgramFinding { finding: *finding, origin })
             }
+            Message::Failure(finding) => annotations.failures.push(ProgramFinding { finding: *finding, origin }),
             Message::Meaning { assertion, finding } => annotations.meanings.push((assertion, *finding)),
         }
     }

@@ -41,7 +41,7 @@ impl ProcessState {
 
     /// For each stream with work left, the launches that it may be running. The stream that has waited longest is
     /// first: the others may be waiting for it.
-    fn running(&self, reached: impl Fn(u32) -> bool) -> Vec<Vec<&Queued>> {
+    pub(crate) fn running(&self, reached: impl Fn(u32) -> bool) -> Vec<Vec<&Queued>> {
         let mut streams: HashMap<Stream, Vec<&Queued>> = HashMap::new();
         for work in self.work.queued().filter(|work| !self.work.is_finished(work)) {
             let left = streams.entry(work.queue.stream).or_default();

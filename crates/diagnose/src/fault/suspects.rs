@@ -168,6 +168,7 @@ impl<'a> Diagnoser<'a> {
         Launch {
             kernel: node.kernel.short_name(),
             number,
+            is_call: node.kernel.labelled.as_ref().is_some_and(|it| it.label.loops.is_some()),
             last_number: last.map(|work| work.number).filter(|last| Some(*last) != number),
             grid: node.launch.shape.grid,
             block: node.launch.shape.block,

@@ -34,6 +34,9 @@ pub struct Provenance {
     pub arguments: Vec<usize>,
     /// Each sum or product on the way that did not fit in 32 bits.
     pub overflows: Vec<Overflow>,
+
+    /// Counted from zero, if the kernel is a loop that strides by the size of its grid.
+    pub iteration: u64,
 }
 
 /// Its operands, its sign, and its true result.
@@ -78,6 +81,9 @@ struct Tracer<'a> {
     /// The operands of the step that is under way, and their nodes.
     operands: ([Option<u64>; 3], Vec<Id>),
     found: Option<Vec<Id>>,
+    who: [u64; 2],
+    /// How many blocks there are, and how many threads each has.
+    size: [u64; 2],
     /// The accesses on the goal's line whose addresses could not be computed.
     unknown: Vec<Id>,
 }
@@ -102,7 +108,9 @@ impl KernelSlice {
         let mut trace = |[block, thread]: [u64; 2], trusts_stores| {
             let (mut seen, (stored, operands, found, unknown)) = (Observations::default(), Default::default());
             let (nodes, registers) = (vec![Node::default()], vec![0; self.registers]);
-            let mut tracer = Tracer { goal, memory, trusts_stores, nodes, registers, stored, operands, found, unknown };
+            let (who, size) = ([block, thread], [blocks, threads]);
+            let mut tracer =
+                Tracer { who, size, goal, memory, trusts_stores, nodes, registers, stored, operands, found, unknown };
             Thread::new(self, launch, block, thread, STEPS_OF_A_THREAD, &mut seen).run(&mut tracer);
             steps += seen.steps;
             (steps < STEPS_OF_A_SEARCH).then_some(tracer)
@@ -216,11 +224,14 @@ impl Tracer<'_> {
         }
     }
 
-    /// The assert's second argument is its test, and its last points to the values for its message, a word each.
+    /// The assert's second argument is its test, unless it is only called on a failure. Its last points to the values
+    /// for its message, a word each.
     fn failed_index(&self, thread: &Thread, arguments: &[u64], index: &[i64]) -> Option<Vec<Id>> {
-        let &[_, test, .., values] = arguments else { return None };
+        let &[_, ref before @ .., values] = arguments else { return None };
         let word = |address: u64, bytes| known(thread.load(address.max(PRIVATE), bytes));
-        (word(test, 1)? & 1 == 0).then_some(())?;
+        if let Some(&test) = before.first().filter(|test| thread.bytes_at(**test) == Some(4)) {
+            (word(test, 1)? & 1 == 0).then_some(())?;
+        }
         let start = word(values, 8)?;
         let places = (0..MOST_ASSERT_VALUES).map(|it| start.wrapping_add(8 * it));
         // The shape is among those values, and may equal the index. It is a constant, which has no node.
@@ -266,7 +277,32 @@ impl Tracer<'_> {
             let depth = depth + u32::from(matches!(effect, Effect::Access(_)));
             pending.extend(node.inputs.iter().map(|id| (Reverse(depth), *id, reads_floats)));
         }
-        found
+        let ([block, thread], [blocks, threads]) = (self.who, self.size);
+        let first = self.strides(slice, &seen).saturating_mul(blocks).saturating_add(block);
+        Provenance { iteration: first.saturating_mul(threads).saturating_add(thread), ..found }
+    }
+
+    /// How often the thread had added the size of the grid to its index. A compiler may add it early, so what went into
+    /// the goal, which is `used`, counts first.
+    fn strides(&self, slice: &KernelSlice, used: &HashSet<Id>) -> u64 {
+        let is_size = |id: &Id| {
+            let (node, [blocks, threads]) = (&self.nodes[*id as usize], self.size.map(Some));
+            let is_product = matches!(slice.items[node.step].effect, Effect::Compute(Operator::Multiply(_), ..));
+            is_product && [[blocks, threads], [threads, blocks]].contains(&[node.operands[0], node.operands[1]])
+        };
+        let mut by_step: HashMap<usize, (u64, u64)> = HashMap::new();
+        for (id, node) in (0..).zip(&self.nodes).skip(1) {
+            if matches!(slice.items[node.step].effect, Effect::Compute(Operator::Add, ..))
+                && node.inputs.iter().any(is_size)
+            {
+                let (into_goal, all) = by_step.entry(node.step).or_default();
+                (*into_goal, *all) = (*into_goal + u64::from(used.contains(&id)), *all + 1);
+            }
+        }
+        by_step
+            .into_values()
+            .max()
+            .map_or(0, |(into_goal, all)| if into_goal + 1 == all && all > 1 { into_goal } else { all })
     }
 
     fn stride(&self, slice: &KernelSlice, address: Id, depth: u32) -> Option<u64> {

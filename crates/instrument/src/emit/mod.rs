@@ -33,6 +33,7 @@ use culprit_check_abi::{Bounds, FrameHeader, InstrumentedKernel, PrecomputedRang
 use culprit_cuda_abi::launch::Parameter;
 use culprit_ptx::Variable;
 use function::Writer;
+pub use runtime::for_target;
 use std::collections::BTreeSet;
 use symbols::Symbols;
 

@@ -23,10 +23,14 @@ pub fn text(program: &Program, called: &BTreeSet<String>, symbols: &mut Symbols,
         }
     }
     let kept = module.functions.iter().filter(|function| reached.contains(&text[function.name]));
-    let lines = kept.flat_map(|function| {
-        text[function.span].trim_start_matches(if function.is_kernel { "" } else { ".visible " }).lines()
-    });
+    let bare =
+        |it: &culprit_ptx::Function| text[it.span].trim_start_matches(if it.is_kernel { "" } else { ".visible " });
+    kept.map(|function| for_target(bare(function), can_sleep)).collect()
+}
+
+/// A part of the runtime, less what an older target refuses.
+pub fn for_target(text: &str, can_sleep: bool) -> String {
     // The mask is only a hint, which PTX before 8.3 refuses.
     let is_kept = |line: &&str| !line.contains("used_bytes_mask") && (can_sleep || !line.contains("nanosleep"));
-    lines.filter(is_kept).flat_map(|line| [line, "\n"]).collect()
+    text.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
 }

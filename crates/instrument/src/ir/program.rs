@@ -5,7 +5,7 @@ use culprit_ptx::{Datum, Function, Linkage, Module, OperandKind, StatementKind, 
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-const RUNTIME: &str = include_str!("../../device/runtime.ptx");
+pub const RUNTIME: &str = include_str!("../../device/runtime.ptx");
 
 /// The variable that [`Program::with_function_table`] adds.
 pub const FUNCTION_TABLE: &str = "__culprit_functions";

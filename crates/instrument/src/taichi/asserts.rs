@@ -4,7 +4,7 @@
 //! costs several times the access that it guards. This branches around the call and the stores, so that a good index
 //! costs a compare. A test that does not plainly pass still makes its call.
 
-use super::{ASSERT, Edit, instruction};
+use super::{Edit, instruction, is_assert};
 use culprit_ptx::{Instruction, OperandKind, Span, Statement, StatementKind};
 use std::collections::HashMap;
 
@@ -61,7 +61,7 @@ impl Body<'_> {
         let call =
             instruction(&statements[at]).filter(|it| text[it.opcode].starts_with("call") && it.guard.is_none())?;
         let [callee, list] = &call.operands[..] else { return None };
-        let (OperandKind::List(parameters), ASSERT) = (&list.kind, &text[callee.span]) else { return None };
+        let (OperandKind::List(parameters), true) = (&list.kind, is_assert(&text[callee.span])) else { return None };
         let close = statements.get(at + 1).filter(|next| next.kind == StatementKind::Close)?;
         let is_preparation = |it: &Statement| {
             matches!(it.kind, StatementKind::Variables(_))
@@ -131,7 +131,7 @@ impl Body<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+
     use crate::mend_taichi;
     use culprit_ptx::Module;
 
@@ -140,7 +140,7 @@ mod tests {
             ".version 7.1\n.target sm_86\n.address_size 64\n.visible .entry k() {{\n\
              add.u64 %rd2, %SPL, 8; cvta.local.u64 %rd6, %rd2; add.u64 %rd3, %SPL, 16;\n{before}\n\
              {{ .param .b32 b; st.param.b32 [b+0], %r1; .param .b64 e; st.param.b64 [e+0], %rd6;\n\
-             call.uni {ASSERT}, (a, b, c, d, e); }}\nret;\n}}"
+             call.uni taichi_assert_format, (a, b, c, d, e); }}\nret;\n}}"
         )
     }
 
@@ -170,7 +170,7 @@ mod tests {
         for between in ["add.s64 %rd9, %rd9, 1;", "ld.global.v2.u64 {%rd8,%rd9}, [%rd1];", "again:", "@%p1 bra away;"] {
             assert!(halves(&format!("st.local.u64 [%rd2], %rd9; {between}")).0.contains("[%rd2]"), "{between}");
         }
-        assert_eq!(mend_taichi(&kernel("").replace(ASSERT, "other")), None);
+        assert_eq!(mend_taichi(&kernel("").replace("taichi", "other")), None);
         assert_eq!(mend_taichi(&kernel("").replace("(a, b, c, d, e)", "(a, e)")), None);
     }
 }

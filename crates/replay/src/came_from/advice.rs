@@ -46,6 +46,17 @@ pub fn advise(
         )
     } else if let Some(marker) = find(&|_, it| !it.is_float() && it.values == [-1.0]) {
         format!("if -1 marks an empty entry of `{}`, test for it before it is used as an index", marker.datum.array)
+    } else if let (Some(float), Some(is_near)) = (find(&|_, it| it.is_float()), is_near_miss(finding)) {
+        match is_near {
+            true => format!(
+                "{} is much like the rest, and gives an index just outside: skip such indices, or leave a margin for them",
+                float.name()
+            ),
+            false => format!(
+                "much of `{}` is too large for this index, and a clamp would hide that: check its scale, and in a simulation use --watch to see whether it blew up",
+                float.datum.array
+            ),
+        }
     } else {
         format!(
             "the index is bad in the data already: look at what writes `{}`",
@@ -53,6 +64,13 @@ pub fn advise(
         )
     };
     Some((None, help))
+}
+
+/// Whether the access missed its array by less than that array's size.
+fn is_near_miss(finding: &Finding) -> Option<bool> {
+    let (offset, bytes) =
+        (finding.details.access.as_ref()?.offset?, i128::from(finding.details.buffer.as_ref()?.bytes));
+    Some((-bytes..2 * bytes).contains(&offset.into()))
 }
 
 /// A 32-bit result that wrapped is the cause only if the access would have been in bounds without that.

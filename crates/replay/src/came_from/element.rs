@@ -88,7 +88,10 @@ impl Element {
             if let [only] = bits[..] { json(dtype, only) } else { bits.iter().map(|it| json(dtype, *it)).collect() };
         let usual = array.usual(dtype, row_bytes, offsets, row);
         let datum = Datum { array: array.array.name.clone(), index, value, usual, ..Datum::default() };
-        Some(Self { datum, dtype, values: bits.into_iter().map(|it| number(dtype, it)).collect(), shape, row })
+        let mut element =
+            Self { datum, dtype, values: bits.into_iter().map(|it| number(dtype, it)).collect(), shape, row };
+        element.datum.is_outlier = !element.is_finite() || element.is_far_out();
+        Some(element)
     }
 
     pub fn is_float(&self) -> bool {

@@ -11,7 +11,7 @@ use culprit_cuda_abi::launch::Shape;
 use culprit_instrument::{Goal, Load, Provenance};
 use culprit_journal::event::Launch;
 use culprit_report::recipe::Trial;
-use culprit_report::{Datum, Finding, Kind, Topic};
+use culprit_report::{Datum, Finding, Kind, Topic, words};
 use element::Element;
 
 const MOST_LISTED: usize = 8;
@@ -84,6 +84,14 @@ pub fn explain_origin(case: &Case, finding: &mut Finding) -> bool {
     details.notes.splice(..0, notes.into_iter().map(|note| Topic::CameFrom.says(note)));
     details.came_from = sources.into_iter().map(|(_, it)| it.datum).chain(arguments(trial, &provenance)).collect();
     details.beside = beside.into_iter().map(|it| it.datum).collect();
+    if trial.launch.is_call && trial.symbol.ends_with("_range_for") {
+        // The user wrote a loop, and chose no threads.
+        let threads = details.thread.zip(details.block).map(|(thread, block)| words::by_thread(thread, block));
+        let label = details.label.trim_start_matches("in this loop, ").trim_end_matches(&threads.unwrap_or_default());
+        let of = if details.in_loop { " of this loop" } else { "" };
+        details.label = format!("{}, in iteration {}{of}", label.trim_end_matches(", "), provenance.iteration);
+        details.iteration = Some(provenance.iteration);
+    }
     true
 }
 
@@ -113,10 +121,10 @@ fn trace(case: &Case, trial: &Trial, finding: &Finding, memory: &SavedMemory) ->
 
 /// When an element has run away, the same one of other arrays often has too: a particle's speed with its position.
 fn beside(memory: &SavedMemory, first: &Element, sources: &[(&Load, Element)]) -> Vec<Element> {
-    let is_wild = |element: &Element| element.is_float() && (!element.is_finite() || element.is_far_out());
+    let is_wild = |element: &Element| element.is_float() && element.datum.is_outlier;
     let is_other = |name: &String| sources.iter().all(|(_, source)| source.datum.array != *name);
     let alike =
-        memory.arrays.iter().filter(|it| is_wild(first) && it.rows().0 == first.shape && is_other(&it.array.name));
+        memory.arrays.iter().filter(|it| first.is_float() && it.rows().0 == first.shape && is_other(&it.array.name));
     let elements =
         alike.take(MOST_COMPARED).filter_map(|it| Element::holding(it, first.row * it.rows().1 * it.dtype.bytes()));
     elements.filter(is_wild).take(MOST_BESIDE).collect()

@@ -1,6 +1,6 @@
 //! What a terminal shows unless it is asked for everything.
 
-use crate::{Finding, Topic};
+use crate::{Finding, Topic, words};
 
 pub const ARRAYS_LISTED: usize = 8;
 const MOST_NOTES: usize = 6;
@@ -18,6 +18,14 @@ impl Finding {
         details.notes.retain(|note| !note.is(Topic::Writer) || source.is_none_or(|array| *array == note.subject));
         details.notes.forget(&[Topic::Replayed]);
         details.notes.truncate(MOST_NOTES);
+        if let later @ [_, ..] = &std::mem::take(&mut details.later)[..] {
+            let places = later.iter().filter_map(|it| it.location.as_ref()?.known_line());
+            let mut places = Vec::from_iter(places.map(|(file, line)| format!("{}:{line}", words::file_name(file))));
+            let mut seen = std::collections::HashSet::new();
+            places.retain(|place| seen.len() < MOST_FRAMES && seen.insert(place.clone()));
+            let at = if places.is_empty() { String::new() } else { format!(", as at {}", places.join(", ")) };
+            details.notes.push(format!("{} may follow from it{at}", words::counted(later.len() as u64, "later error")));
+        }
         let inner = details.stack.iter().position(|site| Some(site) == details.location.as_ref()).unwrap_or(0);
         details.stack.drain(..inner);
         let frames: usize = details.stack.chunk_by(|a, b| a == b).take(MOST_FRAMES).map(<[_]>::len).sum();

@@ -44,6 +44,7 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
     if let Some(call) = &details.surfaced {
         layout.surfaced(call);
     }
+    layout.later(details);
     if let Some(count) = details.count {
         layout.fact(&format!("this happened {}", words::counted(count, "time")));
     }
@@ -116,13 +117,13 @@ impl Layout {
         if stack.len() < 2 {
             return;
         }
-        self.fact("reached through:");
         let runs: Vec<&[Site]> = stack.chunk_by(|a, b| a == b).collect();
         let describe = |run: &&[Site]| match (run.len(), run[0].inlined) {
             (1, false) => run[0].describe(),
             (1, true) => format!("{} (inlined)", run[0].describe()),
             (count, _) => format!("{} ({count} times)", run[0].describe()),
         };
+        self.fact("reached through:");
         self.items(runs.iter().map(describe), MOST_FRAMES);
     }
 
@@ -159,6 +160,16 @@ impl Layout {
         }
     }
 
+    fn later(&mut self, details: &Details) {
+        if !details.later.is_empty() {
+            self.fact("later, perhaps because of it:");
+        }
+        let describe = |it: &crate::Effect| {
+            format!("{}{}", it.message, it.location.as_ref().map_or(String::new(), |site| format!(", {}", site.at())))
+        };
+        self.items(details.later.iter().map(describe), usize::MAX);
+    }
+
     fn surfaced(&mut self, call: &Call) {
         let error = call.error.as_ref().map(|error| format!(" as {} ({})", error.name, error.code)).unwrap_or_default();
         if call.name.is_empty() {
@@ -171,12 +182,17 @@ impl Layout {
 
 pub fn describe_launch(launch: &Launch) -> String {
     let subject = if launch.graph.is_some() { "a graph with " } else { "" };
+    let (one, many) = if launch.is_call { ("call", "calls") } else { ("launch", "launches") };
     let which = match (launch.number, launch.last_number) {
-        (Some(first), Some(last)) => format!("one of launches {first} to {last}"),
-        (Some(number), None) => format!("launch {number}"),
-        (None, _) => "a launch".into(),
+        (Some(first), Some(last)) => format!("one of {many} {first} to {last}"),
+        (Some(number), None) => format!("{one} {number}"),
+        (None, _) => format!("a {one}"),
     };
-    let shape = words::launch_shape(launch.grid, launch.block, launch.shared_bytes);
+    let shape = if launch.is_call {
+        String::new()
+    } else {
+        words::launch_shape(launch.grid, launch.block, launch.shared_bytes)
+    };
     let mut text = format!("{which} of {subject}`{}`{shape}", launch.kernel);
     if !matches!(launch.stream.as_str(), "" | "default") {
         text += &format!(" on stream {}", launch.stream);

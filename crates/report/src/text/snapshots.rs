@@ -15,6 +15,7 @@ pub fn snapshots(snapshots: &[Snapshot], folder: Option<&str>, in_full: bool, co
         let launch = snapshot.launch.as_ref().filter(|_| !is_at_launch);
         let after = launch.and_then(|launch| Some(format!(", after launch {} of `{}`", launch.number?, launch.kernel)));
         let mut text = format!(": {}{}", snapshot.when, after.unwrap_or_default());
+        let in_full = in_full || snapshot.name.starts_with("error-");
         if !in_full {
             text += &format!(": {}", words::counted(snapshot.arrays.len() as u64, "array"));
             text += &place.as_ref().map(|place| format!(" in {place}")).unwrap_or_default();

@@ -33,13 +33,16 @@ const LONGEST_LOOP_IN_A_REPLAY: Duration = Duration::from_secs(2);
 /// Each of the first errors is traced to its data, for which its kernel waits.
 const ERRORS_EXPLAINED: usize = 4;
 
+/// Makes a finding again, with what the arrays hold.
+type Remake<'a> = &'a dyn Fn(&ProcessContext, &[Saved]) -> Option<Finding>;
+
 #[derive(Default)]
 pub struct DeviceChecks {
     taken: Vec<Taken>,
     taken_at: Option<Instant>,
     has_saved: bool,
-    /// How many errors the process had when it last asked for its arrays to be saved.
-    errors_seen: usize,
+    /// How many errors after the first have been traced to their data.
+    traced: usize,
     /// The program has been ended. A kernel outlives its process for a moment, and may find more.
     is_stopped: bool,
     /// The launches that have branched on a refused load, and when each went on.
@@ -57,7 +60,7 @@ fn diagnose(process: &ProcessContext, report: &DeviceReport, incident: &Incident
 impl DeviceChecks {
     pub fn poll(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
         self.read_reports(process, snapshots);
-        self.save_if_asked(process, snapshots);
+        self.read_failures(process, snapshots);
         self.end_if_looping(process);
     }
 
@@ -209,7 +212,7 @@ impl DeviceChecks {
         process: &mut ProcessContext,
         snapshots: &mut Snapshots,
         report: &DeviceReport,
-        mut verdict: Verdict,
+        verdict: Verdict,
         incident: &Incident,
     ) -> Option<usize> {
         let mut outcome = process.run.outcome();
@@ -221,29 +224,54 @@ impl DeviceChecks {
             }
             None if verdict.finding.severity != Severity::Error => return outcome.announce(verdict),
             None if self.has_saved => {
-                let is_early = outcome.verdicts.errors_of(&process.connection.id).len() < ERRORS_EXPLAINED;
                 drop(outcome);
-                if is_early {
-                    origins::explain_afresh(process, incident, &mut verdict.finding);
-                }
-                return process.run.outcome().announce(verdict);
+                return self.report_later(process, snapshots, verdict, incident);
             }
             None => (outcome.verdicts.insert(verdict), Some(report)),
         };
         drop(outcome);
-        self.reach_error(process, snapshots, number, incident, unshown);
+        let remake = unshown.map(|report| {
+            |process: &ProcessContext, saved: &[Saved]| Some(diagnose(process, report, incident, saved)?.finding)
+        });
+        self.reach_error(process, snapshots, number, incident, remake.as_ref().map(|it| it as Remake));
         Some(number)
     }
 
+    /// For an error that comes after the arrays have been saved. Gives its number, unless it is folded into another.
+    fn report_later(
+        &mut self,
+        process: &mut ProcessContext,
+        snapshots: &mut Snapshots,
+        mut verdict: Verdict,
+        incident: &Incident,
+    ) -> Option<usize> {
+        let finding = &mut verdict.finding;
+        if process.run.outcome().verdicts.fold(finding, true).is_some() {
+            return None;
+        }
+        self.traced += 1;
+        let read =
+            (self.traced < ERRORS_EXPLAINED).then(|| origins::explain_afresh(process, incident, finding)).flatten();
+        let is_independent = read.is_some() && finding.arrays_involved().is_empty();
+        if process.run.outcome().verdicts.fold(finding, is_independent).is_some() {
+            return None;
+        }
+        snapshots.mention_runaways(process, finding);
+        let finding = finding.clone();
+        let number = process.run.outcome().announce(verdict);
+        read.inspect(|(arrays, _files)| origins::keep_arrays(process, &finding, arrays));
+        number
+    }
+
     /// At the process's first error, saves the arrays while its kernel waits. With `unshown`, the finding is then made
-    /// again with what they hold, and printed.
+    /// again, and printed.
     fn reach_error(
         &mut self,
         process: &mut ProcessContext,
         snapshots: &mut Snapshots,
         number: usize,
         incident: &Incident,
-        unshown: Option<&DeviceReport>,
+        unshown: Option<Remake>,
     ) {
         let run = process.run;
         if std::mem::replace(&mut self.has_saved, true) {
@@ -255,11 +283,16 @@ impl DeviceChecks {
         let (internals, kernels) = (save_internals(process, incident, false), code_of(process, incident));
         let all = Vec::from_iter(saved.iter().chain(&internals));
         let inputs = Inputs { incident, kernels: &kernels, saved: &all };
-        if let Some(mut verdict) = unshown.and_then(|report| diagnose(process, report, incident, &saved)) {
-            origins::explain(process, inputs, &mut verdict.finding);
+        if let Some(mut finding) = unshown.and_then(|remake| remake(process, &saved)) {
+            if !origins::explain(process, inputs, &mut finding)
+                && finding.details.access.as_ref().is_some_and(|it| !it.index.is_empty())
+            {
+                Saved::mention_non_finite(&saved, &mut finding);
+            }
+            snapshots.mention_runaways(process, &mut finding);
             let mut outcome = run.outcome();
-            outcome.print(&verdict.finding);
-            *outcome.verdicts.finding(number) = verdict.finding;
+            outcome.print(&finding);
+            *outcome.verdicts.finding(number) = finding;
         }
         let recipe = write_recipe(process, inputs);
         run.outcome().verdicts.finding(number).details.replay = recipe.ok();
@@ -268,28 +301,46 @@ impl DeviceChecks {
         self.stop_if_asked(process);
     }
 
-    /// The same for a process that has made a finding of its own, and is waiting.
-    fn save_if_asked(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
-        let (Some(incident), run) = (process.state.take_save(), process.run) else { return };
-        // There is no error if the finding was suppressed.
-        let errors = run.outcome().verdicts.errors_of(&process.connection.id);
-        let is_new = std::mem::replace(&mut self.errors_seen, errors.len()) < errors.len();
-        if let (true, Some(&number)) = (self.has_saved && is_new && errors.len() <= ERRORS_EXPLAINED, errors.last()) {
+    /// Reports the checks that a framework's own compiler put in, and that have failed. Its adapter words them: during an
+    /// array scan if their threads are waiting, and otherwise when it comes upon them.
+    fn read_failures(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
+        let assertions = &process.connection.journal.mailbox().assertions;
+        let waiting = Vec::from_iter(assertions.posted().filter(|(_, it)| it.is_waiting()));
+        let (is_asked, mut failures) = (process.state.take_save(), process.state.take_failures());
+        if !waiting.is_empty() || !failures.is_empty() {
+            self.taken_at = Some(Instant::now());
             process.with_heartbeat(|process| {
                 process.take_array_scan();
-                origins::explain_programs_own(process, number, None)
-            });
-        } else if let Some(&number) = errors.first().filter(|_| !std::mem::replace(&mut self.has_saved, true)) {
-            process.with_heartbeat(|process| {
-                process.take_array_scan();
-                let (saved, unsaved) = arrays::rescue_running(process, &incident, Instant::now());
-                origins::explain_programs_own(process, number, Some(&saved));
-                arrays::list(process, &saved, unsaved, Some(number));
-                snapshots.keep(process, &incident, Some(number));
-                self.stop_if_asked(process);
+                failures.extend(process.state.take_failures());
+                for failure in failures {
+                    let (finding, incident) =
+                        process.diagnose(|it| it.framework_failure(failure, |marker| process.reached(marker)));
+                    self.report_failure(process, snapshots, process.connection.own(finding), &incident);
+                }
             });
         }
-        process.header().saved.fetch_add(1, Ordering::Release);
+        waiting.iter().for_each(|(_, it)| it.take());
+        process.header().saved.fetch_add(is_asked.into(), Ordering::Release);
+    }
+
+    fn report_failure(
+        &mut self,
+        process: &mut ProcessContext,
+        snapshots: &mut Snapshots,
+        finding: Finding,
+        incident: &Incident,
+    ) {
+        let mut outcome = process.run.outcome();
+        if self.is_stopped || outcome.verdicts.number_of(&finding).is_some() || outcome.suppresses(&finding) {
+            return;
+        } else if self.has_saved {
+            drop(outcome);
+            self.report_later(process, snapshots, Verdict::settled(finding), incident);
+            return;
+        }
+        let number = outcome.verdicts.insert(Verdict::settled(finding.clone()));
+        drop(outcome);
+        self.reach_error(process, snapshots, number, incident, Some(&|_, _| Some(finding.clone())));
     }
 
     fn stop_if_asked(&mut self, process: &ProcessContext) {
@@ -341,6 +392,7 @@ impl DeviceChecks {
             return;
         }
         self.read_reports(process, snapshots);
+        self.read_failures(process, snapshots);
         self.update_counts(process);
         let (site_tables, mut outcome) = (process.connection.site_tables.lock(), process.run.outcome());
         let (checks, state, has_runtime) = (config.checks(), &process.state, outcome.looked_up_driver);

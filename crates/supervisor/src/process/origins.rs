@@ -2,10 +2,11 @@
 
 use super::arrays;
 use super::context::ProcessContext;
-use super::recipes::{Inputs, code_of, recipe_in_memory, save_internals};
-use culprit_console as console;
+use super::recipes::{Inputs, code_of, recipe_in_memory};
+use crate::rescue::Scratch;
+use anyhow::{Context, Result};
 use culprit_diagnose::{Incident, Saved};
-use culprit_report::{Finding, Kind, Topic};
+use culprit_report::{Array, Finding, Kind, Snapshot};
 use std::time::Instant;
 
 /// The case has the arrays of the first error. For a later one they are read again, if they are no larger than this.
@@ -18,46 +19,55 @@ pub fn explain(process: &mut ProcessContext, inputs: Inputs, finding: &mut Findi
     is_wanted.then(case).flatten().is_some_and(|case| culprit_replay::explain_origin(&case, finding))
 }
 
-/// The same from memory as it is now, of which nothing is kept.
-pub fn explain_afresh(process: &mut ProcessContext, incident: &Incident, finding: &mut Finding) -> bool {
+/// The same from memory as it is now. Gives the arrays that it read, whose files last as long as the second value.
+pub fn explain_afresh(
+    process: &mut ProcessContext,
+    incident: &Incident,
+    finding: &mut Finding,
+) -> Option<(Vec<Saved>, Scratch)> {
     if !matches!(finding.kind, Kind::OutOfBounds | Kind::NonFinite) || process.run.config.replay_report.is_some() {
-        return false;
+        return None;
     }
     let kernels = &code_of(process, incident);
     let mut wanted = process.diagnose(|diagnoser| diagnoser.inventory(incident));
     wanted.extend(process.diagnose(|diagnoser| diagnoser.internals(incident)));
     if kernels.is_err() || wanted.iter().map(|it| it.array.bytes).sum::<u64>() > MOST_READ_AGAIN {
-        return false;
+        return None;
     }
     let kept = std::mem::take(&mut process.scratch);
     let plan = arrays::plan_in_memory(process, wanted);
     let (saved, _) = arrays::rescue(process, plan, Instant::now(), |_| {});
     let is_shown = explain(process, Inputs { incident, kernels, saved: &Vec::from_iter(&saved) }, finding);
-    process.scratch = kept;
-    is_shown
+    Some((saved, std::mem::replace(&mut process.scratch, kept))).filter(|_| is_shown)
 }
 
-/// For a bad index that the program has reported itself, and that has been printed. `saved` are the arrays, if they
-/// have just been saved.
-pub fn explain_programs_own(process: &mut ProcessContext, number: usize, saved: Option<&[Saved]>) {
-    let mut finding = process.run.outcome().verdicts.finding(number).clone();
-    if finding.kind != Kind::OutOfBounds {
-        return;
-    }
-    let incident = &process.state.latest_launches_of(finding.details.kernel.as_ref().map_or("", |it| &it.name));
-    let is_shown = match saved {
-        None => explain_afresh(process, incident, &mut finding),
-        Some(saved) => {
-            let (internals, kernels) = (save_internals(process, incident, true), &code_of(process, incident));
-            let saved = &Vec::from_iter(saved.iter().chain(&internals));
-            explain(process, Inputs { incident, kernels, saved }, &mut finding)
-        }
+/// Saves the arrays that a later error came from, since the case's own are from before it.
+pub fn keep_arrays(process: &ProcessContext, finding: &Finding, read: &[Saved]) {
+    let mut outcome = process.run.outcome();
+    let number = outcome.verdicts.errors_of(&process.connection.id).len();
+    let (Some(folder), budget) = outcome.folder_and_budget() else { return };
+    let (name, mut room) = (folder.name_snapshot(&format!("error-{number}")), folder.room());
+    let copy = |array: &Array| -> Result<Array> {
+        budget.take_bytes(array.bytes, &mut room)?;
+        let file = folder.name_in_snapshot(&name, &array.name)?;
+        std::fs::copy(&array.file, folder.path().join(&file)).context("its file could not be written")?;
+        Ok(Array { file, pid: Some(process.pid()), ..array.clone() })
     };
-    if is_shown {
-        let remarks = finding.details.notes.iter().chain(finding.help.iter());
-        remarks.filter(|it| it.is(Topic::CameFrom)).for_each(|it| console::say(&it.text));
-    } else {
-        Saved::mention_non_finite(saved.unwrap_or_default(), &mut finding).iter().for_each(console::say);
+    let involved = finding.arrays_involved();
+    let wanted = read.iter().map(|it| &it.array).filter(|array| involved.contains(&&array.name));
+    let mut arrays = Vec::from_iter(wanted.map(copy).flatten());
+    if !arrays.is_empty() {
+        finding.rank_arrays(&mut arrays);
+        let (when, seconds) = (format!("at error {number}"), process.connection.started.elapsed().as_secs_f64());
+        outcome.report.snapshots.push(Snapshot {
+            name,
+            when,
+            seconds,
+            pid: process.pid(),
+            arrays,
+            ..Snapshot::default()
+        });
+        drop(outcome);
+        super::snapshots::announce(process);
     }
-    *process.run.outcome().verdicts.finding(number) = finding;
 }

@@ -2,7 +2,9 @@
 
 Fields share one buffer, so no check on addresses sees an index that lands in the next field. Taichi can compile a
 check of each axis, which ends the thread and leaves the first failure in its state on the GPU. `debug=True` reads that
-after every task, which is most of what it costs. This reads it every few milliseconds, and at the end.
+after every task, which is most of what it costs. culprit has the failing thread post its record and wait instead, and
+the supervisor then asks for an array scan, in which this words it. Taichi's own record is read only now and then, for
+the kernels that could not be made to post.
 """
 
 from __future__ import annotations
@@ -26,9 +28,10 @@ from . import arrays, asserts, forks, session
 from .trees import itemsize
 
 # A look waits for the GPU, and leaves it idle for some tens of microseconds.
-_INTERVAL = 0.002
-# Until there have been this many, each call gets one. A short program then hears exactly which call it was.
+_INTERVAL = 0.1
+# Until there have been this many, each call gets one. The arguments of a call that fails are then still known.
 _EAGER_LOOKS = 256
+_NOBODY = 0xFFFFFFFF
 
 # The bits of `--for race,init,sync,nan`, for which culprit must still rewrite the kernels itself.
 _INSTRUMENTED_CHECKS = 0b11110
@@ -47,12 +50,14 @@ _looks = itertools.count()
 _calls: dict[Any, int] = {}
 """The kernels that have been called since the last look, and how often."""
 _reported: set[str] = set()
+_posts_read = ctypes.c_uint64()
 
 
 def install(ti: ModuleType, patches: Patches) -> None:
     if library.is_checking():
         atexit.register(_look_at_exit, os.getpid())
         census.add_pause(look)
+        census.add_step(_read_posts_in_scan, before=False)
         patches.wrap(sys.modules[f"{ti.__name__}.lang.field"].SNodeHostAccessor, "__init__", _make_accessor)
 
 
@@ -84,8 +89,11 @@ def switch_on(ti: ModuleType) -> None:
         interposer.mark_self_checked(f"{forks.active.package}_assert_format".encode())
 
 
-def after_call(kernel: Any) -> None:
+def before_call(kernel: Any) -> None:
     _calls[kernel] = _calls.get(kernel, 0) + 1
+
+
+def after_call() -> None:
     if time.monotonic() >= _due:
         look()
 
@@ -111,27 +119,55 @@ def look(is_after_access: bool = False) -> None:
         start = current.layout.error_message
         if current.has_streams:
             current.interposer.driver.cuCtxSynchronize()
-        if any(_read(current, start + session.CODE, 8)):
+        has_failed = any(_read(current, start + session.CODE, 8))
+        _read_posts(current, wait=True)
+        if has_failed:
             record = _read(current, start, session.CODE)
             current.interposer.driver.cuMemsetD8_v2(
                 ctypes.c_uint64(current.runtime + start + session.CODE), 0, ctypes.c_size_t(8)
             )
-            template = record[: session.MESSAGE_BYTES].partition(b"\0")[0].decode(errors="replace")
-            words, statement = asserts.identify(current, template)
-            text = _format(words, record[session.MESSAGE_BYTES :], is_whole=statement is not None)
-            # Python's accesses to one field share their message.
-            if is_after_access and _ACCESSOR in template and (line := variables.users_line()):
-                template += (place := f'\nFile "{line["file"]}", line {line["line"]}, in :')
-                text += place
-            if template not in _reported:
-                _reported.add(template)
-                if statement:
-                    _report_assert(statement, text)
-                else:
-                    _report(current, text)
+            if finding := _decode(current, record, None, is_after_access):
+                messages.failure(finding, wait=True)
     _calls.clear()
     if next(_looks) >= _EAGER_LOOKS:
         _due = time.monotonic() + _INTERVAL
+
+
+def _read_posts_in_scan() -> None:
+    if session.current:
+        _read_posts(session.current, wait=False)
+
+
+def _read_posts(current: session.Session, wait: bool) -> None:
+    record, who = ctypes.create_string_buffer(session.CODE + 8), (ctypes.c_uint32 * 2)(_NOBODY)
+    while current.interposer.next_failure(ctypes.byref(_posts_read), record, who):
+        # The look that follows one of Python's own accesses knows its line.
+        is_pythons = _ACCESSOR.encode() in record.value
+        if not is_pythons and (finding := _decode(current, record.raw, None if who[0] == _NOBODY else list(who))):
+            messages.failure(finding, wait)
+        who[0] = _NOBODY
+
+
+def _decode(
+    current: session.Session, record: bytes, who: list[int] | None, is_after_access: bool = False
+) -> dict[str, Any] | None:
+    """Nothing for a check that has failed before. `who` is the block and the thread, if that is waiting."""
+    template = record[: session.MESSAGE_BYTES].partition(b"\0")[0].decode(errors="replace")
+    words, statement = asserts.identify(current, template)
+    text = _format(words, record[session.MESSAGE_BYTES :], is_whole=statement is not None)
+    # Python's accesses to one field share their message.
+    if is_after_access and _ACCESSOR in template and (line := variables.users_line()):
+        template += (place := f'\nFile "{line["file"]}", line {line["line"]}, in :')
+        text += place
+    if template in _reported:
+        return None
+    _reported.add(template)
+    finding = _failed_assert(statement, text) if statement else _failed_check(current, text)
+    if who:
+        finding.update(block=[who[0], 0, 0], thread=[who[1], 0, 0])
+    elif finding["kernel"]:
+        finding["notes"] += _aftermath()
+    return finding
 
 
 def taichi_raised(kernel: Any, error: AssertionError) -> None:
@@ -144,9 +180,9 @@ def taichi_raised(kernel: Any, error: AssertionError) -> None:
         _calls[kernel] = 1
         if statement:
             error.args = (text,)
-            _report_assert(statement, text.strip())
+            messages.failure(_failed_assert(statement, text.strip()), wait=True)
         elif "kernel=" in text:
-            _report(session.current, str(error).strip())
+            messages.failure(_failed_check(session.current, str(error).strip()), wait=True)
 
 
 def _format(template: str, arguments: bytes, is_whole: bool) -> str:
@@ -164,7 +200,7 @@ def _numbers(text: str | None) -> list[int]:
     return [int(number) for number in re.findall(r"-?\d+", text or "")]
 
 
-def _report(current: session.Session, text: str) -> None:
+def _failed_check(current: session.Session, text: str) -> dict[str, Any]:
     head = text.partition("\n")[0]
     named = _KERNEL.search(head)
     called = {} if _ACCESSOR in head else {kernel.func.__name__: kernel for kernel in _calls}
@@ -192,29 +228,27 @@ def _report(current: session.Session, text: str) -> None:
     notes = finding.setdefault("notes", [])
     if named and name != named[1]:
         notes.append(f"it shares its code with `{named[1]}`, which has the same body: the line is that kernel's")
-    if called:
-        notes += _aftermath()
-    messages.report(finding, save=True)
+    return finding
 
 
 def _aftermath() -> list[str]:
-    notes, calls = ["the thread stopped there, so the rest of its work was not done"], sum(_calls.values())
-    if calls > 1:
-        notes.append(f"it happened in one of the last {calls} kernel calls, and the arrays are from after them")
-    return notes
+    calls = sum(_calls.values())
+    return [f"it happened in one of the last {calls} kernel calls, and the arrays are from after them"] * (calls > 1)
 
 
-def _report_assert(statement: asserts.Assert, text: str) -> None:
+def _failed_assert(statement: asserts.Assert, text: str) -> dict[str, Any]:
     text = " ".join(text.splitlines())
     place = {"file": statement.file, "line": statement.line, "function": statement.function}
     finding = messages.finding("device-assert", f"`{statement.kernel}` failed an assertion: {text}", assertion=text)
-    finding.update(kernel={"name": statement.kernel}, location=place, stack=[place], notes=_aftermath())
-    messages.report(finding, save=True)
+    finding.update(kernel={"name": statement.kernel}, location=place, stack=[place], notes=[])
+    return finding
 
 
 def _guess_place(current: session.Session, finding: dict[str, Any], key: tuple[str, int]) -> str:
     """For a failure that came with no line: the only subscript that it can be, or else a note of them all."""
-    places = [found for place in current.unchecked_subscripts.get(key, ()) if (found := _PLACE.search(place))]
+    places = [
+        [*_PLACE.finditer(place)][-1] for place in current.unchecked_subscripts.get(key, ()) if _PLACE.search(place)
+    ]
     lines = list(dict.fromkeys(f"{os.path.basename(found[1])}:{found[2]}" for found in places))
     if len(lines) > 1:
         finding["notes"].append(f"{forks.active.name} does not keep this index's line: it is one of {', '.join(lines)}")
@@ -225,10 +259,18 @@ def _index(numbers: list[int]) -> str:
     return f"[{', '.join(map(str, numbers))}]"
 
 
-def _hints(indices: list[int]) -> list[str]:
+def _hints(indices: list[int]) -> dict[str, Any]:
     if any(abs(index) >= (1 << 31) - 2 for index in indices):
-        return ["an index this large is what an Inf, a NaN or a huge float becomes as an integer"]
-    return []
+        note = "an index this large is what an Inf, a NaN or a huge float becomes as an integer"
+        return {"notes": [note], "topics": [{"note": 0, "topic": "possible-nan"}]}
+    return {"notes": []}
+
+
+def _advice(indices: list[int], starts: list[int], shape: list[int]) -> str:
+    """For want of the data that the index came from, which gives better."""
+    if shape and all(start - 1 <= index <= start + extent for index, start, extent in zip(indices, starts, shape)):
+        return "the index is off by one: shorten the loop's range, or test a neighbour's index at the edge"
+    return "find what takes the index outside the shape before you clamp it: unchecked, it lands in other data"
 
 
 def _bad_field(
@@ -265,8 +307,8 @@ def _bad_field(
         label=f"index {_index(indices)}; valid: {_index([ranges])}",  # type: ignore[list-item]
         buffer={"name": name, "bytes": math.prod(shape) * element},
         access={"offset": max(min(flat * element, (1 << 63) - 1), -(1 << 63)), "bytes": element, "index": indices},
-        notes=_hints(indices),
-        help=["without the check this lands in another element or the next field: clamp the index, or skip it"],
+        **_hints(indices),
+        help=[_advice(indices, starts, shape)],
     )
 
 
@@ -292,6 +334,6 @@ def _bad_ndarray(
         label=f"index {_index(indices)}",
         buffer={"name": name, **more},
         access={"index": indices},
-        notes=_hints(indices),
-        help=["clamp the index, or skip it"],
+        **_hints(indices),
+        help=[_advice(indices, [], [])],
     )

@@ -108,9 +108,11 @@ def install(ti: ModuleType, patches: Patches) -> None:
             else:
                 current.interposer.name_loops(*label)
             try:
+                if not checking:
+                    return launch(kernel, *given, **keywords)
+                bounds.before_call(kernel)
                 result = launch(kernel, *given, **keywords)
-                if checking:
-                    bounds.after_call(kernel)
+                bounds.after_call()
                 return result
             except AssertionError as error:
                 if checking:

@@ -1,8 +1,9 @@
-"""Under `culprit check`: gives a line to each bad index into a field of vectors or matrices.
+"""Under `culprit check`: gives each bad index its line, and the calls of functions that led to it.
 
-Taichi checks those too, but its compiler has lost their lines by then. So each such subscript gets a check of ours
-just before it, whose message has the line. A check is a statement, and must not go before a subscript that may never
-be evaluated, such as the right side of an `and`. Those are left to Taichi, and their lines kept as candidates.
+Taichi checks indices into fields of vectors or matrices too, but its compiler has lost their lines by then. So each
+such subscript gets a check of ours just before it, whose message has the line. A check is a statement, and must not go
+before a subscript that may never be evaluated, such as the right side of an `and`. Those are left to Taichi, and their
+lines kept as candidates.
 """
 
 from __future__ import annotations
@@ -18,11 +19,15 @@ from ... import library, messages
 from ..patching import Patches
 from . import forks, session
 
+_LONGEST_CHAIN = 1000
+
 
 class _Subscripts:
     def __init__(self, ti: ModuleType) -> None:
         self.ti, self.impl = ti, ti.lang.impl
         self.conditions = 0
+        self.calls: list[tuple[Any, str]] = []
+        """The calls that are being compiled, outermost first: each one's function, and its place."""
 
     def place(self, original: Callable[..., Any], snode: Any, *fields: Any, offset: Any = None, **more: Any) -> Any:
         """Taichi 1.6 does not tell a field's offset afterwards."""
@@ -45,10 +50,25 @@ class _Subscripts:
             while isinstance(argument, (ast.Subscript, ast.Attribute)):
                 vars(argument)["culprit_callee"] = node.func
                 argument = argument.value
-        return original(context, node)
+        line, function = node.lineno + context.lineno_offset, context.func.func.__name__
+        self.calls.append((context, f'File "{context.file}", line {line}, in {function}:\n'))
+        try:
+            return original(context, node)
+        finally:
+            self.calls.pop()
+
+    def place_of(self, context: Any, node: Any) -> str:
+        """After the calls of functions that led to it, as far as a check's message has room."""
+        # A call whose arguments are being compiled has not been entered. Of one function's, only the last has.
+        entered = {id(caller): place for caller, place in self.calls if caller is not context}
+        places = list(entered.values())
+        while sum(map(len, places)) > _LONGEST_CHAIN:
+            del places[0]
+        return "".join(places) + forks.place_of(context, node)
 
     def subscript(self, original: Callable[..., Any], context: Any, node: Any) -> Any:
-        result = original(context, node)
+        with self.impl.get_runtime().src_info_guard(self.place_of(context, node)):
+            result = original(context, node)
         if session.current and type(node.value.ptr) in (self.ti.MatrixField, self.ti.StructField):
             with messages.listed_if_it_fails(f"the lines of some of {forks.active.possessive} indices"):
                 self.check(session.current, context, node)
@@ -78,7 +98,7 @@ class _Subscripts:
 
     def check(self, current: session.Session, context: Any, node: Any) -> None:
         ti, field, kernel = self.ti, node.value.ptr, forks.kernel_being_compiled(self.ti, context)
-        snodes, place = [member.ptr.snode() for member in field._get_field_members()], forks.place_of(context, node)
+        snodes, place = [member.ptr.snode() for member in field._get_field_members()], self.place_of(context, node)
         # In the order of storage, as the indices are by now.
         shape = [snodes[0].get_shape_along_axis(axis) for axis in range(snodes[0].num_active_indices())]
         offset = getattr(field._get_field_members()[0], "culprit_offset", None)

@@ -22,6 +22,11 @@ use std::sync::{Arc, OnceLock};
 /// In nanoseconds: how long a kernel waits for the supervisor where a display's watchdog would end it.
 const WATCHED_WAIT: u64 = 1_000_000_000;
 const WATCHDOG_ATTRIBUTE: i32 = 17;
+
+/// How long a kernel may wait for the supervisor, in nanoseconds.
+pub fn longest_wait(device: culprit_cuda_abi::types::Ordinal) -> u64 {
+    if driver::device_attribute(device, WATCHDOG_ATTRIBUTE).is_ok_and(|has| has != 0) { WATCHED_WAIT } else { u64::MAX }
+}
 const STACK_LIMIT: u32 = 0;
 const HEAP_LIMIT: u32 = 2;
 
@@ -132,7 +137,7 @@ impl CheckState {
             uploaded: (AtomicU32::new(u32::MAX), Mutex::new(())),
             ..Self::default()
         };
-        let longest_wait = if attribute(WATCHDOG_ATTRIBUTE) != 0 { WATCHED_WAIT } else { u64::MAX };
+        let longest_wait = longest_wait(context.device);
         let partition = context.device as u64 % PARTITIONS as u64;
         state.set([(offset_of!(State, partition), partition), (offset_of!(State, longest_wait), longest_wait)])?;
         state.connect(process).map(|()| state)

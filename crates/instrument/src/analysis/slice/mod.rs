@@ -227,7 +227,7 @@ impl<'a> Writer<'a> {
             }
         };
         call.arguments.iter().enumerate().for_each(|(index, passed)| pass(self, passed, inner.locals.get(index)));
-        if self.program.name(body.symbol).contains(crate::taichi::ASSERT) {
+        if crate::taichi::is_assert(self.program.name(body.symbol)) {
             self.slice.asserts.insert(self.slice.items.len(), inner.locals[..body.parameters].to_vec());
         }
         self.function(&inner, depth + 1);

@@ -247,6 +247,11 @@ impl<'a> Thread<'a> {
         [Unknown; 4]
     }
 
+    /// The size of what the thread stored at this address of its own.
+    pub fn bytes_at(&self, address: u64) -> Option<u64> {
+        Some(self.private.get(&address)?.0)
+    }
+
     pub fn load(&self, address: u64, size: u64) -> Value {
         if address < PRIVATE {
             let bytes = self.arguments.get((address - ARGUMENTS) as usize..).and_then(|rest| rest.get(..size as usize));

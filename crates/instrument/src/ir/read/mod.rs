@@ -41,7 +41,7 @@ pub fn body(program: &Program, symbol: Symbol) -> Result<Body> {
     let Reader { names, mut steps, .. } = reader;
     drop_unused_labels(&mut steps);
     let (parameters, has_result) = (function.parameters.len(), !function.results.is_empty());
-    let is_trusted = crate::taichi::is_assert(program.name(symbol));
+    let is_trusted = crate::taichi::is_trusted(program.name(symbol));
     Ok(Body { symbol, registers: names.registers, locals: names.locals, parameters, has_result, is_trusted, steps })
 }
 

@@ -63,6 +63,8 @@ impl Snapshots {
         move |finding| mention_changes(finding, &snapshots, &last)
     }
 
+    pub fn mention_runaways(&mut self, _: &mut ProcessContext, _: &mut Finding) {}
+
     /// The same for a finding that has been shown already.
     pub fn keep(&mut self, process: &ProcessContext, incident: &Incident, finding: Option<usize>) {
         let changes = self.write(process, incident);

@@ -43,8 +43,7 @@ pub fn instrument(bytes: &[u8]) {
     let _ = (program.with_function_table(), program.uses_heap(kernel));
     let variant = Variant { kernel: kernel.to_owned(), for_graph: bytes.len().is_multiple_of(3), ..Variant::default() };
     let checks = if bytes.len().is_multiple_of(2) { every_check() } else { [Check::Memory].into_iter().collect() };
-    let Ok(_) =
-        program.instrumented(&Options { variant: &variant, checks, is_header: culprit_diagnose::is_header })
+    let Ok(_) = program.instrumented(&Options { variant: &variant, checks, is_header: culprit_diagnose::is_header })
     else {
         return;
     };

@@ -202,7 +202,7 @@ impl CheckedCall<'_> {
         // SAFETY: the driver is about to read the same image.
         let source = unsafe { self.process.images.read(image as _) };
         if let [only] = &source[..]
-            && only.ptx_bytes() <= LARGEST_REPLACED
+            && (only.ptx_bytes() <= LARGEST_REPLACED || self_checked::covers(&source))
             && let Answer::Replacement { ptx: mut text, has_machine_code } =
                 self.process.instrumenter.ask(&source, architecture(), RequestKind::Replacement)
         {
@@ -219,6 +219,10 @@ impl CheckedCall<'_> {
             let loaded = if has_machine_code { ptx::load_for_driver(&text, load) } else { load(&text) };
             if loaded.is_ok() {
                 self.process.images.remember(self.invocation.output(), vec![kept]);
+                if text.contains(culprit_check_abi::MAILBOX_VARIABLE) {
+                    // Otherwise the adapter finds a failure later, in the framework's own record.
+                    let _ = driver::relaxed(|| self_checked::connect(self.process, self.invocation.output()));
+                }
                 return Code::SUCCESS;
             }
         }
