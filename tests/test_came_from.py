@@ -1,7 +1,9 @@
 """A bad index is traced to the data that it came from, and the advice follows from that."""
 
 import re
+import shutil
 
+import numpy as np
 import pytest
 from frameworks import PYTHON, need
 from harness import DEBUG, PROGRAMS, build
@@ -48,7 +50,11 @@ def test_an_index_is_traced_to_its_data(culprit, verb, mode, first, advice):
 
 @pytest.mark.parametrize(
     "mode, value, advice",
-    [("last", 64, "one past the last element"), ("marker", -1, "if -1 marks an empty"), ("slots", 63, "hands out slots")],
+    [
+        ("last", 64, "one past the last element"),
+        ("marker", -1, "if -1 marks an empty"),
+        ("slots", 63, "hands out slots"),
+    ],
 )
 def test_a_near_miss_gets_its_own_advice(culprit, mode, value, advice):
     finding = examine(culprit, "check", indices(), mode).finding
@@ -74,8 +80,13 @@ def test_an_index_that_the_kernel_has_overwritten_is_not_guessed(culprit):
 
 
 def test_a_product_that_wrapped_is_shown_with_its_operands(culprit):
-    finding = examine(culprit, "check", build("memory/bounds.cu", *DEBUG), "wrapped", flags=["--save-limit", "0"]).finding
-    assert all(it in finding["notes"][0] for it in ("40,000", "65,536", "gave -1673527296")) and "64 bits" in finding["help"][0]
+    finding = examine(
+        culprit, "check", build("memory/bounds.cu", *DEBUG), "wrapped", flags=["--save-limit", "0"]
+    ).finding
+    assert (
+        all(it in finding["notes"][0] for it in ("40,000", "65,536", "gave -1673527296"))
+        and "64 bits" in finding["help"][0]
+    )
 
 
 def test_a_replay_gives_the_same_origin(culprit):
@@ -124,9 +135,54 @@ def test_the_advised_heap_is_large_enough_the_first_time(culprit):
     (mebibytes,) = re.findall(r"(\d+)ull << 20", " ".join(finding["help"]))
     assert "each of this launch's 20,224 threads" in " ".join(finding["help"])
     assert [it for it in finding["help"] if "-g" in it] == [it for it in finding["help"] if "NVCC_APPEND_FLAGS" in it]
+    shutil.rmtree(culprit.folder / "case")
     result = examine(culprit, "run", program, mebibytes)
     assert (result.status, result.findings) == (0, [])
 
 
 def test_a_plain_build_that_leaks_its_heap_is_told_so_under_run(culprit):
-    assert examine(culprit, "run", build("causes/heap.cu"), flags=["--no-core-dump"]).finding["kind"] == "heap-exhausted"
+    assert (
+        examine(culprit, "run", build("causes/heap.cu"), flags=["--no-core-dump"]).finding["kind"] == "heap-exhausted"
+    )
+
+
+def test_a_taichi_failure_is_exact_however_far_the_host_has_run_ahead(culprit):
+    need("taichi")
+    result = examine(culprit, "check", PYTHON, PROGRAMS / "causes/springs.py", "stiff", "count", "look")
+    blow_up, off_by_one = result.findings
+    assert (blow_up["launch"]["kernel"], blow_up["launch"]["number"], blow_up["iteration"]) == ("count", 34, 321)
+    assert blow_up["launch"]["location"]["function"] == "simulate"
+    assert [site["function"] for site in blow_up["stack"]] == ["enter", "visit", "count"]
+    (source,) = blow_up["came_from"]
+    assert (source["array"], source["value"]) == ("particles.x", list(result.arrays["particles.x"][321]))
+    assert [it["message"].split()[0] for it in blow_up["later"]] == ["`count_columns`"]
+    assert (off_by_one["kernel"]["name"], off_by_one["iteration"]) == ("look_right", 15)
+    assert "off by one" in off_by_one["help"][0] and result.stderr.count("help: ") == 2
+    assert "1 later error may follow from it, as at springs.py" in culprit("show", "case").stdout
+
+
+def test_a_loop_that_is_longer_than_its_grid_gives_its_iteration(culprit):
+    need("taichi")
+    (culprit.folder / "long.py").write_text("""if 1:
+    import taichi as ti
+    ti.init(arch=ti.cuda, saturating_grid_dim=4)
+    slot, hits = ti.field(int, 5000), ti.field(int, 8)
+    @ti.kernel
+    def tally():
+        for i in slot:
+            hits[slot[i]] += 1
+    slot[4321] = 1 << 28
+    tally()
+    ti.sync()
+    """)
+    for verb in ["run", "check"]:
+        assert examine(culprit, verb, PYTHON, "long.py").finding["iteration"] == 4321
+        shutil.rmtree(culprit.folder / "case")
+
+
+def test_the_arrays_of_a_later_error_are_saved_as_they_were_then(culprit):
+    need("taichi")
+    result = examine(culprit, "check", PYTHON, PROGRAMS / "causes/particles.py", "audit")
+    (snapshot,) = result.report["snapshots"]
+    assert [array["name"] for array in snapshot["arrays"]] == ["position", "speed", "crowd"]
+    assert np.load(result.case / snapshot["arrays"][1]["file"])[205].tolist() == [3e4, 0]

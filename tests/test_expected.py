@@ -148,7 +148,10 @@ def test_the_report_is_the_expected_one(culprit, case):
     result = culprit(verb, "--device", "sim", "--out", "case", *words, env=env)
     assert result.findings, "a program that did not start must not be blessed"
 
-    parts = [f"$ culprit {' '.join(case.command.split())}\nstatus {result.status}\n", report(culprit, "show", "--verbose", "case")]
+    parts = [
+        f"$ culprit {' '.join(case.command.split())}\nstatus {result.status}\n",
+        report(culprit, "show", "--verbose", "case"),
+    ]
     if case.replay:
         parts.append(report(culprit, "replay", "--verbose", "case", "--device", "sim"))
     actual = masked("\n".join(parts), culprit.folder)

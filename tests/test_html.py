@@ -325,3 +325,27 @@ def test_a_case_cannot_lead_outside_itself(culprit, show):
     (case / "report.json").symlink_to("../elsewhere.json")
     result = culprit("show", "case")
     assert (result.status, "outside the case folder" in result.stderr) == (1, True)
+
+
+def test_the_element_at_fault_is_marked_and_its_array_comes_first(culprit, show):
+    position = np.linspace(0, 1, 800).reshape(400, 2)
+    position[105] = 48.6
+    saved = {"crowd": np.arange(100), "level": np.arange(1000.0), "grid": np.eye(50), "position": position}
+    data = [("position", [105], [48.6, 48.6]), ("level", [750], 750), ("grid", [10, 40], 0)]
+    came_from = [{"array": name, "index": index, "value": value} for name, index, value in data]
+    write_case(culprit, saved, findings=[finding(came_from=came_from, buffer={"name": "crowd"})])
+    page = show()
+    assert page.locator("#arrays h3 > span:first-child").all_inner_texts()[-1] == "crowd"
+    assert "marked: [105] = [48.6,48.6]" in page.locator(".marked").all_inner_texts()
+    assert page.locator(".by-index .marker").get_attribute("d") == "M150.5 0v100"
+    assert page.locator(".heat-map .ring").get_attribute("style") == "left:81.0%;top:21.0%"
+    assert page.locator(".scatter .ring").get_attribute("style") == "left:98.0%;top:2.0%"
+
+
+def test_ranges_are_plotted_over_time(culprit, show):
+    points = [[10 * step, [-1.0, max(1, 10.0 ** (step - 5))]] for step in range(1, 20)] + [[200, None]]
+    write_case(culprit, ranges=[{"array": "speed", "runaway": 50, "points": points}, {"array": "empty"}])
+    speed = show().locator("#ranges article").first
+    assert all(text in speed.inner_text() for text in ["speed", "ran away", "1e14", "log values"])
+    assert speed.locator(".marker").get_attribute("d") == "M25.0 0v100"
+    assert speed.locator("path.nan").get_attribute("d").startswith("M95.00 0H100.00")

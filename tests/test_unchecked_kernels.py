@@ -1,13 +1,11 @@
 """What `check` can say of kernels that it cannot rewrite: `--guard`, and the scans of `--for nan`."""
 
 import importlib.util
-import os
-import subprocess
 import sys
 
 import numpy as np
 import pytest
-from harness import DEBUG, NVCC, PROGRAMS, ROOT, build, marked, place
+from harness import DEBUG, PROGRAMS, build, marked, place
 
 SOURCE = "unchecked.cu"
 GUARD, NAN = ("--guard",), ("--for", "nan")
@@ -144,16 +142,3 @@ def test_a_correct_framework_program_is_unchanged(culprit, framework):
     )
     assert (result.status, [finding for finding in result.findings if finding["severity"] == "error"]) == (0, [])
     assert result.stdout == culprit.usual_output(*program)
-
-
-def test_the_probes_ptx_is_current_and_assembles(tmp_path):
-    folder = ROOT / "crates" / "inject" / "interposer" / "src" / "checks" / "probe"
-    subprocess.run([NVCC, "-ptx", "-arch=compute_75", folder / "probe.cu", "-o", tmp_path / "probe.ptx"], check=True)
-    _, body = (tmp_path / "probe.ptx").read_text().split(".address_size")
-    # But for a hint, it needs nothing newer, and so loads on any card and driver that CUDA 10 does.
-    body = "".join(line for line in body.splitlines(keepends=True) if "used_bytes_mask" not in line)
-    fresh = ".version 6.3\n.target sm_52\n.address_size" + body.rstrip() + "\n"
-    if os.environ.get("CULPRIT_BLESS"):
-        (folder / "probe.ptx").write_text(fresh)
-    assert (folder / "probe.ptx").read_text() == fresh, "run this with CULPRIT_BLESS=1"
-    subprocess.run([NVCC, "-cubin", "-arch=sm_90", folder / "probe.ptx", "-o", tmp_path / "probe.cubin"], check=True)

@@ -74,6 +74,10 @@ constexpr u32 TALLIES = 4096;
 constexpr u32 PASSABLE = 32;
 constexpr u32 QUARANTINE = 1024;
 constexpr u64 TEXTURES = 4096;
+constexpr u32 WATCH_SEGMENTS = 64;
+constexpr u32 WATCH_SAMPLES = 1024;
+constexpr u32 WATCH_THREADS = 128;
+constexpr u32 WATCH_CHUNK = 8192;
 enum Float : u32 { F16 = 1, BF16, F32, F64, };
 enum Owner : u32 { UNKNOWN, UNBOUNDED, BUFFER, SHARED, LOCAL, HEAP_BLOCK, FREED_BUFFER, FOREIGN_BUFFER, FREED_HEAP_BLOCK, FAILED_MALLOC, };
 enum CommonScope : u32 { SAME_THREAD, SAME_WARP, SAME_BLOCK, SAME_GRID, };
@@ -110,4 +114,7 @@ struct RaceThread { u32 index; u32 block; u32 count; u32 stride; u32 clock; u32 
 struct alignas(16) Region { u64 start; u64 end; u32 next; u32 tag; u32 born; u32 died; };
 struct SyncThread { u64 first_serial; u32 parted_block; u32 parted_warp; };
 struct Texture { u64 handle; u32 died; };
+struct WatchSample { u64 number; u64 position; u32 group; u32 reserved; u64 keys[WATCH_SEGMENTS][2]; };
+struct WatchSegment { u64 address; u32 count; u32 row; u32 stride; u32 row_stride; u32 first_block; u32 is_half; };
+struct WatchJob { WatchSample *results; u64 number; WatchSegment segments[WATCH_SEGMENTS]; };
 

@@ -82,6 +82,11 @@ def begin_array_scan() -> None:
     _tell("array_scan", {})
 
 
+def new_arrays() -> None:
+    """A scan would now find more, though nothing may have been allocated."""
+    _tell("new_arrays", {})
+
+
 def array(described: Array | Unsaved, found: bool = True) -> None:
     """What is `found` lasts until the next array scan. Anything else lasts until its memory is freed."""
     if isinstance(described, Unsaved):

@@ -13,6 +13,7 @@ mod selection;
 mod shadow_map;
 mod sites;
 mod state;
+mod watch;
 
 pub use checks::*;
 pub use kernel::*;
@@ -23,3 +24,4 @@ pub use selection::{CHECKS, Check, Checks};
 pub use shadow_map::*;
 pub use sites::*;
 pub use state::*;
+pub use watch::*;

@@ -37,6 +37,9 @@ pub struct RunOptions {
     /// Report a hang, save the arrays and end the program when a launch has not finished in this time, such as 30s
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub hang_after: Option<Duration>,
+    /// Follow the range of each float array, and warn when one runs away; after a fault, say when that began
+    #[arg(long)]
+    pub watch: bool,
     /// Snapshot the buffers this often, such as 10s; after a failure, the case holds the last few
     #[arg(long, value_name = "INTERVAL", value_parser = duration)]
     pub rewind: Option<Duration>,
@@ -80,6 +83,7 @@ impl RunOptions {
             replay_report,
             saving: self.saving.chosen(),
             verbose: self.verbose,
+            watch: self.watch,
             core_dump: (self.core_dump || self.no_core_dump).then_some(self.core_dump),
             replay_limit: (!self.no_replay).then_some(self.replay_limit),
         }

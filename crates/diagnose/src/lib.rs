@@ -25,6 +25,7 @@ mod snapshots;
 mod source;
 mod stacks;
 mod verdicts;
+mod watch;
 
 pub use annotations::{Lane, Layout, Message, ProgramFinding};
 pub use checks::coverage::Coverage;
@@ -40,3 +41,4 @@ pub use library::{is_header, is_nvidias, is_object as is_installed};
 pub use process_state::{FailedCall, ProcessState};
 pub use snapshots::{Pause, Portion, Table, mention_changes};
 pub use verdicts::{Merge, Verdict, Verdicts};
+pub use watch::Watch;

@@ -159,7 +159,8 @@ pub fn mention_changes(finding: &mut Finding, snapshots: &[Snapshot], last: &[Ar
     }
     changes.sort_by_key(|(moment, ..)| *moment);
     finding.details.notes.extend(changes.iter().take(CHANGES_MENTIONED).map(|(.., note)| note.clone()));
-    finding.details.changes = changes.into_iter().map(|(_, change, _)| change).collect();
+    finding.details.changes.retain(|change| change.last_good.is_empty());
+    finding.details.changes.extend(changes.into_iter().map(|(_, change, _)| change));
 }
 
 /// Where the NaN or Inf that the array ends with began, with words for before and after.

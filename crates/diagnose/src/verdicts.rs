@@ -204,7 +204,8 @@ fn follows(earlier: &Finding, later: &Finding, is_independent: bool) -> bool {
     let outliers = || old.came_from.iter().filter(|datum| datum.is_outlier);
     let shares_data = outliers().any(|datum| new.came_from.iter().any(|it| it.is_outlier && it.array == datum.array));
     // A thread that fails such a check stops, so after a blow-up any array may be wrong.
-    let has_blown_up = outliers().any(Datum::is_float) || !old.changes.is_empty();
+    let has_blown_up =
+        outliers().any(Datum::is_float) || old.notes.iter().any(|note| note.is(culprit_report::Topic::Runaway));
     is_same_line || shares_data || (has_axes && has_blown_up && !is_independent)
 }
 

@@ -205,6 +205,8 @@ pub struct Device {
     pub max_shared_bytes: u32,
     /// Kernels may use ordinary host memory.
     pub reaches_host_memory: bool,
+    /// The host and kernels may use managed memory at the same time.
+    pub shares_managed_memory: bool,
     /// The process is a client of an MPS server, whose clients all get each other's faults.
     pub is_under_mps: bool,
 }

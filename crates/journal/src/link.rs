@@ -48,6 +48,8 @@ pub enum Request {
     Threads,
     /// The reply carries a file with the images that hold the kernel's PTX, each after its size, if they are known.
     Images { kernel: Handle },
+    /// The arrays to sample from now on.
+    Watch(Vec<crate::watch::Group>),
     /// One step of a snapshot.
     Snapshot(crate::snapshot::Step),
 }

@@ -1,6 +1,7 @@
-//! The layout of the shared memory: a header, the markers, the checks' mailbox, and the ring.
+//! The layout of the shared memory: a header, the markers, the checks' mailbox, the samples of `--watch`, and the ring.
 
 use crate::event::Position;
+use crate::watch::Samples;
 use crate::{MAX_FRAMES, VERSION};
 use culprit_check_abi::Mailbox;
 use memmap2::MmapRaw;
@@ -12,10 +13,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 pub const MARKERS: usize = 1 << 16;
 pub(crate) const RING_BYTES: usize = 8 << 20;
 
-// A multiple of every page size, so that the markers and the mailbox can be registered with the driver on their own.
+// A multiple of every page size, so that each part that the GPU writes can be registered with the driver on their own.
 const MARKERS_AT: usize = 64 << 10;
 const MAILBOX_AT: usize = MARKERS_AT + MARKERS * size_of::<u32>();
-const RING_AT: usize = MAILBOX_AT + size_of::<Mailbox>().next_multiple_of(MARKERS_AT);
+const SAMPLES_AT: usize = MAILBOX_AT + size_of::<Mailbox>().next_multiple_of(MARKERS_AT);
+const RING_AT: usize = SAMPLES_AT + size_of::<Samples>().next_multiple_of(MARKERS_AT);
 const TOTAL_BYTES: usize = RING_AT + RING_BYTES;
 
 /// Keeps a counter that one side writes often off the other side's cache line.
@@ -156,6 +158,11 @@ impl Journal {
     pub fn mailbox(&self) -> &Mailbox {
         // SAFETY: as for the header.
         unsafe { &*self.map.as_ptr().add(MAILBOX_AT).cast() }
+    }
+
+    pub fn samples(&self) -> &Samples {
+        // SAFETY: as for the header.
+        unsafe { &*self.map.as_ptr().add(SAMPLES_AT).cast() }
     }
 
     /// Whether the GPU has written `marker`, or a later one in its slot.

@@ -44,9 +44,12 @@ impl Finding {
         data().map(|datum| &datum.array).chain(buffer).chain(changed).collect()
     }
 
-    /// Puts those first.
+    /// Puts those first, and last the ones that hold one value throughout.
     pub fn rank_arrays(&self, arrays: &mut [Array]) {
         let names = self.arrays_involved();
-        arrays.sort_by_key(|array| names.iter().position(|name| **name == array.name).unwrap_or(usize::MAX));
+        let rank = |array: &Array| names.iter().position(|name| **name == array.name);
+        arrays.sort_by_key(|array| {
+            rank(array).unwrap_or(names.len() + usize::from(!names.is_empty() && array.is_constant()))
+        });
     }
 }

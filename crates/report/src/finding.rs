@@ -75,7 +75,8 @@ open_enum!(Kind {
     UninitializedRead = "uninitialized-read",
     BarrierDivergence = "barrier-divergence",
     NonFinite = "non-finite",
-    Leak = "leak",
+    Runaway = "runaway",
+Leak = "leak",
     Hang = "hang",
     HostCrash = "host-crash",
     Watchdog = "watchdog",
@@ -379,7 +380,7 @@ sparse!(Writer { buffer: String, what: String, kernel: Option<String>, location:
 
 sparse!(Change {
     array: String,
-    /// `non-finite` or `range`.
+    /// `non-finite` or `range`, or `runaway` if `--watch` saw it, which gives no snapshots.
     what: String,
     last_good: String,
     /// The first snapshot that shows it, unless only the arrays at the end do.

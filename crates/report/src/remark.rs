@@ -16,7 +16,8 @@ open_enum!(
         BuildOptions = "build-options",
         RunCheck = "run-check",
         CameFrom = "came-from",
-        PossibleNan = "possible-nan",
+        Runaway = "runaway",
+PossibleNan = "possible-nan",
         PossibleIndex = "possible-index",
         PossibleOverflow = "possible-overflow",
     }

@@ -38,6 +38,9 @@ pub struct Report {
     pub coverage: Option<Coverage>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<crate::Snapshot>,
+    /// Under `--watch`: the arrays whose ranges changed, and first those that ran away.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranges: Vec<crate::ArrayRange>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<crate::job::Rank>,
     /// From a later version of culprit.
@@ -116,6 +119,7 @@ impl Default for Report {
             limits: Vec::new(),
             coverage: None,
             snapshots: Vec::new(),
+            ranges: Vec::new(),
             rank: None,
             unknown: serde_json::Map::new(),
         }

@@ -96,6 +96,15 @@ pub fn by_thread(thread: [u32; 3], block: [u32; 3]) -> String {
     format!("by thread {} of block {}", triple(thread), triple(block))
 }
 
+/// To three or four significant digits.
+pub fn float(value: f64) -> String {
+    match value.abs() {
+        _ if !value.is_finite() || value == 0.0 => value.to_string(),
+        1e-3..1e6 => format!("{value:.3e}").parse::<f64>().unwrap_or(value).to_string(),
+        _ => format!("{value:.2e}"),
+    }
+}
+
 impl Site {
     /// The file that a replay puts accesses in when they have no lines. Each one's line is its number.
     pub const ACCESSES: &str = "<accesses>";

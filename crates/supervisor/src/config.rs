@@ -26,6 +26,7 @@ pub struct Config {
     pub hang_after: Option<Duration>,
     pub rewind: Option<Duration>,
     pub rewind_memory: u64,
+    pub watch: bool,
     pub save_at: Vec<Stop>,
     /// How long the replay after a fault may take, unless there is to be none.
     pub replay_limit: Option<Duration>,

@@ -56,6 +56,8 @@ pub struct Outcome {
     gaps_printed: usize,
     suppressed: u64,
     pub snapshots_printed: usize,
+    /// Present under `--watch`.
+    pub arrays_watched: Option<u64>,
     junit: Option<JunitFile>,
     /// Files that wait for there to be a folder.
     waiting: HashMap<String, Vec<u8>>,
@@ -83,6 +85,7 @@ impl Outcome {
             gaps_printed: 0,
             suppressed: 0,
             snapshots_printed: 0,
+            arrays_watched: None,
             junit: config.junit.as_ref().map(|path| JunitFile::new(path, config.name.as_ref())),
             waiting: HashMap::new(),
             recordings_without_findings: 0,
@@ -374,6 +377,16 @@ impl Outcome {
             self.cover([0, 0]);
         }
         self.explain_idleness();
+        match self.arrays_watched {
+            Some(0) => self.gap(
+                "any array's range",
+                "--watch knows an array by its framework, or by a kernel's parameter of a float type, and found none",
+            ),
+            Some(count) if self.verdicts.in_order().all(|it| it.kind != Kind::Runaway) => {
+                self.hints.insert(format!("watched {}, and saw no runaway", words::counted(count, "array")));
+            }
+            _ => {}
+        }
         if self.verdicts.dropped > 0 {
             let what = words::counted(self.verdicts.dropped, "more failed call");
             self.lose(what, "the report is full", "mend the calls that it lists");

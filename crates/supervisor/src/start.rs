@@ -92,6 +92,7 @@ fn start(
     let mut command = Command::new(&config.program[0]);
     command.args(&config.program[1..]);
     let mut settings = Vec::from_iter(config.snapshot_variable());
+    settings.extend(config.watch.then(|| (culprit_journal::watch::VARIABLE, "1".into())));
     if let Ok(installation) = &config.installation {
         installation.add_to(&mut environment);
         environment.set(link::SOCKET_VARIABLE, socket);

@@ -40,7 +40,7 @@ fn kinds() -> impl Iterator<Item = String> {
     let kinds = all_kinds!(
         OutOfBounds UseAfterFree NullPointer HostPointer WrongDevice Misaligned IllegalAccess StackOverflow
         DeviceAssert KernelFault HeapExhausted HeapLeak PoolExhausted OutOfMemory InvalidLaunch InvalidCopy
-        InvalidFree ApiError ManagedAccess DataRace UninitializedRead BarrierDivergence NonFinite Leak Hang HostCrash
+        InvalidFree ApiError ManagedAccess DataRace UninitializedRead BarrierDivergence  NonFinite Runaway  Leak Hang HostCrash
         Watchdog Hardware Setup
     );
     kinds.into_iter().map(String::from)

@@ -35,10 +35,14 @@ impl Labels {
         };
     }
 
+    /// Whether the thread is calling a kernel of several tasks.
+    pub fn is_in_call(&self, thread: u32) -> bool {
+        self.by_thread.get(&thread).is_some_and(|label| label.loops.is_some())
+    }
+
     /// The allocation's address, if it is one that a kernel of several tasks makes on each call, for its arguments.
     pub fn scratch(&self, thread: u32, allocation: &Allocation) -> Option<u64> {
-        let is_in_call = self.by_thread.get(&thread).is_some_and(|label| label.loops.is_some());
-        (is_in_call && allocation.bytes <= LARGEST_SCRATCH).then_some(allocation.address)
+        (self.is_in_call(thread) && allocation.bytes <= LARGEST_SCRATCH).then_some(allocation.address)
     }
 
     /// Taichi calls a kernel's tasks `NAME_kernel_INDEX_KIND`, and each kind of loop ends in `_for`.

@@ -11,6 +11,8 @@ use serde::Deserialize;
 pub enum Message {
     /// An array scan begins. What the last one found may be gone.
     ArrayScan {},
+    /// The next would find arrays that have no allocation of their own.
+    NewArrays {},
     Array {
         name: String,
         dtype: String,

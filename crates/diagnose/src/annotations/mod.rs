@@ -133,6 +133,7 @@ impl ProcessState {
                 self.apply_message(array, origin);
             }
             Annotation::BlockAllocated { address, bytes } => {
+                self.has_new_arrays = true;
                 if !self.buffers.hand_out(address, bytes, origin) {
                     let why = "they are not inside memory that the program has from CUDA";
                     annotations.gap(Unchecked::new("some of an allocator's blocks", why));
@@ -164,7 +165,9 @@ impl ProcessState {
     fn apply_message(&mut self, message: Message, origin: Origin) {
         let annotations = &mut self.annotations;
         match message {
+            Message::NewArrays {} => self.has_new_arrays = true,
             Message::ArrayScan {} => {
+                self.has_new_arrays = false;
                 self.buffers.forget_found();
                 annotations.unsaved.clear();
                 annotations.meanings.clear();

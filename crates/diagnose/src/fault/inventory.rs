@@ -193,7 +193,7 @@ fn spare_only_a_large_model(wanted: &mut [Wanted], is_assertion: bool) {
 }
 
 /// NumPy's type for an element, and how many of them make one.
-pub(super) fn layout(element: Element) -> Option<(Dtype, u64)> {
+pub(crate) fn layout(element: Element) -> Option<(Dtype, u64)> {
     let dtype = |number| {
         Some(match number {
             Number::Bool => Dtype::Bool,

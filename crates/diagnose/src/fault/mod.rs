@@ -25,6 +25,7 @@ use culprit_images::dump::{Exception, Fault};
 use culprit_images::signature;
 use culprit_journal::event::{NoDump, Position};
 use culprit_report::{Call, Finding, Kernel, Kind, Site, Topic};
+pub(crate) use inventory::layout;
 pub use inventory::{Saved, Spare, Wanted};
 use std::collections::HashSet;
 pub(crate) use suspects::Suspect;

@@ -104,6 +104,19 @@ impl Buffers {
         !self.blocks.found.is_empty()
     }
 
+    pub fn is_found(&self, block: &Buffer) -> bool {
+        block.is_block && self.blocks.found.contains(&(block.start(), block.number))
+    }
+
+    /// When a block or a buffer was freed, if it has been.
+    pub fn end_of(&self, buffer: &Buffer) -> Option<Position> {
+        let live = if buffer.is_block { &self.blocks.live } else { &self.live };
+        live.get(&buffer.start()).is_none_or(|it| it.number != buffer.number).then(|| {
+            let mut freed = self.blocks.freed.iter().chain(self.freed());
+            freed.find(|it| it.number == buffer.number).and_then(|it| it.freed.as_ref()).map_or(0, |by| by.position)
+        })
+    }
+
     pub fn take_back(&mut self, address: Address, origin: &Origin) {
         if self.blocks.live.contains_key(&address) {
             self.blocks.retire(address, address + 1, origin);

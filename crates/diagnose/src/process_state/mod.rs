@@ -49,7 +49,7 @@ impl Default for Stacks {
 }
 
 /// Appends to a queue that holds at most `most` items, and gives the oldest if that had to go.
-fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: T) -> Option<T> {
+pub(crate) fn push_bounded<T>(queue: &mut VecDeque<T>, most: usize, item: T) -> Option<T> {
     let oldest = if queue.len() == most { queue.pop_front() } else { None };
     queue.push_back(item);
     oldest
@@ -133,6 +133,8 @@ pub struct ProcessState {
     /// What the checks have noted, until it is taken.
     pub notes: Vec<(Origin, Note)>,
     pub seen: Seen,
+    /// Since the last array scan.
+    pub has_new_arrays: bool,
     pub(crate) resources: resources::Resources,
     /// The kernel whose instrumented kernel each thread is having compiled.
     pub compiling: BTreeMap<u32, String>,
@@ -196,6 +198,7 @@ impl ProcessState {
 
             Event::Allocated(allocation) => {
                 self.remember(origin.clone(), Some(allocation.bytes));
+                self.has_new_arrays |= !self.annotations.labels.is_in_call(origin.thread);
                 let scratch = self.annotations.labels.scratch(origin.thread, &allocation);
                 self.buffers.allocate(allocation, origin);
                 if let Some(address) = scratch {

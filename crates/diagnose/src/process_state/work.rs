@@ -67,13 +67,13 @@ impl Node {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Task {
     Kernel(Node),
     Graph(Rc<Vec<Node>>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Queued {
     pub task: Task,
     pub origin: Origin,
@@ -247,6 +247,11 @@ impl Work {
         let stream = work.queue.stream;
         let waits = [self.streams_finished.get(&stream), self.contexts_finished.get(&stream.context)];
         waits.into_iter().flatten().any(|since| work.origin.position < *since)
+    }
+
+    pub fn between(&self, positions: std::ops::Range<Position>) -> impl Iterator<Item = &Queued> {
+        let start = self.queued.partition_point(|work| work.origin.position < positions.start);
+        self.queued.range(start..).take_while(move |work| work.origin.position < positions.end)
     }
 
     /// Oldest first.

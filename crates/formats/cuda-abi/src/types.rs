@@ -55,6 +55,8 @@ pub mod device_attribute {
     pub const MAX_GRID_DIMS: [i32; 3] = [5, 6, 7];
     pub const MAX_REGISTERS_PER_BLOCK: i32 = 12;
     pub const MULTIPROCESSORS: i32 = 16;
+    pub const MEMORY_KILOHERTZ: i32 = 36;
+    pub const MEMORY_BUS_BITS: i32 = 37;
     pub const CAPABILITY_MAJOR: i32 = 75;
     pub const CAPABILITY_MINOR: i32 = 76;
     pub const MANAGED_MEMORY: i32 = 83;

@@ -51,7 +51,8 @@ fn serve(process: &'static Process) -> Option<()> {
 fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken, Option<File>), Code> {
     use Request::*;
     let nothing = ShareToken::default();
-    let needs_context = !matches!(request, Hold | Probe | ArrayScan | ReadHost { .. } | Threads | Snapshot(_));
+    let needs_context =
+        !matches!(request, Hold | Probe | ArrayScan | ReadHost { .. } | Threads | Snapshot(_) | Watch(_));
     // SAFETY: the handles come from this process's own journal, the other pointers are to locals, and an exported
     // descriptor is ours to close.
     unsafe {
@@ -72,6 +73,10 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
             Threads => {
                 crate::fault::threads::record(process);
                 return Ok((ShareToken([culprit_os::signals::interrupts::quit_is_fatal().into(); 8]), None));
+            }
+            Watch(groups) => {
+                process.watcher.as_ref().ok_or(Code::NOT_SUPPORTED)?.replace(groups);
+                return Ok((nothing, None));
             }
             Snapshot(step) => {
                 let (word, file) = process.snapshots.as_ref().ok_or(Code::NOT_SUPPORTED)?.carry_out(process, step)?;

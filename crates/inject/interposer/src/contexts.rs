@@ -28,6 +28,7 @@ pub struct Context {
     pub checked_at: AtomicU64,
     markers: Lazy,
     own_stream: Lazy,
+    watch_kernel: Lazy,
 }
 
 impl Contexts {
@@ -102,6 +103,11 @@ impl Context {
     /// The journal's markers, as the GPU addresses them. Host memory, so that the program has all of the GPU's.
     pub fn markers(&self, process: &Process) -> Option<Address> {
         self.markers.get(|| driver::relaxed(|| driver::map_journal(process.recorder.journal.markers())).ok())
+    }
+
+    /// The kernel of `--watch`, which `load` gives the first time.
+    pub fn watch_kernel(&self, load: impl FnOnce() -> Option<Handle>) -> Option<Handle> {
+        self.watch_kernel.get(load)
     }
 
     /// A stream that waits for none of the program's, and goes ahead of them.

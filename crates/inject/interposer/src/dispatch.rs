@@ -23,9 +23,14 @@ fn handle(invocation: &Invocation) -> Code {
         return entry_points::look_up(invocation);
     }
     let Some(process) = Process::get() else { return invocation.forward() };
-    match &process.snapshots {
+    let gated = || match &process.snapshots {
         Some(snapshots) => snapshots.around(process, invocation, || pass_on(process, invocation)),
         None => pass_on(process, invocation),
+    };
+    // The watcher waits for the supervisor, which for a snapshot waits until no call is inside the gate.
+    match &process.watcher {
+        Some(watcher) => watcher.around(process, invocation, gated),
+        None => gated(),
     }
 }
 

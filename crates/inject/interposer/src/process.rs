@@ -13,7 +13,7 @@ use crate::record::markers::Markers;
 use crate::record::mirrors::Mirrors;
 use crate::record::recorder::Recorder;
 use crate::record::resources::Textures;
-use crate::snapshots::Snapshots;
+use crate::snapshots::{Snapshots, Watcher};
 use culprit_check_abi::{Check, Checks, Mailbox};
 use culprit_cuda_abi::types::Handle;
 use culprit_journal::Journal;
@@ -61,6 +61,7 @@ pub struct Process {
     pub checker: Option<Checker>,
     pub managed: Managed,
     pub snapshots: Option<Snapshots>,
+    pub watcher: Option<Watcher>,
 }
 
 impl Process {
@@ -161,6 +162,7 @@ impl Process {
             textures: Textures::default(),
             managed: Managed::new(selected),
             snapshots: Snapshots::if_wanted(),
+            watcher: Watcher::if_wanted(),
         })
     }
 }

@@ -286,7 +286,12 @@ impl Tracer<'_> {
     /// the goal, which is `used`, counts first.
     fn strides(&self, slice: &KernelSlice, used: &HashSet<Id>) -> u64 {
         let is_size = |id: &Id| {
-            let (node, [blocks, threads]) = (&self.nodes[*id as usize], self.size.map(Some));
+            let (mut node, [blocks, threads]) = (&self.nodes[*id as usize], self.size.map(Some));
+            if let (Effect::Compute(Operator::Convert(_) | Operator::Move, ..), [narrow, ..]) =
+                (&slice.items[node.step].effect, &node.inputs[..])
+            {
+                node = &self.nodes[*narrow as usize];
+            }
             let is_product = matches!(slice.items[node.step].effect, Effect::Compute(Operator::Multiply(_), ..));
             is_product && [[blocks, threads], [threads, blocks]].contains(&[node.operands[0], node.operands[1]])
         };

@@ -49,7 +49,7 @@ pub fn advise(
     } else if let (Some(float), Some(is_near)) = (find(&|_, it| it.is_float()), is_near_miss(finding)) {
         match is_near {
             true => format!(
-                "{} is much like the rest, and gives an index just outside: skip such indices, or leave a margin for them",
+                "{} is much like the rest, and gives an index just outside: skip such indices or leave a margin, unless --watch shows that a simulation blew up",
                 float.name()
             ),
             false => format!(

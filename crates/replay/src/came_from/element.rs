@@ -2,7 +2,7 @@
 
 use super::arrays::{SavedArray, SavedMemory, number};
 use culprit_instrument::Load;
-use culprit_report::{Datum, Dtype};
+use culprit_report::{Datum, Dtype, words};
 use serde_json::Value;
 
 /// A last axis that is no longer than this holds a vector's components.
@@ -125,11 +125,7 @@ impl Element {
 
     /// `` `x[105]` = (-19, 1.1, 48.6); 99% of the rest lies within 0 to 0.4 ``.
     pub fn describe(&self) -> String {
-        let spell = |value: f64| match value.abs() {
-            _ if !self.is_float() || !value.is_finite() || value == 0.0 => value.to_string(),
-            1e-3..1e6 => format!("{value:.3e}").parse::<f64>().unwrap_or(value).to_string(),
-            _ => format!("{value:.2e}"),
-        };
+        let spell = |value: f64| if self.is_float() { words::float(value) } else { value.to_string() };
         let values = Vec::from_iter(self.values.iter().map(|value| spell(*value))).join(", ");
         let rest = match self.datum.usual.map(|range| range.map(spell)) {
             Some([low, high]) if low == high => format!("; 99% of the rest is {low}"),

@@ -127,7 +127,11 @@ fn beside(memory: &SavedMemory, first: &Element, sources: &[(&Load, Element)]) -
         memory.arrays.iter().filter(|it| first.is_float() && it.rows().0 == first.shape && is_other(&it.array.name));
     let elements =
         alike.take(MOST_COMPARED).filter_map(|it| Element::holding(it, first.row * it.rows().1 * it.dtype.bytes()));
-    elements.filter(is_wild).take(MOST_BESIDE).collect()
+    // Beside an ordinary element, one that only differs from an array of zeros shows nothing.
+    let is_telling = |it: &Element| {
+        first.datum.is_outlier || !it.is_finite() || it.datum.usual.is_some_and(|[low, high]| low < high)
+    };
+    elements.filter(is_wild).filter(is_telling).take(MOST_BESIDE).collect()
 }
 
 /// Those that are numbers.

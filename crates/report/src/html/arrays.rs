@@ -3,7 +3,7 @@
 use super::pictures::{self, Size};
 use super::prose::{clip, place, prose};
 use super::{fields, more};
-use crate::{Array, CaseFiles, Report, job, text, words};
+use crate::{Array, CaseFiles, Datum, Report, job, text, words};
 use maud::{Markup, html};
 use std::collections::HashMap;
 
@@ -17,6 +17,8 @@ const LAID_OUT: [&str; 10] =
 /// Why an array matters, the most telling first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
+    /// The index or the value came from it.
+    Source,
     Blamed,
     Given,
     Bystander,
@@ -27,21 +29,24 @@ pub fn arrays(report: &Report, files: Option<&CaseFiles>) -> Markup {
     for details in report.findings.iter().map(|finding| &finding.details) {
         let arguments = details.launch.iter().flat_map(|launch| &launch.arguments);
         let given = arguments.filter_map(|argument| Some((argument.buffer.as_deref()?, Role::Given)));
-        for (name, role) in given.chain(details.buffer.iter().map(|buffer| (buffer.name.as_str(), Role::Blamed))) {
+        let data = details.came_from.iter().chain(&details.beside).map(|datum| (datum.array.as_str(), Role::Source));
+        for (name, role) in
+            given.chain(data).chain(details.buffer.iter().map(|buffer| (buffer.name.as_str(), Role::Blamed)))
+        {
             let known = roles.entry((details.process.as_ref().map(|process| process.pid), name)).or_insert(role);
             *known = role.min(*known);
         }
     }
     let role = |array: &Array| roles.get(&(array.pid, own_name(array))).copied().unwrap_or(Role::Bystander);
     let mut arrays: Vec<&Array> = report.arrays.iter().collect();
-    let is_dull = |array: &Array| role(array) != Role::Blamed && is_constant(array);
+    let is_dull = |array: &Array| role(array) > Role::Blamed && array.is_constant();
     arrays.sort_by_cached_key(|array| {
         let (role, is_sound) = (role(array), array.non_finite().is_none());
-        (role != Role::Blamed, is_dull(array), is_sound, role, array.dtype == "uint8")
+        (role.min(Role::Given), is_dull(array), is_sound, role, array.dtype == "uint8")
     });
     let (pictured, listed) = arrays.split_at(arrays.partition_point(|array| !is_dull(array)).min(ARRAYS_PICTURED));
     html! {
-        div.arrays { @for array in pictured { (card(array, role(array), files)) } }
+        div.arrays { @for array in pictured { (card(array, role(array), marked(report, array), files)) } }
         @if !listed.is_empty() {
             details.card open[listed.len() <= ROWS_OPEN] {
                 summary { (words::counted(listed.len() as u64, if pictured.is_empty() { "array" } else { "more array" })) }
@@ -83,11 +88,6 @@ pub fn own_name(array: &Array) -> &str {
     folder.and_then(|folder| array.name.strip_prefix(folder)).unwrap_or(&array.name)
 }
 
-/// A picture of it would say nothing.
-pub fn is_constant(array: &Array) -> bool {
-    array.range().is_some_and(|(min, max)| min == max) && array.non_finite().is_none()
-}
-
 pub fn kind(array: &Array) -> String {
     clip(&format!("{}{:?}", array.dtype, array.shape), 100).into_owned()
 }
@@ -102,18 +102,34 @@ pub fn values(array: &Array) -> Markup {
     }
 }
 
-fn card(array: &Array, role: Role, files: Option<&CaseFiles>) -> Markup {
+/// The element that a finding's index or value came from, and its first number in the array's data.
+fn marked<'a>(report: &'a Report, array: &Array) -> Option<(&'a Datum, u64)> {
+    let own =
+        report.findings.iter().map(|it| &it.details).filter(|it| it.process.as_ref().map(|it| it.pid) == array.pid);
+    let mut data = own.flat_map(|it| it.came_from.iter().chain(&it.beside));
+    let datum = data.find(|it| it.array == own_name(array) && !it.is_argument && it.member_offset.is_none())?;
+    let mut axes = array.shape.iter().zip(datum.index.iter().chain(std::iter::repeat(&0)));
+    let first = axes.try_fold(0, |all: u64, (extent, along)| all.checked_mul(*extent)?.checked_add(*along))?;
+    // An index into untyped bytes counts in a type that only the kernel gave.
+    (array.dtype != "uint8").then_some((datum, first))
+}
+
+fn card(array: &Array, role: Role, mark: Option<(&Datum, u64)>, files: Option<&CaseFiles>) -> Markup {
     let extras = fields::others(array, &LAID_OUT);
     html! {
         article.card.array {
             h3 {
                 span.mono { (clip(&array.name, 100)) } " "
                 span.mono.dim { (kind(array)) }
+                @if role == Role::Source { " " span.badge { "the fault came from it" } }
                 @if role == Role::Blamed { " " span.badge { "named in a finding" } }
                 @if role == Role::Given { " " span.badge { "given to the launch" } }
             }
             p.values { (values(array)) }
-            (pictures::or_reason(array, files, Size::Full))
+            (pictures::or_reason(array, files, Size::Full, mark.map(|(_, first)| first)))
+            @if let Some((datum, _)) = mark {
+                p.marked { "marked: " code { (clip(&format!("{:?} = {}", datum.index, datum.value), 200)) } }
+            }
             @if !extras.is_empty() { dl.inner { (fields::rows(&extras, &[])) } }
             p.caption {
                 (words::bytes(array.bytes))

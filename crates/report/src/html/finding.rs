@@ -14,7 +14,8 @@ const LAID_OUT: [&[&str]; 3] = [
     &["stack", "launch", "candidates", "writers", "threads", "history", "replay", "surfaced"],
 ];
 /// These are for programs to read: the notes say the same in words.
-const UNSHOWN: [&str; 11] = [
+const UNSHOWN: [&str; 12] = [
+    "iteration",
     "came_from",
     "beside",
     "topics",

@@ -23,9 +23,10 @@ const FINDINGS_SHOWN: usize = 100;
 /// The rest are folded to their headings, as are warnings when there is an error.
 const FINDINGS_OPEN: usize = 3;
 const PROCESSES_SHOWN: usize = 3;
+const RANGES_SHOWN: usize = 12;
 const GAPS_SHOWN: usize = 200;
 /// The report's fields that have a section of their own.
-const SECTIONS: [&str; 5] = ["findings", "arrays", "unsaved", "snapshots", "unchecked"];
+const SECTIONS: [&str; 6] = ["findings", "ranges", "arrays", "unsaved", "snapshots", "unchecked"];
 /// Those that are in the overview, or not shown.
 const OVERVIEW: [&str; 6] = ["command", "device", "coverage", "exit", "format", "rank"];
 
@@ -36,13 +37,14 @@ pub fn page(report: &Report, files: Option<&CaseFiles>) -> String {
     let maps = map::maps(report, &recordings, several);
     let rest = fields::others(report, &[&SECTIONS[..], &OVERVIEW].concat());
     let sections = [
+        ("ranges", "Ranges", !report.ranges.is_empty()),
         ("calls", "Timeline", !recordings.is_empty()),
         ("buffers", "Buffers", !maps.is_empty()),
         ("arrays", "Arrays", !report.arrays.is_empty() || !report.unsaved.is_empty()),
         ("snapshots", "Snapshots", !report.snapshots.is_empty()),
         ("unchecked", "Not checked", !report.unchecked.is_empty()),
     ];
-    let [has_calls, has_maps, has_arrays, has_snapshots, has_gaps] = sections.map(|(.., present)| present);
+    let [has_ranges, has_calls, has_maps, has_arrays, has_snapshots, has_gaps] = sections.map(|(.., present)| present);
     let body = html! {
         header {
             p.brand { "culprit" }
@@ -67,6 +69,7 @@ pub fn page(report: &Report, files: Option<&CaseFiles>) -> String {
             @for (name, value) in &rest {
                 section { h2 { (prose::heading(name)) } div.card { (fields::value(name, value, &recordings)) } }
             }
+            @if has_ranges { section #ranges { h2 { "Ranges over time" } (ranges(report)) } }
             @if has_calls {
                 section #calls { h2 { "Timeline" } @for each in &recordings { (calls::card(each, several, false)) } }
             }
@@ -157,6 +160,20 @@ fn overview(report: &Report) -> Markup {
                 @if let Some(ending) = ending { span { (ending) } }
             }
         }
+    }
+}
+
+fn ranges(report: &Report) -> Markup {
+    html! {
+        div.arrays {
+            @for range in report.ranges.iter().take(RANGES_SHOWN) {
+                article.card.array {
+                    h3 { span.mono { (clip(&range.array, 100)) } @if range.runaway.is_some() { " " span.badge { "ran away" } } }
+                    div.pictures { (pictures::over_time(range)) }
+                }
+            }
+        }
+        (more(report.ranges.len(), RANGES_SHOWN, "array"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The arrays as they were at other times, side by side.
 
-use super::arrays::{is_constant, kind, own_name, values};
+use super::arrays::{kind, own_name, values};
 use super::more;
 use super::pictures::{self, Size};
 use super::prose::{clip, prose};
@@ -20,7 +20,7 @@ pub fn snapshots(report: &Report, files: Option<&CaseFiles>) -> Markup {
     let arrays: Vec<(u32, &Array)> = all.filter(|(pid, array)| seen.insert((*pid, &array.name))).collect();
     let mut series: Vec<_> =
         arrays.iter().take(10 * ROWS_SHOWN).map(|(pid, array)| times(report, *pid, array)).collect();
-    series.retain(|times| !times.iter().all(|(_, it)| is_constant(it) && it.summary == times[0].1.summary));
+    series.retain(|times| !times.iter().all(|(_, it)| it.is_constant() && it.summary == times[0].1.summary));
     series.sort_by_key(|times| {
         let is_still = times.iter().all(|(_, array)| array.summary == times[0].1.summary);
         (!changed.contains(own_name(times[0].1)), is_still)
@@ -65,7 +65,7 @@ fn sequence(times: &[(&str, &Array)], files: Option<&CaseFiles>) -> Markup {
                 @for (name, array) in times.iter().skip(start).take(TIMES_PICTURED) {
                     div {
                         p.caption { (clip(name, 100)) }
-                        (pictures::or_reason(array, files, Size::Small))
+                        (pictures::or_reason(array, files, Size::Small, None))
                         p.values { (values(array)) }
                     }
                 }

@@ -81,6 +81,9 @@ pub fn merge(members: Vec<Member>) -> Report {
     if let Some(Part { report, .. }) = parts.get(shown.first().copied().unwrap_or_default()) {
         (merged.command, merged.device, merged.exit) = (report.command.clone(), report.device.clone(), report.exit);
     }
+    let mut watched: Vec<usize> = shown.clone();
+    watched.dedup();
+    merged.ranges = watched.into_iter().flat_map(|index| std::mem::take(&mut parts[index].report.ranges)).collect();
     take_arrays(&mut merged, &mut parts, shown);
     merged
 }

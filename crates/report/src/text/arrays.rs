@@ -11,13 +11,16 @@ pub fn arrays(saved: &[Array], unsaved: &[Unsaved], folder: Option<&str>, most: 
         let amount = format!("{} ({})", words::counted(saved.len() as u64, "array"), words::bytes(total));
         let heading = folder.map_or(format!("holds {amount}"), |folder| format!("saved {amount} in {folder}"));
         page.line(&[(Style::Strong, &heading)]);
-        let rows: Vec<[String; 3]> = saved.iter().take(most).map(row).collect();
+        // In a long list, the first few may have a part in a finding. After those, one value throughout says little.
+        let is_telling = |(place, array): &(usize, &Array)| saved.len() <= most || *place < 2 || !array.is_constant();
+        let rows: Vec<[String; 3]> =
+            saved.iter().enumerate().filter(is_telling).take(most).map(|(_, it)| row(it)).collect();
         let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(60)).max().unwrap_or(0);
         let (names, types) = (width(0), width(1));
         for [name, kind, contents] in &rows {
             page.plain(format!("  {name:names$}  {kind:types$}  {contents}").trim_end());
         }
-        more(&mut page, saved.len(), most);
+        more(&mut page, saved.len(), rows.len());
     }
     for array in unsaved.iter().take(most) {
         let text = format!(": {} ({}): {}", array.name, words::bytes(array.bytes), array.why);
@@ -52,6 +55,10 @@ impl Array {
     pub fn range(&self) -> Option<(&serde_json::Number, &serde_json::Number)> {
         let summary = self.summary.as_ref()?;
         Some((&summary.min.as_ref()?.value, &summary.max.as_ref()?.value))
+    }
+
+    pub fn is_constant(&self) -> bool {
+        self.range().is_some_and(|(min, max)| min == max) && self.non_finite().is_none()
     }
 
     /// `12 NaN and 1 Inf, the first at [777, 1]`, if it holds any.

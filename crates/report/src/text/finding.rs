@@ -180,20 +180,25 @@ impl Layout {
     }
 }
 
+impl Launch {
+    /// ``launch 7 of `step` ``.
+    pub fn which(&self) -> String {
+        let subject = if self.graph.is_some() { "a graph with " } else { "" };
+        let (one, many) = if self.is_call { ("call", "calls") } else { ("launch", "launches") };
+        let which = match (self.number, self.last_number) {
+            (Some(first), Some(last)) => format!("one of {many} {first} to {last}"),
+            (Some(number), None) => format!("{one} {number}"),
+            (None, _) => format!("a {one}"),
+        };
+        format!("{which} of {subject}`{}`", self.kernel)
+    }
+}
+
 pub fn describe_launch(launch: &Launch) -> String {
-    let subject = if launch.graph.is_some() { "a graph with " } else { "" };
-    let (one, many) = if launch.is_call { ("call", "calls") } else { ("launch", "launches") };
-    let which = match (launch.number, launch.last_number) {
-        (Some(first), Some(last)) => format!("one of {many} {first} to {last}"),
-        (Some(number), None) => format!("{one} {number}"),
-        (None, _) => format!("a {one}"),
-    };
-    let shape = if launch.is_call {
-        String::new()
-    } else {
-        words::launch_shape(launch.grid, launch.block, launch.shared_bytes)
-    };
-    let mut text = format!("{which} of {subject}`{}`{shape}", launch.kernel);
+    let mut text = launch.which();
+    if !launch.is_call {
+        text += &words::launch_shape(launch.grid, launch.block, launch.shared_bytes);
+    }
     if !matches!(launch.stream.as_str(), "" | "default") {
         text += &format!(" on stream {}", launch.stream);
     }

@@ -6,7 +6,7 @@ mod calls;
 mod finding;
 mod snapshots;
 
-use crate::{Report, Unchecked};
+use crate::{Finding, Kind, Report, Severity, Unchecked};
 pub use arrays::arrays;
 pub(crate) use arrays::brief;
 pub use brief::ARRAYS_LISTED;
@@ -95,7 +95,19 @@ pub fn limits(limits: &[String]) -> Option<String> {
 pub fn report(report: &Report, folder: Option<&str>, colour: bool, verbose: bool) -> String {
     let first_process = report.findings.first().map(|first| &first.details.process);
     let several = report.findings.iter().any(|finding| Some(&finding.details.process) != first_process);
-    let shown = report.findings.iter().map(|each| if verbose { each.clone() } else { each.brief() });
+    // An error says in a note what ran away before it.
+    let is_folded = |warning: &&Finding| {
+        let mentions = |it: &Finding| {
+            it.details.process == warning.details.process
+                && it.details.notes.iter().any(|note| note.is(crate::Topic::Runaway))
+        };
+        warning.kind == Kind::Runaway && report.findings.iter().any(|it| it.severity == Severity::Error && mentions(it))
+    };
+    let shown = report
+        .findings
+        .iter()
+        .filter(|it| verbose || !is_folded(it))
+        .map(|each| if verbose { each.clone() } else { each.brief() });
     let mut parts: Vec<String> = shown.map(|each| finding(&each, several, colour)).collect();
     if parts.is_empty() {
         parts.push(harmless(&report.all_clear()) + "\n");

@@ -48,14 +48,15 @@ impl Fault {
     }
 
     /// Takes in a replay that was too slow for the report.
-    pub fn finish_replay(&mut self, process: &ProcessContext, patience: Duration) {
+    pub fn finish_replay(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots, patience: Duration) {
         let fault = (&self.incident, &self.saved[..]);
-        self.replay = self.replay.take().and_then(|replay| replay.wait_late(process, patience, fault, self.finding));
+        self.replay =
+            self.replay.take().and_then(|replay| replay.wait_late(process, snapshots, patience, fault, self.finding));
     }
 
     /// Adds the innocent call to a report that came before the program met the error.
-    pub fn poll(&mut self, process: &ProcessContext) {
-        self.finish_replay(process, Duration::ZERO);
+    pub fn poll(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
+        self.finish_replay(process, snapshots, Duration::ZERO);
         if !self.surfaced
             && process.state.sticky_error().is_some()
             && let Some(call) = process.diagnose(|diagnoser| diagnoser.surfaced(&self.incident))
@@ -127,6 +128,8 @@ fn investigate(process: &mut ProcessContext, checks: &DeviceChecks, snapshots: &
     if printed.is_none() {
         replay = replay.and_then(|replay| replay.wait(process, REPLAY_PATIENCE, (&incident, &saved), cause));
     }
+
+    snapshots.mention_runaways(process, cause);
 
     let (stem, mut outcome) = (process.connection.file_stem(), run.outcome());
     match &printed {

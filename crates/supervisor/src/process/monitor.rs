@@ -51,7 +51,7 @@ fn follow(process: &mut ProcessContext) {
                 fault = Some(Fault::handle(process, &checks, &mut snapshots));
                 recorder.poll(process, Stage::Fault);
             }
-            Some(fault) => fault.poll(process),
+            Some(fault) => fault.poll(process, &mut snapshots),
             None => {
                 recorder.poll(process, Stage::Running);
                 snapshots.poll(process);
@@ -70,13 +70,14 @@ fn follow(process: &mut ProcessContext) {
     let disconnection = process.gone.then(|| process.connection.disconnection());
     log::debug!("process {} is no longer followed: {disconnection:?}", process.pid());
     hang.conclude(process);
-    fault.iter_mut().for_each(|fault| fault.finish_replay(process, Duration::MAX));
+    fault.iter_mut().for_each(|fault| fault.finish_replay(process, &mut snapshots, Duration::MAX));
     // After a fault, an abort is only its echo.
     if fault.is_none() && disconnection.is_none_or(|disconnection| disconnection == Disconnection::Ended) {
         ending::report_crash(process);
         snapshots.keep_after_failure(process);
     }
     checks.conclude(process, &mut snapshots);
+    snapshots.conclude(process);
     ending::conclude_host_checks(process);
     ending::report_gaps(process, disconnection, fault.is_some());
     recorder.poll(process, Stage::End);

@@ -122,7 +122,14 @@ impl Pending {
     }
 
     /// The same for a finding that has been shown already.
-    pub fn wait_late(self, process: &ProcessContext, limit: Duration, fault: Fault, number: usize) -> Option<Self> {
+    pub fn wait_late(
+        self,
+        process: &mut ProcessContext,
+        snapshots: &mut super::snapshots::Snapshots,
+        limit: Duration,
+        fault: Fault,
+        number: usize,
+    ) -> Option<Self> {
         let run = process.run;
         if limit.is_zero() && !self.thread.is_finished() {
             self.cancelled.fetch_or(run.must_stop(self.started), Ordering::Relaxed);
@@ -133,6 +140,7 @@ impl Pending {
         let shown = run.outcome().verdicts.finding(number).clone();
         let mut finding = shown.clone();
         let pending = self.wait(process, limit, fault, &mut finding);
+        snapshots.mention_runaways(process, &mut finding);
         let mut outcome = run.outcome();
         if finding.evidence == Evidence::Replayed || finding.kind != shown.kind {
             console::say("replaying the launch says more:");

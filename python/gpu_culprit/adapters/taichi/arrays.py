@@ -130,6 +130,7 @@ def _finalize(original: Callable[..., Any], builder: Any, *arguments: Any, **key
             if not current.dense_in_pool:
                 messages.internal(address, f"{forks.active.possessive} fields")
         current.measure_card()
+    messages.new_arrays()
     return handle
 
 
@@ -155,6 +156,7 @@ def _make_ndarray(ti: ModuleType, original: Callable[..., None], array: Any, *ar
         current.ndarrays[array] = Ndarray(
             address, dtype_name(array.dtype) or "uint8", tuple(array.arr.total_shape()), line
         )
+    messages.new_arrays()
 
 
 def _bytes_asked(ti: ModuleType, call: inspect.BoundArguments) -> int:

@@ -166,6 +166,7 @@ extern "C" fn culprit_save() {
 extern "C" fn culprit_settle() -> c_int {
     let settle = |process: &'static Process| {
         fault::settle(process);
+        process.watcher.iter().for_each(|watcher| watcher.conclude(process));
         process.recorder.flush();
         process.recorder.journal.header().has_fault()
     };

@@ -1,8 +1,10 @@
 //! Copies the program's buffers into shared memory while it runs, at a moment when no stream has any work.
+//! Under `--watch`, samples their ranges.
 
 mod gate;
 mod slots;
 mod stops;
+mod watcher;
 
 use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
@@ -19,6 +21,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use stops::Stops;
+pub use watcher::Watcher;
 
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 

@@ -2,12 +2,14 @@
 
 mod file;
 mod plots;
+mod ranges;
 mod rasters;
 mod scale;
 
 use crate::{Array, CaseFiles};
 use file::ArrayFile;
 use maud::{Markup, html};
+pub use ranges::over_time;
 use scale::Scale;
 use std::io;
 
@@ -73,14 +75,14 @@ pub enum Size {
     Small,
 }
 
-/// The array's pictures, or why there are none.
-pub fn or_reason(array: &Array, files: Option<&CaseFiles>, size: Size) -> Markup {
+/// The array's pictures, or why there are none. `mark` is the number of an element to point out.
+pub fn or_reason(array: &Array, files: Option<&CaseFiles>, size: Size, mark: Option<u64>) -> Markup {
     let files = files.filter(|_| !array.file.is_empty()).ok_or(io::Error::other("it was not written out"));
     let excuse = |why: io::Error| html! { p.missing { "No picture: " (why.to_string()) "." } };
-    files.and_then(|files| of(array, files, size)).unwrap_or_else(excuse)
+    files.and_then(|files| of(array, files, size, mark)).unwrap_or_else(excuse)
 }
 
-fn of(array: &Array, files: &CaseFiles, size: Size) -> io::Result<Markup> {
+fn of(array: &Array, files: &CaseFiles, size: Size, mark: Option<u64>) -> io::Result<Markup> {
     let mut file = ArrayFile::new(files.open(&array.file)?)?;
     if file.elements == 0 {
         return Err(io::Error::other("it is empty"));
@@ -88,7 +90,8 @@ fn of(array: &Array, files: &CaseFiles, size: Size) -> io::Result<Markup> {
     let summary = array.summary.clone().unwrap_or_default();
     let first_bad = summary.first_bad.filter(|index| *index < file.elements);
     let extremes = [summary.min, summary.max].into_iter().flatten().map(|extreme| extreme.index);
-    let landmarks: Vec<u64> = extremes.chain(first_bad).collect();
+    let mark = mark.filter(|index| *index < file.elements);
+    let landmarks: Vec<u64> = extremes.chain(first_bad).chain(mark).collect();
     let shape: Vec<u64> = file.shape.iter().copied().filter(|extent| *extent > 1).collect();
     let lanes = match shape[..] {
         [points, lanes @ 2..=4] if points > 4 => lanes,
@@ -98,9 +101,9 @@ fn of(array: &Array, files: &CaseFiles, size: Size) -> io::Result<Markup> {
     let scale = Scale::of(sample.values());
     let has_bad = sample.values().any(|value| !value.is_finite());
     let main = match shape.len() {
-        0 | 1 => plots::by_index(&sample),
-        _ if lanes > 1 => rasters::scatter(&sample, lanes as usize, if size == Size::Full { 2 } else { 1 }),
-        _ => rasters::heat_map(&mut file, first_bad)?,
+        0 | 1 => plots::by_index(&sample, mark),
+        _ if lanes > 1 => rasters::scatter(&sample, lanes as usize, if size == Size::Full { 2 } else { 1 }, mark),
+        _ => rasters::heat_map(&mut file, first_bad, mark)?,
     };
     if size == Size::Small {
         return Ok(html! { div.pictures { (main) } });

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 const BINS: usize = 40;
 const COLUMNS: u64 = 200;
-const HEIGHT: f64 = 100.0;
+pub const HEIGHT: f64 = 100.0;
 
 /// Which of `columns` the element at `index` falls in.
 fn column(index: u64, elements: u64, columns: u64) -> usize {
@@ -15,7 +15,7 @@ fn column(index: u64, elements: u64, columns: u64) -> usize {
 }
 
 /// A drawing that is `width` units across, stretched to fill its frame.
-fn frame(width: u64, description: &str, shapes: Markup) -> Markup {
+pub fn frame(width: u64, description: &str, shapes: Markup) -> Markup {
     html! {
         div.frame {
             svg viewBox={ "0 0 " (width) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label=(description) {
@@ -23,6 +23,11 @@ fn frame(width: u64, description: &str, shapes: Markup) -> Markup {
             }
         }
     }
+}
+
+/// An upright line that points something out.
+pub fn marker(x: Option<f64>) -> Markup {
+    html! { @if let Some(x) = x { path.marker d=(format!("M{x:.1} 0v{HEIGHT}")) {} } }
 }
 
 /// Bands over the columns that hold NaN or Inf.
@@ -42,7 +47,7 @@ fn bad_bands(sample: &Sample, columns: u64) -> Markup {
 }
 
 /// The values from the first element to the last, as the band between the least and the greatest in each column.
-pub fn by_index(sample: &Sample) -> Markup {
+pub fn by_index(sample: &Sample, mark: Option<u64>) -> Markup {
     let (columns, scale) = (COLUMNS.min(sample.elements), Scale::whole(sample.values()));
     let mut bands = vec![None::<(f64, f64)>; columns as usize];
     for (index, value) in sample.indexed().filter(|(_, value)| value.is_finite()) {
@@ -57,7 +62,7 @@ pub fn by_index(sample: &Sample) -> Markup {
     html! {
         figure.plot.by-index {
             @if !path.is_empty() { (scale) }
-            (frame(columns, "values by index", html! { path.data d=(path) {} (bad_bands(sample, columns)) }))
+            (frame(columns, "values by index", html! { path.data d=(path) {} (bad_bands(sample, columns)) (marker(mark.map(|it| column(it, sample.elements, columns) as f64 + 0.5))) }))
             figcaption.axis { span { "0" } span { "index" } span { (words::grouped(sample.elements - 1)) } }
         }
     }

@@ -49,6 +49,13 @@ impl Raster {
         }
     }
 
+    /// A ring to lay over the picture, around a pixel.
+    fn ring(&self, pixel: Option<(usize, usize)>) -> Markup {
+        let percent = |at: usize, size: usize| 100.0 * (at as f64 + 0.5) / size as f64;
+        let style = |(x, y)| format!("left:{:.1}%;top:{:.1}%", percent(x, self.width), percent(y, self.height()));
+        html! { @if let Some(pixel) = pixel { i.ring style=(style(pixel)) {} } }
+    }
+
     fn data_url(&self, ramp: &[[u8; 3]]) -> String {
         let blend = |step: usize| {
             let at = step as f64 / SHADES as f64 * (ramp.len() - 1) as f64;
@@ -68,7 +75,9 @@ impl Raster {
 }
 
 /// Rows as points: the second column against the first, and the third too if there is one.
-pub fn scatter(sample: &Sample, lanes: usize, most_plots: usize) -> Markup {
+pub fn scatter(sample: &Sample, lanes: usize, most_plots: usize, marked: Option<u64>) -> Markup {
+    let rows = || sample.segments.iter().flat_map(|it| (it.start / lanes as u64..).zip(it.values.chunks_exact(lanes)));
+    let marked = marked.and_then(|index| rows().find(|(row, _)| *row == index / lanes as u64)).map(|(_, point)| point);
     let points = || sample.segments.iter().flat_map(|segment| segment.values.chunks_exact(lanes));
     let scale = |lane: usize| Scale::of(points().map(move |point| point[lane]));
     let (across, radius) = (scale(0), usize::from(points().count() < 600));
@@ -96,7 +105,7 @@ pub fn scatter(sample: &Sample, lanes: usize, most_plots: usize) -> Markup {
         html! {
             figure.plot.scatter {
                 (up)
-                div.frame { img src=(raster.data_url(&DENSITY)) alt={ "scatter plot of " (name) }; }
+                div.frame { img src=(raster.data_url(&DENSITY)) alt={ "scatter plot of " (name) }; (raster.ring(marked.map(pixel))) }
                 figcaption.axis title=(name) {
                     span { (label(across.low)) } span { (["", "x–y", "x–z"][lane]) } span { (label(across.high)) }
                 }
@@ -135,8 +144,8 @@ impl Plane {
 }
 
 /// Each pixel is the mean of its cells, or of some of them; a NaN or an Inf among them takes the pixel.
-pub fn heat_map(file: &mut ArrayFile, first_bad: Option<u64>) -> io::Result<Markup> {
-    let plane = Plane::new(&file.shape, first_bad);
+pub fn heat_map(file: &mut ArrayFile, first_bad: Option<u64>, marked: Option<u64>) -> io::Result<Markup> {
+    let plane = Plane::new(&file.shape, marked.or(first_bad));
     let (width, height) = (plane.columns.min(SIDE as u64), plane.rows.min(SIDE as u64));
     // The first cell of a pixel, and the pixel of a cell.
     let cell =
@@ -170,10 +179,15 @@ pub fn heat_map(file: &mut ArrayFile, first_bad: Option<u64>) -> io::Result<Mark
         }
         means.extend(row_means.into_iter().map(|(mean, _)| mean));
     }
-    if let Some(index) = first_bad {
-        let at = (index - plane.start) / plane.lanes;
-        let (x, y) = (pixel(at % plane.columns, width, plane.columns), pixel(at / plane.columns, height, plane.rows));
-        means[(y * width + x) as usize] = file.read(index, 1)?[0];
+    let pixel_of = |index: u64| {
+        let at = Some(index.checked_sub(plane.start)? / plane.lanes).filter(|at| *at < plane.rows * plane.columns)?;
+        Some((
+            pixel(at % plane.columns, width, plane.columns) as usize,
+            pixel(at / plane.columns, height, plane.rows) as usize,
+        ))
+    };
+    if let Some((index, (x, y))) = first_bad.zip(first_bad.and_then(pixel_of)) {
+        means[y * width as usize + x] = file.read(index, 1)?[0];
     }
 
     let scale = Scale::of(means.iter().copied());
@@ -192,7 +206,7 @@ pub fn heat_map(file: &mut ArrayFile, first_bad: Option<u64>) -> io::Result<Mark
     }
     Ok(html! {
         figure.heat-map {
-            div.frame { img src=(raster.data_url(&HEAT)) alt="heat map"; }
+            div.frame { img src=(raster.data_url(&HEAT)) alt="heat map"; (raster.ring(marked.and_then(pixel_of))) }
             figcaption {
                 span.axis { span { (label(scale.low)) } i.ramp {} span { (label(scale.high)) } }
                 span.axis.middle { (caption) }

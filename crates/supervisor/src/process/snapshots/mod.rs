@@ -1,4 +1,4 @@
-//! `--rewind` and `--save-at`: copies of a running process's buffers.
+//! `--rewind` and `--save-at`: copies of a running process's buffers. `--watch`: their ranges.
 //!
 //! A snapshot is raw bytes in shared memory, by address. It gets names and types only when it is written, from the
 //! same inventory as the arrays at a fault.
@@ -7,6 +7,7 @@ mod capture;
 mod files;
 mod rewind;
 mod stops;
+mod watch;
 
 use super::context::ProcessContext;
 use crate::run::Run;
@@ -17,6 +18,7 @@ use rewind::SnapshotHistory;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 use stops::Stops;
+use watch::Watching;
 
 /// One process's snapshots.
 #[derive(Default)]
@@ -25,12 +27,16 @@ pub struct Snapshots {
     last_seen: Option<Instant>,
     history: SnapshotHistory,
     stops: Stops,
+    watching: Watching,
 }
 
 impl Snapshots {
     /// Takes whatever snapshots are due.
     pub fn poll(&mut self, process: &mut ProcessContext) {
         self.stops.poll(process);
+        if process.run.config.watch && self.watching.poll(process) {
+            self.keep_after_runaway(process);
+        }
         if let Some(interval) = process.run.config.rewind {
             self.history.poll(process, interval);
             self.last_seen = Some(Instant::now());
@@ -63,7 +69,23 @@ impl Snapshots {
         move |finding| mention_changes(finding, &snapshots, &last)
     }
 
-    pub fn mention_runaways(&mut self, _: &mut ProcessContext, _: &mut Finding) {}
+    /// Adds to an error what ran away before it.
+    pub fn mention_runaways(&mut self, process: &mut ProcessContext, error: &mut Finding) {
+        if process.run.config.watch {
+            self.watching.mention(process, error);
+        }
+    }
+
+    /// The process has ended.
+    pub fn conclude(&mut self, process: &mut ProcessContext) {
+        if process.run.config.watch && self.watching.conclude(process) {
+            self.keep_after_runaway(process);
+        }
+    }
+
+    fn keep_after_runaway(&mut self, process: &ProcessContext) {
+        self.keep(process, &Incident::about(Vec::from_iter(process.state.last_launch())), None);
+    }
 
     /// The same for a finding that has been shown already.
     pub fn keep(&mut self, process: &ProcessContext, incident: &Incident, finding: Option<usize>) {

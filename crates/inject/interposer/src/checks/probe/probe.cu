@@ -1,5 +1,5 @@
 // Looks at a launch's buffers before and after it: for a changed canary, and for a new NaN or Inf.
-// To make probe.ptx again, run tests/test_unchecked_kernels.py with CULPRIT_BLESS=1.
+// To make probe.ptx again, run tests/test_generated.py with CULPRIT_BLESS=1.
 #include "../../../../../check-abi/layout.h"
 
 constexpr u32 CELLS = 1024, CANARY = 0;

@@ -55,6 +55,7 @@ fn describe(device: Ordinal) -> Device {
         max_registers: get(MAX_REGISTERS_PER_BLOCK),
         max_shared_bytes: get(MAX_SHARED_MEMORY_OPT_IN),
         reaches_host_memory: get(PAGEABLE_MEMORY_ACCESS) != 0,
+        shares_managed_memory: get(CONCURRENT_MANAGED_ACCESS) != 0,
         is_under_mps: get(MPS_ENABLED) != 0,
     }
 }
