@@ -161,6 +161,14 @@ def test_a_taichi_failure_is_exact_however_far_the_host_has_run_ahead(culprit):
     assert "1 later error may follow from it, as at springs.py" in culprit("show", "case").stdout
 
 
+def test_a_taichi_assert_is_traced_to_its_data(culprit):
+    need("taichi")
+    finding = examine(culprit, "check", PYTHON, PROGRAMS / "causes/springs.py", "stiff", "count", "assert").finding
+    assert (finding["kind"], finding["iteration"], data(finding)[0][:2]) == ("device-assert", 321, ("particles.x", [321]))
+    assert float(finding["assertion"].split()[-1]) == pytest.approx(data(finding)[0][2][0])
+    assert len(finding["later"]) == 1 and "smaller time step" in finding["help"][0]
+
+
 def test_a_loop_that_is_longer_than_its_grid_gives_its_iteration(culprit):
     need("taichi")
     (culprit.folder / "long.py").write_text("""if 1:

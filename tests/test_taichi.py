@@ -170,7 +170,8 @@ def test_a_nan_names_its_field_and_a_bad_index_is_no_race(culprit, python, real)
     nan, index = culprit("check", *flags, "--", python, FOLDER / "pressure.py", real).findings
     assert (nan["kind"], nan["buffer"]["name"], index["kind"]) == ("non-finite", "pressure", "out-of-bounds")
     assert place(nan["location"]) == marked("taichi/pressure.py", "loop")
-    assert "-0.25 to a power" in nan["label"] and "element [2, 5] of `pressure`" in nan["notes"][0]
+    assert "-0.25 to a power" in nan["label"] and "element [2, 5] of `pressure`" in " ".join(nan["notes"])
+    assert [(it["array"], it["index"], it["value"]) for it in nan["came_from"]] == [("density", [2, 5], -0.25)]
 
 
 @pytest.mark.parametrize("real", ["f32", "f64"])

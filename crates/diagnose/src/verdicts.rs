@@ -101,7 +101,7 @@ impl Verdicts {
         Some(Merge::Counted(number))
     }
 
-    /// Folds a bad access into an earlier one that has the same line and buffer, or whose data it may come of, and gives
+    /// Folds an error into an earlier one that has the same line and buffer, or whose data it may come of, and gives
     /// that one's number. `is_independent` says that its index is known to come from no array.
     pub fn fold(&mut self, later: &Finding, is_independent: bool) -> Option<usize> {
         let number = self.all.iter().position(|earlier| follows(&earlier.finding, later, is_independent))?;
@@ -194,19 +194,27 @@ impl Verdicts {
 
 fn follows(earlier: &Finding, later: &Finding, is_independent: bool) -> bool {
     let (old, new) = (&earlier.details, &later.details);
-    if [&earlier.kind, &later.kind] != [&Kind::OutOfBounds; 2] || old.process != new.process {
+    let is_about_data = |it: &Finding| matches!(it.kind, Kind::OutOfBounds | Kind::DeviceAssert);
+    if !is_about_data(earlier) || !is_about_data(later) || old.process != new.process {
         return false;
     }
     // A function that several of a framework's kernels call has one line in all of them.
     let [old_buffer, new_buffer] = [old, new].map(|it| it.buffer.as_ref().map(|buffer| &buffer.name));
     let has_axes = new.access.as_ref().is_some_and(|access| !access.index.is_empty());
-    let is_same_line = has_axes && old_buffer == new_buffer && old.location == new.location;
-    let outliers = || old.came_from.iter().filter(|datum| datum.is_outlier);
-    let shares_data = outliers().any(|datum| new.came_from.iter().any(|it| it.is_outlier && it.array == datum.array));
+    let is_frameworks = has_axes || new.launch.as_ref().is_some_and(|launch| launch.is_call);
+    let is_same_line = is_frameworks && old_buffer == new_buffer && old.location == new.location;
+
+    let is_shared =
+        |datum: &Datum| new.came_from.iter().any(|it| it.array == datum.array && (it.is_outlier || is_frameworks));
+    let shares_data = old
+        .came_from
+        .iter()
+        .filter(|it| it.is_outlier || (is_frameworks && it.is_float() && !it.is_argument))
+        .any(is_shared);
     // A thread that fails such a check stops, so after a blow-up any array may be wrong.
-    let has_blown_up =
-        outliers().any(Datum::is_float) || old.notes.iter().any(|note| note.is(culprit_report::Topic::Runaway));
-    is_same_line || shares_data || (has_axes && has_blown_up && !is_independent)
+    let has_blown_up = old.came_from.iter().any(|it| it.is_outlier && it.is_float())
+        || old.notes.iter().any(|note| note.is(culprit_report::Topic::Runaway));
+    is_same_line || shares_data || (is_frameworks && has_blown_up && !is_independent)
 }
 
 #[cfg(test)]

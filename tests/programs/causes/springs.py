@@ -41,6 +41,8 @@ def visit(p):
 @ti.kernel
 def count():
     for p in particles:
+        if ti.static("assert" in sys.argv):
+            assert -1 < particles[p].x[0] < 1 and -1 < particles[p].x[1] < 1, f"it is at {particles[p].x[0]}"
         visit(p)
 
 

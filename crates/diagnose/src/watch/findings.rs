@@ -122,10 +122,11 @@ impl Watch {
             .notes
             .insert(after, Topic::Runaway.says(format!("`{name}` ran away first, {when}: {}", warning.details.label)));
         details.changes.splice(..0, warning.details.changes.iter().cloned());
-        if details.came_from.iter().any(|datum| datum.is_float()) && error.kind == Kind::OutOfBounds {
+        if details.came_from.iter().any(|datum| datum.is_float()) && error.kind != Kind::NonFinite {
             let kernel = warning.details.kernel.as_ref().map(|it| format!(", or look at `{}`", it.name));
+            let what = if error.kind == Kind::DeviceAssert { "assert failed" } else { "index did" };
             let help = format!(
-                "the simulation blew up before this index did: try a smaller time step{}",
+                "the simulation blew up before this {what}: try a smaller time step{}",
                 kernel.unwrap_or_default()
             );
             error.help.replace_first([Topic::CameFrom.says(help)]);

@@ -24,6 +24,8 @@ pub enum Goal<'a> {
     Stored(u64),
     /// The index that failed one of Taichi's own checks.
     TaichiIndex(&'a [i64]),
+    /// The test of the `assert` in a Taichi kernel that the thread failed.
+    TaichiAssert,
 }
 
 #[derive(Default)]
@@ -66,6 +68,8 @@ struct Node {
     /// Where it was loaded from, and how many bytes.
     loaded: Option<(u64, u64)>,
     operands: [Option<u64>; 3],
+    /// It was computed from constants alone, so only the way that the thread took can have decided it.
+    is_constant: bool,
 }
 
 struct Tracer<'a> {
@@ -81,6 +85,8 @@ struct Tracer<'a> {
     /// The operands of the step that is under way, and their nodes.
     operands: ([Option<u64>; 3], Vec<Id>),
     found: Option<Vec<Id>>,
+    /// The test of the last branch that could have gone either way.
+    test: Id,
     who: [u64; 2],
     /// How many blocks there are, and how many threads each has.
     size: [u64; 2],
@@ -109,8 +115,20 @@ impl KernelSlice {
             let (mut seen, (stored, operands, found, unknown)) = (Observations::default(), Default::default());
             let (nodes, registers) = (vec![Node::default()], vec![0; self.registers]);
             let (who, size) = ([block, thread], [blocks, threads]);
-            let mut tracer =
-                Tracer { who, size, goal, memory, trusts_stores, nodes, registers, stored, operands, found, unknown };
+            let mut tracer = Tracer {
+                test: 0,
+                who,
+                size,
+                goal,
+                memory,
+                trusts_stores,
+                nodes,
+                registers,
+                stored,
+                operands,
+                found,
+                unknown,
+            };
             Thread::new(self, launch, block, thread, STEPS_OF_A_THREAD, &mut seen).run(&mut tracer);
             steps += seen.steps;
             (steps < STEPS_OF_A_SEARCH).then_some(tracer)
@@ -140,10 +158,27 @@ impl Observer for Tracer<'_> {
 
     fn before(&mut self, thread: &mut Thread, at: usize, is_sure: bool) -> bool {
         let step = &thread.slice.items[at];
-        if let (Goal::TaichiIndex(index), Some(arguments)) = (self.goal, thread.slice.asserts.get(&at)) {
-            self.found = self.found.take().or(self.failed_index(thread, arguments, index).filter(|_| is_sure));
+        if let Some(values) = thread.slice.asserts.get(&at).filter(|_| is_sure).and_then(|it| failed_assert(thread, it))
+        {
+            self.found = match self.goal {
+                Goal::TaichiIndex(index) => self.failed_index(thread, values, index),
+                Goal::TaichiAssert => {
+                    let own = thread.slice.asserts[&at]
+                        .get(1)
+                        .and_then(|test| self.stored.get(test))
+                        .filter(|it| it.0 == 4 && it.2 != 0 && !self.nodes[it.2 as usize].is_constant);
+                    Some(vec![own.map_or(self.test, |(.., node)| *node)])
+                }
+                _ => None,
+            };
         }
         self.operands = match &step.effect {
+            // A choice between two constants is a test's result as a number.
+            Effect::Compute(Operator::Select, _, [Source::Constant(_), Source::Constant(_), choice])
+                if matches!(self.goal, Goal::TaichiAssert) =>
+            {
+                ([None; 3], vec![self.node_of(*choice)])
+            }
             Effect::Compute(Operator::Select, _, [first, second, choice]) if let Known(bit) = thread.get(*choice) => {
                 ([None; 3], vec![self.node_of(if bit & 1 != 0 { *first } else { *second })])
             }
@@ -162,6 +197,10 @@ impl Observer for Tracer<'_> {
 
     fn after(&mut self, thread: &Thread, at: usize, is_guessed: bool) {
         let (step, (operands, inputs)) = (&thread.slice.items[at], std::mem::take(&mut self.operands));
+        let is_fixed = |source: &Source| {
+            matches!(source, Source::Constant(_)) || self.nodes[self.node_of(*source) as usize].is_constant
+        };
+        let is_constant = matches!(&step.effect, Effect::Compute(_, _, sources) if sources.iter().all(is_fixed));
         for (index, result) in (0..).zip(&step.results).filter_map(|(index, result)| Some((index, (*result)?))) {
             let loaded = match (&step.effect, operands[0]) {
                 (Effect::Access(access), Some(start)) => Some((start.wrapping_add(index * size(access)), size(access))),
@@ -170,14 +209,26 @@ impl Observer for Tracer<'_> {
             self.registers[result] = match loaded.and_then(|(address, _)| self.stored.get(&address)) {
                 _ if is_guessed => 0,
                 Some((.., node)) => *node,
-                None => self.add(Node { step: at, inputs: inputs.clone(), loaded, operands }),
+                None => self.add(Node { step: at, inputs: inputs.clone(), loaded, operands, is_constant }),
             };
+        }
+    }
+
+    fn test(&mut self, predicate: usize) {
+        if !self.nodes[self.registers[predicate] as usize].is_constant {
+            self.test = self.registers[predicate];
         }
     }
 
     fn forget(&mut self, register: usize) {
         self.registers[register] = 0;
     }
+}
+
+/// The place of its last argument, if the assert fails. Its second is its test, unless it is only called on a failure.
+fn failed_assert(thread: &Thread, arguments: &[u64]) -> Option<u64> {
+    let test = arguments.get(1).filter(|test| thread.bytes_at(**test) == Some(4));
+    test.is_none_or(|test| known(thread.load(*test, 1)).is_some_and(|it| it & 1 == 0)).then_some(*arguments.last()?)
 }
 
 fn size(access: &Access) -> u64 {
@@ -217,21 +268,16 @@ impl Tracer<'_> {
             if let (Source::Register(register), Some(Some(bits))) = (source, held) {
                 thread.registers[register] = Known(access.element.read(bits) as u64);
                 let loaded = Some((address, bytes));
-                self.registers[register] = self.add(Node { step: at, inputs: vec![base], loaded, operands: [None; 3] });
+                self.registers[register] = self.add(Node { step: at, inputs: vec![base], loaded, ..Node::default() });
             }
             let (value, node) = if is_sure { (thread.get(source), self.node_of(source)) } else { (Unknown, 0) };
             self.stored.insert(address, (bytes, value, node));
         }
     }
 
-    /// The assert's second argument is its test, unless it is only called on a failure. Its last points to the values
-    /// for its message, a word each.
-    fn failed_index(&self, thread: &Thread, arguments: &[u64], index: &[i64]) -> Option<Vec<Id>> {
-        let &[_, ref before @ .., values] = arguments else { return None };
+    /// `values` is where the assert has the pointer to the values for its message, a word each.
+    fn failed_index(&self, thread: &Thread, values: u64, index: &[i64]) -> Option<Vec<Id>> {
         let word = |address: u64, bytes| known(thread.load(address.max(PRIVATE), bytes));
-        if let Some(&test) = before.first().filter(|test| thread.bytes_at(**test) == Some(4)) {
-            (word(test, 1)? & 1 == 0).then_some(())?;
-        }
         let start = word(values, 8)?;
         let places = (0..MOST_ASSERT_VALUES).map(|it| start.wrapping_add(8 * it));
         // The shape is among those values, and may equal the index. It is a constant, which has no node.

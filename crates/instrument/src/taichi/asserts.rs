@@ -4,8 +4,8 @@
 //! costs several times the access that it guards. This branches around the call and the stores, so that a good index
 //! costs a compare. A test that does not plainly pass still makes its call.
 
-use super::{Edit, instruction, is_assert};
-use culprit_ptx::{Instruction, OperandKind, Span, Statement, StatementKind};
+use super::{Edit, instruction, is_assert, results};
+use culprit_ptx::{Instruction, OperandKind, Statement, StatementKind};
 use std::collections::HashMap;
 
 /// Which argument says whether the test passed. The last one points to the values for its message.
@@ -18,7 +18,7 @@ pub fn guard(text: &str, statements: &[Statement], edits: &mut Vec<Edit>) {
 }
 
 /// The registers that point into the stack frame, with how far in.
-fn stack_slots<'a>(text: &'a str, statements: &[Statement]) -> HashMap<&'a str, &'a str> {
+pub fn stack_slots<'a>(text: &'a str, statements: &[Statement]) -> HashMap<&'a str, &'a str> {
     let mut slots = HashMap::new();
     for instruction in statements.iter().filter_map(instruction) {
         let operands: Vec<&str> = instruction.operands.iter().map(|operand| &text[operand.span]).collect();
@@ -83,8 +83,22 @@ impl Body<'_> {
              setp.ne.b32 %culprit_ok, %culprit_bit, 0; @%culprit_ok bra {label}; }}\n"
         );
         for store in values.map(|values| self.stores_before(open, values)).unwrap_or_default().iter().rev() {
-            branch.extend([&text[*store], "\n"]);
-            edits.push((store.start, store.end, String::new()));
+            branch +=
+                &self.widened_late(*store, open).unwrap_or_else(|| format!("{}\n", &text[statements[*store].span]));
+            edits.push((statements[*store].span.start, statements[*store].span.end, String::new()));
+        }
+        // Each check has a pointer of its own, which LLVM computes at the start. That takes two registers from every thread.
+        let last = &text[parameters.last()?.span];
+        let is_last =
+            |it: &&Statement| instruction(it).and_then(|it| self.store(it)).is_some_and(|(base, _)| base == last);
+        if let Some((offset, store)) =
+            values.and_then(|it| self.slots.get(it)).zip(statements[open..at].iter().find(is_last))
+        {
+            let late = format!(
+                "{{ .reg .b64 %culprit_values; add.u64 %culprit_values, %SPL, {offset}; cvta.local.u64 %culprit_values, %culprit_values; \
+                   st.param.b64 [{last}+0], %culprit_values; }}"
+            );
+            edits.push((store.span.start, store.span.end, late));
         }
         let start = statements[open].span.start;
         // Only some of a warp's threads may now make the call.
@@ -93,6 +107,25 @@ impl Body<'_> {
         let end = if self.truths.get(test) == Some(&true) { "\nexit;" } else { "" };
         edits.push((close.span.end, close.span.end, format!("{end}\n{label}:\n")));
         Some(())
+    }
+
+    /// The store at `at` with the widening of its value, if that can wait until `end` too.
+    fn widened_late(&self, at: usize, end: usize) -> Option<String> {
+        let (text, store) = (self.text, instruction(&self.statements[at])?);
+        let (_, value) = self.store(store)?;
+        let mut written = Vec::new();
+        for it in self.statements[..end].iter().rev().map_while(instruction) {
+            if results(text, it).any(|result| result == value) {
+                let (opcode, narrow) = (&text[it.opcode], &text[it.operands.get(1)?.span]);
+                (opcode == "cvt.u64.u32" && it.guard.is_none() && !written.contains(&narrow)).then_some(())?;
+                let address = &text[store.operands[0].span];
+                return Some(format!(
+                    "{{ .reg .b64 %culprit_wide; {opcode} %culprit_wide, {narrow}; st.local.u64 {address}, %culprit_wide; }}\n"
+                ));
+            }
+            written.extend(results(text, it));
+        }
+        None
     }
 
     /// A plain store's base register and its value.
@@ -104,10 +137,10 @@ impl Body<'_> {
     }
 
     /// The stores to `values` that can wait until `end`, latest first.
-    fn stores_before(&self, end: usize, values: &str) -> Vec<Span> {
+    fn stores_before(&self, end: usize, values: &str) -> Vec<usize> {
         let (mut stores, mut written) = (Vec::new(), Vec::new());
         let Some(slot) = self.slots.get(values) else { return stores };
-        for statement in self.statements[..end].iter().rev() {
+        for (at, statement) in self.statements[..end].iter().enumerate().rev() {
             let Some(instruction) = instruction(statement) else { break };
             let opcode = &self.text[instruction.opcode];
             match self.store(instruction) {
@@ -115,14 +148,11 @@ impl Body<'_> {
                     if written.contains(&value) || written.contains(&base) {
                         break;
                     }
-                    stores.push(statement.span);
+                    stores.push(at);
                 }
                 Some(_) => {}
                 None if ["bra", "brx", "call", "ld.local"].iter().any(|end| opcode.starts_with(end)) => break,
-                None => {
-                    let results = instruction.operands.first().map_or("", |operand| &self.text[operand.span]);
-                    written.extend(results.split(|c: char| "{},|".contains(c) || c.is_whitespace()));
-                }
+                None => written.extend(results(self.text, instruction)),
             }
         }
         stores

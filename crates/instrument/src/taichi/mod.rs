@@ -2,6 +2,7 @@
 
 mod asserts;
 mod failures;
+mod loads;
 mod temporaries;
 
 use culprit_ptx::{Instruction, Module, Statement, StatementKind};
@@ -29,7 +30,14 @@ pub fn mend_taichi(text: &str) -> Option<String> {
     let bodies: Vec<Vec<Statement>> = bodies.collect::<Result<_, _>>().ok()?;
     let mut edits = if text.contains("taichi_assert_format") { temporaries::align(text, &bodies) } else { Vec::new() };
     edits.extend(failures::post(text, &module, &bodies).unwrap_or_default());
-    bodies.iter().for_each(|statements| asserts::guard(text, statements, &mut edits));
+    // A load whose address has been moved stays as it is.
+    let moved = Vec::from_iter(edits.iter().map(|(start, ..)| *start));
+    for (_, statements) in module.functions.iter().zip(&bodies).filter(|(it, _)| !is_assert(&text[it.name])) {
+        asserts::guard(text, statements, &mut edits);
+        let mut reused = Vec::new();
+        loads::reuse(text, statements, &mut reused);
+        edits.extend(reused.into_iter().filter(|(start, end, _)| !moved.iter().any(|at| (*start..*end).contains(at))));
+    }
     edits.sort_by_key(|(start, end, _)| (*start, *end));
     let (mut mended, mut done) = (String::new(), 0);
     for (start, end, new) in &edits {
@@ -37,6 +45,12 @@ pub fn mend_taichi(text: &str) -> Option<String> {
         done = *end as usize;
     }
     (!edits.is_empty()).then(|| mended + &text[done..])
+}
+
+/// The registers that it writes, and perhaps more.
+fn results<'a>(text: &'a str, instruction: &Instruction) -> impl Iterator<Item = &'a str> + use<'a> {
+    let first = instruction.operands.first().map_or("", |operand| &text[operand.span]);
+    first.split(|c: char| "{}(),|".contains(c) || c.is_whitespace()).filter(|word| word.starts_with('%'))
 }
 
 fn instruction(statement: &Statement) -> Option<&Instruction> {

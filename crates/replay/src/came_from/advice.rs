@@ -48,6 +48,11 @@ pub fn advise(
         format!("if -1 marks an empty entry of `{}`, test for it before it is used as an index", marker.datum.array)
     } else if let (Some(float), Some(is_near)) = (find(&|_, it| it.is_float()), is_near_miss(finding)) {
         match is_near {
+            _ if !float.is_among_the_rest() => format!(
+                "{} has left the region that the array covers, and a clamp would hide why: look at what writes `{}`",
+                float.name(),
+                float.datum.array
+            ),
             true => format!(
                 "{} is much like the rest, and gives an index just outside: skip such indices or leave a margin, unless --watch shows that a simulation blew up",
                 float.name()
@@ -64,6 +69,12 @@ pub fn advise(
         )
     };
     Some((None, help))
+}
+
+/// An assert says for itself what is wrong, unless the data has run away.
+pub fn on_assert(sources: &[(&Load, Element)]) -> Option<String> {
+    let (_, wild) = sources.first().filter(|(_, it)| it.is_float() && it.datum.is_outlier)?;
+    Some(format!("look at what writes `{}`, and in a simulation try a smaller time step", wild.datum.array))
 }
 
 /// Whether the access missed its array by less than that array's size.

@@ -9,6 +9,7 @@ use serde_json::Value;
 const MOST_COMPONENTS: u64 = 4;
 /// A value is far from the rest if it lies outside their range by this many times that range's size.
 const FAR: f64 = 10.0;
+const NEAR: f64 = 0.05;
 
 pub struct Element {
     pub datum: Datum,
@@ -110,11 +111,19 @@ impl Element {
     }
 
     pub fn is_far_out(&self) -> bool {
-        let is_far = |[low, high]: [f64; 2]| {
-            let margin = FAR * (high - low).max(low.abs()).max(high.abs());
+        self.is_outside_by(FAR)
+    }
+
+    pub fn is_among_the_rest(&self) -> bool {
+        !self.is_outside_by(NEAR)
+    }
+
+    fn is_outside_by(&self, sizes: f64) -> bool {
+        let is_outside = |[low, high]: [f64; 2]| {
+            let margin = sizes * (high - low).max(low.abs()).max(high.abs());
             self.values.iter().any(|value| *value < low - margin || *value > high + margin)
         };
-        self.datum.usual.is_some_and(is_far)
+        self.datum.usual.is_some_and(is_outside)
     }
 
     /// `` `x[105]` ``.

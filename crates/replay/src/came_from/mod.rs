@@ -43,12 +43,11 @@ pub fn explain_origin(case: &Case, finding: &mut Finding) -> bool {
     sources.truncate(MOST_LISTED);
     let beside = sources.first().map(|(_, first)| beside(&memory, first, &sources)).unwrap_or_default();
 
-    let what = if finding.kind == Kind::NonFinite {
-        "its operands"
-    } else if finding.kind == Kind::OutOfBounds {
-        "the index"
-    } else {
-        "the address"
+    let what = match finding.kind {
+        Kind::NonFinite => "its operands",
+        Kind::OutOfBounds => "the index",
+        Kind::DeviceAssert => "what it tested",
+        _ => "the address",
     };
     let mut notes = Vec::new();
     for (number, (load, element)) in sources.iter().enumerate().take(MOST_DESCRIBED) {
@@ -60,7 +59,9 @@ pub fn explain_origin(case: &Case, finding: &mut Finding) -> bool {
         notes.push(format!("{start} {}", element.describe()));
     }
     notes.extend(beside.iter().map(|element| format!("in the same place, {}", element.describe())));
-    if finding.kind != Kind::NonFinite {
+    if finding.kind == Kind::DeviceAssert {
+        finding.help.extend(advice::on_assert(&sources).map(|help| Topic::CameFrom.says(help)));
+    } else if finding.kind != Kind::NonFinite {
         finding.details.notes.forget(&[Topic::PossibleNan]);
         finding.help.forget(&[Topic::PossibleNan]);
         let overrun = memory
@@ -89,7 +90,9 @@ pub fn explain_origin(case: &Case, finding: &mut Finding) -> bool {
         let threads = details.thread.zip(details.block).map(|(thread, block)| words::by_thread(thread, block));
         let label = details.label.trim_start_matches("in this loop, ").trim_end_matches(&threads.unwrap_or_default());
         let of = if details.in_loop { " of this loop" } else { "" };
-        details.label = format!("{}, in iteration {}{of}", label.trim_end_matches(", "), provenance.iteration);
+        let label = label.trim_end_matches(", ");
+        details.label =
+            format!("{label}{}in iteration {}{of}", if label.is_empty() { "" } else { ", " }, provenance.iteration);
         details.iteration = Some(provenance.iteration);
     }
     true
@@ -98,7 +101,8 @@ pub fn explain_origin(case: &Case, finding: &mut Finding) -> bool {
 fn trace(case: &Case, trial: &Trial, finding: &Finding, memory: &SavedMemory) -> Option<Provenance> {
     let (details, culprit_report::Launch { grid, block, shared_bytes, .. }) = (&finding.details, &trial.launch);
     let line = details.stack.first().and_then(|site| site.known_line());
-    let goal = match (&finding.kind, address_of(finding), &details.access.as_ref()?.index[..]) {
+    let goal = match (&finding.kind, address_of(finding), details.access.as_ref().map_or(&[][..], |it| &it.index)) {
+        (Kind::DeviceAssert, ..) if trial.launch.is_call => Goal::TaichiAssert,
         (Kind::NonFinite, Some(address), _) => Goal::Stored(address),
         (Kind::OutOfBounds | Kind::IllegalAccess | Kind::Misaligned, Some(address), _) => Goal::Address(address, line),
         (Kind::OutOfBounds, None, index @ [_, ..]) => Goal::TaichiIndex(index),

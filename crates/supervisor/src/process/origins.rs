@@ -12,9 +12,14 @@ use std::time::Instant;
 /// The case has the arrays of the first error. For a later one they are read again, if they are no larger than this.
 const MOST_READ_AGAIN: u64 = 1 << 30;
 
+fn is_frameworks_assert(finding: &Finding) -> bool {
+    finding.kind == Kind::DeviceAssert && finding.details.launch.as_ref().is_some_and(|launch| launch.is_call)
+}
+
 /// Gives whether the origin could be shown.
 pub fn explain(process: &mut ProcessContext, inputs: Inputs, finding: &mut Finding) -> bool {
-    let is_wanted = finding.details.access.is_some() && process.run.config.replay_report.is_none();
+    let is_wanted = (finding.details.access.is_some() || is_frameworks_assert(finding))
+        && process.run.config.replay_report.is_none();
     let case = || recipe_in_memory(process, inputs).inspect_err(|why| log::debug!("no origin: {why:#}")).ok();
     is_wanted.then(case).flatten().is_some_and(|case| culprit_replay::explain_origin(&case, finding))
 }
@@ -25,7 +30,8 @@ pub fn explain_afresh(
     incident: &Incident,
     finding: &mut Finding,
 ) -> Option<(Vec<Saved>, Scratch)> {
-    if !matches!(finding.kind, Kind::OutOfBounds | Kind::NonFinite) || process.run.config.replay_report.is_some() {
+    let is_traced = matches!(finding.kind, Kind::OutOfBounds | Kind::NonFinite) || is_frameworks_assert(finding);
+    if !is_traced || process.run.config.replay_report.is_some() {
         return None;
     }
     let kernels = &code_of(process, incident);

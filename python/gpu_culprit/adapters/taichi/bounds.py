@@ -191,7 +191,10 @@ def _format(template: str, arguments: bytes, is_whole: bool) -> str:
     offsets = iter(range(0, 8 * session.ARGUMENTS, 8))
 
     def value(found: re.Match[str]) -> str:
-        return str(struct.unpack_from({"d": "<i", "u": "<I", "f": "<f"}[found[1]], arguments, next(offsets))[0])
+        # Taichi has one letter for both widths, and fills a narrow value up with zeros.
+        word = arguments[next(offsets) :][:8]
+        (number,) = struct.unpack_from({"d": "iq", "u": "IQ", "f": "fd"}[found[1]][any(word[4:])], word)
+        return str(float(f"{number:.7g}") if found[1] == "f" else number)
 
     return re.sub(r"%([duf])", value, head) + newline + rest
 

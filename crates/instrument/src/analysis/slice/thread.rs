@@ -46,6 +46,9 @@ pub trait Observer {
     /// After it, with its results in their registers.
     fn after(&mut self, thread: &Thread, at: usize, is_guessed: bool) {}
 
+    /// Before a step that has this guard, whether or not it then runs.
+    fn test(&mut self, predicate: usize) {}
+
     /// Something that was skipped may have changed the register.
     fn forget(&mut self, register: usize) {}
 }
@@ -157,6 +160,7 @@ impl<'a> Thread<'a> {
 
     fn step(&mut self, at: usize, item: &SliceStep, is_sure: bool, observer: &mut impl Observer) -> Successors {
         self.seen.steps += 1;
+        item.guard.into_iter().for_each(|(predicate, _)| observer.test(predicate));
         let is_guessed = match item.guard.map(|(predicate, wanted)| (self.registers[predicate], wanted)) {
             Some((Known(bit), wanted)) if (bit & 1 != 0) != wanted => return Successors::One(at + 1),
             Some((Known(_), _)) | None => false,
