@@ -1,8 +1,8 @@
 """The rules of `docs/architecture.md` that a compiler does not enforce."""
 
-import graphlib
 import re
 
+import graphlib
 import pytest
 from harness import ROOT
 

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from frameworks import PYTHON, need
-from harness import DEBUG, PROGRAMS, build
+from harness import DEBUG, PROGRAMS, build, marked, place
 
 VERBS = pytest.mark.parametrize("verb", ["run", "check"])
 RUNAWAY = "a clamp would hide that"
@@ -100,8 +100,8 @@ def test_a_taichi_index_is_traced_to_its_particle(culprit, verb, mode):
     need("taichi")
     result = examine(culprit, verb, PYTHON, PROGRAMS / "causes/particles.py", mode)
     (finding,) = [it for it in result.findings if it["kind"] == "out-of-bounds"]
-    assert data(finding) == [("position", [205], pytest.approx([30000.205, 0.25]))]
-    assert data(finding, "beside") == [("speed", [205], [3e4, 0])]
+    assert data(finding) == [("position", [205], pytest.approx([3e6, 0.25]))]
+    assert data(finding, "beside") == [("speed", [205], [3e6, 0])]
     assert RUNAWAY in finding["help"][0] and "the index came from `position[205]`" in result.stderr
     if not mode:
         assert [array["name"] for array in result.report["arrays"][:3]] == ["position", "speed", "crowd"]
@@ -164,7 +164,11 @@ def test_a_taichi_failure_is_exact_however_far_the_host_has_run_ahead(culprit):
 def test_a_taichi_assert_is_traced_to_its_data(culprit):
     need("taichi")
     finding = examine(culprit, "check", PYTHON, PROGRAMS / "causes/springs.py", "stiff", "count", "assert").finding
-    assert (finding["kind"], finding["iteration"], data(finding)[0][:2]) == ("device-assert", 321, ("particles.x", [321]))
+    assert (finding["kind"], finding["iteration"], data(finding)[0][:2]) == (
+        "device-assert",
+        321,
+        ("particles.x", [321]),
+    )
     assert float(finding["assertion"].split()[-1]) == pytest.approx(data(finding)[0][2][0])
     assert len(finding["later"]) == 1 and "smaller time step" in finding["help"][0]
 
@@ -193,4 +197,24 @@ def test_the_arrays_of_a_later_error_are_saved_as_they_were_then(culprit):
     result = examine(culprit, "check", PYTHON, PROGRAMS / "causes/particles.py", "audit")
     (snapshot,) = result.report["snapshots"]
     assert [array["name"] for array in snapshot["arrays"]] == ["position", "speed", "crowd"]
-    assert np.load(result.case / snapshot["arrays"][1]["file"])[205].tolist() == [3e4, 0]
+    assert np.load(result.case / snapshot["arrays"][1]["file"])[205].tolist() == [3e6, 0]
+
+
+def test_a_pointer_that_outlived_its_cupy_array_is_a_use_after_free(culprit):
+    need("cupy")
+    finding = examine(culprit, "check", PYTHON, PROGRAMS / "causes/kept_pointer.py").finding
+    assert (finding["kind"], place(finding["buffer"]["allocated"])) == (
+        "use-after-free",
+        marked("causes/kept_pointer.py", "made"),
+    )
+
+
+def test_a_nan_in_the_output_is_no_lead_for_an_index_that_comes_from_no_float(culprit):
+    finding = examine(culprit, "check", build("causes/copies.cu", *DEBUG, "-arch=sm_80")).finding
+    assert data(finding) == [("rows", [5], 64)] and "NaN" not in " ".join([*finding["notes"], *finding["help"]])
+
+
+def test_a_report_that_thousands_of_threads_keep_rewriting_is_not_lost(culprit):
+    """Each thread's miss is nearer than the last one's, so each writes the record anew."""
+    finding = examine(culprit, "check", build("causes/nearer.cu", *DEBUG)).finding
+    assert (finding["kind"], finding["buffer"]["name"]) == ("out-of-bounds", "cells")

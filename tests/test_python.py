@@ -18,7 +18,8 @@ import gpu_culprit  # noqa: E402
 
 FOLDER = PROGRAMS / "python"
 LIBRARY = {"PYTHONPATH": str(FOLDER / "site-packages"), "PYTHONDONTWRITEBYTECODE": "1"}
-PYTHONS = [sys.executable, *filter(None, os.environ.get("CULPRIT_TEST_PYTHONS", "").split(":"))]
+OTHERS = ":".join(os.environ.get(name, "") for name in ["CULPRIT_TEST_OLDEST_TAICHI", "CULPRIT_TEST_PYTHONS"])
+PYTHONS = [sys.executable, *filter(None, OTHERS.split(":"))]
 
 
 @pytest.mark.parametrize("python", PYTHONS)

@@ -92,7 +92,8 @@ def test_check_sees_indices_that_land_in_other_data(culprit, python):
     expected += [("row", "rows", [1, 4]), ("offset", "shifted", [2])]
     expected += [("ndarray", "samples", [5]), ("python", "first", [9]), ("last", "second", [-1])]
     assert found == [(marked("taichi/indices.py", mark), name, index) for mark, name, index in expected]
-    assert result.stdout.split()[-1] == "0" and "`rows` holds 48 NaN" in " ".join(result.findings[0]["notes"])
+    # `rows` is full of NaN, but the first index comes from no array.
+    assert result.stdout.split()[-1] == "0" and "notes" not in result.findings[0]
 
 
 def test_check_reports_what_taichis_own_debug_mode_raises(culprit, python):

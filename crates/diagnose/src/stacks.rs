@@ -178,6 +178,10 @@ impl Diagnoser<'_> {
             (trace.is_python, trace.ordinal) = (true, None);
         }
         trace.sites.splice(at..at, python);
+        // The demo's host code is inside culprit, and the user has no line of it to look at.
+        if frames.iter().any(|frame| frame.name.starts_with("culprit_demo::")) {
+            trace.sites.clear();
+        }
         trace
     }
 

@@ -128,7 +128,9 @@ impl Attempt {
             finding.message.clone_from(&same.message);
             // Only Taichi's own checks know the Python line.
             let line = finding.help.first().filter(|help| help.is(Topic::RunCheck)).map(|_| FOR_THE_LINE.into());
-            finding.help.replace_first(same.help.iter().take(1).cloned().chain(line));
+            // A full heap has two cures.
+            let cures = if same.kind == Kind::HeapExhausted { 2 } else { 1 };
+            finding.help.replace_first(same.help.iter().take(cures).cloned().chain(line));
         }
         let lacks_line = line(finding).is_none();
         let (details, found) = (&mut finding.details, &same.details);

@@ -44,12 +44,14 @@ impl Finding {
         data().map(|datum| &datum.array).chain(buffer).chain(changed).collect()
     }
 
-    /// Puts those first, and last the ones that hold one value throughout.
+    /// Puts those first. Of the rest, the ones with a NaN come next, and then those that have an element for each of its own.
     pub fn rank_arrays(&self, arrays: &mut [Array]) {
         let names = self.arrays_involved();
-        let rank = |array: &Array| names.iter().position(|name| **name == array.name);
-        arrays.sort_by_key(|array| {
-            rank(array).unwrap_or(names.len() + usize::from(!names.is_empty() && array.is_constant()))
+        let Some(first) = names.first() else { return };
+        let rows = arrays.iter().find(|array| array.name == **first).and_then(|array| array.shape.first().copied());
+        arrays.sort_by_cached_key(|array| {
+            let place = names.iter().position(|name| **name == array.name).unwrap_or(names.len());
+            (place, array.is_constant(), array.non_finite().is_none(), array.shape.first().copied() != rows)
         });
     }
 }

@@ -47,6 +47,8 @@ pub struct Held {
     pub arrays: Vec<Array>,
     /// What was copied to its start before the launch, if it was freed too soon to be saved.
     pub uploaded: Vec<u8>,
+    /// It is a framework's own, with none of the user's arrays in it.
+    pub is_internal: bool,
     /// It is only the start of a framework's own memory.
     pub is_partial: bool,
 }

@@ -37,7 +37,7 @@ start()
 if "audit" in sys.argv:
     audit()
     ti.sync()
-speed[205] = [3e4, 0]
+speed[205] = [3e6, 0]
 move()
 count()
 ti.sync()

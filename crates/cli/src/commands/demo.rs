@@ -6,7 +6,8 @@ use culprit_supervisor::{CANNOT_START, Ending};
 use std::process::ExitCode;
 
 /// The demo's crash is the point, so it is no failure, and its report is this command's output.
-pub fn demo(options: RunOptions) -> ExitCode {
+pub fn demo(mut options: RunOptions) -> ExitCode {
+    options.watch = true;
     let prepared = culprit_launcher::unpack("particles.cu", culprit_demo::SOURCE.as_bytes()).and_then(|source| {
         culprit_os::stdio::send_stderr_to_stdout()?;
         Ok(vec![std::env::current_exe()?.into(), "demo-program".into(), source.into()])

@@ -53,8 +53,10 @@ impl Coverage {
             (.., Some("cupy"), _) if name.starts_with("cub::") || name.starts_with("thrust::") => {
                 Reason::Support("CuPy's copy of CUB and Thrust")
             }
-            (.., Some("taichi"), _) if name.starts_with("runtime_") && !name.contains("_kernel_") => {
-                Reason::Support("Taichi's runtime")
+            (.., Some(package @ ("taichi" | "quadrants")), _)
+                if name.starts_with("runtime_") && !name.contains("_kernel_") =>
+            {
+                Reason::Support(if package == "taichi" { "Taichi's runtime" } else { "Quadrants' runtime" })
             }
             (.., Some("torch"), Obstacle::NoPtx) => Reason::Framework("PyTorch", why),
             (.., Some("jax_plugins" | "jaxlib"), _) => Reason::Framework("JAX", why),
@@ -202,6 +204,10 @@ impl Coverage {
             (
                 checks.has(Check::Managed),
                 "managed memory that a library gives to a system call, or that the host uses during a copy",
+            ),
+            (
+                checks.has(Check::Managed),
+                "a wait that is missing only with another version of a library, such as an older Thrust",
             ),
             (for_race && seen.host_memory, "races between the host and the GPU"),
         ];

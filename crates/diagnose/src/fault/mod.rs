@@ -269,6 +269,7 @@ impl Diagnoser<'_> {
             let framework = suspects.first().and_then(|suspect| self.trace(&suspect.node.origin).library.clone());
             let how = match framework.as_deref() {
                 Some("taichi") => "Taichi cannot make them",
+                Some("quadrants") => "Quadrants cannot make them",
                 Some("numba" | "numba_cuda" | "cuda") => "to get its line, give `cuda.jit` the option lineinfo=True",
                 Some("cupy" | "cupy_backends") => "to get its line, compile it with options=(\"-lineinfo\",)",
                 _ => BUILD_WITH_LINES,

@@ -113,7 +113,7 @@ impl<'a> Diagnoser<'a> {
             if buffers.has_blocks(&whole) {
                 continue;
             }
-            held.buffer = self.describe_buffer(&whole);
+            (held.buffer, held.is_internal) = (self.describe_buffer(&whole), whole.is_opaque());
             if !is_saved {
                 held.uploaded = self.state.copies.uploaded(&whole, last).unwrap_or_default().to_vec();
             } else if whole.is_opaque() && whole.allocation.bytes > INTERNAL_BYTES {

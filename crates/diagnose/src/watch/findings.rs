@@ -44,13 +44,7 @@ impl Watch {
         let (view, (first, address)) = (&series.array.view, onset.moment.extreme);
         let (name, (when, launches)) = (series.array.name(diagnoser), diagnoser.date(&onset.moment));
         let index = index_of(series, address);
-        let verb = if first.is_nan() {
-            "turned NaN"
-        } else if first.is_infinite() {
-            "turned Inf"
-        } else {
-            "ran away"
-        };
+        let verb = verb(first);
         let mut finding = Finding::new(Kind::Runaway, format!("`{name}` {verb} {when}")).warning();
         finding.details.label =
             format!("`{name}{index:?}` became {}; the array had stayed within ±{}", float(first), float(onset.before));
@@ -118,9 +112,14 @@ impl Watch {
             (self.runaways(diagnoser, &error.arrays_involved()).first()?, &mut error.details);
         let (name, when) = (series.array.name(diagnoser), diagnoser.date(&onset.moment).0);
         let after = details.notes.iter().take_while(|note| note.is(Topic::CameFrom)).count();
-        details
-            .notes
-            .insert(after, Topic::Runaway.says(format!("`{name}` ran away first, {when}: {}", warning.details.label)));
+        details.notes.insert(
+            after,
+            Topic::Runaway.says(format!(
+                "`{name}` {} first, {when}: {}",
+                verb(onset.moment.extreme.0),
+                warning.details.label
+            )),
+        );
         details.changes.splice(..0, warning.details.changes.iter().cloned());
         if details.came_from.iter().any(|datum| datum.is_float()) && error.kind != Kind::NonFinite {
             let kernel = warning.details.kernel.as_ref().map(|it| format!(", or look at `{}`", it.name));
@@ -129,9 +128,28 @@ impl Watch {
                 "the simulation blew up before this {what}: try a smaller time step{}",
                 kernel.unwrap_or_default()
             );
+            let first = onset.moment.extreme.0;
+            let help = if first.is_finite() {
+                help
+            } else {
+                format!(
+                    "this is only a symptom: `culprit check --for nan` finds the line that made the {} {when}",
+                    float(first.abs())
+                )
+            };
             error.help.replace_first([Topic::CameFrom.says(help)]);
         }
         Some(warning)
+    }
+}
+
+fn verb(first: f64) -> &'static str {
+    if first.is_nan() {
+        "turned NaN"
+    } else if first.is_infinite() {
+        "turned Inf"
+    } else {
+        "ran away"
     }
 }
 

@@ -99,6 +99,11 @@ fn known(value: Value) -> Option<u64> {
 }
 
 impl KernelSlice {
+    /// Whether it turns any float into an integer, without which no NaN can give an index.
+    pub fn truncates_floats(&self) -> bool {
+        self.truncates_floats
+    }
+
     /// `who` is the thread's block and its own number in that. `memory` reads up to eight bytes of global memory.
     pub fn provenance(
         &self,
@@ -189,6 +194,13 @@ impl Observer for Tracer<'_> {
                 let address = known(thread.get(access.base)).map(|base| base.wrapping_add_signed(access.offset));
                 self.access(thread, at, access, address, is_sure);
                 ([address, None, None], vec![self.node_of(access.base)])
+            }
+            &Effect::MayRead(base, offset) => {
+                let is_it = |bad: u64| known(thread.get(base)) == Some(bad.wrapping_sub(offset as u64));
+                if matches!(self.goal, Goal::Address(bad, _) if is_it(*bad)) {
+                    self.found = Some(vec![self.node_of(base)]);
+                }
+                Default::default()
             }
             _ => ([None; 3], step.inputs.iter().map(|register| self.registers[*register]).collect()),
         };

@@ -19,6 +19,7 @@ pub struct SavedArray<'a> {
 
     pub array: &'a Array,
     pub dtype: Dtype,
+    pub is_internal: bool,
     pub span: Range<u64>,
     layout: Option<Layout>,
     pages: RefCell<HashMap<u64, Vec<u8>>>,
@@ -31,13 +32,17 @@ pub struct SavedMemory<'a> {
 
 impl<'a> SavedMemory<'a> {
     pub fn new(case: &'a Case) -> Self {
-        let open = |array: &'a Array| {
+        let open = |(array, is_internal): (&'a Array, bool)| {
             let (layout, start) = (case::layout(array).ok()?, recipe::address(&array.address)?);
             let span = layout.as_ref().map_or(Some(start..start.checked_add(array.bytes)?), Layout::span)?;
             let dtype = Stored::named(&array.dtype)?.saved_as();
-            Some(SavedArray { case, array, dtype, span, layout, pages: RefCell::default() })
+            Some(SavedArray { case, array, dtype, is_internal, span, layout, pages: RefCell::default() })
         };
-        let all = case.recipe.buffers.iter().flat_map(|held| &held.arrays);
+        let all = case
+            .recipe
+            .buffers
+            .iter()
+            .flat_map(|held| held.arrays.iter().map(|it| (it, held.is_internal || held.is_partial)));
         let mut arrays: Vec<_> = all.filter_map(open).collect();
         // Bytes that have a name and a type may also lie in a plain copy of their buffer.
         arrays.sort_by_key(|it| (it.dtype == Dtype::U8, it.array.bytes));

@@ -40,7 +40,7 @@ fn json(dtype: Dtype, bits: u64) -> Value {
 impl Element {
     /// Absent for a framework's own memory, and for a good pointer, which only says where an array is.
     pub fn loaded(memory: &SavedMemory, load: &Load) -> Option<Self> {
-        let (array, offset) = memory.find(load.address).filter(|(array, _)| !array.is_internal())?;
+        let (array, offset) = memory.find(load.address).filter(|(array, _)| !array.is_internal)?;
         if load.bytes == 8 && load.is_float != Some(true) && memory.is_mapped(memory.load(load.address, 8)?) {
             return None;
         } else if array.dtype != Dtype::U8 || load.bytes == 1 {
@@ -146,10 +146,6 @@ impl Element {
 }
 
 impl SavedArray<'_> {
-    fn is_internal(&self) -> bool {
-        self.dtype == Dtype::U8 && self.array.layout.is_some()
-    }
-
     /// Its shape less a vector's components, and how many of those there are.
     pub fn rows(&self) -> (&[u64], u64) {
         match self.array.shape.split_last() {

@@ -8,7 +8,7 @@ use crate::Case;
 use crate::translate::address_of;
 use arrays::SavedMemory;
 use culprit_cuda_abi::launch::Shape;
-use culprit_instrument::{Goal, Load, Provenance};
+use culprit_instrument::{Goal, KernelSlice, Load, Provenance};
 use culprit_journal::event::Launch;
 use culprit_report::recipe::Trial;
 use culprit_report::{Datum, Finding, Kind, Topic, words};
@@ -23,15 +23,25 @@ const MOST_COMPARED: usize = 64;
 /// Leaves the finding as it is unless the evaluation arrives at what the finding reports. Gives whether it did.
 pub fn explain_origin(case: &Case, finding: &mut Finding) -> bool {
     let memory = SavedMemory::new(case);
+    let own = finding.details.launch.clone();
     let is_it = |trial: &&Trial| {
-        finding
-            .details
-            .launch
-            .as_ref()
-            .is_none_or(|it| (&it.kernel, it.grid) == (&trial.launch.kernel, trial.launch.grid))
+        own.as_ref().is_none_or(|it| (&it.kernel, it.grid) == (&trial.launch.kernel, trial.launch.grid))
     };
-    let traced = |trial| Some((trial, trace(case, trial, finding, &memory)?));
-    let Some((trial, provenance)) = case.recipe.trials.iter().filter(is_it).find_map(traced) else { return false };
+    let variable =
+        |symbol: &str| Some(case.recipe.buffers.get(*case.recipe.variables.get(symbol)?)?.buffer.range()?.start);
+    let mut may_truncate = false;
+    let traced = |trial| {
+        let slice = case.code(trial).ok().and_then(|code| code.slice(variable));
+        may_truncate |= slice.as_ref().is_none_or(KernelSlice::truncates_floats);
+        Some((trial, trace(&slice?, trial, finding, &memory)?))
+    };
+    let Some((trial, provenance)) = case.recipe.trials.iter().filter(is_it).find_map(traced) else {
+        if !may_truncate && finding.kind == Kind::OutOfBounds && case.recipe.trials.iter().any(|it| is_it(&it)) {
+            finding.details.notes.forget(&[Topic::PossibleNan]);
+            finding.help.forget(&[Topic::PossibleNan]);
+        }
+        return false;
+    };
 
     let mut sources: Vec<(&Load, Element)> = Vec::new();
     for load in provenance.loads.iter().filter(|load| finding.kind != Kind::NonFinite || load.depth == 0) {
@@ -98,7 +108,7 @@ pub fn explain_origin(case: &Case, finding: &mut Finding) -> bool {
     true
 }
 
-fn trace(case: &Case, trial: &Trial, finding: &Finding, memory: &SavedMemory) -> Option<Provenance> {
+fn trace(slice: &KernelSlice, trial: &Trial, finding: &Finding, memory: &SavedMemory) -> Option<Provenance> {
     let (details, culprit_report::Launch { grid, block, shared_bytes, .. }) = (&finding.details, &trial.launch);
     let line = details.stack.first().and_then(|site| site.known_line());
     let goal = match (&finding.kind, address_of(finding), details.access.as_ref().map_or(&[][..], |it| &it.index)) {
@@ -113,14 +123,9 @@ fn trace(case: &Case, trial: &Trial, finding: &Finding, memory: &SavedMemory) ->
     };
     let who = details.block.zip(details.thread).map(|(own, thread)| [rank(own, grid), rank(thread, block)]);
     (who.is_some() || matches!(goal, Goal::TaichiIndex(_))).then_some(())?;
-    let variable =
-        |symbol: &str| Some(case.recipe.buffers.get(*case.recipe.variables.get(symbol)?)?.buffer.range()?.start);
     let shape = Shape { grid: *grid, block: *block, shared_bytes: *shared_bytes };
     let launch = Launch { kernel: 0, shape, arguments: trial.arguments.clone() };
-    case.code(trial)
-        .ok()?
-        .slice(variable)?
-        .provenance(&launch, who, &goal, &|address, bytes| memory.load(address, bytes))
+    slice.provenance(&launch, who, &goal, &|address, bytes| memory.load(address, bytes))
 }
 
 /// When an element has run away, the same one of other arrays often has too: a particle's speed with its position.

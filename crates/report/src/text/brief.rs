@@ -14,6 +14,8 @@ impl Finding {
         (details.exception, details.history) = (None, Vec::new());
         details.launch.iter_mut().for_each(|launch| launch.arguments.clear());
         // Once the data is known, only its own writer matters.
+        let is_dated = details.notes.iter().any(|note| note.is(Topic::Runaway));
+        details.notes.retain(|note| !is_dated || !note.is(Topic::Writer));
         let source = details.came_from.first().filter(|datum| !datum.is_argument).map(|datum| &datum.array);
         details.notes.retain(|note| !note.is(Topic::Writer) || source.is_none_or(|array| *array == note.subject));
         details.notes.forget(&[Topic::Replayed]);

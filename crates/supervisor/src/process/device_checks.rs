@@ -23,6 +23,7 @@ use std::time::{Duration, Instant};
 /// has had its say.
 const SETTLE_TIME: Duration = Duration::from_millis(15);
 const LONGEST_WAIT: Duration = Duration::from_millis(300);
+const LONGEST_REWRITE: Duration = Duration::from_secs(5);
 /// The records after this many are not given that time: few of them are printed, and a kernel can have thousands.
 const RECORDS_WAITED_FOR: usize = 3 * FINDINGS_PRINTED;
 /// How long a launch may go on after it has branched on a refused load. A replay has its answer by then, and is waited
@@ -98,8 +99,28 @@ impl DeviceChecks {
                 std::thread::sleep(SETTLE_TIME);
             }
             process.read_journal(Duration::ZERO);
-            let read = |&record: &RecordId| Some((record, (0..1000).find_map(|_| mailbox.read(record))?));
+            // Threads with nearer misses may rewrite a record for as long as their kernel runs.
+            let read = |&record: &RecordId| {
+                let start = Instant::now();
+                let tries = std::iter::repeat_with(|| {
+                    mailbox.read(record).or_else(|| {
+                        std::thread::yield_now();
+                        None
+                    })
+                });
+                Some((
+                    record,
+                    tries.take_while(|read| read.is_some() || start.elapsed() < LONGEST_REWRITE).flatten().next()?,
+                ))
+            };
             let mut read: Vec<_> = waiting.iter().filter_map(read).collect();
+            if read.len() < waiting.len() {
+                process.run.outcome().lose(
+                    "a problem that a kernel reported",
+                    "its record could not be read",
+                    "run it again",
+                );
+            }
             // A warning on the line of an error is folded into it.
             read.sort_by_key(|(_, it)| matches!(it.problem, Problem::DoubtfulRace | Problem::DoubtfulDivergence));
             for (record, report) in read {

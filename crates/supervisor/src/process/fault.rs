@@ -135,8 +135,15 @@ fn investigate(process: &mut ProcessContext, checks: &DeviceChecks, snapshots: &
     match &printed {
         Some(early) if early.message == cause.message => {
             let is_new = |it: &&Remark| !early.details.notes.contains(it) && !early.help.contains(it);
-            cause.details.notes.iter().chain(cause.help.iter()).filter(is_new).for_each(|it| console::say(&it.text));
-            cause.details.surfaced.iter().for_each(|call| console::print(&text::surfaced(call, console::colour())));
+            replay.iter_mut().for_each(|replay| replay.is_unadvised = true);
+            let help = cause.help.iter().filter(|_| replay.is_none());
+            cause.details.notes.iter().chain(help).filter(is_new).for_each(|it| console::say(&it.text));
+            cause
+                .details
+                .surfaced
+                .iter()
+                .filter(|_| early.details.surfaced.is_none())
+                .for_each(|call| console::print(&text::surfaced(call, console::colour())));
         }
         Some(_) => {
             console::say("with the arrays saved, there is more to say:");
@@ -215,7 +222,8 @@ fn save_arrays(
             }
         }
         if printed.is_none() && start.elapsed() > EARLY_REPORT {
-            let finding = replays::findings(process, incident, saved).swap_remove(0);
+            let mut finding = replays::findings(process, incident, saved).swap_remove(0);
+            finding.help.retain(|_| !will_replay);
             run.outcome().print(&finding);
             printed = Some(finding);
         }

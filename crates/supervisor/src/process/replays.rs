@@ -25,6 +25,8 @@ pub struct Pending {
     started: Instant,
     /// Of the kernel, if there is just one in question.
     heap: Option<HeapUse>,
+    /// The finding has been printed without its advice, which the replay may change.
+    pub is_unadvised: bool,
     /// Adds what the snapshots show, to a finding that has been made again.
     pub mention_changes: Option<Amendment>,
 }
@@ -84,7 +86,7 @@ fn start_replay(process: &ProcessContext, case: Case, finding: Finding, heap: Op
     };
     let cancelled = replay.cancelled.clone();
     let thread = std::thread::Builder::new().spawn(move || Ok((replay.run(&finding)?, replay.case)))?;
-    Ok(Pending { thread, cancelled, started: Instant::now(), heap, mention_changes: None })
+    Ok(Pending { thread, cancelled, started: Instant::now(), heap, is_unadvised: false, mention_changes: None })
 }
 
 impl Pending {
@@ -110,9 +112,8 @@ impl Pending {
                     self.mention_changes.iter().for_each(|mention| mention(finding));
                 }
                 attempt.settle(finding);
-                if attempt.confirmation().is_some() {
-                    culprit_replay::explain_origin(&case, finding);
-                }
+                // A dump gives the thread and the address too.
+                culprit_replay::explain_origin(&case, finding);
                 self.heap.iter().filter(|_| attempt.is_uneventful()).for_each(|heap| heap.blame_unguarded(finding));
             }
             Err(error) => finding.details.notes.push(Remark::not_replayed(format!("{error:#}"))),
@@ -138,16 +139,18 @@ impl Pending {
             console::say("still replaying the launch (Ctrl-C skips this, as does --no-replay)");
         }
         let shown = run.outcome().verdicts.finding(number).clone();
-        let mut finding = shown.clone();
+        let (mut finding, is_unadvised) = (shown.clone(), self.is_unadvised);
         let pending = self.wait(process, limit, fault, &mut finding);
         snapshots.mention_runaways(process, &mut finding);
         let mut outcome = run.outcome();
-        if finding.evidence == Evidence::Replayed || finding.kind != shown.kind {
+        let is_traced = finding.details.notes.iter().any(|note| note.is(culprit_report::Topic::CameFrom));
+        if finding.evidence == Evidence::Replayed || finding.kind != shown.kind || is_traced {
             console::say("replaying the launch says more:");
             outcome.print(&finding);
         } else {
-            let help = finding.help.iter().filter(|help| !shown.help.contains(help));
-            finding.details.notes.last().into_iter().chain(help).for_each(|it| console::say(&it.text));
+            let notes = finding.details.notes.iter().filter(|note| !shown.details.notes.contains(note));
+            let help = finding.help.iter().filter(|help| is_unadvised || !shown.help.contains(help));
+            notes.chain(help).for_each(|it| console::say(&it.text));
         }
         *outcome.verdicts.finding(number) = finding;
         outcome.save();

@@ -108,7 +108,7 @@ impl Recorder {
             return Some(python.announce(id, &mut output.python_frames_sent));
         }
         let version = python::unreadable().filter(|_| !std::mem::replace(&mut output.python_excused, true))?;
-        let why = format!("culprit reads the usual builds of CPython 3.9 to 3.14, and not this one of {version}");
+        let why = format!("culprit reads the usual builds of CPython 3.8 to 3.15, and not this one of {version}");
         Some(Annotation::NotChecked { what: "Python lines".into(), why })
     }
 

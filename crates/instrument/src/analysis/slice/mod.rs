@@ -48,6 +48,7 @@ pub struct KernelSlice {
     /// For each step that starts a call of Taichi's assert, the addresses of that call's arguments.
     pub(crate) asserts: HashMap<usize, Vec<u64>>,
     pub(crate) parameters: Vec<Parameter>,
+    pub(crate) truncates_floats: bool,
     pub(crate) lines: Vec<Rc<[(String, u32)]>>,
     pub(crate) regions: std::cell::RefCell<HashMap<usize, Rc<thread::Region>>>,
 }
@@ -79,6 +80,8 @@ pub enum Effect {
     Switch(Vec<usize>),
     /// A call that is not followed may do anything through these.
     Escape(Vec<Source>),
+    /// An asynchronous copy from this base and offset, which may read fewer bytes than its size, or none.
+    MayRead(Source, i64),
     Trap,
     Other,
 }
@@ -172,6 +175,10 @@ impl<'a> Writer<'a> {
                 Action::Call(call) => self.call(scope, call, line, depth),
                 Action::Instruction(instruction) => {
                     self.slice.items.push(scope.item(instruction, line));
+                    let mut types = instruction.modifiers().filter(|it| it.ends_with(char::is_numeric));
+                    let is_truncation = types.next().is_some_and(|to| integer_type(to).is_some())
+                        && types.any(|from| from.contains('f'));
+                    self.slice.truncates_floats |= instruction.name() == "cvt" && is_truncation;
                     if matches!(instruction.name(), "bra" | "brx" | "ret") {
                         jumps.push((here, instruction));
                     }
@@ -300,14 +307,17 @@ impl Scope<'_> {
             let is_predicate = |it: &Operand| it.register().is_some_and(|it| self.body.bytes(it) == 0);
             let followed = [Space::Generic, Space::Global, Space::Constant, Space::Local];
             let access = instruction.accesses(is_predicate).into_iter().find(|it| followed.contains(&it.space))?;
-            let (Operand::Integer(bytes @ 1..), None) = (access.bytes, access.unless) else { return None };
+            let (Operand::Integer(bytes @ 1..), None) = (&access.bytes, &access.unless) else {
+                let base = self.named(access.base.as_ref().filter(|_| access.operation == Operation::Read)?, 0);
+                return Some(Effect::MayRead(base, access.offset));
+            };
             let usage = match access.operation {
                 Operation::Read | Operation::Write if is_fresh || instruction.has("release") => Usage::Atomic,
                 Operation::Read => Usage::Read,
                 Operation::Write => Usage::Write,
                 _ => Usage::Atomic,
             };
-            (usage, access.base, access.offset, bytes as u64, access.space)
+            (usage, access.base, access.offset, *bytes as u64, access.space)
         };
         let stored =
             instruction.elements().into_iter().filter(|_| name == "st").map(|(it, _)| self.source(it)).collect();

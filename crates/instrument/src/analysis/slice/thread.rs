@@ -188,7 +188,7 @@ impl<'a> Thread<'a> {
                 sources.iter().for_each(|source| self.note_loose(at, self.get(*source), Usage::Write));
                 self.widen_private();
             }
-            Effect::Trap | Effect::Other => {}
+            Effect::Trap | Effect::MayRead(..) | Effect::Other => {}
         }
         for (index, result) in item.results.iter().enumerate() {
             let (Some(result), value) = (*result, values.get(index).copied().unwrap_or(Unknown)) else { continue };

@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 const MOST_FRAMES: usize = 256;
 const LONGEST_NAME: usize = 1024;
 
-// What every version from 3.9 to 3.14 has in the same place.
+// What every version from 3.8 to 3.15 has in the same place.
 const OBJECT_TYPE: usize = 8;
 const OBJECT_LENGTH: usize = 16;
 const TYPE_BASIC_SIZE: usize = 32;
@@ -88,12 +88,12 @@ impl Layout {
         };
         let v13 = Self { frame: 72, frame_holder: None, code_bytes: 200, ..v12 };
         Some(match minor {
-            9 => v9,
+            8 | 9 => v9,
             10 => Self { progress: Progress::Count { at: 96, unit: 2 }, ..v9 },
             11 => v11,
             12 => v12,
             13 => v13,
-            14 => Self { code_bytes: 208, ..v13 },
+            14 | 15 => Self { code_bytes: 208, ..v13 },
             _ => return None,
         })
     }
