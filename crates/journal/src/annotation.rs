@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 /// Holds the interposer's path, through which `culprit.h` and `gpu_culprit` find its interface.
 pub const LIBRARY_VARIABLE: &str = "CULPRIT_LIBRARY";
 
+/// Taichi allocates at most this much on each call, for its arguments and its result.
+pub const LARGEST_SCRATCH: u64 = 1024;
+
 /// Both sides forget the Python frames that they know when there are this many.
 pub const PYTHON_FRAMES_KEPT: usize = 1 << 17;
 

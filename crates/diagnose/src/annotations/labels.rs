@@ -1,14 +1,13 @@
 //! The user's names for generated kernels.
 
 use crate::process_state::{Kernel, Node};
-use culprit_journal::annotation::Label;
+use culprit_journal::annotation::{LARGEST_SCRATCH, Label};
 use culprit_journal::event::Allocation;
 use std::collections::HashMap;
 use std::rc::Rc;
 
 /// A table starts again at this size. A program has far fewer kernels.
 const TABLE_LIMIT: usize = 32_768;
-const LARGEST_SCRATCH: u64 = 1024;
 
 /// What a launch is, in the user's terms.
 #[derive(Debug)]

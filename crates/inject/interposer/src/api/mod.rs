@@ -14,7 +14,7 @@ use culprit_journal::annotation::{Annotation, Label};
 use culprit_journal::event::Event;
 use culprit_os::library::Library;
 use culprit_os::names;
-pub use observed_calls::observe;
+pub use observed_calls::{is_scratch, observe};
 pub use postpone::postpone_free;
 use std::ffi::{CStr, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -46,6 +46,11 @@ pub fn list_tasks(tasks: bool) {
     LISTENING.set(Listening { tasks, ..LISTENING.get() });
 }
 
+/// Whether this thread is calling a kernel of several tasks, and so much memory would be for that call's arguments.
+pub fn is_scratch(bytes: u64) -> bool {
+    bytes <= culprit_journal::annotation::LARGEST_SCRATCH && LISTENING.get().tasks
+}
+
 /// Call this after any call that has succeeded.
 #[inline]
 pub fn observe(process: &Process, invocation: &Invocation) {

@@ -25,7 +25,15 @@ pub fn observe(process: &Process, invocation: &Invocation) {
         Role::AllocAsync => FRESH.set(if second <= LARGEST_BYTES { invocation.output() } else { 0 }),
         Role::CopyToDeviceAsync if FRESH.take() == first && third <= LARGEST_BYTES => {
             let mut bytes = vec![0; third as usize];
-            if culprit_os::pages::read(second, &mut bytes) {
+            let is_read = match crate::api::is_scratch(third) && third > 0 {
+                // SAFETY: the framework's own arguments are in ordinary memory, which the driver has just read.
+                true => unsafe {
+                    bytes.as_mut_ptr().copy_from(second as *const u8, bytes.len());
+                    true
+                },
+                false => culprit_os::pages::read(second, &mut bytes),
+            };
+            if is_read {
                 process.recorder.note(None, Event::Uploaded { address: first, bytes });
             }
         }

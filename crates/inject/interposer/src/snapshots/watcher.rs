@@ -20,8 +20,7 @@ const PTX: &str = concat!(include_str!("watch.ptx"), "\0");
 /// In seconds: what a sample takes apart from its reading, and the least that a card reads in one.
 const LAUNCH_COST: f64 = 6e-6;
 const SLOWEST_MEMORY: f64 = 5e10;
-/// A framework allocates this little for each call's arguments.
-const SCRATCH_BYTES: u64 = 1024;
+
 /// The supervisor is also asked after this many launches, and then after each eight times as many.
 const FIRST_REVIEW: u64 = 8;
 const LAST_FOR_NAMES: u64 = 512;
@@ -97,7 +96,9 @@ impl Watcher {
             Free | FreeAsync => return self.free(process, invocation.get(Argument::Address), call),
             Unmap | DestroyContext | ReleasePrimary | ResetPrimary => return self.free(process, EVERYTHING, call),
             Other if invocation.call == Call::cuCtxDetach => return self.free(process, EVERYTHING, call),
-            Alloc | AllocAsync | AllocFromPool | AllocManaged if invocation.get(Argument::Bytes) <= SCRATCH_BYTES => {
+            Alloc | AllocAsync | AllocFromPool | AllocManaged
+                if crate::api::is_scratch(invocation.get(Argument::Bytes)) =>
+            {
                 None
             }
             Alloc | AllocAsync | AllocFromPool | AllocManaged | AllocPitch | Map => {

@@ -9,6 +9,8 @@ use culprit_journal::event::{Launch, Memory};
 use culprit_os::sync::Mutex;
 use std::collections::VecDeque;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 const MOST_BYTES: u64 = 1 << 30;
 /// On a small card it takes one part in this many at most.
@@ -31,6 +33,8 @@ struct Held {
 pub struct Quarantine {
     /// Oldest first.
     held: Mutex<VecDeque<Held>>,
+    /// Their sum.
+    bytes: AtomicU64,
     budget: OnceLock<u64>,
 }
 
@@ -43,7 +47,9 @@ impl Quarantine {
     pub fn end_context(&self, context: Handle) {
         self.held.lock().retain_mut(|held| {
             held.event = if held.context == context { 0 } else { held.event };
-            held.context != context || held.is_pooled
+            let stays = held.context != context || held.is_pooled;
+            self.bytes.fetch_sub(if stays { 0 } else { held.bytes }, Relaxed);
+            stays
         });
     }
 
@@ -89,6 +95,7 @@ impl Checker {
     }
 
     fn let_go(&self, held: &Held) {
+        self.quarantine.bytes.fetch_sub(held.bytes, Relaxed);
         if let Some(process) = Process::existing() {
             self.regions.lock().give_back(held.start..held.start + 1, process.mailbox());
         }
@@ -111,7 +118,7 @@ impl Checker {
         }
         loop {
             let mut all = self.quarantine.held.lock();
-            if all.len() < MOST_BUFFERS && all.iter().map(|held| held.bytes).sum::<u64>() + bytes <= budget {
+            if all.len() < MOST_BUFFERS && self.quarantine.bytes.load(Relaxed) + bytes <= budget {
                 return true;
             }
             let oldest = all.iter().position(|held| may_wait || held.is_pooled);
@@ -145,7 +152,8 @@ impl CheckedCall<'_> {
             return self.forward();
         }
         let suits = match region.memory {
-            Memory::Pool { .. } => is_async,
+            // No pointer to a call's arguments is kept, and holding them would cost more than the call.
+            Memory::Pool { .. } => is_async && !crate::api::is_scratch(region.end - start),
             Memory::Device { .. } | Memory::Managed => !is_async,
             _ => false,
         };
@@ -163,6 +171,7 @@ impl CheckedCall<'_> {
         self.checker.regions.lock().mark_freed(start, self.process.mailbox());
         let event = event.unwrap_or_default();
         let held = Held { start, bytes, context, device: region.device, is_pooled: is_async, event };
+        self.checker.quarantine.bytes.fetch_add(bytes, Relaxed);
         self.checker.quarantine.held.lock().push_back(held);
         Code::SUCCESS
     }
