@@ -204,17 +204,12 @@ fn follows(earlier: &Finding, later: &Finding, is_independent: bool) -> bool {
     let is_frameworks = has_axes || new.launch.as_ref().is_some_and(|launch| launch.is_call);
     let is_same_line = is_frameworks && old_buffer == new_buffer && old.location == new.location;
 
-    let is_shared =
-        |datum: &Datum| new.came_from.iter().any(|it| it.array == datum.array && (it.is_outlier || is_frameworks));
-    let shares_data = old
-        .came_from
-        .iter()
-        .filter(|it| it.is_outlier || (is_frameworks && it.is_float() && !it.is_argument))
-        .any(is_shared);
-    // A thread that fails such a check stops, so after a blow-up any array may be wrong.
-    let has_blown_up = old.came_from.iter().any(|it| it.is_outlier && it.is_float())
+        let is_shared = |datum: &Datum| new.came_from.iter().any(|it| it.array == datum.array && (it.is_outlier || is_frameworks));
+    let shares_data = old.came_from.iter().filter(|it| it.is_outlier).any(is_shared);
+    // An index that was computed from floats goes bad with a simulation's state, and then any array may be wrong.
+    let is_state_bad = old.came_from.iter().any(|it| it.is_float() && (it.is_outlier || !it.is_argument))
         || old.notes.iter().any(|note| note.is(culprit_report::Topic::Runaway));
-    is_same_line || shares_data || (is_frameworks && has_blown_up && !is_independent)
+    is_same_line || shares_data || (is_frameworks && is_state_bad && !is_independent)
 }
 
 #[cfg(test)]

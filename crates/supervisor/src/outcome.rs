@@ -382,7 +382,8 @@ impl Outcome {
                 "any array's range",
                 "--watch knows an array by its framework, or by a kernel's parameter of a float type, and found none",
             ),
-            Some(count) if self.verdicts.in_order().all(|it| it.kind != Kind::Runaway) => {
+            // A fault may have cut a blow-up short.
+            Some(count) if !self.verdicts.in_order().any(|it| it.kind == Kind::Runaway || it.severity == Severity::Error) => {
                 self.hints.insert(format!("watched {}, and saw no runaway", words::counted(count, "array")));
             }
             _ => {}

@@ -23,6 +23,8 @@ const RISE: f64 = 1.25;
 const PAUSE: u64 = 3;
 /// A rise of this factor begins the trouble, whatever small ones came just before.
 const LEAP: f64 = 100.0;
+/// Rises of this factor in all explain a fault that has been traced to the array.
+const GROWN: f64 = 10.0;
 /// Memory that was never written holds such sizes.
 const GARBAGE: f64 = 1e30;
 
@@ -130,7 +132,7 @@ impl<T> Trend<T> {
 
     /// The same for a smaller growth, which counts if a fault has been traced to the array.
     pub fn growth(&self) -> Option<&Onset<T>> {
-        self.onset.as_ref().filter(|onset| self.size.max(self.record) >= LEAP * onset.before)
+        self.onset.as_ref().filter(|onset| self.size.max(self.record) >= GROWN * onset.before)
     }
 }
 

@@ -77,11 +77,12 @@ pub fn on_assert(sources: &[(&Load, Element)]) -> Option<String> {
     Some(format!("look at what writes `{}`, and in a simulation try a smaller time step", wild.datum.array))
 }
 
-/// Whether the access missed its array by less than that array's size.
+/// Whether the access missed its array by no more than two layers of a grid of that size, flattened from three axes.
 fn is_near_miss(finding: &Finding) -> Option<bool> {
-    let (offset, bytes) =
-        (finding.details.access.as_ref()?.offset?, i128::from(finding.details.buffer.as_ref()?.bytes));
-    Some((-bytes..2 * bytes).contains(&offset.into()))
+    let (access, bytes) = (finding.details.access.as_ref()?, finding.details.buffer.as_ref()?.bytes as f64);
+    let element = access.bytes.unwrap_or(4) as f64;
+    let margin = 2.0 * (bytes / element).powf(2.0 / 3.0) * element;
+    Some((-margin..bytes + margin).contains(&(access.offset? as f64)))
 }
 
 /// A 32-bit result that wrapped is the cause only if the access would have been in bounds without that.
