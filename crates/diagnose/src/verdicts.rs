@@ -204,7 +204,8 @@ fn follows(earlier: &Finding, later: &Finding, is_independent: bool) -> bool {
     let is_frameworks = has_axes || new.launch.as_ref().is_some_and(|launch| launch.is_call);
     let is_same_line = is_frameworks && old_buffer == new_buffer && old.location == new.location;
 
-        let is_shared = |datum: &Datum| new.came_from.iter().any(|it| it.array == datum.array && (it.is_outlier || is_frameworks));
+    let is_shared =
+        |datum: &Datum| new.came_from.iter().any(|it| it.array == datum.array && (it.is_outlier || is_frameworks));
     let shares_data = old.came_from.iter().filter(|it| it.is_outlier).any(is_shared);
     // An index that was computed from floats goes bad with a simulation's state, and then any array may be wrong.
     let is_state_bad = old.came_from.iter().any(|it| it.is_float() && (it.is_outlier || !it.is_argument))

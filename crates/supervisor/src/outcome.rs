@@ -383,7 +383,9 @@ impl Outcome {
                 "--watch knows an array by its framework, or by a kernel's parameter of a float type, and found none",
             ),
             // A fault may have cut a blow-up short.
-            Some(count) if !self.verdicts.in_order().any(|it| it.kind == Kind::Runaway || it.severity == Severity::Error) => {
+            Some(count)
+                if !self.verdicts.in_order().any(|it| it.kind == Kind::Runaway || it.severity == Severity::Error) =>
+            {
                 self.hints.insert(format!("watched {}, and saw no runaway", words::counted(count, "array")));
             }
             _ => {}

@@ -18,6 +18,8 @@ def with_cupy():
 
 
 def with_numba():
+    if not hasattr(np, "row_stack"):  # numba-cuda still uses this name
+        np.row_stack = np.vstack
     from numba import cuda
 
     @cuda.jit(lineinfo=True)

@@ -52,6 +52,7 @@ pub struct Trend<T> {
     record: f64,
     changes: u64,
     last_rise: u64,
+    rose_when_set_up: bool,
     step: u64,
     first_step: Option<u64>,
     left_rest: Option<u64>,
@@ -63,7 +64,19 @@ impl<T> Default for Trend<T> {
     fn default() -> Self {
         let (size, records, record, changes, last_rise, step, first_step, left_rest, onset, excursion) =
             Default::default();
-        Self { size, records, record, changes, last_rise, step, first_step, left_rest, onset, excursion }
+        Self {
+            size,
+            records,
+            record,
+            changes,
+            last_rise,
+            rose_when_set_up: false,
+            step,
+            first_step,
+            left_rest,
+            onset,
+            excursion,
+        }
     }
 }
 
@@ -88,9 +101,13 @@ impl<T> Trend<T> {
     fn change(&mut self, moment: impl FnOnce() -> T) {
         let (size, before) = (self.size, self.record);
         self.changes += 1;
-        let is_over = self.excursion.is_none() && self.changes > self.last_rise + PAUSE;
-        self.onset.take_if(|_| is_over);
-        if before > 0.0 && size >= RISE * before {
+        let is_set_up = self.left_rest.is_some_and(|since| self.step >= since + SET_UP_STEPS);
+        let is_rise = before > 0.0 && size >= RISE * before;
+        // A rise that only set the array up does not begin what follows.
+        let is_over = self.changes > self.last_rise + PAUSE || !(is_rise || self.rose_when_set_up);
+        self.onset.take_if(|_| is_over && self.excursion.is_none());
+        if is_rise {
+            self.rose_when_set_up = is_set_up;
             let is_leap = |onset: &Onset<T>| size >= LEAP * before && before < LEAP * onset.before;
             self.onset.take_if(|onset| self.excursion.is_none() && is_leap(onset));
             self.onset.get_or_insert_with(|| Onset { moment: moment(), before, rises: 0 }).rises += 1;
@@ -98,7 +115,6 @@ impl<T> Trend<T> {
         }
         let earlier = self.records.get(self.records.len().saturating_sub((self.records.len() / 2).clamp(1, WINDOW)));
         let limit = earlier.map(|earlier| FAR * earlier.max(1.0)).filter(|limit| size >= *limit);
-        let is_set_up = self.left_rest.is_some_and(|since| self.step >= since + SET_UP_STEPS);
         if let (Some(limit), true) = (limit, is_set_up && self.onset.is_some()) {
             self.excursion.get_or_insert(Excursion { limit: limit / 10.0, since: self.step, is_out: true });
         }
@@ -159,6 +175,11 @@ mod tests {
         assert_eq!(verdict(9000, |t| if t < 7.0 { t * t } else { 1e7 + t }), Some(7));
         assert_eq!(verdict(60, |t| if t < 59.0 { 2.0 } else { f64::INFINITY }), Some(59));
         assert_eq!(verdict(32, |t| 1e-9 * 3f64.powf(t + 1.0)), Some(1));
+    }
+
+    #[test]
+    fn a_rise_in_the_set_up_is_not_its_beginning() {
+        assert_eq!(verdict(60, |t| [0.2, 0.3, 0.29].get(t as usize).map_or(9f64.powf(t - 2.0), |it| *it)), Some(3));
     }
 
     #[test]
