@@ -61,7 +61,7 @@ pub fn keep_arrays(process: &ProcessContext, finding: &Finding, read: &[Saved]) 
     };
     let involved = finding.arrays_involved();
     let wanted = read.iter().map(|it| &it.array).filter(|array| involved.contains(&&array.name));
-    let mut arrays = Vec::from_iter(wanted.map(copy).flatten());
+    let mut arrays = Vec::from_iter(wanted.flat_map(copy));
     if !arrays.is_empty() {
         finding.rank_arrays(&mut arrays);
         let (when, seconds) = (format!("at error {number}"), process.connection.started.elapsed().as_secs_f64());
