@@ -22,6 +22,7 @@ mod value;
 
 pub use advice::{Advice, advice, advice_on, step_for, step_to_start};
 pub use explanation::{Blame, Cause, Confidence, Error, Explanation, Other, Quote};
+pub use log::decode;
 use std::io::{self, Read};
 
 /// Input of this size or less may be just a code, a name or a message.

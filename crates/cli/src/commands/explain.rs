@@ -4,7 +4,7 @@ use crate::values::PlainFormat;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use culprit_console as console;
-use culprit_explain::{Explanation, explain_log, explain_words};
+use culprit_explain::{Explanation, decode, explain_log, explain_words};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -58,7 +58,7 @@ fn read(subject: &[OsString]) -> Result<Explanation> {
     for (index, path) in paths().enumerate() {
         let open = || checked(File::open(path)?);
         let file = open().with_context(|| format!("cannot read {}", path.display()))?;
-        log = Box::new(log.chain(&b"\n"[..index.min(1)]).chain(file));
+        log = Box::new(log.chain(&b"\n"[..index.min(1)]).chain(decode(file)));
     }
     explain_log(log).with_context(|| format!("cannot read {words}"))
 }
