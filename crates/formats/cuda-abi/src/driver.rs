@@ -25,6 +25,8 @@ macro_rules! driver {
         /// Each method is the C function of its name, and is as safe as the CUDA documentation says.
         #[allow(non_snake_case)]
         pub struct Driver {
+            /// Is given each call's name before it is made, and gives a value for the second to be given after it.
+            pub around: (fn(&str) -> u32, fn(u32)),
             $($name: Option<unsafe extern "C" fn($($type),*) -> Code>,)+
         }
 
@@ -35,6 +37,7 @@ macro_rules! driver {
             pub unsafe fn new(resolve: impl Fn(&CStr) -> *mut c_void) -> Self {
                 let find = |name: &str| CStr::from_bytes_with_nul(name.as_bytes()).map_or(std::ptr::null_mut(), &resolve);
                 Self {
+                    around: (|_| 0, |_| {}),
                     // SAFETY: the caller answers for the address, and null becomes `None`.
                     $($name: unsafe {
                         std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($type),*) -> Code>>(
@@ -45,8 +48,10 @@ macro_rules! driver {
             }
 
             $(#[inline] pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), Code> {
+                let before = self.around.0(stringify!($name));
                 // SAFETY: the caller keeps the C function's contract.
                 let code = self.$name.map_or(Code::NOT_SUPPORTED, |call| unsafe { call($($argument),*) });
+                self.around.1(before);
                 code.ok().inspect_err(|code| log_failure(stringify!($name), *code))
             })+
         }

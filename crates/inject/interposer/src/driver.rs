@@ -1,5 +1,6 @@
 //! The real driver.
 
+use crate::api::array_scan;
 use crate::invocation::Function;
 use crate::record::hooks::spares;
 use culprit_cuda_abi::types::*;
@@ -25,7 +26,10 @@ static REAL: LazyLock<Real> = LazyLock::new(|| {
             .map(|address| std::mem::transmute::<*mut c_void, Option<Function>>(address))
             .collect();
         spares::bind_named(|name| find(name) as usize);
-        Real { library, driver: Driver::new(find), functions }
+        let mut driver = Driver::new(find);
+        // Any of our own calls may have to wait for a kernel, which in turn waits for an array scan.
+        driver.around = (|name| array_scan::begin_wait(name.starts_with("cuModuleLoad")), array_scan::end_wait);
+        Real { library, driver, functions }
     }
 });
 

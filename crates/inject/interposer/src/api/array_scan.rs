@@ -21,6 +21,7 @@ const INTERRUPT_INTERVAL: Duration = Duration::from_millis(30);
 const SLOTS: usize = 256;
 /// In a slot, beside the id of a thread that may be compiling. It then makes system calls from inside `malloc`.
 const COMPILING: u32 = 1 << 31;
+const UNMARKED: u32 = u32::MAX;
 
 /// Takes the GIL, and takes the array scan of this number unless another thread has.
 type Callback = extern "C" fn(*mut c_void) -> *mut c_void;
@@ -69,26 +70,41 @@ fn callback() -> Option<Callback> {
 /// Runs `wait`, which may block until a rescue is over, and holds no lock of ours or of the C library while it does.
 #[inline]
 pub fn while_waiting<T>(wait: impl FnOnce() -> T) -> T {
-    waiting_as(0, wait)
+    waiting_as(false, wait)
 }
 
 #[inline]
-fn waiting_as<T>(mark: u32, wait: impl FnOnce() -> T) -> T {
+fn waiting_as<T>(may_compile: bool, wait: impl FnOnce() -> T) -> T {
+    let before = begin_wait(may_compile);
+    let result = wait();
+    end_wait(before);
+    result
+}
+
+/// Gives what [`end_wait`] needs.
+#[inline]
+pub fn begin_wait(may_compile: bool) -> u32 {
     if CALLBACK.load(Relaxed) == 0 {
-        return wait();
+        return UNMARKED;
     }
     let thread = culprit_os::threads::id();
     let slot = &WAITING[thread as usize % SLOTS].0;
-    slot.store(thread | mark, Relaxed);
-    let result = wait();
-    slot.store(0, Relaxed);
-    result
+    let before = slot.load(Relaxed);
+    slot.store(thread | if may_compile { COMPILING } else { 0 }, Relaxed);
+    if before & !COMPILING == thread { before } else { 0 }
+}
+
+#[inline]
+pub fn end_wait(before: u32) {
+    if before != UNMARKED {
+        WAITING[culprit_os::threads::id() as usize % SLOTS].0.store(before, Relaxed);
+    }
 }
 
 /// Makes a driver call. Even one that compiles waits for the GPU, to load what it has compiled.
 #[inline]
 pub fn while_in<T>(call: Call, make: impl FnOnce() -> T) -> T {
-    waiting_as(if matches!(call.role(), Role::LoadImage | Role::LoadFile) { COMPILING } else { 0 }, make)
+    waiting_as(matches!(call.role(), Role::LoadImage | Role::LoadFile), make)
 }
 
 /// For the agent's thread. Says whether the array scan was taken, or there was none to take.

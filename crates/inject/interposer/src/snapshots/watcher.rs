@@ -236,7 +236,7 @@ impl State {
             let launch = || unsafe {
                 cuda().cuLaunchKernel(function, blocks, 1, 1, WATCH_THREADS, 1, 1, 0, stream, arguments.as_ptr(), extra)
             };
-            if blocks > 0 && crate::api::array_scan::while_waiting(launch).is_ok() {
+            if blocks > 0 && launch().is_ok() {
                 self.issued = number;
                 self.sampling.left -= LAUNCH_COST + bytes as f64 / self.bandwidth;
             }

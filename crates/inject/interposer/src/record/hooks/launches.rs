@@ -1,6 +1,5 @@
 //! Kernel launches: the hot path.
 
-use crate::api::array_scan::while_waiting;
 use crate::contexts;
 use crate::driver::cuda;
 use crate::invocation::Invocation;
@@ -57,10 +56,10 @@ pub fn submit(process: &Process, invocation: &Invocation, stream: Handle, event:
         context.launches.fetch_add(1, Ordering::Relaxed);
     }
     announce_submission();
-    // If the stream's queue is full, the marker waits for a kernel, which may be waiting for an array scan.
+
     if let Some(marker) = marker
         && code.is_ok()
-        && !while_waiting(|| marker.queue(stream))
+        && !marker.queue(stream)
     {
         process.recorder.note(None, Event::MarkerLost(marker.number));
     }
