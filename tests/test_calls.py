@@ -73,7 +73,7 @@ def test_a_stripped_program_is_not_taken_for_a_library(culprit):
 
 def test_a_failure_in_a_loop_is_one_finding(culprit):
     result = run(culprit, "loop")
-    assert (result.finding["count"], result.stderr.count("error[")) == (5000, 1)
+    assert (result.finding["count"], result.stderr.count("\nerror[")) == (5000, 1)
 
 
 @pytest.mark.parametrize(("status", "severity"), [(0, "warning"), (4, "error")])

@@ -100,7 +100,7 @@ def test_the_whole_story_of_a_wild_index(culprit):
     assert place(finding["history"][-1]["location"]) == marked(SOURCE, "before")
     assert finding["surfaced"]["name"] == "cudaDeviceSynchronize"
     assert place(finding["surfaced"]["location"]) == marked(SOURCE, "wait")
-    assert "`index` holds 67108864 at [777]" in result.words
+    assert "the index came from `index[777]` = 67108864" in result.words
     assert result.arrays["index"][777] == 1 << 26
 
 

@@ -23,7 +23,7 @@ def test_a_source_line_and_a_programs_name(culprit):
 
 def test_the_command_to_show_a_case_can_be_pasted(culprit):
     result = culprit("run", "--device", culprit.device, "--out", "it's $(x)", "--", build("calls.cu", *DEBUG), "long")
-    assert "culprit show 'it'\\''s $(x)/'" in result.stderr
+    assert "culprit show --verbose 'it'\\''s $(x)/'" in result.stderr
 
 
 @pytest.mark.parametrize("format", ["text", "json"])

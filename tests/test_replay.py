@@ -177,7 +177,7 @@ def test_the_diagnosis_does_not_depend_on_what_is_saved(culprit, limit):
 def test_with_nothing_saved_a_bad_index_still_has_its_value(culprit):
     result = fault(culprit, "wild", "--no-core-dump", "--save-limit", "0")
     assert (key_facts(result.finding), list(result.case.rglob("*.npy"))) == (EXACT["wild"], [])
-    assert f"`index` holds {FAR} at [777]" in result.words
+    assert f"the index came from `index[777]` = {FAR}" in result.words
 
 
 def test_a_null_in_a_kernel_that_allocates_is_the_heap(culprit):

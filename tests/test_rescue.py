@@ -1,6 +1,7 @@
 """Saving the arrays."""
 
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -54,7 +55,7 @@ def test_summaries_reach_the_finding(culprit):
     summary = entry["summary"]
     assert (entry["shape"], summary["nan"], summary["inf"], summary["first_bad"]) == ([1000, 3], 12, 1, 777 * 3 + 1)
     assert (summary["min"]["value"], summary["max"]["value"]) == (0, 999)
-    assert "`position` holds 12 NaN and 1 Inf, the first at [777, 1]" in result.words
+    assert re.search(r"the index came from `position\[7\d\d\]` = \(.*(NaN|Inf)", result.words)
 
 
 def test_a_large_array_is_whole_and_the_case_is_private(culprit):

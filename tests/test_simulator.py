@@ -15,7 +15,7 @@ no_gpu = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machin
 @pytest.mark.parametrize("flags", [[], ["--no-core-dump"]])
 def test_the_demo_is_diagnosed_like_any_program(culprit, flags):
     result = culprit("demo", "--device", culprit.device, "--out", "case", *flags)
-    finding = result.finding
+    (finding,) = [finding for finding in result.findings if finding["severity"] == "error"]
     assert (result.status, finding["kernel"]["name"], finding["buffer"]["name"]) == (0, "bin_particles", "cell_count")
     assert "atomicAdd(&cell_count[cell], 1);" in result.stdout
     assert np.isnan(result.arrays["position"]).any() and result.arrays["velocity"].shape == (400, 2)

@@ -161,7 +161,7 @@ def replay_at_known_addresses(culprit):
     if libc.personality(ADDR_NO_RANDOMIZE) < 0:
         pytest.skip("addresses are always random here")
     try:
-        return culprit("replay", "case", "--device", "sim")
+        return culprit("replay", "case", "--device", "sim", "--verbose")
     finally:
         libc.personality(0)
 

@@ -15,6 +15,8 @@ const STEPS_OF_A_THREAD: u64 = 1_000_000;
 /// For all the threads that are tried, when the guilty one is not known.
 const STEPS_OF_A_SEARCH: u64 = 60_000_000;
 const MOST_LOADS: usize = 64;
+/// In steps: one side of a choice that was compiled to a branch.
+const LONGEST_CHOICE: usize = 32;
 const MOST_ASSERT_VALUES: u64 = 32;
 
 pub enum Goal<'a> {
@@ -96,6 +98,11 @@ struct Tracer<'a> {
 
 fn known(value: Value) -> Option<u64> {
     if let Known(bits) = value { Some(bits) } else { None }
+}
+
+/// The library's own NaNs, which are unlikely integers.
+fn is_nan(bits: u64) -> bool {
+    [0x7fff_ffff, 0xfff8 << 48].contains(&bits)
 }
 
 impl KernelSlice {
@@ -185,7 +192,22 @@ impl Observer for Tracer<'_> {
                 ([None; 3], vec![self.node_of(*choice)])
             }
             Effect::Compute(Operator::Select, _, [first, second, choice]) if let Known(bit) = thread.get(*choice) => {
-                ([None; 3], vec![self.node_of(if bit & 1 != 0 { *first } else { *second })])
+                let chosen = *if bit & 1 != 0 { first } else { second };
+                // A constant has no history but the test that chose it, and the maths library chooses its NaNs.
+                let is_decided = matches!(chosen, Source::Constant(_)) || known(thread.get(chosen)).is_some_and(is_nan);
+                let sources = [chosen].into_iter().chain(is_decided.then_some(*choice));
+                ([None; 3], sources.map(|it| self.node_of(it)).collect())
+            }
+            // So has one that the skipped steps would have replaced.
+            &Effect::Jump(target) if is_sure && let Some((test, _)) = step.guard => {
+                let skipped = thread.slice.items.iter().take(target).skip(at + 1).take(LONGEST_CHOICE);
+                for &register in skipped.flat_map(|it| it.results.iter().flatten()) {
+                    if self.nodes[self.registers[register] as usize].is_constant {
+                        let inputs = vec![self.registers[test]];
+                        self.registers[register] = self.add(Node { step: at, inputs, ..Node::default() });
+                    }
+                }
+                Default::default()
             }
             Effect::Compute(_, _, sources) | Effect::Float(_, sources) => {
                 (sources.map(|it| known(thread.get(it))), sources.map(|it| self.node_of(it)).into())
@@ -311,6 +333,7 @@ impl Tracer<'_> {
             let reads_floats = match effect {
                 Effect::Float(operation, _) => Some(operation.reads_floats()),
                 Effect::Compute(Operator::Move | Operator::Select, ..) => is_float,
+                Effect::Compute(Operator::Split, ..) => None,
                 Effect::Compute(..) | Effect::Access(_) => Some(false),
                 _ => None,
             };

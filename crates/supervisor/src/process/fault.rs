@@ -27,8 +27,9 @@ const DUMP_PATIENCE: Duration = Duration::from_secs(15);
 const SURFACE_PATIENCE: Duration = Duration::from_millis(1500);
 /// A rescue that takes longer than this does not keep the user waiting for the diagnosis.
 const EARLY_REPORT: Duration = Duration::from_secs(2);
-/// How long the program is held for the replay, so that the fault is told once. A slower replay reports later.
-const REPLAY_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the report waits for the rescue that a replay needs, and then for the replay, so that the fault is told once.
+/// A slower replay reports later.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A fault that has been reported.
 pub struct Fault {
@@ -221,7 +222,7 @@ fn save_arrays(
                 written_at = Instant::now();
             }
         }
-        if printed.is_none() && start.elapsed() > EARLY_REPORT {
+        if printed.is_none() && start.elapsed() > if will_replay { REPLAY_PATIENCE } else { EARLY_REPORT } {
             let mut finding = replays::findings(process, incident, saved).swap_remove(0);
             finding.help.retain(|_| !will_replay);
             run.outcome().print(&finding);

@@ -152,6 +152,7 @@ impl Pending {
             let help = finding.help.iter().filter(|help| is_unadvised || !shown.help.contains(help));
             notes.chain(help).for_each(|it| console::say(&it.text));
         }
+        finding.rank_arrays(&mut outcome.report.arrays);
         *outcome.verdicts.finding(number) = finding;
         outcome.save();
         pending

@@ -287,7 +287,9 @@ impl Scope<'_> {
             "trap" => Effect::Trap,
             _ => self.access(instruction).or_else(|| self.compute(instruction)).unwrap_or(Effect::Other),
         };
-        if let (Effect::Access(_), Some(Operand::Vector(all))) = (&effect, instruction.operands.first()) {
+        if let (Effect::Access(_) | Effect::Compute(..), Some(Operand::Vector(all))) =
+            (&effect, instruction.operands.first())
+        {
             results = all.iter().map(|operand| operand.register().map(|it| self.register(it))).collect();
         }
         let inputs = if matches!(effect, Effect::Other) { instruction.inputs() } else { Vec::new() };
@@ -329,6 +331,17 @@ impl Scope<'_> {
 
     fn compute(&self, instruction: &Instruction) -> Option<Effect> {
         use Operator::*;
+        // The maths library works on the halves of a double.
+        let (wide, none) = (Type { bits: 64, signed: false }, Source::Constant(0));
+        match (instruction.opcode.as_str(), &instruction.operands[..]) {
+            ("mov.b64", [Operand::Vector(halves), whole]) if halves.len() == 2 => {
+                return Some(Effect::Compute(Split, wide, [self.source(whole), none, none]));
+            }
+            ("mov.b64", [_, Operand::Vector(halves)]) if let [low, high] = &halves[..] => {
+                return Some(Effect::Compute(Join, wide, [self.source(low), self.source(high), none]));
+            }
+            _ => {}
+        }
         instruction.operands.first()?.register()?;
         let source = |index: usize| instruction.operands.get(index).map_or(Source::Constant(0), |it| self.source(it));
         if let Some(operation) = FloatOperation::of(instruction) {

@@ -1,5 +1,6 @@
 //! One thread's way through a kernel slice.
 
+use super::value::Operator;
 use super::value::Value::{self, *};
 use super::{ARGUMENTS, Effect, KernelSlice, PRIVATE, SliceStep, Source};
 use culprit_journal::event::Launch;
@@ -175,6 +176,9 @@ impl<'a> Thread<'a> {
             Effect::Jump(target) => return Successors::One(*target),
             Effect::Switch(_) => return Successors::Several,
             Effect::Trap if !is_guessed => return Successors::None,
+            Effect::Compute(Operator::Split, _, [whole, ..]) if let Known(bits) = self.get(*whole) => {
+                [values[0], values[1]] = [Known(bits), Known(bits >> 32)];
+            }
             Effect::Compute(operator, of, sources) => values[0] = operator.apply(*of, sources.map(|it| self.get(it))),
             Effect::Float(operation, sources) => {
                 if let [Known(a), Known(b), Known(c)] = sources.map(|it| self.get(it)) {

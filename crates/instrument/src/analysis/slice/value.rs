@@ -19,6 +19,9 @@ pub struct Type {
 #[derive(Clone, Copy, Debug)]
 pub enum Operator {
     Move,
+    /// Makes 64 bits of two halves, or the reverse.
+    Join,
+    Split,
     /// To this type.
     Convert(Type),
     Add,
@@ -95,7 +98,8 @@ impl Operator {
         };
         let (count, addend) = ((b as u32).min(64), if let Known(bits) = third { bits.into() } else { 0 });
         let result = match self {
-            Move | Select => a,
+            Move | Select | Split => a,
+            Join => a & 0xffff_ffff | b << 32,
             Convert(to) => to.read(a as u64),
             Add => a + b,
             Subtract => a - b,
