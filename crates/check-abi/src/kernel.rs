@@ -34,6 +34,8 @@ pub struct Variant {
     /// for the same.
     pub compiled_for: Option<u32>,
     pub for_graph: bool,
+    /// Written to compile quickly, and not to run quickly.
+    pub is_compact: bool,
     pub original_registers: u32,
     /// The most registers that it may use, when the launch does not fit otherwise.
     pub registers: Option<u32>,

@@ -5,6 +5,50 @@
 
 INLINE u32 sure_bit(const NanOrigin& origin) { return (origin.site + 11 * (origin.form >> 10 & 63)) % 64; }
 
+enum Finiteness : u32 { FINITE, INFINITE, NOT_A_NUMBER };
+
+// `real` numbers the types as `Real` does. Of a pair, this gives the worse.
+INLINE Finiteness finiteness(u64 bits, u32 real) {
+  const u32 low = u32(bits) & 0x7fff, high = real % 2 ? u32(bits) >> 16 & 0x7fff : 0;
+  // The low word of a double matters only as far as it is not zero.
+  const u32 size = real == 5 ? u32(bits >> 32) & 0x7fffffff | (u32(bits) != 0) : real == 4 ? u32(bits) & 0x7fffffff : max(low, high);
+  const u32 infinity = real == 5 ? 0x7ff00000 : real == 4 ? 0x7f800000 : real >= 2 ? 0x7f80 : 0x7c00;
+  return Finiteness((size >= infinity) + (size > infinity));
+}
+
+// Keeps the instruction of each line whose result is worse than all of its operands.
+EXPORTED void __culprit_note_origins(u64 frame, u64 values, u64 steps, u32 caller) {
+  const auto value = [=](const NanStep* step, u32 which) { return static_cast<u64*>(__cvta_local_to_generic(values))[step->places[which]]; };
+  const NanStep *step = static_cast<NanStep*>(__cvta_global_to_generic(steps)), *maker = nullptr;
+#pragma unroll 1
+  for (u32 form = 0;; step++) {
+    const u32 real = step->code >> 4 & 15;
+    u32 given = FINITE, made = finiteness(value(step, 0), step->code & 15);
+#pragma unroll 1
+    for (u32 which = step->code >> 8 & 3; which; which--) given = max(given, finiteness(value(step, which), real));
+    if (step->flags & IS_POWER && !((real == 5 ? __longlong_as_double(value(step, 1)) : __uint_as_float(value(step, 1))) < 0)) made = FINITE;
+    if (given == FINITE && made >= (step->flags & IS_ABSORBED ? NOT_A_NUMBER : INFINITE)) {
+      maker = step, form = step->code | (made == NOT_A_NUMBER ? MADE_NAN : 0);
+    } else if (!form && made == NOT_A_NUMBER && given != NOT_A_NUMBER) {
+      // An Inf that turns into a NaN on the same line was the first.
+      maker = step, form = step->code | MADE_NAN | FROM_INF;
+    }
+    if (step->flags & ENDS_LINE && form) {
+      // The site's own place, or the first free one, or else the last.
+      NanOrigin* origin = static_cast<NanOrigin*>(__cvta_local_to_generic(frame));
+#pragma unroll 1
+      for (u32 left = NAN_ORIGINS - 1; left && origin->site && origin->site != step->site; left--) origin++;
+      if (origin->site != step->site || !(form & FROM_INF)) {
+        origin->site = step->site, origin->caller = step->flags & HAS_CALLER ? caller : 0, origin->form = form;
+#pragma unroll 1
+        for (u32 which = 0; which < 3; which++) origin->operands[which] = value(maker, which + 1);
+      }
+      form = 0;
+    }
+    if (step->flags & IS_LAST) return;
+  }
+}
+
 // A thread is about to store a NaN or an Inf, or with no address to hand one to another thread. `sites` has a bit for
 // the low bits of each site whose result can reach the value, and `sure_sites` for those whose result must.
 EXPORTED void __culprit_non_finite(u64 frame, u64 sites, u64 sure_sites, u64 address, u32 form, Place place) {

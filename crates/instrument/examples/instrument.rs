@@ -33,8 +33,14 @@ fn main() {
         let is_listed = |name: &str| arguments.get(2).is_some_and(|list| list.split(',').any(|it| it == name));
         let (for_graph, registers) = (is_listed("graph"), is_listed("tight").then_some(32));
         let original_registers = arguments.get(3).map_or(0, |count| count.parse().expect("a number of registers"));
-        let variant =
-            Variant { kernel: kernel.to_owned(), for_graph, registers, original_registers, ..Variant::default() };
+        let variant = Variant {
+            kernel: kernel.to_owned(),
+            for_graph,
+            registers,
+            original_registers,
+            is_compact: is_listed("compact"),
+            ..Variant::default()
+        };
         let more = [("init", Check::Init), ("nan", Check::Nan), ("race", Check::Race), ("sync", Check::Sync)];
         let more = more.into_iter().filter(|(name, _)| is_listed(name) || is_listed("all")).map(|(_, check)| check);
         let checks = more.chain([Check::Memory]).collect();

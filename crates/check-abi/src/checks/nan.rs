@@ -13,6 +13,35 @@ pub struct NanOrigin {
     pub operands: [u64; 3],
 }
 
+/// One of some instructions that share a test.
+#[repr(C)]
+pub struct NanStep {
+    pub site: u32,
+    /// An [`Arithmetic::code`].
+    pub code: u32,
+    pub flags: u32,
+    /// Where its result and its operands are among the values that go with them.
+    pub places: [u8; 4],
+}
+
+impl NanStep {
+    pub fn words(&self) -> [i64; 2] {
+        [(self.site, self.code), (self.flags, u32::from_le_bytes(self.places))]
+            .map(|(low, high)| i64::from(high) << 32 | i64::from(low))
+    }
+}
+
+pub mod nan_step {
+    /// An Inf does no harm here, so only a NaN counts.
+    pub const IS_ABSORBED: u32 = 1;
+    /// The library's power, whose result counts only if its base is negative.
+    pub const IS_POWER: u32 = 2;
+    /// It is not on a line of the user's own.
+    pub const HAS_CALLER: u32 = 4;
+    pub const ENDS_LINE: u32 = 8;
+    pub const IS_LAST: u32 = 16;
+}
+
 /// A NaN or an Inf that was stored. `form` and `operands` are its origin's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct NonFinite {

@@ -87,7 +87,7 @@ pub enum Setting {
 }
 
 const SETTINGS: usize = 2;
-/// For all passes together.
+/// For all passes together, but for the values of `--for nan`.
 const THREAD_STATE_BYTES: usize = 288;
 
 impl Writer<'_, '_> {
@@ -122,6 +122,10 @@ impl Writer<'_, '_> {
     /// Shows the passes an instruction that is about to be printed under the predicate `when`.
     pub fn passes_before(&mut self, index: usize, instruction: &Instruction, when: Option<&str>) -> Result<()> {
         self.each_pass(|pass, writer| pass.before(writer, index, instruction))?;
+        self.show_accesses(index, instruction, when)
+    }
+
+    pub fn show_accesses(&mut self, index: usize, instruction: &Instruction, when: Option<&str>) -> Result<()> {
         for access in if self.passes.is_empty() { Vec::new() } else { self.body.accesses(instruction) } {
             let mut when = when.map(str::to_owned);
             if let Some(unless) = &access.unless {
@@ -136,16 +140,17 @@ impl Writer<'_, '_> {
 
     /// Where the thread's values are parked: after the passes' part of the frame.
     pub fn parking_at(&self) -> usize {
-        FRAME_HEADER + if self.whole.has_passes { THREAD_STATE_BYTES } else { 0 }
+        let values = if self.whole.options.checks.has(Check::Nan) { nan::VALUES_BYTES } else { 0 };
+        FRAME_HEADER + values + if self.whole.has_passes { THREAD_STATE_BYTES } else { 0 }
     }
 
     /// Where in the thread's [`frame`](Self::frame) a pass has this many bytes, the same in every function. Only the
     /// kernel's `enter` can be sure to run before they are read.
     pub fn thread_state(&mut self, name: &'static str, bytes: usize) -> usize {
-        let all = &mut self.whole.thread_state;
+        let (room, all) = (self.parking_at() - FRAME_HEADER, &mut self.whole.thread_state);
         if all.iter().all(|(known, _)| *known != name) {
             all.push((name, bytes.next_multiple_of(8)));
-            assert!(all.iter().map(|(_, bytes)| bytes).sum::<usize>() <= THREAD_STATE_BYTES);
+            assert!(all.iter().map(|(_, bytes)| bytes).sum::<usize>() <= room);
         }
         FRAME_HEADER + all.iter().take_while(|(known, _)| *known != name).map(|(_, bytes)| bytes).sum::<usize>()
     }
@@ -153,7 +158,7 @@ impl Writer<'_, '_> {
     /// Gives a pass's state its first value, in the kernel. A store to the frame costs as much as one to a buffer, so
     /// a kernel that calls no function puts that off until [`Self::start_if_due`].
     pub fn defer_start(&mut self, name: &'static str, start: fn(&mut Writer)) {
-        if self.whole.code.bodies.len() > 1 {
+        if self.whole.code.bodies.len() > 1 || self.is_compact() {
             return start(self);
         }
         let is_due = self.emitter.value(1, "setp.eq.u32", "0, 0");

@@ -78,7 +78,10 @@ impl Writer<'_, '_> {
     }
 
     /// A register with the lanes that are here together.
-    pub(super) fn lanes_here(&mut self) -> String {
+    pub fn lanes_here(&mut self) -> String {
+        if let Some(lanes) = &self.caller.lanes {
+            return lanes.clone();
+        }
         let here = self.emitter.narrow();
         emit!(self.emitter, "activemask.b32 {here};");
         here

@@ -44,7 +44,7 @@ impl<'a> Writer<'_, 'a> {
         }
         let looked_up =
             |(register, flow): &&(Register, Flow)| *flow == Flow::Lookup && self.carried.contains_key(register);
-        if self.plan.trace.flows.iter().flatten().any(|set| looked_up(&set)) {
+        if !self.is_compact() && self.plan.trace.flows.iter().flatten().any(|set| looked_up(&set)) {
             let latest = self.new_bounds();
             self.assign("", &latest, &Held::ownerless("0"));
             self.latest = Some(latest);

@@ -33,14 +33,18 @@ impl Writer<'_, '_> {
         self.whole.sites.number(site, self.sources.dependencies(self.body, index))
     }
 
-    fn is_users(&self, index: usize) -> bool {
+    pub fn is_users(&self, index: usize) -> bool {
         self.is_kernel || self.whole.sites.users(&self.body.steps[index].frames).is_some()
     }
 
-    /// `marks` are the trace's.
-    pub fn place(&mut self, index: usize, operation: Operation, root: Root, marks: u8) -> Place {
+    /// The site of a `Place`, with the trace's `marks`.
+    pub fn marked_site(&mut self, index: usize, operation: Operation, root: Root, marks: u8) -> u32 {
         let steers = if self.sources.dependencies(self.body, index).steers { STEERS } else { 0 };
-        let site = self.site(index, operation, root) | u32::from(marks) << 24 | steers;
+        self.site(index, operation, root) | u32::from(marks) << 24 | steers
+    }
+
+    pub fn place(&mut self, index: usize, operation: Operation, root: Root, marks: u8) -> Place {
+        let site = self.marked_site(index, operation, root, marks);
         let caller = if self.is_users(index) { "0".into() } else { self.context(32, 8) };
         Place([self.context(32, 0), self.context(32, 4), site.to_string(), caller])
     }

@@ -3,47 +3,62 @@
 #[derive(Default)]
 pub struct Emitter {
     pub text: String,
-    wide: usize,
-    narrow: usize,
-    halves: usize,
-    predicates: usize,
+    /// It prints an outline, whose registers must differ from its caller's.
+    is_inner: bool,
+    registers: [usize; FAMILIES.len()],
     labels: usize,
 }
 
 /// An argument of one of the runtime's functions: a number, or the fields of a struct. Each has its size in bits.
 pub type Argument<'a> = &'a [(u32, &'a str)];
 
+/// The letter of each family of registers, its bits and its type.
+const FAMILIES: [(char, u32, &str); 4] = [('w', 64, "b64"), ('n', 32, "b32"), ('h', 16, "b16"), ('p', 1, "pred")];
+
 impl Emitter {
+    pub fn inner() -> Self {
+        Self { is_inner: true, ..Self::default() }
+    }
+
+    fn prefix(&self) -> &'static str {
+        if self.is_inner { "%o" } else { "%c" }
+    }
+
+    fn register(&mut self, bits: u32) -> String {
+        let family = FAMILIES.iter().position(|(_, own, _)| *own == bits).unwrap_or_default();
+        self.registers[family] += 1;
+        format!("{}{}{}", self.prefix(), FAMILIES[family].0, self.registers[family])
+    }
+
+    /// Nothing unless it is one of the registers that are made here.
+    pub fn bits_of(&self, name: &str) -> Option<u32> {
+        let rest = name.strip_prefix(self.prefix())?;
+        let is_its = |letter| rest.strip_prefix(letter).is_some_and(|number| number.parse::<usize>().is_ok());
+        FAMILIES.iter().find(|(letter, ..)| is_its(*letter)).map(|(_, bits, _)| *bits)
+    }
+
     pub fn line(&mut self, line: &str) {
         self.text.extend([if line.ends_with(':') { "" } else { "\t" }, line, "\n"]);
     }
 
     /// A new 64-bit register.
     pub fn wide(&mut self) -> String {
-        next("%cw", &mut self.wide)
+        self.register(64)
     }
 
     /// A new 32-bit register.
     pub fn narrow(&mut self) -> String {
-        next("%cn", &mut self.narrow)
-    }
-
-    pub fn predicate(&mut self) -> String {
-        next("%cp", &mut self.predicates)
+        self.register(32)
     }
 
     pub fn label(&mut self) -> String {
-        next("$culprit", &mut self.labels)
+        self.labels += 1;
+        format!("$culprit{}", self.labels)
     }
 
     /// A new register that holds the result of one instruction, such as `add.s64` on `a, b`.
     pub fn value(&mut self, bits: u32, opcode: &str, operands: &str) -> String {
-        let register = match bits {
-            1 => self.predicate(),
-            16 => next("%ch", &mut self.halves),
-            32 => self.narrow(),
-            _ => self.wide(),
-        };
+        let register = self.register(bits);
         emit!(self, "{opcode} {register}, {operands};");
         register
     }
@@ -68,9 +83,9 @@ impl Emitter {
     }
 
     pub fn declarations(&self) -> String {
-        let families =
-            [("b64 %cw", self.wide), ("b32 %cn", self.narrow), ("b16 %ch", self.halves), ("pred %cp", self.predicates)];
-        families.map(|(family, count)| format!("\t.reg .{family}<{}>;\n", count + 1)).concat()
+        let declare =
+            |((letter, _, kind), count)| format!("\t.reg .{kind} {}{letter}<{}>;\n", self.prefix(), count + 1);
+        FAMILIES.into_iter().zip(self.registers).map(declare).collect()
     }
 
     pub fn call(&mut self, function: &str, arguments: &[Argument], result: Argument) {
@@ -107,9 +122,4 @@ impl Emitter {
         }
         placed
     }
-}
-
-fn next(prefix: &str, count: &mut usize) -> String {
-    *count += 1;
-    format!("{prefix}{count}")
 }

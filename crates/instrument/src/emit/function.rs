@@ -2,6 +2,7 @@
 
 use super::bounds::Held;
 use super::emitter::Emitter;
+use super::outline::Caller;
 use super::{BOUNDS_BYTES, CONTEXT, FRAME, FUNCTION_HEADER, KERNEL_HEADER, STACK_USED_AT, Whole, print, straight_run};
 use crate::analysis::demand::Plan;
 use crate::analysis::live::Liveness;
@@ -42,6 +43,9 @@ pub struct Writer<'w, 'a> {
     pub matrices_tested: [usize; 2],
     pub passes: Vec<Box<dyn CheckPass>>,
     pub deferred: HashMap<&'static str, checks::DeferredStart>,
+    pub caller: Caller,
+    /// The cap on a kernel's registers, unless its launch needs a lower one.
+    pub usual_registers: Option<u32>,
     declarations: String,
     /// The file and line of the last `.loc`.
     line: Option<(usize, u32)>,
@@ -59,6 +63,8 @@ impl<'w, 'a> Writer<'w, 'a> {
         let (is_kernel, latest, line) = (number == 0, None, None);
         Self {
             passes: checks::passes(whole.options.checks, body),
+            caller: Caller::new(if whole.options.variant.is_compact { &registers } else { &[] }),
+            usual_registers: None,
             whole,
             body,
             plan,
@@ -87,6 +93,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             return Err(Unsupported("it takes a texture or surface reference".into()));
         }
         self.prepare_bounds();
+        self.usual_registers = self.usual_registers();
         self.enter_passes()?;
         if self.is_kernel && self.whole.code.recurses() {
             emit!(self.emitter, "st.local.u32 [{FRAME}+{STACK_USED_AT}], 0;");
@@ -97,7 +104,9 @@ impl<'w, 'a> Writer<'w, 'a> {
                 steps[index..].iter().take_while(|step| straight_run::can_hold(self.body, &step.action)).count();
             match length {
                 0 => self.step(index)?,
-                _ if self.calls_within(index..index + length) => self.singly(index..index + length)?,
+                _ if self.is_compact() || self.calls_within(index..index + length) => {
+                    self.singly(index..index + length)?
+                }
                 _ => self.straight_run(index..index + length)?,
             }
             self.each_pass(|pass, writer| pass.settle(writer))?;
@@ -111,6 +120,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             self.whole.limits.insert("an overflow of a shared array whose address is hidden in an integer");
         }
 
+        let prologue = self.caller.prologue(&mut self.emitter);
         let mut text = std::mem::take(&mut self.declarations) + &self.emitter.declarations();
         for index in self.body.parameters + usize::from(self.body.has_result)..self.locals.len() {
             text += &format!("\t{};\n", print::declaration(&self.body.locals[index], &self.locals[index]));
@@ -118,8 +128,12 @@ impl<'w, 'a> Writer<'w, 'a> {
         if self.is_kernel {
             text += &format!("\t.local .align 8 .b8 {FRAME}[{}];\n", self.whole.frame_bytes);
         }
-        text.extend([&self.emitter.text, "\tret;\n", &self.cold]);
+        text.extend([&prologue, &self.emitter.text, "\tret;\n", &self.cold]);
         Ok((self.head(), text))
+    }
+
+    pub fn is_compact(&self) -> bool {
+        self.whole.options.variant.is_compact
     }
 
     fn head(&self) -> String {
@@ -148,21 +162,26 @@ impl<'w, 'a> Writer<'w, 'a> {
                 head += &format!("\n{} {}", &text[tuning.name], values.join(", "));
             }
         }
-        let usual = if is_tuned { None } else { self.usual_registers() };
+        let usual = if is_tuned { None } else { self.usual_registers };
         head + &cap.or(usual).map(|cap| format!("\n.maxnreg {cap}")).unwrap_or_default()
     }
 
     /// Left to itself the compiler gives the runtime 40 registers, and a GPU is full only with 32. Bounds that are
     /// carried need registers of their own, and so do `__constant__` values, which an instrumented kernel has to load.
     /// Then the compiler knows best.
-    pub fn usual_registers(&self) -> Option<u32> {
+    fn usual_registers(&self) -> Option<u32> {
         const FEW_CONSTANTS: usize = 4;
+        let original = self.whole.options.variant.original_registers;
+        if self.is_compact() {
+            // That fits any block, and so needs no second compilation.
+            return (original <= 64).then_some(64);
+        }
         let constants = self.body.instructions().filter(|(_, it)| it.name() == "ld" && it.has("const")).count();
         let is_plain = self.carried.is_empty() && constants <= FEW_CONSTANTS && self.whole.code.bodies.len() == 1;
         let checks = self.whole.options.checks;
         // These two keep values in registers until they test them.
         let follows_values = checks.has(Check::Init) || checks.has(Check::Nan);
-        match (self.whole.options.variant.original_registers, follows_values) {
+        match (original, follows_values) {
             // The race check's slow paths would take over a hundred.
             (1..=24, false) if checks.has(Check::Race) => Some(48),
             (1..=40, _) if checks.has(Check::Race) => Some(64),
@@ -209,6 +228,11 @@ impl<'w, 'a> Writer<'w, 'a> {
     pub fn plain(&mut self, index: usize, instruction: &Instruction) -> Result<()> {
         let when = self.guard(instruction);
         self.passes_before(index, instruction, when.as_deref())?;
+        self.make(index, instruction)
+    }
+
+    /// The same, once the check passes have seen it.
+    pub fn make(&mut self, index: usize, instruction: &Instruction) -> Result<()> {
         let text = self.instruction(instruction)?;
         emit!(self.emitter, "{}{text}", self.prefix(instruction.guard));
         self.carry(index, instruction.guard)?;

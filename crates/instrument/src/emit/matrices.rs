@@ -32,6 +32,11 @@ impl Writer<'_, '_> {
 
     /// A predicate that is the same in all lanes.
     fn test_rows(&mut self, index: usize, instruction: &Instruction, matrix: &Matrix) -> Result<String> {
+        let allowed = self.outlined(|this| this.test_row(index, instruction, matrix).map(Some))?.unwrap_or_default();
+        Ok(self.emitter.value(1, "vote.sync.all.pred", &format!("{allowed}, -1")))
+    }
+
+    fn test_row(&mut self, index: usize, instruction: &Instruction, matrix: &Matrix) -> Result<String> {
         let extent = self.extent(matrix)?;
         let allowed = self.test(&Group::new(extent, None, index))?;
         self.rarely(&format!("!{allowed}"), |this| {
@@ -44,7 +49,7 @@ impl Writer<'_, '_> {
             emit!(this.emitter, "setp.ne.u32 {allowed}, {verdict}, 0;");
             Ok(())
         })?;
-        Ok(self.emitter.value(1, "vote.sync.all.pred", &format!("{allowed}, -1")))
+        Ok(allowed)
     }
 
     /// Whether the lane has no row.

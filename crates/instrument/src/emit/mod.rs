@@ -15,6 +15,7 @@ mod faults;
 pub(crate) mod function;
 mod groups;
 mod matrices;
+mod outline;
 mod precomputed_ranges;
 mod print;
 mod runtime;
@@ -41,6 +42,8 @@ use symbols::Symbols;
 const CONTEXT: &str = "__culprit_context";
 /// The local memory in which the slow paths work.
 pub(crate) const FRAME: &str = "__culprit_frame";
+/// The table of the instructions that can make a NaN.
+pub(crate) const NAN_STEPS: &str = "__culprit_nan_steps";
 const STACK_USED_AT: usize = std::mem::offset_of!(FrameHeader, stack_used);
 pub(crate) const FRAME_HEADER: usize = size_of::<FrameHeader>();
 const BOUNDS_BYTES: usize = size_of::<Bounds>();
@@ -81,6 +84,9 @@ pub struct Whole<'a> {
     pub skipped: BTreeSet<&'static str>,
     pub limits: BTreeSet<&'static str>,
     pub smallest_frame: u32,
+    pub outlines: outline::Outlines,
+    /// The words of [`NAN_STEPS`].
+    pub nan_steps: Vec<i64>,
 }
 
 pub fn instrumented(
@@ -121,6 +127,8 @@ pub fn instrumented(
         shared_rooms: Vec::new(),
         shadow_maps: 0,
         survey: None,
+        outlines: Default::default(),
+        nan_steps: Vec::new(),
         runtime,
         skipped,
     };
@@ -144,7 +152,10 @@ pub fn instrumented(
     if !whole.shared_rooms.is_empty() {
         ptx += &format!(".extern .shared .align 16 .b8 {DYNAMIC_SHARED}[];\n");
     }
-    ptx.extend([whole.symbols.declarations(), runtime, prototypes, bodies]);
+    if !whole.nan_steps.is_empty() {
+        ptx += &table(NAN_STEPS, whole.nan_steps);
+    }
+    ptx.extend([whole.symbols.declarations(), runtime, whole.outlines.text(), prototypes, bodies]);
     ptx.extend(whole.files.iter().zip(1..).map(|(file, number)| format!(".file {number} \"{}\"\n", escaped(file))));
 
     let slot = |(&(index, offset), uses): (&(usize, i64), &u8)| Slot {
@@ -199,6 +210,12 @@ pub(crate) fn layout(parameters: &[Variable]) -> Vec<Parameter> {
         Some(Parameter { offset, bytes })
     };
     parameters.iter().scan(0, place).collect()
+}
+
+/// The declaration of an array of 64-bit words.
+fn table(name: &str, words: impl IntoIterator<Item = i64>) -> String {
+    let words = Vec::from_iter(words.into_iter().map(|word| word.to_string()));
+    format!(".global .align 8 .b64 {name}[{}] = {{{}}};\n", words.len(), words.join(", "))
 }
 
 fn escaped(file: &str) -> String {

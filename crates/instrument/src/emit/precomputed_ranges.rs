@@ -16,7 +16,10 @@ impl<'a> Writer<'_, 'a> {
     /// Nothing if the group has no precomputed range. With the predicate comes whether it answers for the alignment
     /// too.
     pub fn test_by_precomputed_range(&mut self, group: &Group) -> Result<Option<(String, bool)>> {
-        let Some((range, index)) = self.precomputed_range_of(group) else { return Ok(None) };
+        // A compact kernel would have to copy each one.
+        let Some((range, index)) = self.precomputed_range_of(group).filter(|_| !self.is_compact()) else {
+            return Ok(None);
+        };
         let ranges = &mut self.whole.precomputed_ranges;
         let before: usize = ranges.iter().take_while(|known| **known != range).map(PrecomputedRange::size).sum();
         if before + range.size() > self.whole.precomputed_range_room {

@@ -73,15 +73,17 @@ impl Writer<'_, '_> {
         Ok(())
     }
 
-    /// Parks the values that are live before a step around the slow calls that `write` prints. That is worth its text
-    /// only where registers are capped, since the compiler then spills each such value where it is made, on the quick
-    /// path.
-    pub fn parked(&mut self, index: usize, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        if self.depth_aside > 1 || !self.is_kernel || self.usual_registers().is_none() {
+    /// Parks the values that are live after a step, or else before it, around the slow calls that `write` prints. That
+    /// is worth its text only where registers are capped, since the compiler then spills each such value where it is
+    /// made, on the quick path.
+    pub fn parked(&mut self, index: usize, is_after: bool, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.depth_aside > 1 || !self.is_kernel || self.usual_registers.is_none() || self.is_compact() {
             return write(self);
         }
         let (mut live, mut parking) = (self.liveness.after(index), Parking::default());
-        live::step_back(&self.body.steps[index].action, &mut live);
+        if !is_after {
+            live::step_back(&self.body.steps[index].action, &mut live);
+        }
         self.park(&live, &mut parking);
         write(self)?;
         self.fetch(&Vec::from_iter(live), &mut parking);
@@ -121,7 +123,7 @@ impl Writer<'_, '_> {
     /// The thread's frame, as a local address. The kernel declares it, and lends it to its functions.
     pub fn frame(&mut self) -> String {
         if self.is_kernel {
-            return FRAME.to_owned();
+            return if self.caller.is_inside { self.emitter.value(64, "mov.u64", FRAME) } else { FRAME.to_owned() };
         }
         let address = self.context(32, 12);
         self.emitter.value(64, "cvt.u64.u32", &address)

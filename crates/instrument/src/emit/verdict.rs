@@ -29,15 +29,24 @@ impl Writer<'_, '_> {
         allowed
     }
 
-    /// A bad load gives zero, and a bad store does nothing.
+    /// Shows an instruction to the check passes, and makes it, if the predicate `allowed` holds.
     pub fn if_allowed(&mut self, index: usize, instruction: &Instruction, allowed: String) -> Result<()> {
+        if !self.passes.is_empty() {
+            let when = self.emitter.and(allowed.clone(), self.guard(instruction).as_deref());
+            self.passes_before(index, instruction, Some(&when))?;
+        }
+        self.make_if(index, instruction, allowed)
+    }
+
+    /// A bad load gives zero, and a bad store does nothing.
+    pub fn make_if(&mut self, index: usize, instruction: &Instruction, allowed: String) -> Result<()> {
         let live = instruction.inputs();
         let (text, otherwise) = (self.instruction(instruction)?, format!("@!{allowed} "));
         let allowed = self.emitter.and(allowed, self.guard(instruction).as_deref());
         if instruction.guard.is_none() {
             instruction.results().into_iter().filter(|it| !live.contains(it)).for_each(|it| self.clear("", it));
         }
-        self.passes_before(index, instruction, Some(&allowed))?;
+
         emit!(self.emitter, "@{allowed} {text}");
         match (&instruction.operands[..], &instruction.results()[..]) {
             // A compare-and-swap seems to succeed, so that the loop around it ends.

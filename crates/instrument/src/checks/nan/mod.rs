@@ -15,11 +15,14 @@ use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
 use crate::ir::code::{Action, Instruction, Operand, Register};
 use culprit_check_abi::{Arithmetic, Operation, Real, Root, nan_origin};
+pub use origins::VALUES_BYTES;
 use origins::{clear, note};
 use std::collections::HashSet;
 
 /// How many instructions share one test. Their operands stay in registers until then.
 const LONGEST_CHAIN: usize = 12;
+/// How many results and operands they may have, which the frame has room for.
+const MOST_VALUES: usize = 28;
 
 #[derive(Default)]
 pub struct Nan {
@@ -27,6 +30,8 @@ pub struct Nan {
     /// The operands of the instruction at hand, as they were before it.
     operands: Vec<String>,
     absorbed: HashSet<Register>,
+    /// The step that was printed last.
+    last: usize,
 }
 
 struct Made {
@@ -126,7 +131,7 @@ fn leave(
             writer.emitter.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | nan_origin::STORES_NAN));
         let [sites, sure] = [slice.sites, slice.sure_sites].map(|bits| (bits as i64).to_string());
         let (frame, place) = (origins::address(writer), writer.place(index, Operation::Write, Root::Various, 0));
-        writer.parked(index, |writer| {
+        writer.parked(index, false, |writer| {
             let numbers = [[(64, &*frame)], [(64, &sites)], [(64, &sure)], [(64, &address)], [(32, &form)]];
             let place = place.fields();
             let arguments: Vec<_> = numbers.iter().map(|it| &it[..]).chain([&place[..]]).collect();
@@ -137,12 +142,20 @@ fn leave(
 }
 
 impl Nan {
+    /// No fewer than the different results and operands so far.
+    fn values(&self) -> usize {
+        let operands = HashSet::<&String>::from_iter(self.untested.iter().flat_map(|made| &made.operands));
+        let is_read = |made: &Made| self.untested.iter().any(|later| later.reads.contains(&made.result));
+        operands.len() + self.untested.iter().filter(|made| !is_read(made)).count()
+    }
+
     /// Whether what has been made so far must be tested before this instruction.
     fn is_due(&self, instruction: &Instruction) -> bool {
         let results = instruction.results();
         let is_lost = |made: &Made| results.iter().any(|result| *result == made.result || made.reads.contains(result));
         matches!(instruction.name(), "st" | "atom" | "red" | "shfl" | "stmatrix")
             || self.untested.len() == LONGEST_CHAIN
+            || self.values() + 4 > MOST_VALUES
             || self.untested.iter().any(is_lost)
     }
 }
@@ -195,6 +208,7 @@ impl CheckPass for Nan {
     }
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
+        self.last = index;
         let &[result] = &instruction.results()[..] else { return Ok(()) };
         let idiom = idioms::recognise(writer, index, instruction).filter(|it| !it.operands.contains(&result));
         let (arithmetic, operands, reads, from_constant) = if let Some(Idiom { arithmetic, operands: reads }) = idiom {
@@ -221,8 +235,7 @@ impl CheckPass for Nan {
         let Some(is_bad) = either(writer, tests) else { return Ok(()) };
         writer.rarely(&is_bad, |writer| {
             writer.start_if_due("nan");
-            note(writer, &all);
-            Ok(())
+            note(writer, &all, self.last)
         })
     }
 }

@@ -263,7 +263,7 @@ impl CheckPass for Race {
             true => TICK_BITS_BESIDE_PHASES,
         };
         let traits = if survey.releases { RELEASES } else { u32::from(survey.polls) * HAS_POLLED };
-        if tick_bits == 0 && writer.whole.code.bodies.len() == 1 {
+        if tick_bits == 0 && writer.whole.code.bodies.len() == 1 && !writer.is_compact() {
             self.brief = Some(Brief::new(writer, traits));
         } else {
             let (state, serial) = (state(writer), writer.first_serial());
@@ -322,7 +322,14 @@ impl CheckPass for Race {
             return Ok(());
         };
         writer.whole.shadow_maps |= u32::from(writer.space_of(access) != Space::Shared) << ShadowMap::Race as u32;
-        writer.only_if(when, |writer| writer.only_if(may_race, |writer| self.touch(writer, index, access, bytes)))
+        let when = when.map(|when| writer.emitter.and(when.into(), may_race));
+        let (when, all) = (when.as_deref().or(may_race), writer.caller.lanes.clone());
+        if let Some((when, all)) = when.zip(all.as_ref()) {
+            writer.caller.lanes = Some(writer.emitter.value(32, "vote.sync.ballot.b32", &format!("{when}, {all}")));
+        }
+        writer.only_if(when, |writer| self.touch(writer, index, access, bytes))?;
+        writer.caller.lanes = all;
+        Ok(())
     }
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
