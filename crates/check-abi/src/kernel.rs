@@ -58,6 +58,11 @@ pub struct VariableUse {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct InstrumentedKernel {
     pub ptx: String,
+    /// Empty if the driver must compile the PTX.
+    #[serde(with = "serde_bytes")]
+    pub machine_code: Vec<u8>,
+    pub form: Form,
+    pub is_compact: bool,
     /// The original's.
     pub parameters: Vec<Parameter>,
     pub slots: Vec<Slot>,
@@ -82,6 +87,14 @@ pub struct InstrumentedKernel {
     pub recurses: bool,
     /// The least stack that one of the original's recursive calls takes.
     pub smallest_frame: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Form {
+    #[default]
+    Final,
+    /// A tuned form would run faster.
+    Provisional,
 }
 
 /// The shared memory that an instrumented kernel's checks want, after the program's own.

@@ -85,6 +85,8 @@ pub enum Command {
     #[command(hide = true)]
     RescueWorker,
     #[command(hide = true)]
+    CompileWorker,
+    #[command(hide = true)]
     ReplayProgram { assignment: String },
     #[command(hide = true)]
     DoctorProbe { library: PathBuf },

@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         Command::DoctorProbe { library } => culprit_doctor::driver::probe(&library),
         Command::Replay(replay) => commands::replay::replay(&replay),
         Command::ReplayProgram { assignment } => culprit_supervisor::replay::program::main(&assignment),
+        Command::CompileWorker => culprit_supervisor::compile_worker(),
         Command::RescueWorker => culprit_supervisor::rescue::worker::main(),
     }
 }

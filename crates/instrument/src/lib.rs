@@ -23,7 +23,7 @@ mod taichi;
 pub use analysis::needs::KernelNeeds;
 pub use analysis::provenance::{Goal, Load, Provenance};
 pub use analysis::slice::KernelSlice;
-use culprit_check_abi::{Checks, InstrumentedKernel, MARK, SiteTable, Variant};
+use culprit_check_abi::{Check, Checks, InstrumentedKernel, MARK, SiteTable, Variant};
 pub use ir::program::Program;
 pub use taichi::mend_taichi;
 
@@ -56,6 +56,18 @@ impl Program {
         let code = analysis::gather::gather(self, &options.variant.kernel)?;
         let traces = analysis::demand::settle(self, &code);
         emit::instrumented(self, &code, &traces, options)
+    }
+
+    /// The variant whose text is quick to compile, and depends only on the PTX.
+    pub fn first_variant(&self, variant: &Variant, checks: Checks) -> Variant {
+        /// With no more than this, most of the compiler's time goes to the runtime, whatever the form.
+        const FEW_ACCESSES: [usize; 2] = [64, 24];
+        let Ok(code) = analysis::gather::gather(self, &variant.kernel) else { return variant.clone() };
+        let accesses = code.bodies.iter().flat_map(|body| body.instructions().flat_map(|(_, it)| body.accesses(it)));
+        let is_compact =
+            accesses.count() > FEW_ACCESSES[usize::from(checks.has(Check::Init) || checks.has(Check::Race))];
+        let original_registers = analysis::live::Liveness::new(&code.bodies[0]).estimate_registers();
+        Variant { is_compact, original_registers, ..variant.clone() }
     }
 
     /// Whether the kernel can call `malloc` or `free`.

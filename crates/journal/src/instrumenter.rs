@@ -18,9 +18,11 @@ pub struct InstrumentRequest {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RequestKind {
+    /// CUDA has started, so the program's kernels can be compiled ahead. The request needs no images.
+    Started,
     /// PTX to load in place of these images, if instrumented kernels will need to know where its functions are.
     Replacement,
-    InstrumentedKernel(Variant),
+    InstrumentedKernel(Variant, Urgency),
     /// PTX that holds the kernel [`MARK`](culprit_check_abi::MARK). The request needs no images.
     Marker,
     /// What the kernel of this mangled name declares of its parameters. The request needs no images.
@@ -32,8 +34,20 @@ pub enum RequestKind {
     Frames(Variant),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Urgency {
+    /// A launch is waiting for any form.
+    Now,
+    /// It will be asked for in a moment.
+    Soon,
+    /// The tuned form is wanted in place of a provisional one, once it is ready.
+    Tuned,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
+    /// Ask again.
+    Pending,
     InstrumentedKernel(Box<InstrumentedKernel>),
     Replacement {
         ptx: String,

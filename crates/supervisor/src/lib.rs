@@ -23,6 +23,7 @@ mod survivors;
 mod test_runner;
 
 pub use config::{Checking, Config, Stop};
+pub use instrumenter::compiler::main as compile_worker;
 pub use start::{CANNOT_START, Ending, supervise};
 pub use suppressions::Suppressions;
 

@@ -7,7 +7,7 @@ use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, Driver, answer};
 use culprit_os::library::Library;
 use culprit_os::names::DRIVER_ALIAS;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::LazyLock;
 
 struct Real {
@@ -47,6 +47,18 @@ pub fn cuda() -> &'static Driver {
 
 pub fn function(call: Call) -> Option<Function> {
     *REAL.functions.get(call.index())?
+}
+
+/// Has the simulator, if that is the driver, run this PTX in place of machine code that is about to be loaded.
+///
+/// # Safety
+/// One is an image and the other a C string.
+pub unsafe fn attach_ptx(image: *const u8, ptx: *const c_char) {
+    type Attach = unsafe extern "C" fn(*const u8, *const c_char) -> c_int;
+    // SAFETY: the function has this signature, and the rest is the caller's promise.
+    unsafe {
+        library().and_then(|it| it.function::<Attach>(c"culprit_sim_attach_ptx")).map(|attach| attach(image, ptx))
+    };
 }
 
 /// This thread's context, or zero.

@@ -82,6 +82,22 @@ impl<'a> Liveness<'a> {
         true
     }
 
+    /// About as many as the compiler gives the function.
+    pub fn estimate_registers(&self) -> u32 {
+        /// For addresses, and for loads that are issued early.
+        const SPARE: u32 = 8;
+        let most_in = |block: usize| {
+            let mut live = self.within(block, self.blocks.steps(block).end);
+            let steps = self.body.steps[self.blocks.steps(block)].iter().rev();
+            let words = steps.map(|step| {
+                step_back(&step.action, &mut live);
+                live.iter().take(256).map(|register| self.body.bytes(*register).div_ceil(4)).sum()
+            });
+            words.max()
+        };
+        (0..self.blocks.count()).filter_map(most_in).max().unwrap_or(0) + SPARE
+    }
+
     pub fn after(&self, index: usize) -> Live {
         self.within(self.blocks.of(index), index + 1)
     }

@@ -166,6 +166,9 @@ pub fn instrumented(
     };
     let instrumented = InstrumentedKernel {
         ptx,
+        machine_code: Vec::new(),
+        form: Default::default(),
+        is_compact: options.variant.is_compact,
         parameters,
         slots: plans[0].parameters.iter().take(slots).map(slot).collect(),
         precomputed_ranges: whole.precomputed_ranges,

@@ -10,6 +10,8 @@ pub const DRIVER_UNVERSIONED: &str = "libcuda.so";
 pub const DRIVER_ALIAS: &str = "libculprit-driver.so";
 /// NVIDIA's driver has this library write its core dumps.
 pub const DEBUGGER: &str = "libcudadebugger.so.1";
+/// And this one compile PTX.
+pub const PTX_COMPILER: &str = "libnvidia-ptxjitcompiler.so.1";
 pub const NVML: &str = "libnvidia-ml.so.1";
 pub const NVML_UNVERSIONED: &str = "libnvidia-ml.so";
 /// The first has no version. The others add one to it.

@@ -1,6 +1,9 @@
 //! Processes: what can be seen of others, starting and ending them, and this one's own end.
 
-use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
+use rustix::process::{
+    Pid, Signal, getpid, getppid, getpriority_process, kill_process, set_parent_process_death_signal,
+    setpriority_process,
+};
 use std::collections::HashSet;
 use std::ffi::c_int;
 use std::ops::Range;
@@ -101,6 +104,12 @@ pub enum End {
 pub fn end(pid: u32, how: End) {
     let signal = [Signal::TERM, Signal::QUIT, Signal::KILL][how as usize];
     let _ = Pid::from_raw(pid as i32).map(|pid| kill_process(pid, signal));
+}
+
+/// Lets others go first, but not so far that a busy machine would starve it.
+pub fn lower_priority(pid: u32) {
+    let (pid, own) = (Pid::from_raw(pid as i32), getpriority_process(None).unwrap_or_default());
+    let _ = setpriority_process(pid, own + 5);
 }
 
 /// The signal that ended a process, if one did.

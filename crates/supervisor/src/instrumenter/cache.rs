@@ -1,20 +1,22 @@
-//! Rewritten kernels on disk. The driver keeps its own cache of what it compiles from them.
+//! Rewritten kernels and their machine code, on disk.
 //!
 //! A file appears whole or not at all, and starts with a hash of the rest, so any number of runs can share the folder.
 
 use culprit_os::partial::Partial;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::fs;
+use std::fs::{self, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::SystemTime;
+
+use std::time::{Duration, Instant, SystemTime};
 use twox_hash::XxHash3_128;
 
 const MOST_BYTES: u64 = 512 << 20;
-/// The folder is measured at a run's first write, and after each this many.
-const WRITES_PER_SWEEP: u64 = 256;
+/// The folder is measured each time that about this much has been written, by all processes together.
+const BYTES_PER_SWEEP: u128 = 16 << 20;
+/// The other process may have been stopped.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 static FOLDER: LazyLock<Option<PathBuf>> = LazyLock::new(|| culprit_launcher::private_folder("kernels").ok());
 /// Another build of culprit may rewrite otherwise.
@@ -27,15 +29,39 @@ pub fn hash(value: &impl Serialize) -> u128 {
     XxHash3_128::oneshot(&postcard::to_stdvec(value).unwrap_or_default())
 }
 
+fn path_of(key: u128) -> Option<PathBuf> {
+    Some(FOLDER.as_ref()?.join(format!("{:032x}", hash(&(key, (*BUILD)?)))))
+}
+
+pub fn get<T: DeserializeOwned>(key: u128) -> Option<T> {
+    read(&path_of(key)?)
+}
+
 /// Any trouble with the disk only costs the time to make the value again.
+pub fn put(key: u128, value: &impl Serialize) {
+    FOLDER.iter().zip(path_of(key)).for_each(|(folder, path)| write(folder, &path, value));
+}
+
 pub fn remembering<T: Serialize + DeserializeOwned>(key: u128, make: impl FnOnce() -> T) -> T {
-    let (Some(folder), Some(build)) = (&*FOLDER, *BUILD) else { return make() };
-    let path = folder.join(format!("{:032x}", hash(&(key, build))));
-    read(&path).unwrap_or_else(|| {
+    get(key).unwrap_or_else(|| {
         let value = make();
-        write(folder, &path, &value);
+        put(key, &value);
         value
     })
+}
+
+/// The same for a value that takes long, so that a process waits for another that is making it.
+pub fn made_once<T: Serialize + DeserializeOwned>(key: u128, make: impl FnOnce() -> Option<T>) -> Option<T> {
+    let (path, start) = (path_of(key).map(|path| path.with_extension("lock")), Instant::now());
+    let lock = path.as_ref().and_then(|path| fs::File::create(path).ok());
+    while lock.as_ref().is_some_and(|lock| matches!(lock.try_lock(), Err(TryLockError::WouldBlock)))
+        && start.elapsed() < PATIENCE
+    {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let value = get(key).or_else(|| make().inspect(|value| put(key, value)));
+    let _ = path.map(fs::remove_file);
+    value
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
@@ -47,11 +73,11 @@ fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
 }
 
 fn write(folder: &Path, path: &Path, value: &impl Serialize) {
-    static WRITES: AtomicU64 = AtomicU64::new(0);
-    let (Ok(bytes), number) = (postcard::to_stdvec(value), WRITES.fetch_add(1, Ordering::Relaxed)) else { return };
-    let whole = [&XxHash3_128::oneshot(&bytes).to_le_bytes()[..], &bytes].concat();
+    let Ok(bytes) = postcard::to_stdvec(value) else { return };
+    let check = XxHash3_128::oneshot(&bytes);
+    let whole = [&check.to_le_bytes()[..], &bytes].concat();
     let _ = Partial::shared(path).and_then(|partial| partial.with_contents(&whole)?.finish());
-    if number.is_multiple_of(WRITES_PER_SWEEP) {
+    if hash(&(check, path)) % BYTES_PER_SWEEP < whole.len().max(4096) as u128 {
         sweep(folder, MOST_BYTES);
     }
 }
@@ -74,7 +100,6 @@ fn sweep(folder: &Path, most_bytes: u64) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     #[test]
     fn a_damaged_file_is_not_believed_and_old_ones_go_first() {

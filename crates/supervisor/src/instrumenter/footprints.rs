@@ -1,10 +1,10 @@
 //! Keeps the PTX of a process's kernels, to work out what a launch touches when two streams share a buffer.
 
+use super::forms::Module;
 use super::source;
-use culprit_check_abi::Variant;
 use culprit_instrument::{KernelSlice, Program};
 use culprit_journal::event::Launch;
-use culprit_journal::instrumenter::InstrumentRequest;
+
 use culprit_os::sync::Mutex;
 use culprit_stream_order::{Aim, Footprint};
 use std::cell::RefCell;
@@ -35,12 +35,14 @@ pub struct Footprints {
 }
 
 impl SharedModules {
-    pub(super) fn keep(&self, module: u128, request: &InstrumentRequest, variant: &Variant) {
+    pub(super) fn keep(&self, whole: &Module, kernel: &str) {
+        let module = whole.hash;
         let Modules { texts, bytes, kernels } = &mut *self.0.lock();
         // A second module with a kernel of this name leaves it with none.
-        kernels.entry(variant.kernel.clone()).or_insert(Some(module)).take_if(|known| *known != module);
+        kernels.entry(kernel.to_owned()).or_insert(Some(module)).take_if(|known| *known != module);
         texts.entry(module).or_insert_with(|| {
-            let texts = source::texts(request, variant).ok().filter(|_| *bytes < MOST_BYTES)?;
+            let texts =
+                source::texts(&whole.request, whole.compiled_for, kernel).ok().filter(|_| *bytes < MOST_BYTES)?;
             *bytes += texts.iter().map(String::len).sum::<usize>();
             Some(texts)
         });

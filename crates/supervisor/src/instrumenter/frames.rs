@@ -9,7 +9,7 @@ pub fn answer(request: &InstrumentRequest, variant: &Variant) -> Option<Answer> 
     let cubins: Vec<_> =
         request.images.iter().filter_map(|image| source::machine_code(image, request.architecture)).collect();
     if cubins.is_empty() {
-        let [text] = source::texts(request, variant).ok()?.try_into().ok()?;
+        let [text] = source::texts(request, variant.compiled_for, &variant.kernel).ok()?.try_into().ok()?;
         return Some(Answer::Ptx(text));
     }
 

@@ -1,89 +1,134 @@
 //! Answers a process's requests for instrumented kernels.
 
+mod ahead;
 mod cache;
+pub mod compiler;
 mod footprints;
+mod forms;
 mod frames;
 mod linked;
 mod source;
 
-use crate::config::Checking;
-use culprit_check_abi::{Check, SiteTable, Variant};
-use culprit_instrument::{Options, Program};
+use crate::config::Config;
+use culprit_check_abi::{Check, Variant};
 use culprit_journal::coverage::Refusal;
-use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind};
+use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind, Urgency};
 use culprit_replay::variables;
 pub use footprints::Footprints;
+use forms::{Made, Module};
 pub use source::newest_ptx;
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
-pub struct Instrumenter<'a> {
-    checking: &'a Checking,
+/// The thread that answers also keeps the heartbeat, so a process that has to wait for longer asks again.
+const LONGEST_WAIT: Duration = Duration::from_millis(400);
+
+/// An instrumented kernel that a thread is making.
+struct Order {
+    result: mpsc::Receiver<Made>,
+    thread: JoinHandle<()>,
+}
+
+pub struct Instrumenter {
+    config: &'static Config,
+    pid: u32,
     modules: footprints::SharedModules,
-    /// The last module that was read, by its hash. Its other kernels tend to come next.
-    latest: Option<(u128, Program)>,
+    /// The last module that was asked about. Its other kernels tend to come next.
+    latest: Option<Arc<Module>>,
     linked: linked::Linked,
+    /// By a hash of the module and the variant, and whether it is for the tuned form.
+    orders: HashMap<(u128, bool), Order>,
 }
 
 fn refused(why: impl Into<String>, uses_heap: bool) -> Answer {
     Answer::Refused(Refusal::new(why, uses_heap))
 }
 
-impl<'a> Instrumenter<'a> {
-    pub fn new(checking: &'a Checking, footprints: &Footprints) -> Self {
-        Self { checking, modules: footprints.modules.clone(), latest: None, linked: Default::default() }
+fn catching(make: impl FnOnce() -> Made) -> Made {
+    let failed = |_| (refused("culprit failed while rewriting it; please report this", true), None);
+    catch_unwind(AssertUnwindSafe(make)).unwrap_or_else(failed)
+}
+
+impl Instrumenter {
+    pub fn new(config: &'static Config, pid: u32, footprints: &Footprints) -> Self {
+        let (linked, orders) = Default::default();
+        Self { config, pid, modules: footprints.modules.clone(), latest: None, linked, orders }
     }
 
     /// An instrumented kernel comes with its site table.
-    pub fn answer(&mut self, request: &InstrumentRequest) -> (Answer, Option<SiteTable>) {
+    pub fn answer(&mut self, request: InstrumentRequest) -> Made {
         log::debug!("request for sm_{}: {:?}", request.architecture, request.kind);
-        let failed = |_| (refused("culprit failed while rewriting it; please report this", true), None);
-        catch_unwind(AssertUnwindSafe(|| self.try_answer(request))).unwrap_or_else(failed)
+        catching(|| self.try_answer(request))
     }
 
-    fn try_answer(&mut self, request: &InstrumentRequest) -> (Answer, Option<SiteTable>) {
+    /// A replay makes one launch.
+    fn looks_ahead(&self) -> bool {
+        self.config.replay_report.is_none() && forms::has_compiler(self.config)
+    }
+
+    fn try_answer(&mut self, request: InstrumentRequest) -> Made {
         let answer = match &request.kind {
-            RequestKind::Frames(variant) => frames::answer(request, variant).unwrap_or(Answer::Frames(Vec::new())),
+            RequestKind::Frames(variant) => frames::answer(&request, variant).unwrap_or(Answer::Frames(Vec::new())),
             RequestKind::Signature(kernel) => Answer::Signature(culprit_diagnose::HostChecker::declared(kernel)),
             RequestKind::Marker => culprit_instrument::marker().map_or(refused("", false), Answer::Ptx),
-            _ if self.linked.is_nvidias(request) => refused("it is NVIDIA's", false),
-            RequestKind::Variables => Answer::Variables(variables::by_kernel(&source::usable_texts(request))),
-            RequestKind::Replacement => {
-                let has_machine_code =
-                    request.images.iter().any(|image| source::machine_code(image, request.architecture).is_some());
-                let replacement = |ptx| Answer::Replacement { ptx, has_machine_code };
-                source::replacement(request).map_or(refused("", false), replacement)
+            RequestKind::Started => {
+                self.looks_ahead().then(|| ahead::compile_executable(self.config, self.pid, request.architecture));
+                Answer::Pending
             }
-            RequestKind::InstrumentedKernel(variant) => {
-                let module = cache::hash(&(&request.images, request.architecture, variant.compiled_for));
-                let left_out = self.checking.leaves_out(&variant.kernel);
-                if left_out.is_none() && self.checking.checks.has(Check::Race) {
-                    self.modules.keep(module, request, variant);
-                }
-                let key = cache::hash(&(module, variant, self.checking.checks, left_out));
-                return cache::remembering(key, || self.instrumented(request, module, variant, left_out));
+            _ if self.linked.is_nvidias(&request) => refused("it is NVIDIA's", false),
+            RequestKind::Variables => Answer::Variables(variables::by_kernel(&source::usable_texts(&request))),
+            RequestKind::Replacement => self.replacement(request),
+            RequestKind::InstrumentedKernel(variant, urgency) => {
+                let (variant, urgency) = (variant.clone(), *urgency);
+                return self.kernel(request, variant, urgency);
             }
         };
         (answer, None)
     }
 
-    fn instrumented(
-        &mut self,
-        request: &InstrumentRequest,
-        module: u128,
-        variant: &Variant,
-        left_out: Option<&str>,
-    ) -> (Answer, Option<SiteTable>) {
-        let parse = |texts| Program::parse(texts).map_err(|why| Refusal::new(why.0, false));
-        let known = self.latest.take().filter(|(hash, _)| *hash == module).map(|(_, program)| Ok(program));
-        let program = match known.unwrap_or_else(|| source::texts(request, variant).and_then(parse)) {
-            Ok(program) => &self.latest.insert((module, program)).1,
-            Err(refusal) => return (Answer::Refused(refusal), None),
+    fn replacement(&self, request: InstrumentRequest) -> Answer {
+        let Some(ptx) = source::replacement(&request) else {
+            self.looks_ahead().then(|| ahead::compile_module(self.config, request));
+            return refused("", false);
         };
-        let options = Options { variant, checks: self.checking.checks, is_header: culprit_diagnose::is_header };
-        let instrument = || program.instrumented(&options).map_err(|why| why.0);
-        match left_out.map_or_else(instrument, |option| Err(format!("{option} leaves it out"))) {
-            Ok((instrumented, site_table)) => (Answer::InstrumentedKernel(Box::new(instrumented)), Some(site_table)),
-            Err(why) => (refused(why, program.uses_heap(&variant.kernel)), None),
+        let has_machine_code =
+            request.images.iter().any(|image| source::machine_code(image, request.architecture).is_some());
+        Answer::Replacement { ptx, has_machine_code }
+    }
+
+    fn kernel(&mut self, request: InstrumentRequest, variant: Variant, urgency: Urgency) -> Made {
+        let new = Module::new(self.config, request, variant.compiled_for);
+        let known =
+            self.latest.take().filter(|it| (it.hash, it.request.architecture) == (new.hash, new.request.architecture));
+        let module = self.latest.insert(known.unwrap_or_else(|| Arc::new(new))).clone();
+        let is_checked = self.config.checking.as_ref().is_some_and(|it| it.leaves_out(&variant.kernel).is_none());
+        if is_checked && self.config.checks().has(Check::Race) {
+            self.modules.keep(&module, &variant.kernel);
         }
+        let is_tuned = urgency == Urgency::Tuned;
+        let key = (cache::hash(&(module.hash, module.request.architecture, &variant)), is_tuned);
+        if !self.orders.contains_key(&key) {
+            let busy = self.orders.values().filter(|order| !order.thread.is_finished()).count();
+            if urgency != Urgency::Now && !self.looks_ahead() {
+                return (refused("", false), None);
+            } else if urgency != Urgency::Now && busy >= ahead::spare_cores() {
+                return (Answer::Pending, None);
+            }
+            let make = move || catching(|| if is_tuned { module.tuned(&variant) } else { module.soonest(&variant) });
+            let ((sender, result), here) = (mpsc::channel(), make.clone());
+            match std::thread::Builder::new().spawn(move || _ = sender.send(make())) {
+                Ok(thread) => self.orders.insert(key, Order { result, thread }),
+                Err(_) => return here(),
+            };
+        }
+        let made = match urgency {
+            Urgency::Now => self.orders[&key].result.recv_timeout(LONGEST_WAIT).ok(),
+            Urgency::Tuned => self.orders[&key].result.try_recv().ok(),
+            Urgency::Soon => None,
+        };
+        made.inspect(|_| _ = self.orders.remove(&key)).unwrap_or((Answer::Pending, None))
     }
 }

@@ -1,7 +1,6 @@
 //! Picks the PTX that matches the code that the driver runs.
 
-use culprit_check_abi::Variant;
-use culprit_images::fatbin::{self, Entry, Kind};
+use culprit_images::fatbin::{self, Architecture, Entry, Kind};
 use culprit_instrument::{Program, mend_taichi};
 use culprit_journal::coverage::{Obstacle, Refusal};
 use culprit_journal::instrumenter::InstrumentRequest;
@@ -28,9 +27,9 @@ fn text(entry: &Entry) -> Result<String, Refusal> {
 
 /// The texts from which to make an instrumented kernel. A linked library, such as the device runtime, may have
 /// none that fits. That matters only to a kernel that calls it.
-pub fn texts(request: &InstrumentRequest, variant: &Variant) -> Result<Vec<String>, Refusal> {
-    let mut all = text_of_each(request, variant.compiled_for);
-    if all.iter().flatten().any(|text| text.contains(&variant.kernel)) {
+pub fn texts(request: &InstrumentRequest, compiled_for: Option<u32>, kernel: &str) -> Result<Vec<String>, Refusal> {
+    let mut all = text_of_each(request, compiled_for);
+    if all.iter().flatten().any(|text| text.contains(kernel)) {
         all.retain(Result::is_ok);
     }
     all.into_iter().collect()
@@ -52,11 +51,31 @@ pub fn machine_code(image: &[u8], device: u32) -> Option<Vec<u8>> {
     Some(newest(&entries, Kind::Cubin, |entry| suits(entry, device))?.contents().ok()?.into_owned())
 }
 
-/// One text for each image.
+pub fn has_ptx(image: &[u8]) -> bool {
+    fatbin::entries(image).is_ok_and(|entries| entries.iter().any(|entry| entry.kind == Kind::Ptx))
+}
+
+/// What tells the texts that would be chosen from the images' others, or else why there is none.
+pub fn architectures(
+    request: &InstrumentRequest,
+    compiled_for: Option<u32>,
+) -> Vec<Result<(u32, Option<char>), Refusal>> {
+    of_each(request, compiled_for, |&Entry { architecture: Architecture { sm, suffix }, .. }| Ok((sm, suffix)))
+}
+
+fn text_of_each(request: &InstrumentRequest, compiled_for: Option<u32>) -> Vec<Result<String, Refusal>> {
+    of_each(request, compiled_for, text)
+}
+
+/// Reads one entry of PTX in each image.
 ///
 /// Code may differ between architectures, and libraries such as CUB size their launches by the one that the kernel was
 /// compiled for. So an instrumented kernel made from the PTX of another would not do.
-fn text_of_each(request: &InstrumentRequest, compiled_for: Option<u32>) -> Vec<Result<String, Refusal>> {
+fn of_each<T>(
+    request: &InstrumentRequest,
+    compiled_for: Option<u32>,
+    read: impl Fn(&Entry) -> Result<T, Refusal>,
+) -> Vec<Result<T, Refusal>> {
     let device = request.architecture;
     let choose = |image: &[u8]| {
         let entries = fatbin::entries(image)
@@ -70,7 +89,7 @@ fn text_of_each(request: &InstrumentRequest, compiled_for: Option<u32>) -> Vec<R
         // What the driver took as it is, it can run.
         let bare = entries.first().filter(|only| entries.len() == 1 && only.kind == Kind::Ptx);
         match newest(&entries, Kind::Ptx, |entry| suits(entry, device) && is_same(entry)).or(bare) {
-            Some(entry) => text(entry),
+            Some(entry) => read(entry),
             None => {
                 let suffix = machine_code.and_then(|own| own.suffix).map(String::from).unwrap_or_default();
                 let name = format!("compute_{}{suffix}", wanted.unwrap_or(device));

@@ -80,14 +80,13 @@ impl<'a> Connection<'a> {
 
     /// Meanwhile another thread rewrites the process's kernels, and shows them that the supervisor is alive.
     pub fn while_serving(&self, work: impl FnOnce()) {
-        let (Self { instrument_requests: requests, journal, site_tables, .. }, unchecked) = (self, Default::default());
-        let mut instrumenter =
-            Instrumenter::new(self.run.config.checking.as_ref().unwrap_or(&unchecked), &self.footprints);
+        let Self { instrument_requests: requests, journal, site_tables, .. } = self;
+        let mut instrumenter = Instrumenter::new(self.run.config, self.id.pid, &self.footprints);
         let mut serve = move || {
             journal.mailbox().heartbeat.fetch_add(1, Ordering::Relaxed);
             let (mut answer, site_table) = match requests.receive_large::<InstrumentRequest>(Some(HEARTBEAT)) {
                 Err(error) if error.kind() == ErrorKind::TimedOut => return Ok(()),
-                request => instrumenter.answer(&request?),
+                request => instrumenter.answer(request?),
             };
             if let Answer::Refused(refusal) = &answer {
                 log::debug!("the request was refused: {refusal:?}");

@@ -45,14 +45,23 @@ pub fn relocatable_in_host_file(file: &[u8]) -> Result<Vec<Vec<Entry<'_>>>, Erro
     in_section(file, "__nv_relfatbin")
 }
 
+/// The same fatbins as [`in_host_file`], as the program hands them to the driver.
+pub fn images_in_host_file(file: &[u8]) -> Result<Vec<&[u8]>, Error> {
+    images_in(file, ".nv_fatbin")
+}
+
 fn in_section<'a>(file: &'a [u8], name: &str) -> Result<Vec<Vec<Entry<'a>>>, Error> {
+    images_in(file, name)?.into_iter().map(entries).collect()
+}
+
+fn images_in<'a>(file: &'a [u8], name: &str) -> Result<Vec<&'a [u8]>, Error> {
     let elf = Elf::parse(file)?;
     let mut rest = elf.named(name).map_or(&[][..], |section| section.data);
     let mut fatbins = Vec::new();
     // The linker pads between one object's fatbin and the next.
     while let Some(start) = rest.iter().position(|&byte| byte != 0) {
-        let (entries, after) = container::parse(&rest[start..])?;
-        fatbins.push(entries);
+        let (_, after) = container::parse(&rest[start..])?;
+        fatbins.push(&rest[start..rest.len() - after.len()]);
         rest = after;
     }
     Ok(fatbins)

@@ -188,12 +188,7 @@ unsafe extern "C" fn culprit_attach_ptx(image: *const u8, bytes: usize, ptx: *co
         // SAFETY: one is an image and the other a C string.
         with_process(|process| unsafe {
             process.images.attach(image, vec![Image::Copied(CStr::from_ptr(ptx).to_bytes().into())]);
-            // The simulator runs the PTX in the machine code's place.
-
-            type Attach = unsafe extern "C" fn(*const u8, *const c_char) -> c_int;
-            if let Some(attach) = driver::library().and_then(|it| it.function::<Attach>(c"culprit_sim_attach_ptx")) {
-                attach(image, ptx);
-            }
+            driver::attach_ptx(image, ptx);
         });
     }
 }

@@ -15,7 +15,7 @@ use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Argument, Call, Code, answer};
 use culprit_os::sync::Mutex;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -196,14 +196,21 @@ impl CheckedCall<'_> {
                 self.record_unchecked("", "they are in a graph's conditional node");
                 self.trust_all();
             }
+            // SAFETY: the node is live, and the pointer is to a local.
+            let parameters_of = |node| unsafe {
+                let older = || answer(|out| cuda().cuGraphKernelNodeGetParams(node, out));
+                let older = |_| older().map(|node| KernelNodeV2 { node, ..KernelNodeV2::default() });
+                answer(|out| cuda().cuGraphKernelNodeGetParams_v2(node, out)).or_else(older).ok()
+            };
+            let kernels = HashSet::<Handle>::from_iter(
+                nodes.iter().filter_map(|it| Some(either_handle(parameters_of(*it)?).function)),
+            );
+            if kernels.len() > 1 {
+                kernels.into_iter().for_each(|kernel| self.checker.kernels.order_for_graph(self.process, kernel));
+            }
             for &node in &nodes {
-                // SAFETY: the node is live, and the pointers that the driver fills in are valid until it is changed.
-                let checked = unsafe {
-                    let older = || answer(|out| cuda().cuGraphKernelNodeGetParams(node, out));
-                    let older = |_| older().map(|node| KernelNodeV2 { node, ..KernelNodeV2::default() });
-                    let parameters = answer(|out| cuda().cuGraphKernelNodeGetParams_v2(node, out)).or_else(older);
-                    parameters.ok().and_then(|it| self.check_node(it))
-                };
+                // SAFETY: the pointers that the driver fills in are valid until the node is changed.
+                let checked = parameters_of(node).and_then(|it| unsafe { self.check_node(it) });
                 let Some((owned, checked)) = checked else { continue };
                 match owned.apply(Some(&checked), |parameters| set_parameters(node, parameters)) {
                     Ok(()) => swapped.push((node, owned, checked)),

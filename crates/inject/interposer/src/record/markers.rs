@@ -9,8 +9,13 @@ use culprit_journal::MARKERS;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+/// An older marker that has not come belongs to a launch that was refused.
+const MOST_IN_FLIGHT: u32 = 4096;
+
 pub struct Markers {
     last: AtomicU32,
+    /// All up to this one are known to have been reached.
+    reached: AtomicU32,
     /// A launch call returns only when its kernel has finished.
     pub launches_block: bool,
 }
@@ -18,7 +23,7 @@ pub struct Markers {
 impl Default for Markers {
     fn default() -> Self {
         let launches_block = std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0");
-        Self { last: 0.into(), launches_block }
+        Self { last: 0.into(), reached: 0.into(), launches_block }
     }
 }
 
@@ -28,6 +33,19 @@ pub struct Marker {
 }
 
 impl Markers {
+    /// How many launches have been queued since the first that has not finished, with that one.
+    pub fn unfinished(&self, process: &Process) -> u32 {
+        let journal = &process.recorder.journal;
+        let queued = journal.header().submitted.load(Relaxed);
+        let mut left = queued.wrapping_sub(self.reached.load(Relaxed)).min(MOST_IN_FLIGHT);
+        let is_over = |number: u32| (number as usize).is_multiple_of(MARKERS) || journal.reached(number);
+        while left > 0 && (self.launches_block || is_over(queued.wrapping_sub(left - 1))) {
+            left -= 1;
+        }
+        self.reached.store(queued.wrapping_sub(left), Relaxed);
+        left
+    }
+
     /// The marker for the launch that `context` is about to get.
     pub fn next(&self, process: &Process, context: &Context) -> Option<Marker> {
         // Slot zero is the fence's scratch word.

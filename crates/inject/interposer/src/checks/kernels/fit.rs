@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 const REGISTERS_PER_PART: u64 = 16_384;
 const MOST_REGISTERS: u64 = 255;
 
-fn product(sizes: [u32; 3]) -> u64 {
+pub fn product(sizes: [u32; 3]) -> u64 {
     sizes.into_iter().fold(1, |all, size| all.saturating_mul(size.into()))
 }
 
@@ -46,7 +46,8 @@ impl Original {
         if threads == 0 || threads > self.max_threads.into() {
             return Ok(None);
         }
-        let mut chosen = load(None)?;
+        let uncapped = load(None)?;
+        let mut chosen = uncapped.clone();
         let uses_heap = chosen.kernel.uses_heap;
         let allowed = self.allow_shared(&chosen, shape.shared_bytes);
         // Blocks that wait for each other must all run at once, if they would have. More than 32 never do.
@@ -56,7 +57,7 @@ impl Original {
             let wanted = if together <= resident(self.function, key.0, key.1) { together } else { 1 };
             (resident(loaded.function, key.0, key.1) >= wanted).then_some(()).ok_or(wanted)
         };
-        let known = self.caps.lock().get(&key).copied();
+        let known = uncapped.caps.lock().get(&key).copied();
         let cap = known.unwrap_or_else(|| {
             let warps = driver::relaxed(|| fits(&chosen)).err()? * threads.div_ceil(32);
             Some((REGISTERS_PER_PART / 32 / warps.div_ceil(4) / 8 * 8).min(MOST_REGISTERS) as u32)
@@ -70,7 +71,7 @@ impl Original {
             }
         }
         if known.is_none() {
-            self.caps.lock().insert(key, cap);
+            uncapped.caps.lock().insert(key, cap);
         }
         if chosen.kernel.recurses {
             let no_stack = |_| Refusal::new("it recurses, and its stack could not be enlarged", uses_heap);

@@ -1,17 +1,20 @@
 //! Has an instrumented kernel made, and loads it beside the original.
 
-use super::{Original, architecture, attribute};
+use super::tuning::Tuning;
+use super::{Occupancy, Original, architecture, attribute};
 use crate::checks::Checker;
 use crate::checks::state::CheckState;
 use crate::driver::{self, cuda, variable};
 use crate::process::Process;
 use crate::record::hooks::memory;
-use culprit_check_abi::{CONSTANTS, Gap, InstrumentedKernel, ShadowMap, Variant};
+use culprit_check_abi::{CONSTANTS, Form, Gap, InstrumentedKernel, ShadowMap, Variant};
 use culprit_cuda_abi::types::Handle;
 use culprit_cuda_abi::{Call, Code, answer, ptx};
 use culprit_journal::coverage::{Note, Refusal};
 use culprit_journal::event::{Allocation, Event, Memory};
-use culprit_journal::instrumenter::{Answer, RequestKind};
+use culprit_journal::instrumenter::{Answer, RequestKind, Urgency};
+use culprit_os::sync::Mutex;
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::sync::atomic::AtomicU32;
 
@@ -27,10 +30,14 @@ const SETTINGS: [i32; 6] = [9, 11, 12, 13, 14, 15];
 pub struct Loaded {
     pub function: Handle,
     module: Handle,
-    /// Less its PTX.
+    /// Less its code.
     pub kernel: InstrumentedKernel,
     /// The most dynamic shared memory that it has been allowed.
     pub(super) shared_bytes: AtomicU32,
+    /// The cap on registers that each sort of launch needs.
+    pub(super) caps: Mutex<HashMap<Occupancy, Option<u32>>>,
+    /// For a provisional form, until it has been replaced.
+    pub(super) tuning: Mutex<Option<Tuning>>,
 }
 
 impl Loaded {
@@ -64,6 +71,14 @@ pub fn compile(mut ptx: String) -> Result<Handle, (Code, String)> {
 }
 
 impl Original {
+    pub(super) fn ask(&self, process: &Process, variant: &Variant, urgency: Urgency) -> Answer {
+        process.instrumenter.ask(
+            &self.source,
+            architecture(),
+            RequestKind::InstrumentedKernel(variant.clone(), urgency),
+        )
+    }
+
     pub(super) fn load(
         &self,
         checker: &Checker,
@@ -71,33 +86,53 @@ impl Original {
         state: &CheckState,
         mut variant: Variant,
     ) -> Result<Loaded, Refusal> {
-        let (mut kernel, places) = loop {
-            let request = RequestKind::InstrumentedKernel(variant.clone());
-            let kernel = match process.instrumenter.ask(&self.source, architecture(), request) {
+        let compiling = |kernel| process.recorder.note(None, Event::Checked(Note::Compiling(kernel)));
+        compiling(Some(self.name.clone()));
+        let loaded = loop {
+            let kernel = match self.ask(process, &variant, Urgency::Now) {
                 Answer::InstrumentedKernel(kernel) => *kernel,
-                Answer::Refused(refusal) => return Err(refusal),
-                _ => return Err(Refusal::new("culprit gave the wrong answer", false)),
+                Answer::Pending => continue,
+                Answer::Refused(refusal) => break Err(refusal),
+                _ => break Err(Refusal::new("culprit gave the wrong answer", false)),
             };
-            let places: Vec<_> = kernel.variables.iter().map(|name| variable(self.module, name)).collect();
-            let absent = kernel.variables.iter().zip(&places).filter(|(_, place)| **place == Err(Code::NOT_FOUND));
+            let absent = kernel.variables.iter().filter(|name| variable(self.module, name) == Err(Code::NOT_FOUND));
             let known = variant.absent.len();
-            variant.absent.extend(absent.map(|(name, _)| name.clone()));
+            variant.absent.extend(absent.cloned());
             if variant.absent.len() == known {
-                break (kernel, places);
+                break self.install(checker, process, state, variant, kernel);
             }
         };
+        compiling(None);
+        loaded
+    }
+
+    pub(super) fn install(
+        &self,
+        checker: &Checker,
+        process: &Process,
+        state: &CheckState,
+        variant: Variant,
+        mut kernel: InstrumentedKernel,
+    ) -> Result<Loaded, Refusal> {
         let uses_heap = kernel.uses_heap;
         let failed = |why: String| Refusal::new(format!("its checked form could not be loaded: {why}"), uses_heap);
         let failed_with = |code: Code| failed(code.to_string());
-        let places = places.into_iter().collect::<Result<Vec<_>, _>>().map_err(failed_with)?;
-        let ptx = std::mem::take(&mut kernel.ptx);
-        let compiling = |kernel| process.recorder.note(None, Event::Checked(Note::Compiling(kernel)));
-        compiling(Some(self.name.clone()));
-        let module = match compile(ptx.clone()) {
-            Err((Code::OUT_OF_MEMORY, _)) if checker.empty_quarantine() => compile(ptx),
+        let places = kernel.variables.iter().map(|name| variable(self.module, name));
+        let places = places.collect::<Result<Vec<_>, _>>().map_err(failed_with)?;
+        let (ptx, machine_code) = (std::mem::take(&mut kernel.ptx), std::mem::take(&mut kernel.machine_code));
+        let ready = || {
+            let text = CString::new(ptx.as_str()).ok().filter(|_| !machine_code.is_empty())?;
+            // SAFETY: it is a whole image, and the pointer is to a local.
+            unsafe {
+                driver::attach_ptx(machine_code.as_ptr(), text.as_ptr());
+                answer(|out| cuda().cuModuleLoadData(out, machine_code.as_ptr().cast())).ok()
+            }
+        };
+        let load = || ready().map_or_else(|| compile(ptx.clone()), Ok);
+        let module = match load() {
+            Err((Code::OUT_OF_MEMORY, _)) if checker.empty_quarantine() => load(),
             module => module,
         };
-        compiling(None);
         let module = module.map_err(|(_, log)| failed(log))?;
 
         let variables = kernel.variables.iter().zip(&places);
@@ -119,7 +154,9 @@ impl Original {
         }
         constants.extend(places.iter().map(|(address, _)| *address));
         let function = self.prepare(module, state, &constants);
-        let mut loaded = Loaded { function: 0, module, kernel, shared_bytes: AtomicU32::new(0) };
+        let tuning = Mutex::new((kernel.form == Form::Provisional).then(|| Tuning::new(variant, kernel.is_compact)));
+        let mut loaded =
+            Loaded { function: 0, module, kernel, shared_bytes: AtomicU32::new(0), caps: Mutex::default(), tuning };
         loaded.function = function.inspect_err(|_| loaded.unload(state.context.handle)).map_err(failed_with)?;
         Ok(loaded)
     }

@@ -4,6 +4,7 @@ mod fit;
 mod frames;
 mod load;
 mod self_checked;
+mod tuning;
 
 use super::state::CheckState;
 use super::{CheckedCall, Checker};
@@ -17,7 +18,7 @@ use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
 use culprit_cuda_abi::{Argument, Call, Code, answer, ptx};
 use culprit_journal::coverage::{Note, Obstacle, Refusal};
 use culprit_journal::event::{Event, Memory};
-use culprit_journal::instrumenter::{Answer, RequestKind};
+use culprit_journal::instrumenter::{Answer, RequestKind, Urgency};
 use culprit_os::sync::Mutex;
 pub use load::{Loaded, compile};
 use std::collections::{HashMap, HashSet};
@@ -50,7 +51,8 @@ pub struct Original {
     source: Source,
     max_threads: u32,
     forms: Mutex<HashMap<Form, Slot<Loaded>>>,
-    caps: Mutex<HashMap<Occupancy, Option<u32>>>,
+    /// The forms that have been replaced, which a launch or a graph may still use.
+    retired: Mutex<Vec<Arc<Loaded>>>,
 }
 
 fn attribute(function: Handle, which: i32) -> Option<i32> {
@@ -65,6 +67,20 @@ pub fn architecture() -> u32 {
 }
 
 impl InstrumentedKernels {
+    fn slot(&self, handle: Handle) -> Slot<Original> {
+        Arc::clone(self.originals.lock().entry((driver::current_context(), handle)).or_default())
+    }
+
+    /// Has a graph's kernel compiled beside those that come before it.
+    pub fn order_for_graph(&self, process: &Process, handle: Handle) {
+        let known = self.slot(handle).get().cloned();
+        if let Ok(original) = known.unwrap_or_else(|| driver::relaxed(|| Original::new(process, handle)))
+            && !original.forms.lock().contains_key(&(true, None))
+        {
+            original.ask(process, &driver::relaxed(|| original.variant((true, None))), Urgency::Soon);
+        }
+    }
+
     pub fn end_context(&self, context: Handle) {
         self.originals.lock().retain(|(own, _), _| *own != context);
     }
@@ -90,8 +106,40 @@ impl Original {
         let (Ok(module), Some(max_threads)) = (module, max_threads) else {
             return Err(Obstacle::Other.because("the driver does not describe it"));
         };
-        let (name, (forms, caps)) = (process.kernels.name(handle), Default::default());
-        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, forms, caps }))
+        let (name, (forms, retired)) = (process.kernels.name(handle), Default::default());
+        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, forms, retired }))
+    }
+
+    fn variant(&self, (for_graph, registers): Form) -> Variant {
+        Variant {
+            kernel: self.name.clone(),
+            compiled_for: attribute(self.function, VIRTUAL_ARCHITECTURE).filter(|sm| *sm > 0).map(|sm| sm as u32),
+            for_graph,
+            original_registers: attribute(self.function, function_attribute::REGISTERS).unwrap_or_default() as u32,
+            registers,
+            ..Variant::default()
+        }
+    }
+
+    /// Gives whether the tuned form has taken the place of one that is about to be launched.
+    fn tune(
+        &self,
+        checker: &Checker,
+        process: &Process,
+        state: &CheckState,
+        loaded: &Arc<Loaded>,
+        shape: Shape,
+    ) -> bool {
+        let threads = fit::product(shape.grid).saturating_mul(fit::product(shape.block));
+        let Some((variant, kernel)) = self.tuned(process, loaded, threads) else { return false };
+        let key = (variant.for_graph, variant.registers);
+        let Ok(tuned) = driver::relaxed(|| self.install(checker, process, state, variant, kernel)) else {
+            return false;
+        };
+        log::debug!("{} has been tuned", self.name);
+        self.forms.lock().insert(key, Arc::new(OnceLock::from(Ok(Arc::new(tuned)))));
+        self.retired.lock().push(loaded.clone());
+        true
     }
 
     fn instrumented(
@@ -103,14 +151,7 @@ impl Original {
     ) -> Result<Arc<Loaded>, Refusal> {
         let slot = Arc::clone(self.forms.lock().entry(key).or_default());
         let make = || {
-            let variant = Variant {
-                kernel: self.name.clone(),
-                compiled_for: attribute(self.function, VIRTUAL_ARCHITECTURE).filter(|sm| *sm > 0).map(|sm| sm as u32),
-                for_graph: key.0,
-                original_registers: attribute(self.function, function_attribute::REGISTERS).unwrap_or_default() as u32,
-                registers: key.1,
-                ..Variant::default()
-            };
+            let variant = self.variant(key);
             let load = || {
                 let loaded = self.load(checker, process, state, variant.clone())?;
                 let frames =
@@ -137,7 +178,7 @@ impl Checker {
         shape: Shape,
         for_graph: bool,
     ) -> Option<(Arc<CheckState>, Arc<Loaded>, SharedPlan)> {
-        let slot = Arc::clone(self.kernels.originals.lock().entry((driver::current_context(), handle)).or_default());
+        let slot = self.kernels.slot(handle);
         let is_first = slot.get().is_none();
         let original = match slot.get_or_init(|| driver::relaxed(|| Original::new(process, handle))) {
             Ok(original) => original,
@@ -157,7 +198,11 @@ impl Checker {
             |code: Code| Obstacle::Other.because(format!("culprit could not set itself up on the GPU ({code})"));
         let chosen = self.state(process).map_err(no_room).and_then(|state| {
             let load = |cap| original.instrumented(self, process, &state, (for_graph, cap));
-            let Some((loaded, plan)) = original.choose(load, &state, shape)? else { return Ok(None) };
+            let mut chosen = original.choose(load, &state, shape)?;
+            if chosen.as_ref().is_some_and(|(loaded, _)| original.tune(self, process, &state, loaded, shape)) {
+                chosen = original.choose(load, &state, shape)?;
+            }
+            let Some((loaded, plan)) = chosen else { return Ok(None) };
             if loaded.kernel.shared != Default::default() && plan.span == 0 {
                 self.leave_out_shared(process, &original.name);
             }
@@ -238,7 +283,9 @@ impl CheckedCall<'_> {
         let over: Vec<_> = self.checker.kernels.originals.lock().extract_if(is_over).collect();
         let code = self.forward();
         for ((context, _), original) in over.iter().filter_map(|(key, slot)| Some((key, slot.get()?.as_ref().ok()?))) {
-            let forms: Vec<_> = original.forms.lock().values().filter_map(|slot| slot.get()?.clone().ok()).collect();
+            let mut forms: Vec<_> =
+                original.forms.lock().values().filter_map(|slot| slot.get()?.clone().ok()).collect();
+            forms.append(&mut original.retired.lock());
             // A graph's instrumented kernel may be in use still, if the unloading failed.
             forms.iter().filter(|_| code.is_ok()).for_each(|loaded| loaded.unload(*context));
         }

@@ -9,6 +9,7 @@ use culprit_cuda_abi::types::device_attribute::*;
 use culprit_cuda_abi::types::{Handle, Ordinal};
 use culprit_cuda_abi::{Argument, Code, Role, answer};
 use culprit_journal::event::{Device, Event, Position, Session};
+use culprit_journal::instrumenter::RequestKind;
 use std::ffi::CStr;
 
 pub fn initialise(process: &'static Process, invocation: &Invocation) -> Code {
@@ -25,7 +26,9 @@ fn start(process: &'static Process) {
         devices: (0..count.unwrap_or_default()).map(describe).collect(),
         no_dump: process.dumps.enable(process).err(),
     };
+    let first = session.devices.first().map(|device| device.architecture).filter(|_| process.checker.is_some());
     process.recorder.record(None, Event::Started(session));
+    first.map(|architecture| process.instrumenter.ask(&Vec::new(), architecture, RequestKind::Started));
     (0..count.unwrap_or_default()).for_each(|device| process.managed.meet_device(device));
     driver_log::listen();
     fault::assertions::listen();

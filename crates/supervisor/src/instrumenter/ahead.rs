@@ -1,0 +1,79 @@
+//! Compiles a module's kernels on the spare cores, before the program launches them.
+//!
+//! The CUDA runtime loads a module only for its first launch. So those in the program's own file are taken from there,
+//! while the driver is still making a context.
+
+use super::forms::Module;
+use super::{cache, source};
+use crate::config::Config;
+use culprit_images::fatbin;
+use culprit_journal::instrumenter::{InstrumentRequest, RequestKind};
+use culprit_os::sync::Mutex;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+/// More is a library, of whose kernels a program uses few.
+const MOST_BYTES: usize = 16 << 20;
+const KERNELS_FOR_A_CORE: usize = 16;
+
+enum Task {
+    Read(Arc<Module>),
+    Compile(Arc<Module>, String),
+}
+
+/// For all processes of the run, which often have the same modules.
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { tasks: VecDeque::new(), seen: BTreeSet::new(), threads: 0 });
+
+struct Queue {
+    tasks: VecDeque<Task>,
+    seen: BTreeSet<u128>,
+    threads: usize,
+}
+
+pub fn spare_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1))
+}
+
+pub fn compile_executable(config: &'static Config, pid: u32, architecture: u32) -> Option<()> {
+    let file = culprit_os::files::map(&culprit_os::process::executable_of(pid)?)?;
+    let images = fatbin::images_in_host_file(&file).ok()?;
+    (images.iter().map(|image| image.len()).sum::<usize>() <= MOST_BYTES).then_some(())?;
+    for image in images.into_iter().filter(|image| source::has_ptx(image)) {
+        let (images, kind) = (vec![image.to_vec().into()], RequestKind::Replacement);
+        compile_module(config, InstrumentRequest { images, architecture, kind, callers: Vec::new() });
+    }
+    Some(())
+}
+
+pub fn compile_module(config: &'static Config, request: InstrumentRequest) {
+    let module = Module::new(config, request, None);
+    if QUEUE.lock().seen.insert(module.hash) {
+        push([Task::Read(Arc::new(module))], config);
+    }
+}
+
+fn push(tasks: impl IntoIterator<Item = Task>, config: &'static Config) {
+    let mut queue = QUEUE.lock();
+    queue.tasks.extend(tasks);
+    let wanted = spare_cores().saturating_sub(queue.threads).min(queue.tasks.len());
+    queue.threads += (0..wanted).flat_map(|_| std::thread::Builder::new().spawn(move || work(config))).count();
+}
+
+fn work(config: &'static Config) {
+    loop {
+        let mut queue = QUEUE.lock();
+        let Some(task) = queue.tasks.pop_front() else { return queue.threads -= 1 };
+        drop(queue);
+        // A kernel that trips this up does so again at its launch, where that is reported.
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match task {
+            Task::Compile(module, kernel) => module.compile_ahead(&kernel),
+            Task::Read(module) => {
+                let list = || module.program("").map(|it| it.kernels().map(String::from).collect()).unwrap_or_default();
+                let kernels: Vec<String> = cache::remembering(cache::hash(&("kernels", module.hash)), list);
+                let kernels = kernels.into_iter().filter(|it| !it.starts_with("__culprit"));
+                let first = kernels.take(KERNELS_FOR_A_CORE * spare_cores());
+                push(first.map(|kernel| Task::Compile(module.clone(), kernel)), config);
+            }
+        }));
+    }
+}
