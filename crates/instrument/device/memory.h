@@ -77,7 +77,7 @@ EXPORTED void __culprit_accuse(const Question* pointer, u32 problem, Report* int
 // Ends a thread that keeps branching on refused loads: their zeroes may never let it leave its loop. Once a site has
 // been refused very often, its other threads get fewer turns.
 EXPORTED void __culprit_count_refusal(u64 frame) {
-  constexpr u32 MOST_ALONE = 4096, MOST_AMONG_MANY = 64, MANY = 1 << 17;
+  constexpr u32 MOST_ALONE = 4096, MOST_AMONG_MANY = 64;
   const Question& question = *static_cast<Question*>(__cvta_local_to_generic(frame));
   Refusals& refusals = *static_cast<Refusals*>(__cvta_local_to_generic(frame + sizeof(Question)));
   u64 owner;
@@ -88,7 +88,7 @@ EXPORTED void __culprit_count_refusal(u64 frame) {
   if (refusals.owner != owner) refusals = {owner, 0};
   if (++refusals.count < MOST_AMONG_MANY) return;
   const Tally* tally = tally_of(key_of(BAD_ACCESS, question.tag, question.place), false);
-  if (refusals.count >= MOST_ALONE || (tally && peek(tally->count) >= MANY)) {
+  if (refusals.count >= MOST_ALONE || (tally && peek(tally->count) >= OFTEN)) {
     poke(mailbox().gaps[THREAD_ENDED], 1);
     asm volatile("exit;");
   }

@@ -3,6 +3,7 @@
 #include "../../check-abi/layout.h"
 
 constexpr u32 SITE = (1 << SITE_BITS) - 1;
+constexpr u64 COUNTED_EXACTLY = 1 << 16, OFTEN = 2 * COUNTED_EXACTLY;
 
 // The rewriter defines this in each instrumented kernel.
 extern "C" {
@@ -78,6 +79,19 @@ INLINE Tally* tally_of(u64 key, bool make) {
   return nullptr;
 }
 
+// Whether a problem has been counted so often, in earlier launches, that one more occurrence tells nothing. A stale copy
+// of the tally will do, so this reads through the cache, where threads do not queue for one line.
+INLINE bool is_well_known(u32 problem, u32 tag, Place place) {
+  const u64 key = key_of(problem, tag, place);
+#pragma unroll 1
+  for (u32 probe = 0; probe < TALLIES; probe++) {
+    const Tally& tally = state().tallies[(hash(key) + probe) % TALLIES];
+    if (tally.key == key) return tally.count >= OFTEN && tally.record && tally.launch_id != place.launch_id;
+    if (tally.key == 0) break;
+  }
+  return false;
+}
+
 // The runtime's functions hand each other their work in local memory, and read it as they go. They run seldom, and each
 // register that they use is one that every thread of the kernel pays for.
 template <class T> INLINE T& local(T* pointer) {
@@ -110,7 +124,8 @@ INLINE void describe(Record& record, const Report& report) {
 // thread that made it.
 EXPORTED Record* __culprit_post(const Report* pointer) {
   const Report& report = local(pointer);
-  constexpr u64 COUNTED_EXACTLY = 1 << 16, STRIDE = 1 << 10;
+  constexpr u64 STRIDE = 1 << 10;
+  if (is_well_known(report.problem, report.tag, report.place)) return nullptr;
   Tally* tally = tally_of(key_of(report.problem, report.tag, report.place), true);
   if (!tally) return nullptr;
   const u64 count = atomicAdd(&global(tally)->count, 1) + 1;

@@ -5,8 +5,10 @@
 #include "scratch.h"
 
 INLINE void report_divergence(bool is_certain, DivergenceKind how, Place place, u64 first, u64 second, u64 other_site = 0) {
+  const Problem problem = is_certain ? DIVERGENCE : DOUBTFUL_DIVERGENCE;
+  if (is_well_known(problem, UNKNOWN, place)) return;
   const u64 rank = block_rank() * 1024 + thread_rank();
-  report({is_certain ? DIVERGENCE : DOUBTFUL_DIVERGENCE, UNKNOWN, place, rank, {how, first, second, other_site}});
+  report({problem, UNKNOWN, place, rank, {how, first, second, other_site}});
 }
 
 // How many of the block's threads bring `true`. They may do so at different instructions.

@@ -16,8 +16,8 @@ use culprit_check_abi::{Check, PrecomputedRange};
 use culprit_ptx::{Type, Variable};
 use std::collections::HashMap;
 
-/// For one function. The driver would take many minutes to compile more.
-const MOST_BYTES: usize = 256 << 20;
+/// For one function, tuned and compact. The driver would take many minutes to compile more.
+const MOST_BYTES: [usize; 2] = [8 << 20, 256 << 20];
 
 pub struct Writer<'w, 'a> {
     pub whole: &'w mut Whole<'a>,
@@ -110,7 +110,7 @@ impl<'w, 'a> Writer<'w, 'a> {
                 _ => self.straight_run(index..index + length)?,
             }
             self.each_pass(|pass, writer| pass.settle(writer))?;
-            if self.emitter.text.len() + self.cold.len() > MOST_BYTES {
+            if self.emitter.text.len() + self.cold.len() > MOST_BYTES[usize::from(self.is_compact())] {
                 return Err(too_large());
             }
             index += length.max(1);

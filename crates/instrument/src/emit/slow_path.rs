@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 /// Each access may park every live value, so a straight-line run's text can grow with the square of its length.
-const MOST_PARKED: usize = 2_000_000;
+const MOST_PARKED: usize = 200_000;
 
 #[derive(Default)]
 struct Parking {

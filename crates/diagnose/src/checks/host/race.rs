@@ -47,7 +47,11 @@ impl Operation {
         Self { origin, stream, graph, action, identity: hasher.finish() }
     }
 
-    pub fn node(&self) -> Option<&Node> {
+    pub fn is_free(&self) -> bool {
+matches!(self.action, Action::Free(_))
+}
+
+pub fn node(&self) -> Option<&Node> {
         if let Action::Kernel(node) = &self.action { Some(node) } else { None }
     }
 

@@ -101,7 +101,8 @@ impl Timeline {
     fn tidy(&mut self) {
         let order = &self.order;
         self.uses.retain(|_, uses| uses.iter().any(|(stamp, _)| !order.is_finished(*stamp)));
-        if order.has_finished(&self.signalled) {
+        self.uses.shrink_to(2 * self.uses.len() + USES_KEPT);
+if order.has_finished(&self.signalled) {
             self.signalled = Clock::default();
         }
         self.graphs.retain(|_, graph| !graph.nodes.is_empty() || !order.has_finished(&graph.last));
@@ -131,6 +132,9 @@ impl Timeline {
                 uses.remove(0);
             }
             uses.push((stamp, operation.clone()));
+            if operation.is_free() {
+                self.uses.remove(&buffer.number);
+            }
         }
         if operation.node().is_some() && buffers.iter().any(|buffer| buffer.allocation.memory == Memory::Pinned) {
             self.signalled.join(&clock);

@@ -22,8 +22,9 @@ pub struct Shadow {
     pub chunks: Vec<Range<Address>>,
     /// The shadows of pages that no buffer is in any more.
     spare: Vec<Address>,
-    /// The epoch at which every buffer had its shadow.
-    epoch: Option<u32>,
+    /// How many buffers had arrived when all were last given a shadow, and how many had left when spare ones were last looked for.
+arrivals: Option<u64>,
+departures: u64,
     /// It has given way to the program for good.
     is_given_up: bool,
 }
@@ -53,12 +54,11 @@ impl CheckState {
 impl Checker {
     /// Gives every buffer on the context's device a shadow.
     pub(super) fn shadow_all(&self, process: &Process, state: &CheckState, map: ShadowMap) {
-        let epoch = self.regions.lock().epoch;
-        let is_behind = |shadow: &mut Shadow| shadow.epoch.replace(epoch) != Some(epoch);
-        if state.shadows[map as usize].lock().as_mut().is_some_and(is_behind) {
-            let ranges = self.regions.lock().reachable(state.context.device);
-            self.shadow(process, state, map, &ranges);
-        }
+        let new = |shadow: &mut Shadow| self.regions.lock().reachable(state.context.device, &mut shadow.arrivals);
+let ranges = state.shadows[map as usize].lock().as_mut().map(new).unwrap_or_default();
+if !ranges.is_empty() {
+self.shadow(process, state, map, &ranges);
+}
     }
 
     /// Gives these buffers a shadow where they have none, and says whether all have one.
@@ -81,9 +81,10 @@ impl Checker {
         wanted.dedup();
         // A kernel that is still running may use the pages of buffers that were freed behind it.
         let mut entries = Vec::new();
-        if wanted.len() > shadow.spare.len() && !state.context.is_busy() {
-            let reachable = self.regions.lock().reachable(state.context.device);
-            let used: HashSet<u64> = reachable.iter().chain(ranges).flat_map(pages_of).collect();
+        let departures = self.regions.lock().departures;
+if wanted.len() > shadow.spare.len() && !state.context.is_busy() && std::mem::replace(&mut shadow.departures, departures) != departures {
+            let reachable = self.regions.lock().reachable(state.context.device, &mut None);
+let used: HashSet<u64> = reachable.iter().chain(ranges).flat_map(pages_of).collect();
             for (slot, (_, address)) in shadow.pages.extract_if(.., |_, (page, _)| !used.contains(page)) {
                 entries.push((slot, 0));
                 shadow.spare.push(address);

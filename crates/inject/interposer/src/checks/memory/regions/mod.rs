@@ -12,6 +12,7 @@ use std::ops::Range;
 
 /// How many buffers are remembered after the driver has them back.
 const GONE_KEPT: usize = 16_384;
+const ARRIVALS_KEPT: usize = 16_384;
 
 #[derive(Clone, Copy)]
 pub struct Region {
@@ -45,6 +46,10 @@ pub struct Regions {
     pub marked: HashMap<Address, Ordinal>,
     /// Counts the changes. A launch is judged by the buffers as they were at its own epoch.
     pub epoch: u32,
+/// Counts the regions that were freed or removed.
+pub departures: u64,
+    /// The starts of the latest regions to become reachable, and how many have in all.
+    arrivals: (VecDeque<Address>, u64),
     /// The devices that can reach another's memory.
     peers: HashSet<Ordinal>,
     tables: HashMap<Handle, (Ordinal, Table)>,
@@ -66,6 +71,13 @@ impl Regions {
         self.epoch
     }
 
+    fn arrive(&mut self, start: Address) {
+        let (latest, count) = &mut self.arrivals;
+        latest.drain(..latest.len().saturating_sub(ARRIVALS_KEPT));
+        latest.push_back(start);
+        *count += 1;
+    }
+
     pub fn add(&mut self, allocation: &Allocation, mailbox: &Mailbox) {
         let &Allocation { address: start, bytes, memory, context, device, .. } = allocation;
         let (end, padding) = (start.saturating_add(bytes), self.padded.remove(&start));
@@ -85,12 +97,14 @@ impl Regions {
         let is_tracked = self.marked.remove(&start) == Some(device) && self.peers.is_empty();
         let born = self.advance();
         let region = Region { end, memory, context, device, padding, is_tracked, is_filled: false, born, died: 0 };
-        self.all.insert(start, region);
+        self.arrive(start);
+self.all.insert(start, region);
         self.publish_around(start..end, mailbox);
     }
 
     /// The program has freed it, and the driver has not been told.
     pub fn mark_freed(&mut self, start: Address, mailbox: &Mailbox) {
+self.departures += 1;
         let died = self.advance();
         let Some(region) = self.all.get_mut(&start) else { return };
         region.died = died;
@@ -106,7 +120,8 @@ impl Regions {
         while let Some((&start, &region)) =
             self.all.range(..range.end).next_back().filter(|(_, it)| it.end > range.start)
         {
-            self.all.remove(&start);
+            self.departures += 1;
+self.all.remove(&start);
             self.blocks.forget(start..region.end);
             self.padding_bytes -= region.padding.unwrap_or_default();
             self.advance();
@@ -139,7 +154,8 @@ impl Regions {
         for (start, region) in removed {
             self.gone.remove(&start);
             self.padding_bytes += region.padding.unwrap_or_default();
-            self.all.insert(start, region);
+            self.arrive(start);
+self.all.insert(start, region);
             self.advance();
             self.publish_around(start..region.end, mailbox);
         }
@@ -175,6 +191,7 @@ impl Regions {
 
     pub fn enable_peers(&mut self, device: Ordinal, mailbox: &Mailbox) {
         if self.peers.insert(device) {
+self.arrivals = (VecDeque::new(), self.arrivals.1 + 1);
             self.untrack(0..Address::MAX, mailbox);
             self.advance();
             self.publish_around(0..Address::MAX, mailbox);
@@ -248,10 +265,17 @@ impl Regions {
         }
     }
 
-    /// The live buffers that a kernel on `device` can use.
-    pub fn reachable(&self, device: Ordinal) -> Vec<Range<Address>> {
-        let is_reachable = |region: &Region| region.died == 0 && self.owner(region, device) != Owner::ForeignBuffer;
-        self.all.iter().filter(|(_, region)| is_reachable(region)).map(|(start, region)| *start..region.end).collect()
+    /// The live buffers that a kernel on `device` can use. Some are left out that an earlier call with the same `seen`
+    /// has given.
+    pub fn reachable(&self, device: Ordinal, seen: &mut Option<u64>) -> Vec<Range<Address>> {
+        let range = |(start, region): (&Address, &Region)| {
+            (region.died == 0 && self.owner(region, device) != Owner::ForeignBuffer).then_some(*start..region.end)
+        };
+        let (latest, count) = &self.arrivals;
+        match seen.replace(*count).and_then(|seen| latest.len().checked_sub((count - seen) as usize)) {
+            Some(first) => latest.range(first..).filter_map(|it| self.all.get_key_value(it)).filter_map(range).collect(),
+            None => self.all.iter().filter_map(range).collect(),
+        }
     }
 
     pub fn at(&self, start: Address) -> Option<Region> {
