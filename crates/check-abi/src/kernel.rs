@@ -37,12 +37,21 @@ pub struct Variant {
     /// Written to compile quickly, and not to run quickly.
     pub is_compact: bool,
     pub original_registers: u32,
+    /// Of the launches that it is for, if it need not suit others.
+    pub shape: Option<BlockShape>,
     /// The most registers that it may use, when the launch does not fit otherwise.
     pub registers: Option<u32>,
     /// Variables that the original module turned out not to have, because its compiler did without them.
     pub absent: Vec<String>,
     /// The bytes of stack that the original's functions take, by their symbols, as far as they are known.
     pub frames: Vec<(String, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlockShape {
+    pub block: [u32; 3],
+    /// Dynamic.
+    pub shared_bytes: u32,
 }
 
 /// What a kernel may do with a `__device__` or `__constant__` variable.
@@ -62,6 +71,8 @@ pub struct InstrumentedKernel {
     #[serde(with = "serde_bytes")]
     pub machine_code: Vec<u8>,
     pub form: Form,
+    /// It checks only launches of this shape fully.
+    pub shape: Option<BlockShape>,
     pub is_compact: bool,
     /// The original's.
     pub parameters: Vec<Parameter>,

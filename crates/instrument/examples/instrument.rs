@@ -1,10 +1,11 @@
 //! Prints the instrumented kernel of each kernel in a PTX file, or of those whose names hold a word:
-//! `instrumented_kernels FILE [WORD [CHECKS [N]]]`. N is how many registers the original takes, which decides how many
-//! the instrumented kernel may. CHECKS adds to those of memory, as in `race,nan` or `all`. With `graph` among them the
+//! `instrumented_kernels FILE [WORD [CHECKS [N [X,Y,Z,SHARED]]]]`. N is how many registers the original takes, which decides how many
+//! the instrumented kernel may. Then come the block and the dynamic shared memory to rely on.
+//! With `compact` among the CHECKS it prints that form. CHECKS adds to those of memory, as in `race,nan` or `all`. With `graph` among them the
 //! instrumented kernels are for a graph, and with `tight` they have the fewest registers that a launch can leave them.
 //! A `.version` that is too new for the `ptxas` on PATH is lowered, as it would be for a driver.
 
-use culprit_check_abi::{Check, Variant};
+use culprit_check_abi::{BlockShape, Check, Variant};
 use culprit_cuda_abi::{Code, ptx};
 use culprit_instrument::{Options, Program};
 use std::process::Command;
@@ -33,11 +34,15 @@ fn main() {
         let is_listed = |name: &str| arguments.get(2).is_some_and(|list| list.split(',').any(|it| it == name));
         let (for_graph, registers) = (is_listed("graph"), is_listed("tight").then_some(32));
         let original_registers = arguments.get(3).map_or(0, |count| count.parse().expect("a number of registers"));
+        let sizes =
+            arguments.get(4).map(|sizes| Vec::from_iter(sizes.split(',').map(|it| it.parse().expect("a size"))));
+        let shape = sizes.map(|it| BlockShape { block: [it[0], it[1], it[2]], shared_bytes: it[3] });
         let variant = Variant {
             kernel: kernel.to_owned(),
             for_graph,
             registers,
             original_registers,
+            shape,
             is_compact: is_listed("compact"),
             ..Variant::default()
         };

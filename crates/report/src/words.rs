@@ -143,6 +143,12 @@ impl Call {
     }
 }
 
+/// Of a finding. The GPU stops counting somewhere beyond this.
+pub fn times(count: u64) -> String {
+    const COUNTED_EXACTLY: u64 = 1 << 16;
+    format!("{}{}", if count > COUNTED_EXACTLY { "at least " } else { "" }, counted(count, "time"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! A function's basic blocks, and the ways between them.
 
-use crate::ir::code::{Action, Body, Name, Operand};
+use crate::ir::code::{Action, Body, Instruction, Name, Operand};
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn new(body: &Body) -> Self {
-        let leaves = |action: &Action| matches!(action, Action::Instruction(it) if matches!(it.name(), "bra" | "brx" | "ret" | "exit" | "trap"));
+        let leaves = |action: &Action| action.instruction().is_some_and(Instruction::leaves_block);
         let steps = &body.steps;
         let is_start = |&index: &usize| {
             index == 0 || matches!(steps[index].action, Action::Label(_)) || leaves(&steps[index - 1].action)

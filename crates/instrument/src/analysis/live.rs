@@ -98,6 +98,10 @@ impl<'a> Liveness<'a> {
         (0..self.blocks.count()).filter_map(most_in).max().unwrap_or(0) + SPARE
     }
 
+    pub fn entering(&self, block: usize) -> &Live {
+        &self.entering[block]
+    }
+
     pub fn after(&self, index: usize) -> Live {
         self.within(self.blocks.of(index), index + 1)
     }

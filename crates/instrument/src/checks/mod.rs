@@ -64,7 +64,7 @@ pub trait CheckPass {
 
 pub fn passes(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
     let all: Vec<(Check, Box<dyn CheckPass>)> = vec![
-        (Check::Sync, Box::new(sync::Sync)),
+        (Check::Sync, Box::new(sync::Sync::default())),
         (Check::Race, Box::new(race::Race::default())),
         (Check::Init, Box::new(init::Init::default())),
         (Check::Nan, Box::new(nan::Nan::default())),

@@ -4,6 +4,7 @@ use super::CheckPass;
 use super::meeting::Barrier;
 use super::survey::BarrierPlace;
 use crate::Result;
+use crate::analysis::uniform::divergent_blocks;
 use crate::emit::function::Writer;
 use crate::ir::code::{Instruction, Operand};
 use culprit_check_abi::SyncThread;
@@ -14,7 +15,11 @@ const STATE_BYTES: usize = size_of::<SyncThread>();
 const CODES: usize = 7;
 const WARP_OPERATIONS: [&str; 6] = ["bar", "shfl", "vote", "match", "redux", "elect"];
 
-pub struct Sync;
+#[derive(Default)]
+pub struct Sync {
+    /// No thread of a block can miss a barrier that another comes to.
+    are_barriers_uniform: bool,
+}
 
 fn state(writer: &mut Writer) -> String {
     writer.start_if_due("sync");
@@ -99,6 +104,12 @@ impl CheckPass for Sync {
 
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
         let survey = writer.survey();
+        if writer.whole.code.bodies.len() == 1 && !survey.barriers.is_empty() {
+            let (body, blocks) = (writer.body, &writer.liveness.blocks);
+            let (divergent, mut barriers) =
+                (divergent_blocks(body, blocks), body.instructions().filter(|(_, it)| it.barrier().is_some()));
+            self.are_barriers_uniform = barriers.all(|(index, it)| it.guard.is_none() && !divergent[blocks.of(index)]);
+        }
         if writer.is_kernel && (survey.has_warp_meetings || !survey.barriers.is_empty()) {
             writer.defer_start("sync", start);
         }
@@ -113,7 +124,9 @@ impl CheckPass for Sync {
             (Some(Barrier { threads: Some(wanted), .. }), _) => {
                 writer.only_if(guard, |it| compare_count(it, index, wanted))
             }
-            (Some(barrier), _) if barrier.number == Some(0) && survey.is_whole(&barrier) => {
+            (Some(barrier), _)
+                if barrier.number == Some(0) && survey.is_whole(&barrier) && !self.are_barriers_uniform =>
+            {
                 writer.only_if(guard, |writer| count_block(writer, index, &barrier))
             }
             (_, Some(mask)) => writer.only_if(guard, |writer| count_warp(writer, index, instruction, mask)),

@@ -14,7 +14,7 @@ use crate::ir::code::{Action, Body, Instruction, Register};
 use crate::{Result, Unsupported};
 use culprit_check_abi::{Check, PrecomputedRange};
 use culprit_ptx::{Type, Variable};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// For one function, tuned and compact. The driver would take many minutes to compile more.
 const MOST_BYTES: [usize; 2] = [8 << 20, 256 << 20];
@@ -44,6 +44,8 @@ pub struct Writer<'w, 'a> {
     pub passes: Vec<Box<dyn CheckPass>>,
     pub deferred: HashMap<&'static str, checks::DeferredStart>,
     pub caller: Caller,
+    /// The steps whose accesses through these registers need no test.
+    pub proven: HashSet<(usize, Register)>,
     /// The cap on a kernel's registers, unless its launch needs a lower one.
     pub usual_registers: Option<u32>,
     declarations: String,
@@ -65,6 +67,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             passes: checks::passes(whole.options.checks, body),
             caller: Caller::new(if whole.options.variant.is_compact { &registers } else { &[] }),
             usual_registers: None,
+            proven: HashSet::new(),
             whole,
             body,
             plan,
@@ -92,6 +95,7 @@ impl<'w, 'a> Writer<'w, 'a> {
         if self.body.locals.iter().any(|variable| variable.element == Type::Opaque) {
             return Err(Unsupported("it takes a texture or surface reference".into()));
         }
+        self.prove_accesses();
         self.prepare_bounds();
         self.usual_registers = self.usual_registers();
         self.enter_passes()?;

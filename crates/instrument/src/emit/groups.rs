@@ -89,21 +89,10 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn needs_test(&self, access: &Access) -> bool {
-        let is_inside = || {
-            let (name, offset) = self.plan.trace.constant(self.body, access.base.as_ref()?)?;
-            let ((variable, _), Operand::Integer(bytes)) = (self.declared(name)?, &access.bytes) else { return None };
-            let start = u64::try_from(offset.checked_add(access.offset)?).ok()?;
-            let is_aligned = variable.alignment() >= access.alignment && start.is_multiple_of(access.alignment.into());
-            Some(is_aligned && start.checked_add(*bytes as u64)? <= variable.bytes())
-        };
-        self.has_bounds(access) && is_inside() != Some(true)
-    }
-
     /// A step's accesses that need a test.
     pub fn tested(&self, index: usize) -> Vec<Access> {
         let Action::Instruction(instruction) = &self.body.steps[index].action else { return Vec::new() };
-        self.body.accesses(instruction).into_iter().filter(|access| self.needs_test(access)).collect()
+        self.body.accesses(instruction).into_iter().filter(|access| self.needs_test(index, access)).collect()
     }
 
     /// The groups of a straight-line run, and for each of its steps the ones that it is in.

@@ -18,6 +18,7 @@ mod matrices;
 mod outline;
 mod precomputed_ranges;
 mod print;
+mod proofs;
 mod runtime;
 mod singly;
 mod slow_path;
@@ -30,7 +31,9 @@ use crate::analysis::demand::{self, Plan};
 use crate::ir::code::{Code, System};
 use crate::sites::Sites;
 use crate::{Options, Program, Result, Unsupported};
-use culprit_check_abi::{Bounds, FrameHeader, InstrumentedKernel, PrecomputedRange, SharedNeed, SiteTable, Slot};
+use culprit_check_abi::{
+    BlockShape, Bounds, FrameHeader, InstrumentedKernel, PrecomputedRange, SharedNeed, SiteTable, Slot,
+};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_ptx::Variable;
 use function::Writer;
@@ -84,6 +87,8 @@ pub struct Whole<'a> {
     pub skipped: BTreeSet<&'static str>,
     pub limits: BTreeSet<&'static str>,
     pub smallest_frame: u32,
+    /// The one that a proof has relied on.
+    pub shape: Option<BlockShape>,
     pub outlines: outline::Outlines,
     /// The words of [`NAN_STEPS`].
     pub nan_steps: Vec<i64>,
@@ -127,6 +132,7 @@ pub fn instrumented(
         shared_rooms: Vec::new(),
         shadow_maps: 0,
         survey: None,
+        shape: None,
         outlines: Default::default(),
         nan_steps: Vec::new(),
         runtime,
@@ -168,6 +174,7 @@ pub fn instrumented(
         ptx,
         machine_code: Vec::new(),
         form: Default::default(),
+        shape: whole.shape,
         is_compact: options.variant.is_compact,
         parameters,
         slots: plans[0].parameters.iter().take(slots).map(slot).collect(),

@@ -13,13 +13,6 @@ use crate::ir::code::{Action, Body, Instruction, Operand, Register};
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-/// Instructions that do nothing but set registers, and need no other thread.
-const PURE: [&str; 50] = [
-    "abs", "add", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos", "cvt", "cvta", "div",
-    "dp2a", "dp4a", "ex2", "fma", "fns", "isspacep", "lg2", "lop3", "mad", "mad24", "max", "min", "mov", "mul",
-    "mul24", "neg", "not", "or", "popc", "prmt", "rcp", "rem", "rsqrt", "sad", "selp", "set", "setp", "shf", "shl",
-    "shr", "sin", "sqrt", "sub", "tanh", "xor",
-];
 /// Each segment holds a predicate until the branch, and a GPU has seven.
 const MOST_SEGMENTS: usize = 3;
 
@@ -31,7 +24,7 @@ pub fn can_hold(body: &Body, action: &Action) -> bool {
 fn is_repeatable(instruction: &Instruction) -> bool {
     match instruction.name() {
         "ld" | "ldu" => !instruction.has_any(&["volatile", "relaxed", "acquire", "mmio", "shared::cluster"]),
-        name => PURE.contains(&name) && !instruction.has("cc"),
+        _ => instruction.is_pure(),
     }
 }
 
@@ -75,7 +68,7 @@ impl Pending {
     fn note(&mut self, instruction: &Instruction) {
         self.needed.extend(self.needs(instruction));
         self.unsure.extend(instruction.results());
-        if !PURE.contains(&instruction.name()) || self.rests_on_a_load(instruction) {
+        if !instruction.is_pure() || self.rests_on_a_load(instruction) {
             self.loaded.extend(instruction.results());
         }
         if instruction.guard.is_none() && !self.is_closed {

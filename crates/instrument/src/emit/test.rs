@@ -69,7 +69,7 @@ impl Writer<'_, '_> {
         Ok(passed)
     }
 
-    fn is_sure_to_be_aligned(&self, Group { access, aligned_at, .. }: &Group) -> bool {
+    pub fn is_sure_to_be_aligned(&self, Group { access, aligned_at, .. }: &Group) -> bool {
         let stride = access.base.as_ref().map(|base| self.strides.of(base));
         let variable = stride.filter(|it| it.is_multiple_of(access.alignment)).and_then(|stride| match stride.root {
             Some(Fixed::Variable(name)) => self.declared(&name),

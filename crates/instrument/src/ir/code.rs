@@ -131,6 +131,13 @@ pub enum Passed {
     Direct(Operand),
 }
 
+/// Instructions that do nothing but set registers, and need no other thread.
+const PURE: [&str; 50] = [
+    "abs", "add", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos", "cvt", "cvta", "div",
+    "dp2a", "dp4a", "ex2", "fma", "fns", "isspacep", "lg2", "lop3", "mad", "mad24", "max", "min", "mov", "mul",
+    "mul24", "neg", "not", "or", "popc", "prmt", "rcp", "rem", "rsqrt", "sad", "selp", "set", "setp", "shf", "shl",
+    "shr", "sin", "sqrt", "sub", "tanh", "xor",
+];
 /// Instructions whose first operand is a register that they only read.
 const WITHOUT_RESULT: [&str; 9] =
     ["bra", "brx", "bar", "barrier", "nanosleep", "stackrestore", "pmevent", "setmaxnreg", "griddepcontrol"];
@@ -159,6 +166,14 @@ impl Action {
 }
 
 impl Instruction {
+    pub fn is_pure(&self) -> bool {
+        PURE.contains(&self.name()) && !self.has("cc")
+    }
+
+    pub fn leaves_block(&self) -> bool {
+        matches!(self.name(), "bra" | "brx" | "ret" | "exit" | "trap")
+    }
+
     /// The opcode without its modifiers.
     pub fn name(&self) -> &str {
         self.opcode.split('.').next().unwrap_or_default()

@@ -43,7 +43,7 @@ pub fn finding(finding: &Finding, recordings: &[Recording], with_process: bool, 
                     span.badge.severity { (clip(finding.severity.as_str(), 40)) }
                     span.badge.kind { (clip(finding.kind.as_str(), 40)) }
                     span.badge title=(doubt) { (clip(finding.evidence.as_str(), 40)) }
-                    @if let Some(count) = details.count { span.badge { (words::counted(count, "time")) } }
+                    @if let Some(count) = details.count { span.badge { (words::times(count)) } }
                     @if let Some(which) = details.process.as_ref().filter(|it| with_process || it.rank.is_some()) {
                         span.badge { (process(which)) }
                     }

@@ -46,7 +46,7 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
     }
     layout.later(details);
     if let Some(count) = details.count {
-        layout.fact(&format!("this happened {}", words::counted(count, "time")));
+        layout.fact(&format!("this happened {}", words::times(count)));
     }
     for help in finding.help.texts() {
         layout.page.line(&[(Style::Strong, "help"), (Style::Plain, &format!(": {help}"))]);

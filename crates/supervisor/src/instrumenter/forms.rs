@@ -64,8 +64,9 @@ impl Module {
 
     /// With `is_first`, the first form of that variant.
     fn rewritten(&self, variant: &Variant, is_first: bool) -> Rewritten {
-        let original_registers = if is_first { 0 } else { variant.original_registers };
-        let variant = Variant { compiled_for: None, original_registers, ..variant.clone() };
+        let (original_registers, shape) =
+            if is_first { (0, None) } else { (variant.original_registers, variant.shape) };
+        let variant = Variant { compiled_for: None, original_registers, shape, ..variant.clone() };
         let left_out = self.config.checking.as_ref().and_then(|checking| checking.leaves_out(&variant.kernel));
         let key = cache::hash(&(self.hash, &variant, self.checks(), left_out, is_first, is_always_compact()));
         cache::remembering(key, || {

@@ -48,10 +48,10 @@ impl Operation {
     }
 
     pub fn is_free(&self) -> bool {
-matches!(self.action, Action::Free(_))
-}
+        matches!(self.action, Action::Free(_))
+    }
 
-pub fn node(&self) -> Option<&Node> {
+    pub fn node(&self) -> Option<&Node> {
         if let Action::Kernel(node) = &self.action { Some(node) } else { None }
     }
 

@@ -102,7 +102,7 @@ impl Timeline {
         let order = &self.order;
         self.uses.retain(|_, uses| uses.iter().any(|(stamp, _)| !order.is_finished(*stamp)));
         self.uses.shrink_to(2 * self.uses.len() + USES_KEPT);
-if order.has_finished(&self.signalled) {
+        if order.has_finished(&self.signalled) {
             self.signalled = Clock::default();
         }
         self.graphs.retain(|_, graph| !graph.nodes.is_empty() || !order.has_finished(&graph.last));

@@ -202,11 +202,10 @@ impl CheckedCall<'_> {
                 let older = |_| older().map(|node| KernelNodeV2 { node, ..KernelNodeV2::default() });
                 answer(|out| cuda().cuGraphKernelNodeGetParams_v2(node, out)).or_else(older).ok()
             };
-            let kernels = HashSet::<Handle>::from_iter(
-                nodes.iter().filter_map(|it| Some(either_handle(parameters_of(*it)?).function)),
-            );
-            if kernels.len() > 1 {
-                kernels.into_iter().for_each(|kernel| self.checker.kernels.order_for_graph(self.process, kernel));
+            let mut seen = HashSet::new();
+            let all = nodes.iter().filter_map(|node| parameters_of(*node).map(either_handle));
+            for node in all.filter(|node| nodes.len() > 1 && seen.insert(node.function)) {
+                self.checker.kernels.order_for_graph(self.process, node.function, launches::shape(&node));
             }
             for &node in &nodes {
                 // SAFETY: the pointers that the driver fills in are valid until the node is changed.

@@ -23,8 +23,8 @@ pub struct Shadow {
     /// The shadows of pages that no buffer is in any more.
     spare: Vec<Address>,
     /// How many buffers had arrived when all were last given a shadow, and how many had left when spare ones were last looked for.
-arrivals: Option<u64>,
-departures: u64,
+    arrivals: Option<u64>,
+    departures: u64,
     /// It has given way to the program for good.
     is_given_up: bool,
 }
@@ -55,10 +55,10 @@ impl Checker {
     /// Gives every buffer on the context's device a shadow.
     pub(super) fn shadow_all(&self, process: &Process, state: &CheckState, map: ShadowMap) {
         let new = |shadow: &mut Shadow| self.regions.lock().reachable(state.context.device, &mut shadow.arrivals);
-let ranges = state.shadows[map as usize].lock().as_mut().map(new).unwrap_or_default();
-if !ranges.is_empty() {
-self.shadow(process, state, map, &ranges);
-}
+        let ranges = state.shadows[map as usize].lock().as_mut().map(new).unwrap_or_default();
+        if !ranges.is_empty() {
+            self.shadow(process, state, map, &ranges);
+        }
     }
 
     /// Gives these buffers a shadow where they have none, and says whether all have one.
@@ -82,9 +82,12 @@ self.shadow(process, state, map, &ranges);
         // A kernel that is still running may use the pages of buffers that were freed behind it.
         let mut entries = Vec::new();
         let departures = self.regions.lock().departures;
-if wanted.len() > shadow.spare.len() && !state.context.is_busy() && std::mem::replace(&mut shadow.departures, departures) != departures {
+        if wanted.len() > shadow.spare.len()
+            && !state.context.is_busy()
+            && std::mem::replace(&mut shadow.departures, departures) != departures
+        {
             let reachable = self.regions.lock().reachable(state.context.device, &mut None);
-let used: HashSet<u64> = reachable.iter().chain(ranges).flat_map(pages_of).collect();
+            let used: HashSet<u64> = reachable.iter().chain(ranges).flat_map(pages_of).collect();
             for (slot, (_, address)) in shadow.pages.extract_if(.., |_, (page, _)| !used.contains(page)) {
                 entries.push((slot, 0));
                 shadow.spare.push(address);

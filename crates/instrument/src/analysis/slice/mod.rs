@@ -382,7 +382,7 @@ impl Scope<'_> {
 }
 
 /// What a test gives for less, equal and greater.
-fn comparison(test: &str) -> Option<[bool; 3]> {
+pub fn comparison(test: &str) -> Option<[bool; 3]> {
     Some(match test {
         "lt" | "lo" => [true, false, false],
         "le" | "ls" => [true, true, false],

@@ -82,10 +82,10 @@ fn live_ranges(graph: &Graph) -> (Vec<(u32, u32)>, Vec<u32>) {
         let value = reads[0].0;
         let first_write = writes.partition_point(|write| write.0 < value);
         // A register that nothing writes has no value to keep.
-if writes.get(first_write).is_none_or(|write| write.0 != value) && reads.len() == 1 {
-continue;
-}
-writes[first_write..].iter().take_while(|write| write.0 == value).for_each(|write| writes_it[write.1] = value);
+        if writes.get(first_write).is_none_or(|write| write.0 != value) && reads.len() == 1 {
+            continue;
+        }
+        writes[first_write..].iter().take_while(|write| write.0 == value).for_each(|write| writes_it[write.1] = value);
         pending.extend(reads.iter().map(|read| read.1));
         while let Some(block) = pending.pop() {
             if std::mem::replace(&mut live_in[block], value) == value {

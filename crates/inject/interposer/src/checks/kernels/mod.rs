@@ -12,7 +12,7 @@ use crate::driver::{self, cuda};
 use crate::process::Process;
 use crate::record::images::{Image, Source};
 use crate::record::libraries;
-use culprit_check_abi::{Gap, ShadowMap, SharedPlan, Variant};
+use culprit_check_abi::{BlockShape, Gap, ShadowMap, SharedPlan, Variant};
 use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
 use culprit_cuda_abi::{Argument, Call, Code, answer, ptx};
@@ -30,8 +30,8 @@ const VIRTUAL_ARCHITECTURE: i32 = 5;
 
 /// A block size, an amount of shared memory and a number of blocks per multiprocessor.
 type Occupancy = (u32, u32, u64);
-/// Whether an instrumented kernel is for a graph, and its cap on registers.
-type Form = (bool, Option<u32>);
+/// Whether an instrumented kernel is for a graph, its cap on registers, and the shape that it may rely on.
+type Form = (bool, Option<u32>, Option<BlockShape>);
 type Slot<T> = Arc<OnceLock<Result<Arc<T>, Refusal>>>;
 
 #[derive(Default)]
@@ -50,6 +50,8 @@ pub struct Original {
     owner: Handle,
     source: Source,
     max_threads: u32,
+    /// Of its first launch. Most kernels never get another, and those that do get a form that suits any.
+    usual_shape: OnceLock<BlockShape>,
     forms: Mutex<HashMap<Form, Slot<Loaded>>>,
     /// The forms that have been replaced, which a launch or a graph may still use.
     retired: Mutex<Vec<Arc<Loaded>>>,
@@ -58,6 +60,10 @@ pub struct Original {
 fn attribute(function: Handle, which: i32) -> Option<i32> {
     // SAFETY: the function is live, and the pointer is to a local.
     answer(|out| unsafe { cuda().cuFuncGetAttribute(out, which, function) }).ok()
+}
+
+fn block_shape(Shape { block, shared_bytes, .. }: Shape) -> BlockShape {
+    BlockShape { block, shared_bytes }
 }
 
 pub fn architecture() -> u32 {
@@ -72,12 +78,12 @@ impl InstrumentedKernels {
     }
 
     /// Has a graph's kernel compiled beside those that come before it.
-    pub fn order_for_graph(&self, process: &Process, handle: Handle) {
+    pub fn order_for_graph(&self, process: &Process, handle: Handle, shape: Shape) {
         let known = self.slot(handle).get().cloned();
-        if let Ok(original) = known.unwrap_or_else(|| driver::relaxed(|| Original::new(process, handle)))
-            && !original.forms.lock().contains_key(&(true, None))
-        {
-            original.ask(process, &driver::relaxed(|| original.variant((true, None))), Urgency::Soon);
+        let Ok(original) = known.unwrap_or_else(|| Original::new(process, handle)) else { return };
+        let form = (true, None, Some(original.usual_shape.get().copied().unwrap_or(block_shape(shape))));
+        if !original.forms.lock().contains_key(&form) {
+            original.ask(process, &original.variant(form), Urgency::Soon);
         }
     }
 
@@ -106,17 +112,18 @@ impl Original {
         let (Ok(module), Some(max_threads)) = (module, max_threads) else {
             return Err(Obstacle::Other.because("the driver does not describe it"));
         };
-        let (name, (forms, retired)) = (process.kernels.name(handle), Default::default());
-        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, forms, retired }))
+        let (name, (usual_shape, forms, retired)) = (process.kernels.name(handle), Default::default());
+        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, usual_shape, forms, retired }))
     }
 
-    fn variant(&self, (for_graph, registers): Form) -> Variant {
+    fn variant(&self, (for_graph, registers, shape): Form) -> Variant {
         Variant {
             kernel: self.name.clone(),
             compiled_for: attribute(self.function, VIRTUAL_ARCHITECTURE).filter(|sm| *sm > 0).map(|sm| sm as u32),
             for_graph,
             original_registers: attribute(self.function, function_attribute::REGISTERS).unwrap_or_default() as u32,
             registers,
+            shape,
             ..Variant::default()
         }
     }
@@ -132,7 +139,7 @@ impl Original {
     ) -> bool {
         let threads = fit::product(shape.grid).saturating_mul(fit::product(shape.block));
         let Some((variant, kernel)) = self.tuned(process, loaded, threads) else { return false };
-        let key = (variant.for_graph, variant.registers);
+        let key = (variant.for_graph, variant.registers, variant.shape);
         let Ok(tuned) = driver::relaxed(|| self.install(checker, process, state, variant, kernel)) else {
             return false;
         };
@@ -197,7 +204,11 @@ impl Checker {
         let no_room =
             |code: Code| Obstacle::Other.because(format!("culprit could not set itself up on the GPU ({code})"));
         let chosen = self.state(process).map_err(no_room).and_then(|state| {
-            let load = |cap| original.instrumented(self, process, &state, (for_graph, cap));
+            let usual = Some(*original.usual_shape.get_or_init(|| block_shape(shape)));
+            let load = |cap| match original.instrumented(self, process, &state, (for_graph, cap, usual))? {
+                loaded if loaded.kernel.shape.is_none_or(|own| own == block_shape(shape)) => Ok(loaded),
+                _ => original.instrumented(self, process, &state, (for_graph, cap, None)),
+            };
             let mut chosen = original.choose(load, &state, shape)?;
             if chosen.as_ref().is_some_and(|(loaded, _)| original.tune(self, process, &state, loaded, shape)) {
                 chosen = original.choose(load, &state, shape)?;

@@ -46,8 +46,8 @@ pub struct Regions {
     pub marked: HashMap<Address, Ordinal>,
     /// Counts the changes. A launch is judged by the buffers as they were at its own epoch.
     pub epoch: u32,
-/// Counts the regions that were freed or removed.
-pub departures: u64,
+    /// Counts the regions that were freed or removed.
+    pub departures: u64,
     /// The starts of the latest regions to become reachable, and how many have in all.
     arrivals: (VecDeque<Address>, u64),
     /// The devices that can reach another's memory.
@@ -98,13 +98,13 @@ impl Regions {
         let born = self.advance();
         let region = Region { end, memory, context, device, padding, is_tracked, is_filled: false, born, died: 0 };
         self.arrive(start);
-self.all.insert(start, region);
+        self.all.insert(start, region);
         self.publish_around(start..end, mailbox);
     }
 
     /// The program has freed it, and the driver has not been told.
     pub fn mark_freed(&mut self, start: Address, mailbox: &Mailbox) {
-self.departures += 1;
+        self.departures += 1;
         let died = self.advance();
         let Some(region) = self.all.get_mut(&start) else { return };
         region.died = died;
@@ -121,7 +121,7 @@ self.departures += 1;
             self.all.range(..range.end).next_back().filter(|(_, it)| it.end > range.start)
         {
             self.departures += 1;
-self.all.remove(&start);
+            self.all.remove(&start);
             self.blocks.forget(start..region.end);
             self.padding_bytes -= region.padding.unwrap_or_default();
             self.advance();
@@ -155,7 +155,7 @@ self.all.remove(&start);
             self.gone.remove(&start);
             self.padding_bytes += region.padding.unwrap_or_default();
             self.arrive(start);
-self.all.insert(start, region);
+            self.all.insert(start, region);
             self.advance();
             self.publish_around(start..region.end, mailbox);
         }
@@ -191,7 +191,7 @@ self.all.insert(start, region);
 
     pub fn enable_peers(&mut self, device: Ordinal, mailbox: &Mailbox) {
         if self.peers.insert(device) {
-self.arrivals = (VecDeque::new(), self.arrivals.1 + 1);
+            self.arrivals = (VecDeque::new(), self.arrivals.1 + 1);
             self.untrack(0..Address::MAX, mailbox);
             self.advance();
             self.publish_around(0..Address::MAX, mailbox);
@@ -273,7 +273,9 @@ self.arrivals = (VecDeque::new(), self.arrivals.1 + 1);
         };
         let (latest, count) = &self.arrivals;
         match seen.replace(*count).and_then(|seen| latest.len().checked_sub((count - seen) as usize)) {
-            Some(first) => latest.range(first..).filter_map(|it| self.all.get_key_value(it)).filter_map(range).collect(),
+            Some(first) => {
+                latest.range(first..).filter_map(|it| self.all.get_key_value(it)).filter_map(range).collect()
+            }
             None => self.all.iter().filter_map(range).collect(),
         }
     }
