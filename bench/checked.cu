@@ -23,8 +23,7 @@ extern "C" __global__ void chase(int n, const Node* nodes, int steps, int* out) 
     out[i] = sum;
 }
 
-// The histogram as it is written for a GPU. The plainer one of the six waits on its few global counters for so long
-// that any check would look free.
+// The histogram as it is written for a GPU. The plainer one of the six counts in global memory.
 extern "C" __global__ void block_histogram(int n, const int* values, int* bins) {
     __shared__ int own[BINS];
     own[threadIdx.x] = 0;
@@ -32,6 +31,21 @@ extern "C" __global__ void block_histogram(int n, const int* values, int* bins) 
     for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) atomicAdd(&own[values[i] & (BINS - 1)], 1);
     __syncthreads();
     atomicAdd(&bins[threadIdx.x], own[threadIdx.x]);
+}
+
+// With so many bins that its atomics seldom meet, which would hide the cost of any check.
+extern "C" __global__ void wide_histogram(int n, const int* values, int* bins) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) atomicAdd(&bins[values[i] & (min(n, 1 << 16) - 1)], 1);
+}
+
+// The list is stored by columns, so this is bound by instructions and not by memory.
+extern "C" __global__ void column_density(int n, const float* positions, const int* neighbours, float* out) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float sum = 0;
+    for (int k = 0; k < NEIGHBOURS; k++) sum += weight(positions, i, neighbours[k * n + i]);
+    out[i] = sum;
 }
 
 static int launches;
@@ -66,6 +80,8 @@ int main(int count, char** words) {
     auto x = filled<float>(n, fraction), y = filled<float>(n, fraction), z = filled<float>(n, fraction);
     auto values = filled<int>(n, [](int) { return bits(); }), keys = values, out = filled<int>(n, [](int) { return 0; });
     auto neighbours = filled<int>(few * NEIGHBOURS, [&](int entry) { return (entry / NEIGHBOURS + bits() % 512) % few; });
+    // Consecutive neighbours, so that a warp's loads of positions hit the cache.
+    auto nearest = filled<int>(few * NEIGHBOURS, [&](int entry) { return (entry % few + entry / few) % few; });
     thrust::device_vector<Node> nodes(few);
     std::vector<Node> links(few);
     for (int i = 0; i < few; i++) links[i] = {raw(nodes) + bits() % few, i};
@@ -77,6 +93,8 @@ int main(int count, char** words) {
     time("matmul", [&] { matmul<<<dim3(square / TILE, square / TILE), tile>>>(square, raw(x), raw(z), raw(y)); });
     time("density", [&] { density<<<(few + BLOCK - 1) / BLOCK, BLOCK>>>(few, raw(x), raw(neighbours), raw(y)); });
     time("histogram", [&] { block_histogram<<<(n / BLOCK + 15) / 16, BINS>>>(n, raw(values), raw(out)); });
+    time("global_histogram", [&] { wide_histogram<<<n / BLOCK, BLOCK>>>(n, raw(values), raw(out)); });
+    time("cached_density", [&] { column_density<<<(few + BLOCK - 1) / BLOCK, BLOCK>>>(few, raw(x), raw(nearest), raw(y)); });
     time("reduction", [&] { reduction<<<n / BLOCK, BLOCK>>>(n, raw(x), raw(y)); });
     time("sort", [&] { keys = values, thrust::sort(keys.begin(), keys.end()); });
     time("chase", [&] { chase<<<(few + BLOCK - 1) / BLOCK, BLOCK>>>(few, raw(nodes), 32, raw(out)); });

@@ -12,11 +12,12 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SIX = ["saxpy", "stencil", "matmul", "density", "histogram", "reduction"]
+KERNELS = ["saxpy", "stencil", "matmul", "density", "histogram", "reduction", "global_histogram", "cached_density"]
 # Each check, with the peer's tool for it.
 PEERS = {"memory": "memcheck", "init": "initcheck", "sync": "synccheck", "nan": None, "race": "racecheck"}
 # racecheck gets less data, which can only flatter it.
 SHRINK = {"racecheck": "64"}
+MOST_WARM_UPS = 8
 
 
 def measure(command: list[str]) -> dict[str, float]:
@@ -25,15 +26,27 @@ def measure(command: list[str]) -> dict[str, float]:
     return {name: float(figure) for name, figure in pairs}
 
 
-def less_sort(figures: dict[str, float], is_skipped: bool) -> dict[str, float]:
-    return {name: figure for name, figure in figures.items() if name != "sort" or not is_skipped}
+def wait_for_compilers() -> bool:
+    """A hot kernel's compiler may go on after the run that started it. Says whether one has."""
+    waited = False
+    while subprocess.run(["pgrep", "-f", "compile-worker$"], stdout=subprocess.DEVNULL).returncode == 0:
+        waited = True
+        time.sleep(0.05)
+    return waited
+
+
+def warm_up(command: list[str]) -> None:
+    for _ in range(MOST_WARM_UPS):
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+        if not wait_for_compilers():
+            return
 
 
 def show(title: str, figures: dict[str, float], plain: dict[str, float]) -> float:
     ratios = {name: figures[name] / plain[name] for name in figures if name != "memory"}
-    mean = statistics.geometric_mean(ratios[name] for name in SIX)
+    mean = statistics.geometric_mean(ratios[name] for name in KERNELS)
     each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
-    print(f"{title}: {mean:.2f}x over the six ({each}), {(figures['memory'] - plain['memory']) / 2**20:+.0f} MiB")
+    print(f"{title}: {mean:.2f}x over the eight ({each}), {(figures['memory'] - plain['memory']) / 2**20:+.0f} MiB")
     return mean
 
 
@@ -63,15 +76,14 @@ def main(culprit: str, device: str = "gpu") -> None:
         tiny = [program, "0", "4096"]
         print(f"a second run adds {start_up([*check, '--', *tiny]) - start_up([*unchecked, *tiny]):.2f} s of start-up")
         for name, tool in PEERS.items():
-            # The sort takes half a minute to compile with the other checks.
-            more = [] if name == "memory" else ["--for", name, "--skip-kernel", "cub::*"]
-            figures = less_sort(measure([*check, *more, "--", program, *size]), bool(more))
-            ours = show(f"culprit, {name}", figures, plain)
+            command = [*check, *["--for", name] * (name != "memory"), "--", program, *size]
+            warm_up(command)
+            ours = show(f"culprit, {name}", measure(command), plain)
             if tool and on_gpu and shutil.which("compute-sanitizer"):
                 shrink = SHRINK.get(tool, "1")
-                peer = ["compute-sanitizer", "--tool", tool, *["--kernel-name-exclude", "kns=cub"] * bool(more)]
+                peer = ["compute-sanitizer", "--tool", tool, *["--kernel-name-exclude", "kns=cub"] * (name != "memory")]
                 base = plain if shrink == "1" else measure([program, "20", shrink])
-                theirs = show(tool, less_sort(measure([*peer, program, "2", shrink]), bool(more)), base)
+                theirs = show(tool, measure([*peer, program, "2", shrink]), base)
                 print(f"  culprit is {theirs / ours:.0f} times as fast")
 
 

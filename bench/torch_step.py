@@ -1,4 +1,4 @@
-"""A launch-bound PyTorch training step: `torch_step.py eager|compiled`.
+"""Launch-bound PyTorch: `torch_step.py eager|compiled|generate`. The first two train, and the last needs transformers.
 
 For each line on stdin, prints the median seconds of ten steps.
 """
@@ -27,5 +27,18 @@ def step() -> float:
     return time.perf_counter() - start
 
 
+def generate() -> float:
+    start = time.perf_counter()
+    decoder.generate(prompt, max_new_tokens=4, min_new_tokens=4, do_sample=False, pad_token_id=0)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+if sys.argv[1] == "generate":
+    import transformers
+
+    decoder = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=4)).cuda().half().eval()
+    prompt = torch.arange(1, 17, device="cuda")[None]
+
 for _ in sys.stdin:
-    print(statistics.median(step() for _ in range(10)), flush=True)
+    print(statistics.median(generate() if sys.argv[1] == "generate" else step() for _ in range(10)), flush=True)

@@ -51,6 +51,13 @@ def culprit(request, tmp_path):
     return Culprit(tmp_path, request.config.getoption("device"))
 
 
+@pytest.fixture(params=["", "compact"])
+def either_form(request, monkeypatch):
+    """Runs a test with its small kernels in the compact form too, which only large ones get otherwise."""
+    if request.param:
+        monkeypatch.setenv("CULPRIT_TEST_COMPACT", "1")
+
+
 @pytest.fixture
 def workspace(culprit, tmp_path_factory):
     """The same, for a test that looks for what is left behind. Whatever it has started ends with it."""

@@ -83,6 +83,7 @@ TWO_DEVICES = {"CULPRIT_SIM_DEVICES": "2"}
 
 @pytest.mark.parametrize("flags", BUILDS.values(), ids=BUILDS)
 @pytest.mark.parametrize("source, scenario, kind, mark, buffer, offset, words", CASES)
+@pytest.mark.usefixtures("either_form")
 def test_a_bad_access_is_found_and_the_program_goes_on(
     culprit, flags, source, scenario, kind, mark, buffer, offset, words
 ):
@@ -118,6 +119,7 @@ def test_a_loop_that_is_unrolled_into_too_many_tiles_is_said_to_be_checked_in_pa
 
 @pytest.mark.exclusive
 @pytest.mark.parametrize("flags", BUILDS.values(), ids=BUILDS)
+@pytest.mark.usefixtures("either_form")
 def test_legal_code_raises_no_alarm(culprit, flags):
     program = build(LEGAL, *flags)
     result = check(culprit, program)

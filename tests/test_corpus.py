@@ -45,8 +45,13 @@ def test_nvcc(tmp_path, source, flag):
 
 
 def test_cub_and_libcu(tmp_path):
-    """With every check, ptxas takes a minute over these. Only its optimiser has ever refused one."""
-    assemble([build("corpus/library.cu", "-ptx", "-arch=compute_90", "-lineinfo")], tmp_path, ["memory"])
+    """Tuned with every check, these take ptxas a minute. Only its optimiser has ever refused one."""
+    assemble([build("corpus/library.cu", "-ptx", "-arch=compute_90", "-lineinfo")], tmp_path, ["memory", "compact"])
+
+
+@pytest.mark.parametrize("source", ["memory/legal.cu", "memory/tiles.cu", "corpus/narrow.cu"])
+def test_the_compact_form(tmp_path, source):
+    assemble([build(source, "-ptx", "-arch=compute_90", "-lineinfo")], tmp_path, ["all,compact"])
 
 
 def test_an_old_target(tmp_path):

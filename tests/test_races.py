@@ -51,6 +51,7 @@ RACE_CASES = [
 
 @pytest.mark.parametrize("flags", BUILDS.values(), ids=BUILDS)
 @pytest.mark.parametrize("scenario, mark, other, buffer, words, severity", RACE_CASES)
+@pytest.mark.usefixtures("either_form")
 def test_a_race_is_found_with_both_of_its_lines(culprit, flags, scenario, mark, other, buffer, words, severity):
     result = check(culprit, build(RACES, *flags), scenario, flags=RACE)
     finding = result.finding
@@ -122,6 +123,7 @@ SYNC_CASES = [
 
 
 @pytest.mark.parametrize("scenario, mark, words, severity", SYNC_CASES)
+@pytest.mark.usefixtures("either_form")
 def test_a_missed_meeting_is_found(culprit, scenario, mark, words, severity):
     result = check(culprit, build(BARRIERS, *OPTIMISED), scenario, flags=SYNC)
     finding = result.finding
@@ -142,6 +144,7 @@ def test_the_fixed_version_computes_the_same_and_gets_no_finding(culprit, source
 
 
 @pytest.mark.parametrize("flags", BUILDS.values(), ids=BUILDS)
+@pytest.mark.usefixtures("either_form")
 def test_every_way_of_ordering_threads_is_understood(culprit, flags):
     result = check(culprit, build(ORDERED, *flags), flags=BOTH)
     findings = [it for it in result.findings if flags == OPTIMISED or it["severity"] == "error"]

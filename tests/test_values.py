@@ -43,6 +43,7 @@ FOUND = [(name, sort) for name in CASES for sort in BUILDS if sort == "optimised
 
 
 @pytest.mark.parametrize("scenario, sort", FOUND)
+@pytest.mark.usefixtures("either_form")
 def test_the_line_is_found(culprit, scenario, sort):
     extra, mark, buffer, words = CASES[scenario]
     result = check(culprit, build(VALUES, *BUILDS[sort]), scenario, flags=["--for", extra])

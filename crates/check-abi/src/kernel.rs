@@ -23,7 +23,7 @@ pub struct Constants {
 }
 
 /// The kernel that sets or clears the bits of `--for init`, given the shadow map's table, an address, a length and a
-/// bool.
+/// bool. Given a place and a number too, it changes no bit, and writes that number there if any is set.
 pub const MARK: &str = "__culprit_mark";
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]

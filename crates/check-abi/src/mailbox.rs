@@ -14,6 +14,7 @@ pub const RECORDS: usize = 2048;
 pub const RANGES: usize = 2048;
 pub const EDGES: usize = 2 * RANGES;
 pub const VALUES: usize = 8;
+pub const SCANS: usize = 64;
 /// The stages of a record, after zero.
 pub const POSTED: u32 = 1;
 pub const TAKEN: u32 = 2;
@@ -34,6 +35,14 @@ pub struct Mailbox {
     /// The host's count of the kernels that it has launched, and of those that were instrumented kernels.
     launches: [AtomicU64; 2],
     pub assertions: crate::Assertions,
+    pub scans: [Scan; SCANS],
+}
+
+/// The answer to whether all of a buffer has been written. The GPU sets these to the question's number.
+#[repr(C)]
+pub struct Scan {
+    pub has_unwritten: AtomicU32,
+    pub is_over: AtomicU32,
 }
 
 #[repr(C)]

@@ -4,17 +4,20 @@
 #include "shadow.h"
 
 // Sets or clears the bits of a range. The host queues this before each copy and after each allocation.
-extern "C" __global__ void __culprit_mark(const u64* table, u64 start, u64 bytes, bool unwritten) {
+extern "C" __global__ void __culprit_mark(const u64* table, u64 start, u64 bytes, bool unwritten, u32* found, u32 number) {
   const u64 end = start + bytes, stride = 32ULL * gridDim.x * blockDim.x;
+  bool is_any_set = false;
   for (u64 at = start / 32 * 32 + 32ULL * (blockIdx.x * blockDim.x + threadIdx.x); at < end; at += stride) {
     u32* page = shadow_of<u32>(table, at);
     if (!page) continue;
     u32* word = global(page) + at % PAGE_BYTES / 32;
     const u32 mask = (at < start ? ~0u << (start - at) : ~0u) & (end - at < 32 ? (1u << (end - at)) - 1 : ~0u);
-    if (mask == ~0u) *word = unwritten ? mask : 0;
+    if (found) is_any_set |= *word & mask;
+    else if (mask == ~0u) *word = unwritten ? mask : 0;
     else if (unwritten) atomicOr(word, mask);
     else atomicAnd(word, ~mask);
   }
+  if (found && __syncthreads_or(is_any_set) && threadIdx.x == 0) poke(*found, number);
 }
 
 // What the rewriter knows of a read. `needed` has the bits of the bytes whose values are used. The rest are only copied

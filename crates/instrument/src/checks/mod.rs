@@ -13,7 +13,8 @@ use crate::emit::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::ir::access::Access;
 use crate::ir::code::{Body, Instruction};
 use culprit_check_abi::{
-    CONSTANTS, Check, Checks, Constants, PAGE_SHIFT, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap, SharedNeed,
+    CONSTANTS, Check, Checks, Constants, PAGE_SHIFT, RaceThread, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap, SharedNeed,
+    SyncThread,
 };
 pub use init::{stores_addresses, writes_unseen};
 use std::mem::offset_of;
@@ -87,8 +88,9 @@ pub enum Setting {
 }
 
 const SETTINGS: usize = 2;
-/// For all passes together, but for the values of `--for nan`.
-const THREAD_STATE_BYTES: usize = 288;
+/// What each pass keeps in a thread's frame, at most.
+const THREAD_STATE_BYTES: [(Check, usize); 3] =
+    [(Check::Sync, size_of::<SyncThread>()), (Check::Race, size_of::<RaceThread>()), (Check::Nan, nan::STATE_BYTES)];
 
 impl Writer<'_, '_> {
     pub fn each_pass(&mut self, mut visit: impl FnMut(&mut dyn CheckPass, &mut Self) -> Result<()>) -> Result<()> {
@@ -140,8 +142,9 @@ impl Writer<'_, '_> {
 
     /// Where the thread's values are parked: after the passes' part of the frame.
     pub fn parking_at(&self) -> usize {
-        let values = if self.whole.options.checks.has(Check::Nan) { nan::VALUES_BYTES } else { 0 };
-        FRAME_HEADER + values + if self.whole.has_passes { THREAD_STATE_BYTES } else { 0 }
+        let selected = THREAD_STATE_BYTES.iter().filter(|(check, _)| self.whole.options.checks.has(*check));
+        let states: usize = selected.map(|(_, bytes)| bytes.next_multiple_of(8)).sum();
+        FRAME_HEADER + if self.whole.has_passes { 4 * SETTINGS + states } else { 0 }
     }
 
     /// Where in the thread's [`frame`](Self::frame) a pass has this many bytes, the same in every function. Only the

@@ -34,7 +34,7 @@ pub struct Prepared {
     pub shared: SharedPlan,
     /// How many serial numbers it takes.
     pub serials: u64,
-    pointers: Vec<Address>,
+    pub pointers: Vec<Address>,
 }
 
 impl Prepared {
@@ -177,6 +177,9 @@ impl CheckedCall<'_> {
             return counted(self.launch_unchecked(&node, stream), 0);
         };
         let Prepared { state, loaded, shared, serials, .. } = &prepared;
+        if self.tracks_writes() {
+            checker.collect_scans(process);
+        }
         let (mut context, epoch) = checker.context(&prepared, launch_id, true);
         context[SERIAL_WORD] = checker.number(process, state, &[*serials], stream)[0];
         arguments.0.push(context.as_ptr().cast());
@@ -191,7 +194,12 @@ impl CheckedCall<'_> {
         };
         // SAFETY: the instrumented kernel takes these arguments, which outlast the call.
         match checker.upload(process, state, epoch).and_then(|()| unsafe { self.forward_with(&changes) }.ok()) {
-            Ok(()) => counted(Code::SUCCESS, 1),
+            Ok(()) => {
+                if self.tracks_writes() {
+                    self.scan_arguments(&prepared, stream);
+                }
+                counted(Code::SUCCESS, 1)
+            }
             Err(code) if code.is_sticky() => code,
             Err(refused) => {
                 invocation.log.take();

@@ -44,6 +44,7 @@ pub struct Checker {
     graphs: Graphs,
     pub guards: guard::Guards,
     probes: probe::Probes,
+    scans: init::Scans,
 }
 
 /// Deprecated calls, which do not carry the kernel's arguments.

@@ -16,7 +16,7 @@ use culprit_journal::event::Event;
 use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, HashMap};
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 /// In nanoseconds: how long a kernel waits for the supervisor where a display's watchdog would end it.
@@ -43,6 +43,8 @@ pub struct CheckState {
     /// Its kernels may use ordinary host memory.
     pub reaches_host_memory: bool,
     pub stream: Handle,
+    /// Where its kernels find that.
+    pub mailbox: AtomicU64,
     /// The kernel that changes the bits of `--for init`.
     pub marker: OnceLock<Result<Handle, Code>>,
     pub serials: Mutex<Serials>,
@@ -144,7 +146,9 @@ impl CheckState {
     }
 
     fn connect(&self, process: &Process) -> Result<(), Code> {
-        self.set([(offset_of!(State, mailbox), driver::map_journal(process.mailbox())?)])
+        let mailbox = driver::map_journal(process.mailbox())?;
+        self.mailbox.store(mailbox, Ordering::Release);
+        self.set([(offset_of!(State, mailbox), mailbox)])
     }
 
     /// Writes fields of the state, by their offsets.

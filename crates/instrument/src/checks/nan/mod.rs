@@ -15,7 +15,7 @@ use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
 use crate::ir::code::{Action, Instruction, Operand, Register};
 use culprit_check_abi::{Arithmetic, Operation, Real, Root, nan_origin};
-pub use origins::VALUES_BYTES;
+pub use origins::STATE_BYTES;
 use origins::{clear, note};
 use std::collections::HashSet;
 

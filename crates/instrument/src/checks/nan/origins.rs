@@ -7,7 +7,8 @@ use crate::emit::function::Writer;
 use culprit_check_abi::{NAN_ORIGINS, NanOrigin, NanStep, Operation, Root, nan_step};
 
 const NAN_ORIGIN_BYTES: usize = size_of::<NanOrigin>();
-pub const VALUES_BYTES: usize = 8 * MOST_VALUES;
+const VALUES_BYTES: usize = 8 * MOST_VALUES;
+pub const STATE_BYTES: usize = NAN_ORIGINS * NAN_ORIGIN_BYTES + VALUES_BYTES;
 
 /// A register with the local address of the first.
 pub fn address(writer: &mut Writer) -> String {

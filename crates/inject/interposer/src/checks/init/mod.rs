@@ -2,6 +2,7 @@
 //!
 //! Whatever may write a buffer unseen ends the tracking of that buffer, so that a doubt never becomes an alarm.
 
+mod scans;
 mod tables;
 
 use super::kernels::{architecture, compile};
@@ -15,10 +16,22 @@ use culprit_cuda_abi::types::{Address, Handle, KernelNode};
 use culprit_cuda_abi::{Call, Code, Role, answer};
 use culprit_journal::event::Event;
 use culprit_journal::instrumenter::{Answer, RequestKind};
+pub use scans::Scans;
 use std::ops::Range;
 
 const BLOCK: u32 = 256;
 const MOST_BLOCKS: u64 = 1024;
+
+/// What is to happen to some of the shadow's bits.
+enum Change {
+    Unwritten,
+    Written,
+    /// The number goes to this place if any is set.
+    None {
+        answer: Address,
+        number: u32,
+    },
+}
 
 impl Checker {
     /// Takes every buffer to be written, because of the call of this name.
@@ -52,7 +65,7 @@ impl CheckedCall<'_> {
     }
 
     /// Queues a change of the shadow's bits.
-    fn mark(&self, state: &CheckState, range: Range<Address>, unwritten: bool, stream: Handle) -> Result<(), Code> {
+    fn mark(&self, state: &CheckState, range: Range<Address>, change: Change, stream: Handle) -> Result<(), Code> {
         let load = || {
             let reply = self.process.instrumenter.ask(&Vec::new(), architecture(), RequestKind::Marker);
             let Answer::Ptx(ptx) = reply else { return Err(Code::NOT_SUPPORTED) };
@@ -62,7 +75,15 @@ impl CheckedCall<'_> {
         };
         let function = (*state.marker.get_or_init(|| driver::relaxed(load)))?;
         let table = state.shadow_table(ShadowMap::Init)?;
-        let words = [table, range.start, range.end - range.start, unwritten.into()];
+        let (answer, number) = if let Change::None { answer, number } = change { (answer, number) } else { (0, 0) };
+        let words = [
+            table,
+            range.start,
+            range.end - range.start,
+            matches!(change, Change::Unwritten).into(),
+            answer,
+            number.into(),
+        ];
         let blocks = (words[2] / 32 / u64::from(BLOCK) + 1).min(MOST_BLOCKS) as u32;
         let arguments = words.each_ref().map(|word| std::ptr::from_ref(word).cast());
         // SAFETY: the kernel takes these arguments, and the program has named the stream.
@@ -92,7 +113,7 @@ impl CheckedCall<'_> {
             && checker.shadow(process, &state, ShadowMap::Init, std::slice::from_ref(&range));
         let wait = || if stream.is_none() { driver::relaxed(|| state.wait()) } else { Ok(()) };
         if has_shadow
-            && self.mark(&state, range.clone(), true, stream.unwrap_or(state.stream)).is_ok()
+            && self.mark(&state, range.clone(), Change::Unwritten, stream.unwrap_or(state.stream)).is_ok()
             && wait().is_ok()
         {
             checker.regions.lock().marked.insert(range.start, state.context.device);
@@ -122,7 +143,7 @@ impl CheckedCall<'_> {
         let state = self.checker.states.find(driver::current_context()).filter(|it| it.context.device == device);
         let range = start..start.saturating_add(bytes);
         let state = state.filter(|_| !process.captures.includes(stream));
-        match state.map(|it| self.mark(&it, range.clone(), false, stream)) {
+        match state.map(|it| self.mark(&it, range.clone(), Change::Written, stream)) {
             Some(Ok(())) => self.checker.regions.lock().fill(range),
             _ => self.trust([start]),
         }

@@ -24,8 +24,10 @@ pub struct Region {
     pub padding: Option<u64>,
     /// `--for init` knows which of its bytes have been written.
     pub is_tracked: bool,
-    /// One copy or fill has written them all.
+    /// They all have.
     is_filled: bool,
+    /// How many launches have been given it while they had not.
+    uses: u32,
     born: u32,
     /// The epoch of its free, while it is in quarantine.
     pub died: u32,
@@ -96,7 +98,8 @@ impl Regions {
         // A peer writes without the owner's shadow.
         let is_tracked = self.marked.remove(&start) == Some(device) && self.peers.is_empty();
         let born = self.advance();
-        let region = Region { end, memory, context, device, padding, is_tracked, is_filled: false, born, died: 0 };
+        let region =
+            Region { end, memory, context, device, padding, is_tracked, is_filled: false, uses: 0, born, died: 0 };
         self.arrive(start);
         self.all.insert(start, region);
         self.publish_around(start..end, mailbox);
@@ -213,6 +216,22 @@ impl Regions {
     /// A copy or a fill has been queued that writes this range.
     pub fn fill(&mut self, range: Range<Address>) {
         self.all.entry(range.start).and_modify(|region| region.is_filled |= range.end >= region.end);
+    }
+
+    /// For a launch's argument. Gives its buffer and that one's birth if it is time to see whether all of it has been written.
+    pub fn count_use(&mut self, pointer: Address, device: Ordinal) -> Option<(Range<Address>, u32)> {
+        /// A scan costs two launches, which is more than the tests of a smaller buffer do.
+        const SMALLEST: u64 = 256 << 10;
+        let is_open = |it: &&mut Region| {
+            it.is_tracked && !it.is_filled && it.died == 0 && it.device == device && it.end - pointer >= SMALLEST
+        };
+        let region = self.all.get_mut(&pointer).filter(is_open)?;
+        region.uses = region.uses.saturating_add(1);
+        (region.uses.is_power_of_two() && region.uses.ilog2() % 2 == 0).then_some((pointer..region.end, region.born))
+    }
+
+    pub fn confirm_filled(&mut self, start: Address, born: u32) {
+        self.all.entry(start).and_modify(|region| region.is_filled |= region.born == born);
     }
 
     pub fn open_table(&mut self, context: Handle, device: Ordinal, bytes: usize, mailbox: &Mailbox) {
