@@ -8,6 +8,7 @@ pub struct Blocks {
     /// The step at which each block starts, and then the number of steps.
     starts: Vec<usize>,
     successors: Vec<Vec<usize>>,
+    has_loop: bool,
 }
 
 impl Blocks {
@@ -39,8 +40,13 @@ impl Blocks {
             let targets = jump.operands.iter().flat_map(Operand::names).filter_map(label).flatten();
             targets.copied().chain(next.filter(|_| jump.guard.is_some())).collect()
         };
-        let successors = (0..count).map(successors).collect();
-        Self { starts, successors }
+        let successors = Vec::from_iter((0..count).map(successors));
+        let has_loop = successors.iter().enumerate().any(|(block, all)| all.iter().any(|next| *next <= block));
+        Self { starts, successors, has_loop }
+    }
+
+    pub fn has_loop(&self) -> bool {
+        self.has_loop
     }
 
     pub fn count(&self) -> usize {

@@ -89,8 +89,12 @@ pub enum Setting {
 
 const SETTINGS: usize = 2;
 /// What each pass keeps in a thread's frame, at most.
-const THREAD_STATE_BYTES: [(Check, usize); 3] =
-    [(Check::Sync, size_of::<SyncThread>()), (Check::Race, size_of::<RaceThread>()), (Check::Nan, nan::STATE_BYTES)];
+const THREAD_STATE_BYTES: [(Check, usize); 4] = [
+    (Check::Init, init::STATE_BYTES),
+    (Check::Sync, size_of::<SyncThread>()),
+    (Check::Race, size_of::<RaceThread>()),
+    (Check::Nan, nan::STATE_BYTES),
+];
 
 impl Writer<'_, '_> {
     pub fn each_pass(&mut self, mut visit: impl FnMut(&mut dyn CheckPass, &mut Self) -> Result<()>) -> Result<()> {
@@ -138,6 +142,11 @@ impl Writer<'_, '_> {
             self.each_pass(|pass, writer| pass.access(writer, index, &access, when.as_deref()))?;
         }
         Ok(())
+    }
+
+    pub fn passes_after(&mut self, index: usize, instruction: &Instruction) -> Result<()> {
+        self.position = (index, true);
+        self.each_pass(|pass, writer| pass.after(writer, index, instruction))
     }
 
     /// Where the thread's values are parked: after the passes' part of the frame.

@@ -129,7 +129,9 @@ impl CheckPass for Sync {
             {
                 writer.only_if(guard, |writer| count_block(writer, index, &barrier))
             }
-            (_, Some(mask)) => writer.only_if(guard, |writer| count_warp(writer, index, instruction, mask)),
+            (_, Some(mask)) => writer.only_if(guard, |writer| {
+                writer.outlined(|writer| count_warp(writer, index, instruction, mask).map(|()| None)).map(drop)
+            }),
             _ if ends_thread && survey.has_warp_meetings => writer.only_if(guard, |writer| {
                 if_warp_is_short(writer, |writer| {
                     let (state, here) = (state(writer), writer.lanes_here());

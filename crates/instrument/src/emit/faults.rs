@@ -52,7 +52,7 @@ impl Writer<'_, '_> {
         let verdict = self.emitter.value(32, "mov.u32", "1");
         let operation = if instruction.results().is_empty() { Operation::Write } else { Operation::Read };
         self.rarely(&is_doubtful, |this| {
-            this.parked(index, false, |this| {
+            this.parked(|this| {
                 let place = this.place(index, operation, Root::Various, 0);
                 this.call_runtime("__culprit_judge_texture", &[&[(64, &handle)], &place.fields()], &[(32, &verdict)]);
                 Ok(())

@@ -10,7 +10,7 @@ use crate::analysis::sources::Sources;
 use crate::analysis::strides::Strides;
 use crate::checks::{self, CheckPass};
 use crate::ir::access;
-use crate::ir::code::{Action, Body, Instruction, Register};
+use crate::ir::code::{Action, Body, Code, Instruction, Register};
 use crate::{Result, Unsupported};
 use culprit_check_abi::{Check, PrecomputedRange};
 use culprit_ptx::{Type, Variable};
@@ -44,6 +44,10 @@ pub struct Writer<'w, 'a> {
     pub passes: Vec<Box<dyn CheckPass>>,
     pub deferred: HashMap<&'static str, checks::DeferredStart>,
     pub caller: Caller,
+    /// The step that is being printed, and whether its instruction has been.
+    pub position: (usize, bool),
+    /// The atomics that can do without their results.
+    pub reductions: HashSet<Register>,
     /// The steps whose accesses through these registers need no test.
     pub proven: HashSet<(usize, Register)>,
     /// The cap on a kernel's registers, unless its launch needs a lower one.
@@ -67,6 +71,8 @@ impl<'w, 'a> Writer<'w, 'a> {
             passes: checks::passes(whole.options.checks, body),
             caller: Caller::new(if whole.options.variant.is_compact { &registers } else { &[] }),
             usual_registers: None,
+            position: (0, false),
+            reductions: unread_atomics(whole.code, body),
             proven: HashSet::new(),
             whole,
             body,
@@ -240,12 +246,13 @@ impl<'w, 'a> Writer<'w, 'a> {
         let text = self.instruction(instruction)?;
         emit!(self.emitter, "{}{text}", self.prefix(instruction.guard));
         self.carry(index, instruction.guard)?;
-        self.each_pass(|pass, writer| pass.after(writer, index, instruction))
+        self.passes_after(index, instruction)
     }
 
     /// Gives what follows the step's line, so that a fault that no check caught still has one. The chain of inlined
     /// calls is left out, so it is the user's own line where there is one.
     pub fn locate(&mut self, index: usize) {
+        self.position = (index, false);
         let frames = &self.body.steps[index].frames;
         let frame = self.whole.sites.users(frames).or(frames.first());
         let Some((file, line)) = frame.and_then(|frame| frame.file.as_ref().zip(frame.line)) else { return };
@@ -291,6 +298,19 @@ impl<'w, 'a> Writer<'w, 'a> {
             Ok(())
         })
     }
+}
+
+/// The registers that take the results of atomics, and that nothing reads. The compiler drops such a result by itself,
+/// but not in a kernel with a fence, and the runtime has some.
+fn unread_atomics(code: &Code, body: &Body) -> HashSet<Register> {
+    let atomics = body.instructions().filter(|(_, it)| it.name() == "atom");
+    let mut unread = HashSet::from_iter(atomics.filter_map(|(_, it)| it.operands.first()?.register()));
+    if !unread.is_empty() && code.instructions().any(|it| matches!(it.name(), "membar" | "fence")) {
+        return HashSet::new();
+    }
+    unread.retain(|it| body.registers[it.0].local.is_none());
+    body.steps.iter().flat_map(|step| step.action.inputs()).for_each(|input| _ = unread.remove(&input));
+    unread
 }
 
 pub fn too_large() -> Unsupported {

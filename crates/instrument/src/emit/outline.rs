@@ -172,7 +172,8 @@ impl Writer<'_, '_> {
         if !self.is_compact() {
             return write(self);
         }
-        let (start, lanes) = (self.emitter.text.len(), self.whole.options.checks.has(Check::Race));
+        let (start, checks) = (self.emitter.text.len(), self.whole.options.checks);
+        let lanes = checks.has(Check::Race) || checks.has(Check::Sync);
         (self.caller.lanes, self.caller.is_inside) = (lanes.then(|| self.lanes_here()), true);
         let (outer, cold) = (std::mem::replace(&mut self.emitter, Emitter::inner()), std::mem::take(&mut self.cold));
         let result = write(self)?;

@@ -143,6 +143,12 @@ impl Writer<'_, '_> {
             let mask = self.emitter.offset(32, zero, mask);
             return Ok(format!("and.b32 {}, {}, {mask};", self.operand(result)?, self.operand(value)?));
         }
+        if let ("atom", [result, rest @ ..]) = (instruction.name(), &instruction.operands[..])
+            && result.register().is_some_and(|it| self.reductions.contains(&it))
+            && !instruction.has_any(&["cas", "exch", "acquire", "acq_rel"])
+        {
+            return Ok(format!("{} {};", instruction.opcode.replacen("atom", "red", 1), self.operands(rest)?));
+        }
         let opcode = match instruction.name() {
             _ if !instruction.has("const") => instruction.opcode.clone(),
             "ld" => instruction.opcode.replace(".const", ".global.nc"),

@@ -73,13 +73,14 @@ impl Writer<'_, '_> {
         Ok(())
     }
 
-    /// Parks the values that are live after a step, or else before it, around the slow calls that `write` prints. That
+    /// Parks the values that are live here around the slow calls that `write` prints. That
     /// is worth its text only where registers are capped, since the compiler then spills each such value where it is
     /// made, on the quick path.
-    pub fn parked(&mut self, index: usize, is_after: bool, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn parked(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if self.depth_aside > 1 || !self.is_kernel || self.usual_registers.is_none() || self.is_compact() {
             return write(self);
         }
+        let (index, is_after) = self.position;
         let (mut live, mut parking) = (self.liveness.after(index), Parking::default());
         if !is_after {
             live::step_back(&self.body.steps[index].action, &mut live);
@@ -98,7 +99,9 @@ impl Writer<'_, '_> {
         };
         let is_steady = |name: &Name| match name {
             Name::Register(input) => depth < 4 && self.is_constant(*input, depth + 1),
-            Name::Special(name) => ["%n", "%ctaid", "%tid"].iter().any(|steady| name.starts_with(steady)),
+            // It would read a thread's index again in each round of a loop, which is slow.
+            Name::Special(name) if name.starts_with("%tid") => !self.liveness.blocks.has_loop(),
+            Name::Special(name) => name.starts_with("%n") || name.starts_with("%ctaid"),
             _ => true,
         };
         (matches!(setter.name(), "mov" | "cvta") || (self.is_kernel && setter.is_in_parameters()))

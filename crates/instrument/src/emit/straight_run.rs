@@ -169,7 +169,7 @@ impl<'a> Writer<'_, 'a> {
         }
         emit!(self.emitter, "@{condition} {text}");
         self.carry(index, instruction.guard)?;
-        self.each_pass(|pass, writer| pass.after(writer, index, instruction))
+        self.passes_after(index, instruction)
     }
 
     fn postpone(&mut self, index: usize, group: usize, passed: &str, pending: &mut Pending) {

@@ -62,7 +62,7 @@ impl Writer<'_, '_> {
                 .for_each(|it| self.clear(&otherwise, *it)),
         }
         self.carry(index, instruction.guard)?;
-        self.each_pass(|pass, writer| pass.after(writer, index, instruction))
+        self.passes_after(index, instruction)
     }
 
     pub fn root(&mut self, access: &Access) -> Root {

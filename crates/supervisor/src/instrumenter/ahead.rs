@@ -1,7 +1,7 @@
 //! Compiles a module's kernels on the spare cores, before the program launches them.
 //!
 //! The CUDA runtime loads a module only for its first launch. So those in the program's own file are taken from there,
-//! while the driver is still making a context.
+//! while the driver is still starting.
 
 use super::forms::Module;
 use super::{cache, source};
@@ -26,7 +26,7 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue { tasks: VecDeque::new(), seen: BT
 
 struct Queue {
     tasks: VecDeque<Task>,
-    seen: BTreeSet<u128>,
+    seen: BTreeSet<(u128, u32)>,
     threads: usize,
 }
 
@@ -34,11 +34,24 @@ pub fn spare_cores() -> usize {
     std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1))
 }
 
-pub fn compile_executable(config: &'static Config, pid: u32, architecture: u32) -> Option<()> {
+/// The GPU's architecture is known only once the driver has started, which takes as long as a small kernel's compilation.
+/// Until then it is taken to be that of the last run, or else the newest that the program was built for.
+pub fn compile_executable(config: &'static Config, pid: u32, known: Option<u32>) -> Option<()> {
     let file = culprit_os::files::map(&culprit_os::process::executable_of(pid)?)?;
-    let images = fatbin::images_in_host_file(&file).ok()?;
-    (images.iter().map(|image| image.len()).sum::<usize>() <= MOST_BYTES).then_some(())?;
-    for image in images.into_iter().filter(|image| source::has_ptx(image)) {
+    let mut images = fatbin::images_in_host_file(&file).ok()?;
+    images.retain(|image| source::newest_with_ptx(image).is_some());
+    (1..=MOST_BYTES).contains(&images.iter().map(|image| image.len()).sum()).then_some(())?;
+    let key = cache::hash(&("architecture", culprit_os::machine::host_name()));
+    let last = cache::get(key);
+    if let Some(known) = known {
+        QUEUE
+            .lock()
+            .tasks
+            .retain(|(Task::Read(module) | Task::Compile(module, _))| module.request.architecture == known);
+        (last != Some(known)).then(|| cache::put(key, &known));
+    }
+    let architecture = known.or(last).or_else(|| images.iter().filter_map(|it| source::newest_with_ptx(it)).max())?;
+    for image in images {
         let (images, kind) = (vec![image.to_vec().into()], RequestKind::Replacement);
         compile_module(config, InstrumentRequest { images, architecture, kind, callers: Vec::new() });
     }
@@ -47,7 +60,7 @@ pub fn compile_executable(config: &'static Config, pid: u32, architecture: u32) 
 
 pub fn compile_module(config: &'static Config, request: InstrumentRequest) {
     let module = Module::new(config, request, None);
-    if QUEUE.lock().seen.insert(module.hash) {
+    if QUEUE.lock().seen.insert((module.hash, module.request.architecture)) {
         push([Task::Read(Arc::new(module))], config);
     }
 }

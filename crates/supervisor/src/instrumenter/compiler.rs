@@ -19,6 +19,8 @@ use std::time::Duration;
 /// Names a compiler that is to be used on the simulator too, for tests.
 pub const TEST_VARIABLE: &str = "CULPRIT_TEST_COMPILER";
 const LONGEST_COMPILE: Duration = Duration::from_secs(600);
+const FIRST_WITH_SHORT_CUTS: [u32; 2] = [12, 9];
+const MOST_THREADS: usize = 8;
 /// A value of `nvPTXCompileResult`.
 const UNSUPPORTED_VERSION: i32 = 7;
 
@@ -109,10 +111,12 @@ impl Job {
         })
     }
 
-    /// Compilers before CUDA 12.9 know no `--Ofast-compile`, which is the last option.
     fn here(&self, is_optimised: bool) -> Option<ByteBuf> {
         let mut options = self.options.clone();
-        if !is_optimised || *VERSION < Some([12, 9]) {
+        if is_optimised && *VERSION >= Some(FIRST_WITH_SHORT_CUTS) {
+            // The functions are shared out among threads, which changes nothing in them.
+            options.push(format!("--split-compile={}", (super::ahead::spare_cores() + 1).min(MOST_THREADS)));
+        } else {
             options.pop_if(|last| last.starts_with("--Ofast"));
         }
         options.extend((!is_optimised).then(|| "--opt-level=0".into()));

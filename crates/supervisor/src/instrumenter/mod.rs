@@ -55,7 +55,9 @@ fn catching(make: impl FnOnce() -> Made) -> Made {
 impl Instrumenter {
     pub fn new(config: &'static Config, pid: u32, footprints: &Footprints) -> Self {
         let (linked, orders) = Default::default();
-        Self { config, pid, modules: footprints.modules.clone(), latest: None, linked, orders }
+        let new = Self { config, pid, modules: footprints.modules.clone(), latest: None, linked, orders };
+        new.looks_ahead().then(|| ahead::compile_executable(config, pid, None));
+        new
     }
 
     /// An instrumented kernel comes with its site table.
@@ -66,7 +68,9 @@ impl Instrumenter {
 
     /// A replay makes one launch.
     fn looks_ahead(&self) -> bool {
-        self.config.replay_report.is_none() && forms::has_compiler(self.config)
+        self.config.checks().has(Check::Memory)
+            && self.config.replay_report.is_none()
+            && forms::has_compiler(self.config)
     }
 
     fn try_answer(&mut self, request: InstrumentRequest) -> Made {
@@ -75,7 +79,8 @@ impl Instrumenter {
             RequestKind::Signature(kernel) => Answer::Signature(culprit_diagnose::HostChecker::declared(kernel)),
             RequestKind::Marker => culprit_instrument::marker().map_or(refused("", false), Answer::Ptx),
             RequestKind::Started => {
-                self.looks_ahead().then(|| ahead::compile_executable(self.config, self.pid, request.architecture));
+                self.looks_ahead()
+                    .then(|| ahead::compile_executable(self.config, self.pid, Some(request.architecture)));
                 Answer::Pending
             }
             _ if self.linked.is_nvidias(&request) => refused("it is NVIDIA's", false),

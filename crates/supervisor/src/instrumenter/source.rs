@@ -51,8 +51,8 @@ pub fn machine_code(image: &[u8], device: u32) -> Option<Vec<u8>> {
     Some(newest(&entries, Kind::Cubin, |entry| suits(entry, device))?.contents().ok()?.into_owned())
 }
 
-pub fn has_ptx(image: &[u8]) -> bool {
-    fatbin::entries(image).is_ok_and(|entries| entries.iter().any(|entry| entry.kind == Kind::Ptx))
+pub fn newest_with_ptx(image: &[u8]) -> Option<u32> {
+    Some(newest(&fatbin::entries(image).ok()?, Kind::Ptx, |_| true)?.architecture.sm)
 }
 
 /// What tells the texts that would be chosen from the images' others, or else why there is none.

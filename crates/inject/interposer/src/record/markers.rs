@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 /// An older marker that has not come belongs to a launch that was refused.
 const MOST_IN_FLIGHT: u32 = 4096;
 
+const FAR_BEHIND: u32 = 8;
+
 pub struct Markers {
     last: AtomicU32,
     /// All up to this one are known to have been reached.
@@ -30,6 +32,8 @@ impl Default for Markers {
 pub struct Marker {
     pub number: u32,
     slot: Address,
+    /// The GPU is some launches behind the host.
+    is_gpu_bound: bool,
 }
 
 impl Markers {
@@ -51,18 +55,25 @@ impl Markers {
         // Slot zero is the fence's scratch word.
         let mut numbers = std::iter::repeat_with(|| self.last.fetch_add(1, Relaxed).wrapping_add(1));
         let number = numbers.find(|number| !(*number as usize).is_multiple_of(MARKERS))?;
-        Some(Marker { number, slot: context.markers(process)? + (number as usize % MARKERS * size_of::<u32>()) as u64 })
+        let slot = context.markers(process)? + (number as usize % MARKERS * size_of::<u32>()) as u64;
+        Some(Marker {
+            number,
+            slot,
+            is_gpu_bound: number > FAR_BEHIND && !process.recorder.journal.reached(number - FAR_BEHIND),
+        })
     }
 }
 
 impl Marker {
     /// Whether the marker could be queued behind the work in `stream`.
+    ///
+    /// On an H100, writing a value takes the host 1.0 µs and the GPU 2.0 µs, and a fill takes them 1.3 and 1.4 µs.
     pub fn queue(&self, stream: Handle) -> bool {
-        /// Drivers before CUDA 11.7, and some virtual GPUs, cannot write a value. A fill does the same for a little more.
+        /// Drivers before CUDA 11.7, and some virtual GPUs, cannot write a value.
         static NEEDS_FILLS: AtomicBool = AtomicBool::new(false);
         // SAFETY: the slot is ours, and the driver has just accepted the stream.
         unsafe {
-            if !NEEDS_FILLS.load(Relaxed) {
+            if !self.is_gpu_bound && !NEEDS_FILLS.load(Relaxed) {
                 match cuda().cuStreamWriteValue32_v2(stream, self.slot, self.number, 0) {
                     Err(Code::NOT_SUPPORTED) => NEEDS_FILLS.store(true, Relaxed),
                     written => return written.is_ok(),

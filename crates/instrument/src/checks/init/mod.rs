@@ -25,6 +25,8 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Each run that waits for its test holds registers.
 const MOST_RUNS: usize = 6;
 const LONGEST_RUN: i64 = 4096;
+/// The runs' bases wait in the frame during the slow calls. One instruction can start two runs.
+pub const STATE_BYTES: usize = 8 * (MOST_RUNS + 2);
 /// Instructions that write shared memory unseen.
 const SHARED_WRITERS: [&str; 8] =
     ["stmatrix", "st.bulk", "wmma.store", "cp.async.bulk", "cp.reduce", "mbarrier", "mapa", "tcgen05"];
@@ -136,14 +138,14 @@ impl Run {
     }
 
     /// Has the runtime look at one read. `room` and `span` are those of shared memory's shadow.
-    fn ask(&self, writer: &mut Writer, read: &Read, [room, span]: [&str; 2]) -> Result<()> {
+    fn ask(&self, writer: &mut Writer, read: &Read, base: String, [room, span]: [&str; 2]) -> Result<()> {
         let &Read { index, ref access, need, .. } = read;
         let results = writer.instructions(index..index + 1).flat_map(|(_, load)| load.results()).collect();
         let is_used = access.operation == Operation::Atomic
             || !is_scanned(writer.body, &results) && writer.liveness.is_sure_to_use(index, results);
         let root = writer.root(access);
         let place = writer.place(index, access.operation, root, if is_used { 0 } else { DOUBTFUL });
-        let address = writer.emitter.offset(64, self.base.clone(), access.offset);
+        let address = writer.emitter.offset(64, base, access.offset);
         let array = match writer.flow_of(access) {
             flow @ Flow::Fixed(Fixed::Variable(_)) => writer.bounds(&flow, None)?,
             _ => Held::ownerless("0"),
@@ -280,15 +282,31 @@ impl CheckPass for Init {
             }
         }
         let is_suspect = writer.emitter.value(1, "setp.ne.u32", &format!("{found}, 0"));
-        writer.rarely(&is_suspect, |writer| {
-            for (run, read) in runs.iter().flat_map(|run| run.reads.iter().map(move |read| (run, read))) {
+        let at = writer.thread_state("init", STATE_BYTES);
+        let place = |writer: &mut Writer, number: usize| format!("[{}+{}]", writer.frame(), at + 8 * number);
+        let ask_all = |writer: &mut Writer| {
+            for (number, run) in runs.iter().enumerate() {
                 let [room, span] = match run.spots.iter().any(|(spot, _)| matches!(spot, BitAddress::Shared(_))) {
                     true => [shadow::room(writer), writer.setting(Setting::SharedSpan)],
                     false => ["0".into(), "0".into()],
                 };
-                writer.only_if(read.when.as_deref(), |writer| run.ask(writer, read, [&room, &span]))?;
+                for read in &run.reads {
+                    writer.only_if(read.when.as_deref(), |writer| {
+                        let place = place(writer, number);
+                        let base = writer.emitter.value(64, "ld.local.b64", &place);
+                        run.ask(writer, read, base, [&room, &span])
+                    })?;
+                }
             }
             Ok(())
+        };
+        assert!(8 * runs.len() <= STATE_BYTES);
+        writer.rarely(&is_suspect, |writer| {
+            for (number, run) in runs.iter().enumerate() {
+                let place = place(writer, number);
+                emit!(writer.emitter, "st.local.b64 {place}, {};", run.base);
+            }
+            writer.parked(ask_all)
         })
     }
 }

@@ -30,8 +30,6 @@ pub struct Nan {
     /// The operands of the instruction at hand, as they were before it.
     operands: Vec<String>,
     absorbed: HashSet<Register>,
-    /// The step that was printed last.
-    last: usize,
 }
 
 struct Made {
@@ -131,7 +129,7 @@ fn leave(
             writer.emitter.value(32, "selp.b32", &format!("{}, {form}, {is_nan}", form | nan_origin::STORES_NAN));
         let [sites, sure] = [slice.sites, slice.sure_sites].map(|bits| (bits as i64).to_string());
         let (frame, place) = (origins::address(writer), writer.place(index, Operation::Write, Root::Various, 0));
-        writer.parked(index, false, |writer| {
+        writer.parked(|writer| {
             let numbers = [[(64, &*frame)], [(64, &sites)], [(64, &sure)], [(64, &address)], [(32, &form)]];
             let place = place.fields();
             let arguments: Vec<_> = numbers.iter().map(|it| &it[..]).chain([&place[..]]).collect();
@@ -208,7 +206,6 @@ impl CheckPass for Nan {
     }
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
-        self.last = index;
         let &[result] = &instruction.results()[..] else { return Ok(()) };
         let idiom = idioms::recognise(writer, index, instruction).filter(|it| !it.operands.contains(&result));
         let (arithmetic, operands, reads, from_constant) = if let Some(Idiom { arithmetic, operands: reads }) = idiom {
@@ -235,7 +232,7 @@ impl CheckPass for Nan {
         let Some(is_bad) = either(writer, tests) else { return Ok(()) };
         writer.rarely(&is_bad, |writer| {
             writer.start_if_due("nan");
-            note(writer, &all, self.last)
+            note(writer, &all)
         })
     }
 }

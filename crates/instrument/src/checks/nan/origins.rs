@@ -22,9 +22,9 @@ pub fn clear(writer: &mut Writer) {
     }
 }
 
-/// Has the runtime look for origins among these instructions, which end with the step `last`. Their results and
+/// Has the runtime look for origins among these instructions. Their results and
 /// operands go into the frame, and all else about them into a table, so that there is little to compile.
-pub fn note(writer: &mut Writer, all: &[Made], last: usize) -> Result<()> {
+pub fn note(writer: &mut Writer, all: &[Made]) -> Result<()> {
     let (frame, at) = (writer.frame(), writer.thread_state("nan values", VALUES_BYTES));
     let (steps, first, mut values) = (&writer.body.steps, writer.whole.nan_steps.len(), Vec::<String>::new());
     let key = |made: &Made| (&steps[made.index].frames, made.arithmetic.operands.layout().0);
@@ -50,7 +50,7 @@ pub fn note(writer: &mut Writer, all: &[Made], last: usize) -> Result<()> {
         let site = writer.marked_site(made.index, Operation::Call, Root::Various, 0);
         writer.whole.nan_steps.extend(NanStep { site, code: made.arithmetic.code(), flags, places }.words());
     }
-    writer.parked(last, true, |writer| {
+    writer.parked(|writer| {
         let (origins, values) = (address(writer), writer.state_address("nan values", VALUES_BYTES));
         let table = writer.emitter.value(64, "mov.u64", NAN_STEPS);
         let step = writer.emitter.offset(64, table, 8 * first as i64);

@@ -40,6 +40,8 @@ impl CheckedCall<'_> {
         // A pitch is at least as long as the padding.
         let (index, asked, padded) = match role {
             Role::AllocPitch => (3, width.saturating_mul(rows), rows.saturating_add(1)),
+            // It could share a page with a small buffer in quarantine, and Taichi counts on its being aligned.
+            Role::Alloc if (PAGE / 2 + 1..PAGE - PADDING).contains(&bytes) => (1, bytes, PAGE),
             _ => (1, bytes, bytes.saturating_add(PADDING)),
         };
         if !(1..1 << 60).contains(&asked) {
