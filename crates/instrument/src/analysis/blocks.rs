@@ -4,6 +4,9 @@ use crate::ir::code::{Action, Body, Instruction, Name, Operand};
 use std::collections::HashMap;
 use std::ops::Range;
 
+/// Some questions take a walk through a block, so a longer one is cut.
+const LONGEST: usize = 1024;
+
 pub struct Blocks {
     /// The step at which each block starts, and then the number of steps.
     starts: Vec<usize>,
@@ -16,7 +19,9 @@ impl Blocks {
         let leaves = |action: &Action| action.instruction().is_some_and(Instruction::leaves_block);
         let steps = &body.steps;
         let is_start = |&index: &usize| {
-            index == 0 || matches!(steps[index].action, Action::Label(_)) || leaves(&steps[index - 1].action)
+            index.is_multiple_of(LONGEST)
+                || matches!(steps[index].action, Action::Label(_))
+                || leaves(&steps[index - 1].action)
         };
         let starts: Vec<usize> = (0..steps.len()).filter(is_start).chain([steps.len()]).collect();
         let count = starts.len() - 1;

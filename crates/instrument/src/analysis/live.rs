@@ -4,6 +4,9 @@ use super::blocks::Blocks;
 use crate::ir::code::{Action, Body, Register};
 use std::collections::BTreeSet;
 
+/// In blocks.
+const FARTHEST_USE: usize = 256;
+
 pub type Live = BTreeSet<Register>;
 
 /// What is live at the start of each basic block.
@@ -61,6 +64,9 @@ impl<'a> Liveness<'a> {
     pub fn is_sure_to_use(&self, index: usize, results: Live) -> bool {
         let (mut seen, mut pending) = (BTreeSet::new(), vec![(self.blocks.of(index), index + 1, results)]);
         'ways: while let Some((block, start, mut held)) = pending.pop() {
+            if seen.len() > FARTHEST_USE {
+                return false;
+            }
             for step in &self.body.steps[start..self.blocks.steps(block).end] {
                 let (inputs, results, name) = match &step.action {
                     Action::Instruction(it) if it.guard.is_none() => (it.inputs(), it.results(), it.name()),

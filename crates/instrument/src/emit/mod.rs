@@ -92,6 +92,8 @@ pub struct Whole<'a> {
     pub outlines: outline::Outlines,
     /// The words of [`NAN_STEPS`].
     pub nan_steps: Vec<i64>,
+    /// How many registers the stored values have been followed through.
+    pub nan_followed: usize,
 }
 
 pub fn instrumented(
@@ -135,6 +137,7 @@ pub fn instrumented(
         shape: None,
         outlines: Default::default(),
         nan_steps: Vec::new(),
+        nan_followed: 0,
         runtime,
         skipped,
     };

@@ -38,6 +38,7 @@ pub struct Init {
     follows_shared: bool,
     needs: Needs,
     due: Vec<Run>,
+    scanned: BTreeSet<Register>,
 }
 
 /// Reads at constant offsets from one base, which are yet to be tested.
@@ -71,11 +72,10 @@ pub fn writes_unseen(code: &Code) -> bool {
     has_any(code, &GLOBAL_WRITERS) || code.instructions().any(|it| copies_tensor(it) || stores_later(it))
 }
 
-/// Whether the values go into a scan over a warp. That passes them to higher lanes only, so its last lanes may be
-/// spare.
-fn is_scanned(body: &Body, values: &BTreeSet<Register>) -> bool {
-    let mut upward = body.instructions().filter(|(_, it)| it.name() == "shfl" && it.has("up"));
-    upward.any(|(_, shuffle)| shuffle.inputs().iter().any(|input| values.contains(input)))
+/// The values that go into a scan over a warp. That passes them to higher lanes only, so its last lanes may be spare.
+fn scanned(body: &Body) -> BTreeSet<Register> {
+    let upward = body.instructions().filter(|(_, it)| it.name() == "shfl" && it.has("up"));
+    upward.flat_map(|(_, shuffle)| shuffle.inputs()).collect()
 }
 
 fn has_shared(writer: &Writer) -> bool {
@@ -138,11 +138,18 @@ impl Run {
     }
 
     /// Has the runtime look at one read. `room` and `span` are those of shared memory's shadow.
-    fn ask(&self, writer: &mut Writer, read: &Read, base: String, [room, span]: [&str; 2]) -> Result<()> {
+    fn ask(
+        &self,
+        writer: &mut Writer,
+        read: &Read,
+        base: String,
+        scanned: &BTreeSet<Register>,
+        [room, span]: [&str; 2],
+    ) -> Result<()> {
         let &Read { index, ref access, need, .. } = read;
         let results = writer.instructions(index..index + 1).flat_map(|(_, load)| load.results()).collect();
         let is_used = access.operation == Operation::Atomic
-            || !is_scanned(writer.body, &results) && writer.liveness.is_sure_to_use(index, results);
+            || scanned.is_disjoint(&results) && writer.liveness.is_sure_to_use(index, results);
         let root = writer.root(access);
         let place = writer.place(index, access.operation, root, if is_used { 0 } else { DOUBTFUL });
         let address = writer.emitter.offset(64, base, access.offset);
@@ -215,6 +222,7 @@ impl CheckPass for Init {
     }
 
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
+        self.scanned = scanned(writer.body);
         self.needs = Needs::new(writer.body, &writer.plan.trace);
         let has_shared = has_shared(writer);
         self.follows_shared = has_shared && !has_any(writer.whole.code, &SHARED_WRITERS);
@@ -294,7 +302,7 @@ impl CheckPass for Init {
                     writer.only_if(read.when.as_deref(), |writer| {
                         let place = place(writer, number);
                         let base = writer.emitter.value(64, "ld.local.b64", &place);
-                        run.ask(writer, read, base, [&room, &span])
+                        run.ask(writer, read, base, &self.scanned, [&room, &span])
                     })?;
                 }
             }

@@ -13,6 +13,10 @@ use std::collections::HashSet;
 const CARRIERS: [&str; 15] =
     ["mov", "selp", "slct", "min", "max", "abs", "neg", "copysign", "prmt", "and", "or", "xor", "shl", "shr", "cvt"];
 
+/// Values in a long chain share most of their history. Once a kernel's stores have been followed through this many
+/// registers in all, each further one is followed through only a few, and may then have come from any site.
+const MOST_FOLLOWED: [usize; 2] = [100_000, 64];
+
 /// What a stored value can have been made from.
 #[derive(Default)]
 pub struct Slice {
@@ -39,10 +43,10 @@ fn sure_bit(site: u32, made: Arithmetic) -> u32 {
     (site + 11 * (made.code() >> 10)) % 64
 }
 
-fn sure_sites(writer: &mut Writer, value: Register) -> u64 {
+fn sure_sites(writer: &mut Writer, value: Register, most: usize) -> u64 {
     let (body, plan) = (writer.body, writer.plan);
     let (mut sites, mut seen, mut pending) = (0, HashSet::from([value]), vec![value]);
-    while let Some(register) = pending.pop() {
+    while let Some(register) = pending.pop().filter(|_| seen.len() <= most) {
         for &index in &plan.trace.setters[register.0] {
             let Action::Instruction(setter) = &body.steps[index].action else { continue };
             let own = arithmetic(setter);
@@ -68,7 +72,12 @@ pub fn slice(writer: &mut Writer, value: Register) -> Slice {
     let (body, plan) = (writer.body, writer.plan);
     let (mut slice, mut seen, mut pending) = (Slice::default(), HashSet::from([value]), vec![value]);
     let (mut deliberate, mut libraries) = (Vec::new(), Vec::new());
+    let most = MOST_FOLLOWED[0].saturating_sub(writer.whole.nan_followed).max(MOST_FOLLOWED[1]);
     while let Some(register) = pending.pop() {
+        if seen.len() > most {
+            slice.is_open = true;
+            break;
+        }
         for &index in &plan.trace.setters[register.0] {
             let Action::Instruction(setter) = &body.steps[index].action else {
                 slice.is_open = true;
@@ -100,7 +109,8 @@ pub fn slice(writer: &mut Writer, value: Register) -> Slice {
             }
         }
     }
+    writer.whole.nan_followed += seen.len();
     // The library's functions have constants of their own. Its logarithm also multiplies by an Inf and adds one.
     slice.is_deliberate = deliberate.iter().any(|frames| !libraries.contains(frames));
-    Slice { sure_sites: sure_sites(writer, value), ..slice }
+    Slice { sure_sites: sure_sites(writer, value, most), ..slice }
 }
