@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from frameworks import PYTHON, need
 from harness import NVCC, PROGRAMS, build
 
 TOOLKIT = Path(shutil.which(NVCC) or NVCC).resolve().parent.parent
@@ -39,3 +40,30 @@ def test_the_compilers_log_is_the_one_that_the_program_gets_without_culprit(culp
     usual = subprocess.run([*BY_PATH, "log"], stdout=subprocess.PIPE, text=True, check=True, env=SEARCH).stdout
     assert usual.count("cells.cu(1): error") >= 2
     assert culprit.run(*BY_PATH, "log", env=SEARCH).stdout == usual
+
+
+def test_a_program_that_a_library_makes_privately_gets_no_option_of_ours(culprit):
+    script = """if 1:
+    import ctypes, sys
+    nvrtc, program = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+    for create in [nvrtc.nvrtcCreateProgram, nvrtc.createPrivately]:
+        create(ctypes.byref(program), b"", b"own.cu", 0, None, None)
+        nvrtc.nvrtcCompileProgram(program, 0, None)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    """
+    library = build("drivers/libnvrtc.c", "-shared", "-fPIC", compiler="cc")
+    assert culprit.run(PYTHON, "-c", script, library).stdout == "1 options\n0 options\n"
+
+
+@pytest.mark.gpu
+def test_cudnn_still_compiles_its_attention(culprit):
+    need("torch")
+    script = """if 1:
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    ones = torch.ones(2, 4, 64, 64, device="cuda", dtype=torch.bfloat16)
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        print(torch.nn.functional.scaled_dot_product_attention(ones, ones, ones).mean().item())
+    """
+    result = culprit.run(PYTHON, "-c", script)
+    assert (result.status, result.stdout) == (0, "1.0\n")

@@ -45,6 +45,9 @@ struct Excursion {
 }
 
 pub struct Trend<T> {
+    /// Its least value has always been zero. Such an array, like a fluid's pressure, holds little but rounding errors until something
+    /// touches it, and then stays high.
+    pub is_clamped: bool,
     /// Infinite for a NaN too.
     size: f64,
     /// The greatest finite size so far, after each of the last changes since rest.
@@ -65,6 +68,7 @@ impl<T> Default for Trend<T> {
         let (size, records, record, changes, last_rise, step, first_step, left_rest, onset, excursion) =
             Default::default();
         Self {
+            is_clamped: true,
             size,
             records,
             record,
@@ -131,6 +135,9 @@ impl<T> Trend<T> {
             return false;
         };
         let is_very_far = self.size >= VERY_FAR * onset.before.max(1.0);
+        if self.is_clamped && !is_very_far {
+            return false;
+        }
         let steps = match is_over {
             // One last kernel may put its result in other units.
             true if onset.rises > 1 || self.size.is_infinite() => 0,
@@ -158,7 +165,7 @@ mod tests {
 
     /// The step at which it is said to have begun.
     fn verdict(steps: u64, size: impl Fn(f64) -> f64) -> Option<u64> {
-        let mut trend = Trend::default();
+        let mut trend = Trend { is_clamped: false, ..Trend::default() };
         for step in 0..steps {
             trend.add(step, size(step as f64), || step);
             if trend.has_run_away(step + 1 == steps) {
@@ -188,6 +195,16 @@ mod tests {
         assert_eq!(verdict(5000, |t| t.powi(4)), None);
         assert_eq!(verdict(500, |t| 1.1f64.powf(t)), None);
         assert_eq!(verdict(2000, |t| if t < 500.0 { 1e-12 * (t % 3.0) } else { 1e6 * (t - 499.0).min(50.0) }), None);
+    }
+
+    #[test]
+    fn a_pressure_that_rises_from_rounding_errors_must_go_very_far() {
+        for (level, is_runaway) in [(4e5, false), (1e12, true)] {
+            let mut trend = Trend::default();
+            (0..900)
+                .for_each(|step| trend.add(step, if step < 130 { 0.04 + step as f64 / 1e4 } else { level }, || step));
+            assert_eq!(trend.has_run_away(true), is_runaway);
+        }
     }
 
     #[test]

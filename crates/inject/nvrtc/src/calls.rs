@@ -3,11 +3,12 @@
 #![allow(non_snake_case)]
 
 use crate::copies::{Nvrtc, nvrtc};
-use crate::texts::{keep_text, name_for, note_name, restore_name};
+use crate::texts::{forget_program, is_noted, keep_text, name_for, note_program, restore_name};
 use crate::{Program, Text, interposer};
 use std::ffi::{CStr, CString, c_char, c_int};
 
 const SUCCESS: c_int = 0;
+const INVALID_OPTION: c_int = 5;
 const INTERNAL_ERROR: c_int = 11;
 /// With one of these there are line tables already.
 const LINE_OPTIONS: [&CStr; 4] = [c"-lineinfo", c"--generate-line-info", c"-G", c"--device-debug"];
@@ -45,9 +46,17 @@ pub unsafe extern "C" fn nvrtcCreateProgram<const COPY: usize>(
             header_names => *const Text
         ) -> c_int);
         if result == Some(SUCCESS) {
-            note_name(*program, names);
+            note_program(*program, names);
         }
         result.unwrap_or(INTERNAL_ERROR)
+    }
+}
+
+pub unsafe extern "C" fn nvrtcDestroyProgram<const COPY: usize>(program: *mut Program) -> c_int {
+    // SAFETY: the pointer is null or to a program.
+    unsafe {
+        program.as_ref().inspect(|program| forget_program(**program));
+        call!(nvrtc(COPY), c"nvrtcDestroyProgram"(program => *mut Program) -> c_int).unwrap_or(INTERNAL_ERROR)
     }
 }
 
@@ -67,10 +76,15 @@ pub unsafe extern "C" fn nvrtcCompileProgram<const COPY: usize>(
             1.. if !options.is_null() => std::slice::from_raw_parts(options, count as usize),
             _ => return compile(count, options),
         };
-        if theirs.iter().any(|option| option.is_null() || LINE_OPTIONS.contains(&CStr::from_ptr(*option))) {
+        if !is_noted(program)
+            || theirs.iter().any(|option| option.is_null() || LINE_OPTIONS.contains(&CStr::from_ptr(*option)))
+        {
             return compile(count, options);
         }
-        compile(count + 1, [theirs, &[LINE_OPTIONS[0].as_ptr()]].concat().as_ptr())
+        match compile(count + 1, [theirs, &[LINE_OPTIONS[0].as_ptr()]].concat().as_ptr()) {
+            INVALID_OPTION => compile(count, options),
+            result => result,
+        }
     }
 }
 
@@ -79,7 +93,7 @@ pub unsafe extern "C" fn nvrtcGetCUBIN<const COPY: usize>(program: Program, cubi
     unsafe {
         let result = call!(nvrtc(COPY), c"nvrtcGetCUBIN"(program => Program, cubin => *mut c_char) -> c_int);
         let (mut cubin_bytes, mut ptx_bytes) = (0, 0);
-        if result == Some(SUCCESS) {
+        if result == Some(SUCCESS) && is_noted(program) {
             call!(nvrtc(COPY), c"nvrtcGetCUBINSize"(program => Program, &mut cubin_bytes => *mut usize) -> c_int);
             call!(nvrtc(COPY), c"nvrtcGetPTXSize"(program => Program, &mut ptx_bytes => *mut usize) -> c_int);
         }

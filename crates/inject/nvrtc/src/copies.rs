@@ -6,7 +6,7 @@ use culprit_os::{imports, names, objects};
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 
-type Wrappers = [(&'static CStr, *const c_void); 5];
+type Wrappers = [(&'static CStr, *const c_void); 6];
 
 /// A process may have several releases loaded, and each needs functions of its own. Any more are left as they are.
 const WRAPPERS: [fn() -> Wrappers; 4] = [wrappers::<0>, wrappers::<1>, wrappers::<2>, wrappers::<3>];
@@ -15,6 +15,7 @@ static COPIES: [OnceLock<Nvrtc>; WRAPPERS.len()] = [const { OnceLock::new() }; W
 fn wrappers<const COPY: usize>() -> Wrappers {
     [
         (c"nvrtcCreateProgram", nvrtcCreateProgram::<COPY> as _),
+        (c"nvrtcDestroyProgram", nvrtcDestroyProgram::<COPY> as _),
         (c"nvrtcCompileProgram", nvrtcCompileProgram::<COPY> as _),
         (c"nvrtcGetCUBIN", nvrtcGetCUBIN::<COPY> as _),
         // The size comes last: a buffer for NVRTC's own log has room for ours.

@@ -8,8 +8,9 @@ use std::ffi::{CString, c_int};
 /// The journal takes no record over a mebibyte.
 const LONGEST_MESSAGE: usize = 900_000;
 
-/// The name that each renamed program has, and the one that it would have had.
-static RENAMED: Mutex<BTreeMap<usize, (String, String)>> = Mutex::new(BTreeMap::new());
+/// The programs that were made in the documented way, each with its name and the one that it would have had, if those
+/// differ. cuDNN makes its own in another way, and they compile only with the options that it gives.
+static PROGRAMS: Mutex<BTreeMap<usize, Option<(String, String)>>> = Mutex::new(BTreeMap::new());
 
 /// Line tables know a text only by its name, and many programs give all their texts the same one, or none.
 pub fn name_for(wanted: &str, text: &str) -> String {
@@ -36,16 +37,20 @@ pub fn keep_text(name: &str, text: &str) -> Option<()> {
     unsafe { call!(interposer(), c"culprit_tell"(message.as_ptr() => Text, 0 => c_int) -> ()) }
 }
 
-/// A new program may have the address of an old one.
-pub fn note_name(program: Program, names: Option<(String, String)>) {
-    match names.filter(|(given, wanted)| given != wanted) {
-        Some(names) => RENAMED.lock().insert(program as usize, names),
-        None => RENAMED.lock().remove(&(program as usize)),
-    };
+pub fn note_program(program: Program, names: Option<(String, String)>) {
+    PROGRAMS.lock().insert(program as usize, names.filter(|(given, wanted)| given != wanted));
+}
+
+pub fn forget_program(program: Program) {
+    PROGRAMS.lock().remove(&(program as usize));
+}
+
+pub fn is_noted(program: Program) -> bool {
+    PROGRAMS.lock().contains_key(&(program as usize))
 }
 
 /// The compiler's log with the program's own name for its text, if that was changed.
 pub fn restore_name(program: Program, log: impl FnOnce() -> Option<String>) -> Option<String> {
-    let (given, wanted) = RENAMED.lock().get(&(program as usize))?.clone();
+    let (given, wanted) = PROGRAMS.lock().get(&(program as usize))?.clone()?;
     Some(log()?.replace(&given, &wanted))
 }

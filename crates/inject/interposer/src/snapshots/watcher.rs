@@ -81,7 +81,7 @@ impl Watcher {
             ring: None,
             bandwidth: SLOWEST_MEMORY,
             issued: 0,
-            sampling: Budget::new(0.01, 0.01),
+            sampling: Budget::new(0.01, 0.004),
             asking: Budget::new(3.0, 0.01),
             launches: 0,
             next_review: FIRST_REVIEW,
