@@ -11,6 +11,8 @@ const REST: f64 = 1e-4;
 const FAR: f64 = 1e4;
 /// Nothing but a blow-up gets this far.
 const VERY_FAR: f64 = 1e9;
+/// In pascals, more than an impact gives a liquid. A clamped array must pass this too.
+const HIGHEST_PRESSURE: f64 = 3e7;
 /// How many changes ago, at most. It is never more than half of those since rest, in which steady growth gains little.
 const WINDOW: usize = 32;
 /// In these first steps after rest, a program is still setting its arrays up.
@@ -135,7 +137,7 @@ impl<T> Trend<T> {
             return false;
         };
         let is_very_far = self.size >= VERY_FAR * onset.before.max(1.0);
-        if self.is_clamped && !is_very_far {
+        if self.is_clamped && self.size < HIGHEST_PRESSURE {
             return false;
         }
         let steps = match is_over {
