@@ -219,3 +219,9 @@ def test_each_process_of_a_tree_gets_its_finding(culprit):
     assert (set(found), result.status) == ({"host-pointer", "misaligned"}, 1)
     assert found["misaligned"]["rank"] == 4 and found["host-pointer"]["pid"] != found["misaligned"]["pid"]
     assert len({entry["file"] for entry in result.report["arrays"]}) == 6
+
+
+def test_the_guilty_launch_is_exact_when_the_host_is_far_ahead(culprit):
+    arguments = ["--device", culprit.device, "--out", "case", "--no-core-dump", "--no-replay"]
+    launch = culprit("run", *arguments, "--", build("memory/hot.cu", *DEBUG), "queued").finding["launch"]
+    assert (launch["kernel"], launch["number"]) == ("dawdle", 150)

@@ -25,6 +25,12 @@ __global__ void wait_for(volatile int* flag) {
   }
 }
 
+__global__ void dawdle(int* out, long long far) {
+  for (const long long start = clock64(); clock64() - start < 100000;) {
+  }
+  out[far] = 1;
+}
+
 __global__ void fill(int* out, int count) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) out[i] = i;
 }
@@ -56,6 +62,7 @@ int main(int count, char** words) {
     *flag = 1;
     if (count > 3) smooth<<<1, THREADS>>>(in, out, THREADS, 1), smooth<<<1, THREADS + 1>>>(in, out, THREADS, 0);
   }
+  for (int round = 1; is("queued") && round <= 200; round++) dawdle<<<1, 1>>>(out, round == 150 ? 1LL << 34 : 0);
   if (is("shapes")) smooth<<<1, THREADS>>>(in, out, THREADS, 0), smooth<<<1, THREADS + 1>>>(in, out, THREADS, 0);
   if (is("partly-written") || is("written")) {
     constexpr int LENGTH = 1 << 17;

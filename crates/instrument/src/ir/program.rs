@@ -95,6 +95,14 @@ impl Program {
     }
 
     /// The mangled names of its kernels.
+    /// In bytes of PTX, without what it calls.
+    pub fn length_of(&self, kernel: &str) -> usize {
+        let own = self.units.iter().flat_map(|unit| {
+            unit.module.functions.iter().filter(|it| &unit.text[it.name] == kernel).map(|it| unit.text[it.span].len())
+        });
+        own.max().unwrap_or(0)
+    }
+
     pub fn kernels(&self) -> impl Iterator<Item = &str> {
         self.units.iter().flat_map(|unit| {
             let kernels = unit.module.functions.iter().filter(|function| function.is_kernel && function.body.is_some());

@@ -81,11 +81,21 @@ fn work(config: &'static Config) {
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| match task {
             Task::Compile(module, kernel) => module.compile_ahead(&kernel),
             Task::Read(module) => {
-                let list = || module.program("").map(|it| it.kernels().map(String::from).collect()).unwrap_or_default();
-                let kernels: Vec<String> = cache::remembering(cache::hash(&("kernels", module.hash)), list);
-                let kernels = kernels.into_iter().filter(|it| !it.starts_with("__culprit"));
-                let first = kernels.take(KERNELS_FOR_A_CORE * spare_cores());
-                push(first.map(|kernel| Task::Compile(module.clone(), kernel)), config);
+                let list = || {
+                    let Ok(program) = module.program("") else { return Vec::new() };
+                    let own = program
+                        .kernels()
+                        .filter(|it| !it.starts_with("__culprit"))
+                        .take(KERNELS_FOR_A_CORE * spare_cores());
+                    own.map(|kernel| (kernel.to_owned(), program.length_of(kernel))).collect()
+                };
+                let mut kernels: Vec<(String, usize)> =
+                    cache::remembering(cache::hash(&("kernels", module.hash, spare_cores())), list);
+                // When nearly all can start at once, the longest decides how long they take.
+                if kernels.len() <= 2 * spare_cores() {
+                    kernels.sort_by_key(|(_, length)| std::cmp::Reverse(*length));
+                }
+                push(kernels.into_iter().map(|(kernel, _)| Task::Compile(module.clone(), kernel)), config);
             }
         }));
     }

@@ -75,7 +75,7 @@ impl DeviceChecks {
         let compiling = process.state.compiling.values().next().map(String::as_str);
         if let Some(kernel) = self.slow_compile.look(compiling, Instant::now()) {
             console::say(format!(
-                "the driver is still compiling the checks for `{}`. A large kernel can take minutes the first time; \
+                "the checks for `{}` are still being compiled, which happens only once; \
                  --kernel and --skip-kernel choose which are checked",
                 signature::short_name(kernel)
             ));
