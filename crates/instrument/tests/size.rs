@@ -17,7 +17,7 @@ fn refusal(pointers: usize) -> Option<String> {
 }
 
 #[test]
-fn a_instrumented_that_would_fill_the_memory_is_refused() {
+fn a_kernel_that_would_fill_the_memory_is_refused() {
     assert_eq!(refusal(20), None);
     assert_eq!(refusal(2100).as_deref(), Some("it would be too large with checks"));
 }
@@ -38,4 +38,20 @@ fn taichis_own_reporter_gets_no_checks() {
     };
     assert!(lookups("report") > 0);
     assert_eq!(lookups("taichi_assert_format"), 0);
+}
+
+#[test]
+fn a_slow_path_is_marked_as_rare_where_the_language_allows() {
+    let marks = |version: &str| {
+        let text = format!(
+            ".version {version}\n.target sm_80\n.address_size 64\n.entry k(.param .u64 p) {{\n.reg .b64 %a<2>; .reg .b32 %r;\n\
+             ld.param.u64 %a0, [p]; ld.global.u32 %r, [%a0]; mad.wide.u32 %a1, %r, 4, %a0; st.global.u32 [%a1], 0;\n}}"
+        );
+        let variant = Variant { kernel: "k".into(), ..Variant::default() };
+        let options =
+            Options { variant: &variant, checks: [Check::Memory].into_iter().collect(), is_header: |_| false };
+        let (instrumented, _) = Program::parse(vec![text]).unwrap().instrumented(&options).unwrap();
+        ["frequency 1000\"", "frequency 1\""].map(|mark| instrumented.ptx.contains(mark))
+    };
+    assert_eq!((marks("9.0"), marks("8.8")), ([true; 2], [false; 2]));
 }

@@ -88,7 +88,7 @@ impl Series {
                 known => known,
             };
         }
-        self.trend.is_clamped &= ends.iter().map(|(value, _)| *value).min_by(f64::total_cmp) == Some(0.0);
+        self.trend.add_least(ends.iter().map(|(value, _)| *value).fold(f64::INFINITY, f64::min));
         self.trend.add(interval.step, now, || moment(state, array, habits, interval, extreme));
         let range = ends.iter().map(|(value, _)| value.is_finite().then_some([*value; 2])).reduce(join).flatten();
         self.plot(interval.count, range);

@@ -47,9 +47,10 @@ struct Excursion {
 }
 
 pub struct Trend<T> {
-    /// Its least value has always been zero. Such an array, like a fluid's pressure, holds little but rounding errors until something
-    /// touches it, and then stays high.
-    pub is_clamped: bool,
+    /// Its least value has stayed at zero, or at one rounding error from it. Such an array, like a fluid's pressure, holds little but
+    /// such errors until something touches it, and then stays high.
+    is_clamped: bool,
+    floor: f64,
     /// Infinite for a NaN too.
     size: f64,
     /// The greatest finite size so far, after each of the last changes since rest.
@@ -71,6 +72,7 @@ impl<T> Default for Trend<T> {
             Default::default();
         Self {
             is_clamped: true,
+            floor: 0.0,
             size,
             records,
             record,
@@ -87,6 +89,11 @@ impl<T> Default for Trend<T> {
 }
 
 impl<T> Trend<T> {
+    pub fn add_least(&mut self, least: f64) {
+        self.is_clamped &= least.abs() < 1.0 && (self.floor == 0.0 || least == 0.0 || least == self.floor);
+        self.floor = if least == 0.0 { self.floor } else { least };
+    }
+
     /// `step` counts the rounds of the program's loop. `moment` is called only if this may be when the trouble began.
     pub fn add(&mut self, step: u64, size: f64, moment: impl FnOnce() -> T) {
         let is_young = step < *self.first_step.get_or_insert(step) + SET_UP_STEPS;
@@ -201,10 +208,19 @@ mod tests {
 
     #[test]
     fn a_pressure_that_rises_from_rounding_errors_must_go_very_far() {
-        for (level, is_runaway) in [(4e5, false), (1e12, true)] {
+        // An approximate division of the rest density by itself gives 1 + 2⁻²³, and so a floor of 0.04 Pa.
+        let cases: [(fn(u64) -> f64, f64, bool); 4] = [
+            (|_| 0.0, 4e5, false),
+            (|step| 0.04 * step.min(1) as f64, 4e5, false),
+            (|_| 0.0, 1e12, true),
+            (|step| -1e-4 * step as f64, 4e5, true),
+        ];
+        for (least, level, is_runaway) in cases {
             let mut trend = Trend::default();
-            (0..900)
-                .for_each(|step| trend.add(step, if step < 130 { 0.04 + step as f64 / 1e4 } else { level }, || step));
+            for step in 0..900 {
+                trend.add_least(least(step));
+                trend.add(step, if step < 130 { 0.04 + step as f64 / 1e4 } else { level }, || step);
+            }
             assert_eq!(trend.has_run_away(true), is_runaway);
         }
     }

@@ -14,9 +14,11 @@ type Version = (u16, u16);
 /// The last version of each major one.
 const LAST: [Version; 4] = [(6, 5), (7, 8), (8, 8), (9, 5)];
 /// What newer toolkits write for ordinary code, the version that brought it, and an older way to say the same.
-const RESPELLINGS: [(&str, Version, &str); 3] = [
+const RESPELLINGS: [(&str, Version, &str); 4] = [
     // No other thread can change local memory.
     (".volatile.local", (9, 1), ".local"),
+    // It is only a hint.
+    (".pragma \"frequency", (9, 0), "// "),
     // A block's shared addresses are also its cluster's. The second is a copy through a tensor map, as in `.2d`.
     ("bulk.shared::cta.global", (8, 6), "bulk.shared::cluster.global"),
     ("d.shared::cta.global", (8, 6), "d.shared::cluster.global"),
@@ -94,6 +96,7 @@ mod tests {
         let ptx = "9.5 st.volatile.local.u32 cp.async.bulk.shared::cta.global cp.async.cg.shared::cta.global";
         let at = |version| lowered(ptx, &(0..3), version);
         assert_eq!(at((9, 0)), "9.0 st.local.u32 cp.async.bulk.shared::cta.global cp.async.cg.shared::cta.global");
+        assert_eq!(lowered("9.0 .pragma \"frequency 1\";", &(0..3), (8, 8)), "8.8 //  1\";");
         assert_eq!(at((8, 2)), "8.2 st.local.u32 cp.async.bulk.shared::cluster.global cp.async.cg.shared::cta.global");
     }
 

@@ -14,10 +14,12 @@ use crate::ir::code::{Action, Body, Code, Instruction, Register};
 use crate::{Result, Unsupported};
 use culprit_check_abi::{Check, PrecomputedRange};
 use culprit_ptx::{Type, Variable};
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 /// For one function, tuned and compact. The driver would take many minutes to compile more.
 const MOST_BYTES: [usize; 2] = [8 << 20, 256 << 20];
+const FREQUENCY_SINCE: (u32, u32) = (9, 0);
 
 pub struct Writer<'w, 'a> {
     pub whole: &'w mut Whole<'a>,
@@ -138,8 +140,22 @@ impl<'w, 'a> Writer<'w, 'a> {
         if self.is_kernel {
             text += &format!("\t.local .align 8 .b8 {FRAME}[{}];\n", self.whole.frame_bytes);
         }
-        text.extend([&prologue, &self.emitter.text, "\tret;\n", &self.cold]);
+        text.extend([
+            &prologue,
+            &*self.with_frequency(&self.emitter.text, 1000),
+            "\tret;\n",
+            &self.with_frequency(&self.cold, 1),
+        ]);
         Ok((self.head(), text))
+    }
+
+    /// Says how often each block runs. Otherwise the compiler takes the slow paths for as likely as the quick ones, and
+    /// spills registers on the quick ones for their sake.
+    fn with_frequency<'t>(&self, blocks: &'t str, frequency: u32) -> Cow<'t, str> {
+        if self.is_compact() || self.whole.has_passes || self.whole.version < FREQUENCY_SINCE {
+            return blocks.into();
+        }
+        blocks.replace(":\n", &format!(":\n\t.pragma \"frequency {frequency}\";\n")).into()
     }
 
     pub fn is_compact(&self) -> bool {

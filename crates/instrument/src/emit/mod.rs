@@ -68,6 +68,8 @@ pub struct Whole<'a> {
     pub code: &'a Code,
     pub plans: &'a [Plan],
     pub options: &'a Options<'a>,
+    /// Of the PTX language.
+    pub version: (u32, u32),
     pub symbols: Symbols<'a>,
     pub sites: Sites,
     pub files: Vec<String>,
@@ -120,6 +122,7 @@ pub fn instrumented(
         code,
         plans,
         options,
+        version,
         symbols,
         sites,
         files,
