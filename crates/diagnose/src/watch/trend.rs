@@ -209,16 +209,11 @@ mod tests {
     #[test]
     fn a_pressure_that_rises_from_rounding_errors_must_go_very_far() {
         // An approximate division of the rest density by itself gives 1 + 2⁻²³, and so a floor of 0.04 Pa.
-        let cases: [(fn(u64) -> f64, f64, bool); 4] = [
-            (|_| 0.0, 4e5, false),
-            (|step| 0.04 * step.min(1) as f64, 4e5, false),
-            (|_| 0.0, 1e12, true),
-            (|step| -1e-4 * step as f64, 4e5, true),
-        ];
-        for (least, level, is_runaway) in cases {
+        let cases = [(0.0, 0.0, 4e5, false), (0.04, 0.0, 4e5, false), (0.0, 0.0, 1e12, true), (0.0, -1e-4, 4e5, true)];
+        for (floor, drift, level, is_runaway) in cases {
             let mut trend = Trend::default();
             for step in 0..900 {
-                trend.add_least(least(step));
+                trend.add_least(if step == 0 { 0.0 } else { floor + drift * step as f64 });
                 trend.add(step, if step < 130 { 0.04 + step as f64 / 1e4 } else { level }, || step);
             }
             assert_eq!(trend.has_run_away(true), is_runaway);
