@@ -31,7 +31,7 @@ def files(result):
 def test_every_kind_of_memory_is_saved_with_its_type(culprit):
     result = culprit.run(program(), "kinds")
     arrays = result.arrays
-    assert list(arrays)[:2] == ["cells", "position"], "the launch's own come first"
+    assert list(arrays)[:2] == ["position", "cells"], "the source of the index comes first, and then the target"
     for name, dtype in [("pooled", "float64"), ("pinned", "int16"), ("halves", "float16")]:
         assert arrays[name].dtype == dtype
         np.testing.assert_array_equal(arrays[name], counting(1000))

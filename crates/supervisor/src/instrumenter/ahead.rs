@@ -3,6 +3,7 @@
 //! The CUDA runtime loads a module only for its first launch. So those in the program's own file are taken from there,
 //! while the driver is still starting.
 
+use super::compiler::spare_cores;
 use super::forms::Module;
 use super::{cache, source};
 use crate::config::Config;
@@ -28,10 +29,6 @@ struct Queue {
     tasks: VecDeque<Task>,
     seen: BTreeSet<(u128, u32)>,
     threads: usize,
-}
-
-pub fn spare_cores() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1))
 }
 
 /// The GPU's architecture is known only once the driver has started, which takes as long as a small kernel's compilation.

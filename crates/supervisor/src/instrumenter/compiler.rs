@@ -41,6 +41,10 @@ pub static VERSION: LazyLock<Option<[u32; 2]>> = LazyLock::new(|| {
     (code == 0).then_some([major, minor])
 });
 
+pub fn spare_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Priority {
     /// The program is waiting for it.
@@ -115,7 +119,7 @@ impl Job {
         let mut options = self.options.clone();
         if is_optimised && *VERSION >= Some(FIRST_WITH_SHORT_CUTS) {
             // The functions are shared out among threads, which changes nothing in them.
-            options.push(format!("--split-compile={}", (super::ahead::spare_cores() + 1).min(MOST_THREADS)));
+            options.push(format!("--split-compile={}", (spare_cores() + 1).min(MOST_THREADS)));
         } else {
             options.pop_if(|last| last.starts_with("--Ofast"));
         }

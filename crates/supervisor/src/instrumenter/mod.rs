@@ -119,7 +119,7 @@ impl Instrumenter {
             let busy = self.orders.values().filter(|order| !order.thread.is_finished()).count();
             if urgency != Urgency::Now && !self.looks_ahead() {
                 return (refused("", false), None);
-            } else if urgency != Urgency::Now && busy >= ahead::spare_cores() {
+            } else if urgency != Urgency::Now && busy >= compiler::spare_cores() {
                 return (Answer::Pending, None);
             }
             let make = move || catching(|| if is_tuned { module.tuned(&variant) } else { module.soonest(&variant) });
