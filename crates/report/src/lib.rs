@@ -21,6 +21,7 @@ mod render;
 mod report;
 #[cfg(test)]
 mod schema;
+pub mod shape;
 mod snapshot;
 mod stored;
 mod summary;

@@ -67,15 +67,8 @@ pub(crate) fn launch_shape(grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -
 }
 
 /// `[777, 1]`, for the element that is `flat` places from the start of an array of this shape.
-pub fn index(mut flat: u64, shape: &[u64]) -> String {
-    let mut indices = Vec::new();
-    for extent in shape.iter().skip(1).rev().map(|extent| (*extent).max(1)) {
-        indices.push((flat % extent).to_string());
-        flat /= extent;
-    }
-    indices.push(flat.to_string());
-    indices.reverse();
-    format!("[{}]", indices.join(", "))
+pub fn index(flat: u64, shape: &[u64]) -> String {
+    format!("{:?}", crate::shape::unravel(flat, if shape.is_empty() { &[1] } else { shape }))
 }
 
 pub fn file_name(path: &str) -> &str {

@@ -6,11 +6,9 @@ use super::trend::Onset;
 use crate::Diagnoser;
 use crate::process_state::Queued;
 use culprit_report::words::{self, float};
-use culprit_report::{Access, Buffer, Change, Finding, Kernel, Kind, Launch, Topic};
+use culprit_report::{Access, Buffer, Change, Finding, Kernel, Kind, Launch, Topic, shape};
 
 const OTHERS_NAMED: usize = 3;
-/// A last axis that is no longer than this holds a vector's components.
-const MOST_COMPONENTS: u64 = 4;
 
 type Runaway<'a> = (&'a Series, &'a Onset<Moment>);
 
@@ -161,16 +159,9 @@ fn assignment(launch: &Launch) -> Option<String> {
 
 /// Less a vector's component.
 fn index_of(series: &Series, address: u64) -> Vec<u64> {
-    let (view, mut index) = (&series.array.view, Vec::new());
-    let mut rest = view.element_at(address).unwrap_or_default();
-    for extent in view.shape.iter().rev() {
-        index.insert(0, rest % extent);
-        rest /= extent;
-    }
-    index.truncate(
-        index.len() - usize::from(index.len() > 1 && view.shape.last().is_some_and(|it| *it <= MOST_COMPONENTS)),
-    );
-    index
+    let view = &series.array.view;
+    let (rows, components) = shape::rows(&view.shape);
+    shape::unravel(view.element_at(address).unwrap_or_default() / components, rows)
 }
 
 impl Diagnoser<'_> {

@@ -68,22 +68,20 @@ pub struct Trend<T> {
 
 impl<T> Default for Trend<T> {
     fn default() -> Self {
-        let (size, records, record, changes, last_rise, step, first_step, left_rest, onset, excursion) =
-            Default::default();
         Self {
             is_clamped: true,
             floor: 0.0,
-            size,
-            records,
-            record,
-            changes,
-            last_rise,
+            size: 0.0,
+            records: VecDeque::new(),
+            record: 0.0,
+            changes: 0,
+            last_rise: 0,
             rose_when_set_up: false,
-            step,
-            first_step,
-            left_rest,
-            onset,
-            excursion,
+            step: 0,
+            first_step: None,
+            left_rest: None,
+            onset: None,
+            excursion: None,
         }
     }
 }

@@ -10,6 +10,24 @@ pub struct Shape {
     pub shared_bytes: u32,
 }
 
+fn product(sizes: [u32; 3]) -> u64 {
+    sizes.into_iter().fold(1, |all, size| all.saturating_mul(size.into()))
+}
+
+impl Shape {
+    pub fn blocks(&self) -> u64 {
+        product(self.grid)
+    }
+
+    pub fn threads_per_block(&self) -> u64 {
+        product(self.block)
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.blocks().saturating_mul(self.threads_per_block())
+    }
+}
+
 /// A parameter's place in a launch's argument bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parameter {

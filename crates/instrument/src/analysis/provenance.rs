@@ -119,8 +119,7 @@ impl KernelSlice {
         goal: &Goal,
         memory: &dyn Fn(u64, u64) -> Option<u64>,
     ) -> Option<Provenance> {
-        let [blocks, threads] = [launch.shape.grid, launch.shape.block]
-            .map(|size| size.map(u64::from).iter().fold(1u64, |all, it| all.saturating_mul(*it)));
+        let (blocks, threads) = (launch.shape.blocks(), launch.shape.threads_per_block());
         (blocks > 0 && threads > 0).then_some(())?;
         let mut steps = 0;
         let mut trace = |[block, thread]: [u64; 2], trusts_stores| {

@@ -94,7 +94,6 @@ impl Program {
         (0..self.runtime()).filter_map(|unit| self.resolve(unit, name)).find(is_kernel)
     }
 
-    /// The mangled names of its kernels.
     /// In bytes of PTX, without what it calls.
     pub fn length_of(&self, kernel: &str) -> usize {
         let own = self.units.iter().flat_map(|unit| {
@@ -103,6 +102,7 @@ impl Program {
         own.max().unwrap_or(0)
     }
 
+    /// The mangled names of its kernels.
     pub fn kernels(&self) -> impl Iterator<Item = &str> {
         self.units.iter().flat_map(|unit| {
             let kernels = unit.module.functions.iter().filter(|function| function.is_kernel && function.body.is_some());

@@ -84,8 +84,8 @@ pub fn post(text: &str, module: &Module, bodies: &[Vec<Statement>]) -> Option<Ve
         bra $culprit_own;
         "
     );
-    let architecture = module.target.iter().find_map(|word| text[*word].strip_prefix("sm_")?.parse::<u32>().ok());
-    let helpers = crate::emit::for_target(&HELPERS, architecture.is_some_and(|it| it >= 70));
+
+    let helpers = crate::emit::for_target(&HELPERS, module.architecture(text).is_some_and(|it| it >= 70));
     let shared = format!(
         "\n.global .align 8 .u64 {MAILBOX_VARIABLE} = 0;\n.global .align 8 .u64 __culprit_seen[{keys}] = {{0}};\n{helpers}"
     );

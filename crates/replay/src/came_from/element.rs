@@ -2,11 +2,10 @@
 
 use super::arrays::{SavedArray, SavedMemory, number};
 use culprit_instrument::Load;
+use culprit_report::shape::{rows, unravel};
 use culprit_report::{Datum, Dtype, words};
 use serde_json::Value;
 
-/// A last axis that is no longer than this holds a vector's components.
-const MOST_COMPONENTS: u64 = 4;
 /// A value is far from the rest if it lies outside their range by this many times that range's size.
 const FAR: f64 = 10.0;
 const NEAR: f64 = 0.05;
@@ -74,17 +73,7 @@ impl Element {
             array.array.bytes.checked_div(shape.iter().try_fold(1, |all: u64, it| all.checked_mul(*it))?)?;
         let read = |offset: &u64| array.read(row.checked_mul(row_bytes)? + offset, dtype.bytes().min(8));
         let bits: Vec<u64> = offsets.iter().map(read).collect::<Option<_>>()?;
-        let mut rest = row;
-        let mut index: Vec<u64> = shape
-            .iter()
-            .rev()
-            .map(|extent| {
-                let along = rest % extent;
-                rest /= extent;
-                along
-            })
-            .collect();
-        index.reverse();
+        let index = unravel(row, &shape);
         let value =
             if let [only] = bits[..] { json(dtype, only) } else { bits.iter().map(|it| json(dtype, *it)).collect() };
         let usual = array.usual(dtype, row_bytes, offsets, row);
@@ -148,9 +137,6 @@ impl Element {
 impl SavedArray<'_> {
     /// Its shape less a vector's components, and how many of those there are.
     pub fn rows(&self) -> (&[u64], u64) {
-        match self.array.shape.split_last() {
-            Some((&last, rest)) if (1..=MOST_COMPONENTS).contains(&last) && !rest.is_empty() => (rest, last),
-            _ => (&self.array.shape, 1),
-        }
+        rows(&self.array.shape)
     }
 }

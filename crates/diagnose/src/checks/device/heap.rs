@@ -36,11 +36,7 @@ impl Diagnoser<'_> {
             );
         }
         // When threads allocate side by side, those that have yet to start will ask too.
-        let shape = seen.suspect.map(|suspect| suspect.node.launch.shape);
-        let threads = shape
-            .iter()
-            .flat_map(|it| it.grid.into_iter().chain(it.block))
-            .fold(1, |all: u64, it| all.saturating_mul(it.into()));
+        let threads = seen.suspect.map_or(1, |suspect| suspect.node.launch.shape.threads());
         let is_per_thread = (blocks > 1 || seen.report.count > 1) && asked.saturating_mul(threads) <= LARGEST_ADVISED;
         let (more, counted_for) = match is_per_thread {
             true => (

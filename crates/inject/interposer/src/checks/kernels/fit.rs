@@ -17,10 +17,6 @@ use std::sync::atomic::Ordering::Relaxed;
 const REGISTERS_PER_PART: u64 = 16_384;
 const MOST_REGISTERS: u64 = 255;
 
-pub fn product(sizes: [u32; 3]) -> u64 {
-    sizes.into_iter().fold(1, |all, size| all.saturating_mul(size.into()))
-}
-
 /// How many blocks fit on one multiprocessor.
 fn resident(function: Handle, threads: u32, shared_bytes: u32) -> u64 {
     if attribute(function, function_attribute::MAX_THREADS_PER_BLOCK).is_none_or(|most| (most as u32) < threads) {
@@ -42,7 +38,7 @@ impl Original {
         state: &CheckState,
         shape: Shape,
     ) -> Result<Option<(Arc<Loaded>, SharedPlan)>, Refusal> {
-        let (threads, blocks) = (product(shape.block), product(shape.grid));
+        let (threads, blocks) = (shape.threads_per_block(), shape.blocks());
         if threads == 0 || threads > self.max_threads.into() {
             return Ok(None);
         }

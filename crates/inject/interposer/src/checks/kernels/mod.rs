@@ -137,8 +137,7 @@ impl Original {
         loaded: &Arc<Loaded>,
         shape: Shape,
     ) -> bool {
-        let threads = fit::product(shape.grid).saturating_mul(fit::product(shape.block));
-        let Some((variant, kernel)) = self.tuned(process, loaded, threads) else { return false };
+        let Some((variant, kernel)) = self.tuned(process, loaded, shape.threads()) else { return false };
         let key = (variant.for_graph, variant.registers, variant.shape);
         let Ok(tuned) = driver::relaxed(|| self.install(checker, process, state, variant, kernel)) else {
             return false;
