@@ -6,6 +6,7 @@
 mod checks;
 mod console;
 mod kernel;
+pub mod lifted;
 mod mailbox;
 mod report;
 mod scratch;

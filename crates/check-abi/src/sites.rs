@@ -58,6 +58,8 @@ pub struct Variable {
 pub struct SiteTable {
     /// Mangled.
     pub kernel: String,
+    /// From machine code.
+    pub is_lifted: bool,
     /// Site `n` is at `n - 1`.
     pub sites: Vec<Site>,
     pub variables: Vec<Variable>,

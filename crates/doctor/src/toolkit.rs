@@ -2,9 +2,9 @@
 
 use super::child;
 use super::version::Version;
-use culprit_os::executable::locate;
+use culprit_os::executable::in_toolkits;
 use serde::Serialize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 #[derive(Serialize)]
@@ -17,9 +17,7 @@ pub struct Toolkit {
 
 impl Toolkit {
     pub fn find(root: &Path) -> Option<Self> {
-        let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-        let homes = homes.chain([root.join("usr/local/cuda")]).map(|home| home.join("bin/nvcc"));
-        locate("nvcc".as_ref()).into_iter().chain(homes).find_map(|nvcc| Self::ask(&nvcc))
+        in_toolkits("nvcc", root).iter().find_map(|nvcc| Self::ask(nvcc))
     }
 
     fn ask(nvcc: &Path) -> Option<Self> {

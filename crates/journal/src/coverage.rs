@@ -29,7 +29,10 @@ pub struct Refusal {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Obstacle {
+    /// Nor can its machine code be lifted.
     NoPtx,
+    /// It has only machine code, and there is no `nvdisasm` that can read that.
+    NoDecoder,
     /// It has PTX, but none for this virtual architecture, which its machine code was made from.
     NoPtxFor(String),
     NvidiasLibrary,

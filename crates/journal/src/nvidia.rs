@@ -87,6 +87,30 @@ pub fn of_function(symbol: &str) -> Option<&'static str> {
     LIBRARIES.iter().find(|(start, _)| is_its(start)).map(|it| it.1)
 }
 
+/// Whether a kernel's name shows it to be a library's, as in a wheel that links those statically.
+pub fn is_kernel(symbol: &str) -> bool {
+    /// The libraries' kernels that have no C++ namespace start with one of these.
+    const FAMILIES: [&str; 14] = [
+        "volta_",
+        "turing_",
+        "ampere_",
+        "hopper_",
+        "sm75_",
+        "sm80_",
+        "sm86_",
+        "sm89_",
+        "sm90_",
+        "sm100_",
+        "sm120_",
+        "nvjet_",
+        "cutlass3x_",
+        "trt_",
+    ];
+    // cuRAND's headers put its types into the names of anybody's kernels.
+    let mut names = LIBRARIES.iter().map(|(start, _)| *start).filter(|start| *start != "curand");
+    FAMILIES.iter().any(|family| symbol.starts_with(family)) || names.any(|name| symbol.contains(name))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -99,6 +123,9 @@ mod tests {
             ["libcublas_helpers.so", "/libcublas.so/libmine.so", "cublas", "libtorch.so"].map(of_file),
             [None; 4]
         );
+        let kernels =
+            ["ampere_sgemm_128x64_nn", "_ZN5cudnn3ops6kernelEv", "_Z4drawP17curandStateXORWOW", "_ZN2at6native4fillEv"];
+        assert_eq!(kernels.map(is_kernel), [true, true, false, false]);
         assert_eq!(["cusolverDnSpotrf", "curand_init", "cublas"].map(of_function), [Some("cuSOLVER"), None, None]);
     }
 }

@@ -28,6 +28,10 @@ impl Code {
         })
     }
 
+    pub fn is_lifted(&self) -> bool {
+        self.units.iter().any(|(text, _)| culprit_check_abi::lifted::is_lifted(text))
+    }
+
     fn program(&self) -> Option<Program> {
         Program::parse(self.units.iter().map(|(text, _)| text.to_string()).collect()).ok()
     }

@@ -19,6 +19,7 @@ const KERNELS_NAMED_IN_A_LIMIT: usize = 3;
 /// Why kernels ran unchecked. The first is the one whose remedy gains the most.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
+    NoDecoder(String),
     NoPtx(String),
     /// With the virtual architecture that would do.
     OtherPtx(String, String),
@@ -58,7 +59,8 @@ impl Coverage {
             {
                 Reason::Support(if package == "taichi" { "Taichi's runtime" } else { "Quadrants' runtime" })
             }
-            (.., Some("torch"), Obstacle::NoPtx) => Reason::Framework("PyTorch", why),
+            (.., Obstacle::NoDecoder) => Reason::NoDecoder(why),
+            (.., Some("torch"), Obstacle::NoPtx | Obstacle::NoPtxFor(_)) => Reason::Framework("PyTorch", why),
             (.., Some("jax_plugins" | "jaxlib"), _) => Reason::Framework("JAX", why),
             (.., Obstacle::NoPtx) => Reason::NoPtx(why),
             (.., Obstacle::NoPtxFor(name)) => Reason::OtherPtx(why, name),
@@ -75,11 +77,12 @@ impl Coverage {
             match reason {
                 Reason::Framework(framework, why) => {
                     let step = match has_guards {
-                        true => format!("write those steps as kernels of your own, since {framework}'s have no PTX"),
-                        false => format!("add --guard, since {framework}'s own kernels have no PTX"),
+                        true => format!("do without those kernels of {framework}'s"),
+                        false => format!("add --guard, which catches overruns in those kernels of {framework}'s"),
                     };
                     Unchecked::lost(what, why, format!("{step}; or name your kernels with --kernel"))
                 }
+                Reason::NoDecoder(why) => Unchecked::lost(what, why, culprit_check_abi::lifted::HOW_TO_GET_DECODER),
                 Reason::NoPtx(why) => Unchecked::lost(what, why, build_for(&format!("compute_{architecture}"))),
                 Reason::OtherPtx(why, name) => Unchecked::lost(what, why, build_for(name)),
                 Reason::Failed(why) => {

@@ -302,6 +302,11 @@ impl ProcessState {
         self.session.as_ref()?.devices.get(usize::try_from(ordinal).ok()?)
     }
 
+    /// Of the program and its libraries.
+    pub fn object_paths(&self) -> impl Iterator<Item = &str> {
+        self.objects.iter().filter_map(|object| str::from_utf8(&object.path).ok())
+    }
+
     /// The device that the process last used, or else its first.
     pub fn main_device(&self) -> Option<&Device> {
         self.device(self.work.queued().next_back().map_or(0, |work| work.queue.device))

@@ -5,6 +5,7 @@ use crate::bytes::Bytes;
 
 pub(crate) const MAGIC: &[u8] = b"\x7fELF\x02\x01";
 pub(crate) const MACHINE_CUDA: u16 = 190;
+pub(crate) const TYPE_EXECUTABLE: u16 = 2;
 pub(crate) const TYPE_CORE: u16 = 4;
 const HEADER_SIZE: usize = 64;
 const NO_BITS: u32 = 8;
@@ -111,6 +112,10 @@ impl<'a> Elf<'a> {
     pub fn sections(&self) -> impl Iterator<Item = Section<'a>> + use<'a> {
         let elf = *self;
         (0..=u32::MAX).map_while(move |index| elf.section(index))
+    }
+
+    pub fn name_of(&self, section: &Section<'_>) -> Option<&'a str> {
+        self.names.str_at(section.name.into())
     }
 
     pub fn named(&self, name: &str) -> Option<Section<'a>> {

@@ -15,7 +15,7 @@ mod scopes;
 mod statement;
 
 pub use declaration::{Datum, Linkage, StateSpace, Type, Variable};
-pub use module::{Function, Module, Section, Tuning};
+pub use module::{Function, Module, Section, Tuning, quoted};
 pub use operand::{Operand, OperandKind};
 pub use scanner::{Error, Span};
 pub use scopes::Scopes;

@@ -232,3 +232,10 @@ fn is_tuning(directive: &str) -> bool {
         && StateSpace::named(directive).is_none()
         && !matches!(directive, "entry" | "func" | "file" | "section" | "alias")
 }
+
+/// A file's name as a string of PTX, which [`Module::file`] reads back.
+pub fn quoted(name: &str) -> String {
+    let plain = |byte: u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte);
+    let spelt = |byte| if plain(byte) { char::from(byte).to_string() } else { format!("\\{byte:03o}") };
+    format!("\"{}\"", String::from_iter(name.bytes().map(spelt)))
+}

@@ -42,7 +42,7 @@ fn pass_on(process: &'static Process, invocation: &Invocation) -> Code {
         crate::checks::streams::follow(process, invocation, |invocation| hook(invocation.call)(process, invocation));
     crate::checks::console::drain(process);
     if code.is_ok() {
-        process.images.observe(invocation);
+        process.images.observe(&process.libraries, invocation);
         api::observe(process, invocation);
         crate::record::resources::observe(process, invocation);
         crate::record::uploads::observe(process, invocation);

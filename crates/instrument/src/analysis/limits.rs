@@ -1,5 +1,6 @@
 //! What the checks cannot see in a kernel that they do check, so that the report of a run with that kernel can say so.
 
+use crate::Program;
 use crate::ir::code::{Code, Instruction};
 use culprit_check_abi::Check::{self, Init, Nan, Race, Sync};
 use culprit_check_abi::Checks;
@@ -32,7 +33,7 @@ const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
     (Nan, |it| matches!(it.name(), "atom" | "red") && it.has_float_type(), "a NaN that an atomic addition makes"),
 ];
 
-pub fn of(code: &Code, checks: Checks, is_debug_build: bool) -> Vec<&'static str> {
+pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) -> Vec<&'static str> {
     let by_instruction =
         BY_INSTRUCTION.iter().filter(|(check, test, _)| checks.has(*check) && code.instructions().any(test));
     // The compiler joins a function's arrays into one frame. A frame that only holds `printf`'s arguments is never read.
@@ -44,6 +45,10 @@ pub fn of(code: &Code, checks: Checks, is_debug_build: bool) -> Vec<&'static str
     let may_pass_many_barriers = barriers > 0 && code.instructions().any(|it| it.name() == "bra");
     let [race, nan, sync] = [Race, Nan, Sync].map(|check| checks.has(check));
     let others = [
+        (
+            program.is_lifted() && code.instructions().any(|it| it.has("shared")),
+            "an overflow from one shared array into the next, with only machine code",
+        ),
         (has_arrays, "an overflow from one local array into the next"),
         (race && may_pass_many_barriers, "a block's races in global memory after hundreds of barriers"),
         (race && code.uses_heap(), "races in blocks from the device heap"),

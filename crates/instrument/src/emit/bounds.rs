@@ -78,6 +78,11 @@ impl<'a> Writer<'_, 'a> {
         }
     }
 
+    /// Whether it ends with the launch's dynamic shared memory. A lifted kernel has one variable for both sorts.
+    pub fn is_dynamic(&self, variable: &Variable) -> bool {
+        variable.space == StateSpace::Shared && (variable.bytes() == 0 || self.whole.program.is_lifted())
+    }
+
     /// A register with a variable's generic address.
     pub fn generic_address(&mut self, name: &Name, space: StateSpace) -> Result<String> {
         Ok(match (self.name(name)?, space) {
@@ -109,8 +114,9 @@ impl<'a> Writer<'_, 'a> {
             Fixed::Variable(name) => {
                 let Some((variable, spelt)) = self.declared(name) else { return Ok(Held::unbounded()) };
                 let (owner, bytes) = match (variable.space, variable.bytes()) {
-                    (StateSpace::Shared, 0) => {
-                        let bytes = self.dynamic_shared_bytes();
+                    (_, bytes) if self.is_dynamic(variable) => {
+                        let dynamic = self.dynamic_shared_bytes();
+                        let bytes = self.emitter.offset(32, dynamic, bytes as i64);
                         (Owner::Shared, self.emitter.value(64, "cvt.u64.u32", &bytes))
                     }
                     // It is defined where there is no PTX.

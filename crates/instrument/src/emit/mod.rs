@@ -131,7 +131,7 @@ pub fn instrumented(
         precomputed_range_room: (room - slots * BOUNDS_BYTES).min(MOST_PRECOMPUTED_RANGE_BYTES),
         frame_bytes: FRAME_HEADER,
         smallest_frame: u32::MAX,
-        limits: crate::analysis::limits::of(code, options.checks, is_debug_build).into_iter().collect(),
+        limits: crate::analysis::limits::of(program, code, options.checks, is_debug_build).into_iter().collect(),
         has_passes: !crate::checks::passes(options.checks, kernel).is_empty(),
         thread_state: Vec::new(),
         shared_rooms: Vec::new(),
@@ -168,7 +168,9 @@ pub fn instrumented(
         ptx += &table(NAN_STEPS, whole.nan_steps);
     }
     ptx.extend([whole.symbols.declarations(), runtime, whole.outlines.text(), prototypes, bodies]);
-    ptx.extend(whole.files.iter().zip(1..).map(|(file, number)| format!(".file {number} \"{}\"\n", escaped(file))));
+    ptx.extend(
+        whole.files.iter().zip(1..).map(|(file, number)| format!(".file {number} {}\n", culprit_ptx::quoted(file))),
+    );
 
     let slot = |(&(index, offset), uses): (&(usize, i64), &u8)| Slot {
         parameter: index as u32,
@@ -199,6 +201,7 @@ pub fn instrumented(
     };
     let table = SiteTable {
         kernel: options.variant.kernel.clone(),
+        is_lifted: program.is_lifted(),
         sites: whole.sites.all,
         dependencies: whole.sites.dependencies,
         limits: whole.limits.into_iter().map(str::to_owned).collect(),
@@ -232,9 +235,4 @@ pub(crate) fn layout(parameters: &[Variable]) -> Vec<Parameter> {
 fn table(name: &str, words: impl IntoIterator<Item = i64>) -> String {
     let words = Vec::from_iter(words.into_iter().map(|word| word.to_string()));
     format!(".global .align 8 .b64 {name}[{}] = {{{}}};\n", words.len(), words.join(", "))
-}
-
-fn escaped(file: &str) -> String {
-    let plain = |byte: u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte);
-    file.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("\\{byte:03o}") }).collect()
 }

@@ -150,6 +150,10 @@ impl Writer<'_, '_> {
             return Ok(format!("{} {};", instruction.opcode.replacen("atom", "red", 1), self.operands(rest)?));
         }
         let opcode = match instruction.name() {
+            // Machine code does not say which were `volatile`, and the compiler has kept only those that it had to.
+            "ld" | "st" if self.whole.program.is_lifted() && instruction.opcode[2..].starts_with(".shared") => {
+                instruction.opcode.replacen(".shared", ".volatile.shared", 1)
+            }
             _ if !instruction.has("const") => instruction.opcode.clone(),
             "ld" => instruction.opcode.replace(".const", ".global.nc"),
             "cvta" => instruction.opcode.replace(".const", ".global"),

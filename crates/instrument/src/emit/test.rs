@@ -100,9 +100,9 @@ impl Writer<'_, '_> {
         let start = self.emitter.value(32, "mov.u32", &name);
         let into = self.emitter.value(32, "sub.s32", &format!("{base}, {start}"));
         let into = self.emitter.offset(32, into, access.offset);
-        Ok(Some(if bytes == 0 {
-            let bytes = self.dynamic_shared_bytes();
-            let last = self.emitter.offset(32, bytes, -span);
+        Ok(Some(if self.is_dynamic(variable) {
+            let dynamic = self.dynamic_shared_bytes();
+            let last = self.emitter.offset(32, dynamic, bytes - span);
             let is_above = self.emitter.value(1, "setp.ge.s32", &format!("{into}, 0"));
             self.emitter.value(1, "setp.le.and.s32", &format!("{into}, {last}, {is_above}"))
         } else {

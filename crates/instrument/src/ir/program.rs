@@ -81,6 +81,10 @@ impl Program {
         Some(if is_private { own } else { self.shared.get(name).copied().unwrap_or(own) })
     }
 
+    pub(crate) fn is_lifted(&self) -> bool {
+        culprit_check_abi::lifted::is_lifted(&self.units[0].text)
+    }
+
     pub(crate) fn runtime(&self) -> usize {
         self.units.len() - 1
     }

@@ -39,6 +39,21 @@ pub fn locate(program: &OsStr) -> Option<PathBuf> {
     }
 }
 
+/// The places where one of the CUDA toolkit's programs may be, on a machine whose files start at `root`.
+pub fn in_toolkits(program: &str, root: &Path) -> Vec<PathBuf> {
+    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let homes = homes.chain([root.join("usr/local/cuda")]).map(|home| home.join("bin").join(program));
+    locate(program.as_ref()).into_iter().chain(homes).collect()
+}
+
+/// The folders of packages of the Python environment that this program is installed in.
+pub fn own_python_packages() -> Vec<PathBuf> {
+    let libraries = std::env::current_exe().ok().and_then(|own| own.parent()?.with_file_name("lib").read_dir().ok());
+    let pythons =
+        libraries.into_iter().flatten().flatten().filter(|it| it.file_name().as_encoded_bytes().starts_with(b"python"));
+    pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name))).collect()
+}
+
 /// Each library that the loader would load, and where it finds it. `output` runs a command.
 pub fn all_libraries(path: &Path, output: fn(&mut Command) -> Option<String>) -> Vec<(String, Option<PathBuf>)> {
     let library = |line: &str| {

@@ -1,7 +1,7 @@
 //! Keeps the PTX of a process's kernels, to work out what a launch touches when two streams share a buffer.
 
 use super::forms::Module;
-use super::source;
+
 use culprit_instrument::{KernelSlice, Program};
 use culprit_journal::event::Launch;
 
@@ -36,13 +36,15 @@ pub struct Footprints {
 
 impl SharedModules {
     pub(super) fn keep(&self, whole: &Module, kernel: &str) {
-        let module = whole.hash;
+        // A module that is lifted has a text for each kernel.
+        let module = if whole.is_lifted() { super::cache::hash(&(whole.hash, kernel)) } else { whole.hash };
+        let is_new = !self.0.lock().texts.contains_key(&module);
+        let own = is_new.then(|| whole.texts(kernel).ok()).flatten();
         let Modules { texts, bytes, kernels } = &mut *self.0.lock();
         // A second module with a kernel of this name leaves it with none.
         kernels.entry(kernel.to_owned()).or_insert(Some(module)).take_if(|known| *known != module);
         texts.entry(module).or_insert_with(|| {
-            let texts =
-                source::texts(&whole.request, whole.compiled_for, kernel).ok().filter(|_| *bytes < MOST_BYTES)?;
+            let texts = own.filter(|_| *bytes < MOST_BYTES)?;
             *bytes += texts.iter().map(String::len).sum::<usize>();
             Some(texts)
         });

@@ -4,13 +4,14 @@
 //! be made ahead. Its tuned form is made in the background once the kernel is hot, and later runs start with that.
 
 use super::compiler::{self, Failure, Job, Priority};
+use super::lifting::{self, MachineCode};
 use super::{cache, refused, source};
 use crate::config::Config;
 use culprit_check_abi::{Checks, Form, InstrumentedKernel, SiteTable, Variant};
 use culprit_instrument::{Options, Program};
-use culprit_journal::coverage::Refusal;
+use culprit_journal::coverage::{Obstacle, Refusal};
 use culprit_journal::instrumenter::{Answer, InstrumentRequest};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 /// Makes every kernel's first form compact, for tests.
 const TEST_VARIABLE: &str = "CULPRIT_TEST_COMPACT";
@@ -28,7 +29,10 @@ pub struct Module {
     pub compiled_for: Option<u32>,
     pub hash: u128,
     config: &'static Config,
-    program: OnceLock<Result<Program, Refusal>>,
+    program: OnceLock<Result<Arc<Program>, Refusal>>,
+    /// Why it has no PTX for the device, if its kernels are to be lifted.
+    lacks_ptx: Option<Refusal>,
+    machine_code: OnceLock<MachineCode>,
 }
 
 pub fn has_compiler(config: &Config) -> bool {
@@ -48,14 +52,56 @@ fn made(rewritten: Rewritten) -> Made {
 
 impl Module {
     pub fn new(config: &'static Config, request: InstrumentRequest, compiled_for: Option<u32>) -> Self {
-        let hash = cache::hash(&(&request.images, source::architectures(&request, compiled_for)));
-        Self { request, compiled_for, hash, config, program: OnceLock::new() }
+        let mut architectures = source::architectures(&request, compiled_for);
+        let lacks_ptx = match (*lifting::FORCED, config.is_simulated()) {
+            (Some(_), _) => Some(Obstacle::NoPtx.because("")),
+            (None, true) => None,
+            (None, false) if architectures.iter().any(Result::is_ok) => None,
+            (None, false) => architectures.pop().and_then(Result::err),
+        };
+        let lifted_from = lacks_ptx.as_ref().map(|_| lifting::FORCED.unwrap_or(request.architecture));
+        let hash = cache::hash(&(&request.images, architectures, lifted_from));
+        Self { request, compiled_for, hash, config, program: OnceLock::new(), lacks_ptx, machine_code: OnceLock::new() }
     }
 
-    pub fn program(&self, kernel: &str) -> Result<&Program, Refusal> {
-        let parse = |texts| Program::parse(texts).map_err(|why| Refusal::new(why.0, false));
-        let read = || source::texts(&self.request, self.compiled_for, kernel).and_then(parse);
-        self.program.get_or_init(read).as_ref().map_err(Refusal::clone)
+    pub fn is_lifted(&self) -> bool {
+        self.lacks_ptx.is_some()
+    }
+
+    /// The PTX that holds a kernel.
+    pub fn texts(&self, kernel: &str) -> Result<Vec<String>, Refusal> {
+        match &self.lacks_ptx {
+            Some(_) => self.lifted(kernel),
+            None => source::texts(&self.request, self.compiled_for, kernel),
+        }
+    }
+
+    fn lifted(&self, kernel: &str) -> Result<Vec<String>, Refusal> {
+        let InstrumentRequest { images, architecture, callers, .. } = &self.request;
+        let lift = || {
+            let code =
+                self.machine_code.get_or_init(|| MachineCode::new(images.iter().map(|it| &it[..]), *architecture));
+            code.lift(kernel, callers.iter().map(|(file, _)| file.as_str()))
+        };
+        lifting::remembering(self.hash, kernel, lift).map(|text| vec![text]).map_err(|refusal| match &self.lacks_ptx {
+            // It says which PTX would do.
+            Some(lack) if refusal.obstacle == Obstacle::NoPtx => Refusal { obstacle: lack.obstacle.clone(), ..refusal },
+            _ => refusal,
+        })
+    }
+
+    pub fn program(&self, kernel: &str) -> Result<Arc<Program>, Refusal> {
+        let parse = |texts| Program::parse(texts).map(Arc::new).map_err(|why| Refusal::new(why.0, false));
+        if self.is_lifted() {
+            return self.lifted(kernel).and_then(parse);
+        }
+        let whole = self.program.get_or_init(|| self.texts(kernel).and_then(parse));
+        match whole {
+            // Of the files that were linked, only a library may have PTX.
+            Ok(program) if kernel.is_empty() || program.kernels().any(|own| own == kernel) => whole.clone(),
+            _ if self.config.is_simulated() || self.request.images.len() == 1 => whole.clone(),
+            _ => self.lifted(kernel).and_then(parse),
+        }
     }
 
     fn checks(&self) -> Checks {
@@ -69,7 +115,11 @@ impl Module {
         let variant = Variant { compiled_for: None, original_registers, shape, ..variant.clone() };
         let left_out = self.config.checking.as_ref().and_then(|checking| checking.leaves_out(&variant.kernel));
         let key = cache::hash(&(self.hash, &variant, self.checks(), left_out, is_first, is_always_compact()));
-        cache::remembering(key, || {
+        let rewrite = || {
+            if let Some(option) = left_out.filter(|_| self.is_lifted()) {
+                // That spares lifting it, only to see whether it uses the heap.
+                return Err(Refusal::new(format!("{option} leaves it out"), false));
+            }
             let program = self.program(&variant.kernel)?;
             let refusal = |why| Refusal::new(why, program.uses_heap(&variant.kernel));
             if let Some(option) = left_out {
@@ -79,6 +129,11 @@ impl Module {
             variant.is_compact |= is_first && is_always_compact();
             let options = Options { variant: &variant, checks: self.checks(), is_header: culprit_diagnose::is_header };
             program.instrumented(&options).map_err(|why| refusal(why.0))
+        };
+        cache::get(key).unwrap_or_else(|| {
+            let rewritten = rewrite();
+            lifting::is_lasting(&rewritten).then(|| cache::put(key, &rewritten));
+            rewritten
         })
     }
 

@@ -19,7 +19,9 @@ impl Linked {
             let frames = object.iter().flat_map(|object| object.frames(address.wrapping_sub(1)));
             frames.into_iter().any(|frame| frame.line.is_none() && nvidia::of_function(&frame.raw_name).is_some())
         };
-        request.images.iter().map(|image| image.len()).sum::<usize>() > SMALL_MODULE
+        // NVIDIA's machine code must not be lifted, however little there is.
+        let is_large = request.images.iter().map(|image| image.len()).sum::<usize>() > SMALL_MODULE;
+        (is_large || request.images.iter().all(|image| super::source::newest_with_ptx(image).is_none()))
             && request.callers.iter().any(is_theirs)
     }
 }

@@ -6,17 +6,18 @@ pub mod compiler;
 mod footprints;
 mod forms;
 mod frames;
+mod lifting;
 mod linked;
 mod source;
 
 use crate::config::Config;
 use culprit_check_abi::{Check, Variant};
-use culprit_journal::coverage::Refusal;
+use culprit_journal::coverage::{Obstacle, Refusal};
 use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind, Urgency};
 use culprit_replay::variables;
 pub use footprints::Footprints;
 use forms::{Made, Module};
-pub use source::newest_ptx;
+pub use source::ptx_for_replay;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -83,7 +84,9 @@ impl Instrumenter {
                     .then(|| ahead::compile_executable(self.config, self.pid, Some(request.architecture)));
                 Answer::Pending
             }
-            _ if self.linked.is_nvidias(&request) => refused("it is NVIDIA's", false),
+            _ if self.linked.is_nvidias(&request) => {
+                Answer::Refused(Obstacle::NvidiasLibrary.because("it is NVIDIA's"))
+            }
             RequestKind::Variables => Answer::Variables(variables::by_kernel(&source::usable_texts(&request))),
             RequestKind::Replacement => self.replacement(request),
             RequestKind::InstrumentedKernel(variant, urgency) => {
@@ -110,9 +113,7 @@ impl Instrumenter {
             self.latest.take().filter(|it| (it.hash, it.request.architecture) == (new.hash, new.request.architecture));
         let module = self.latest.insert(known.unwrap_or_else(|| Arc::new(new))).clone();
         let is_checked = self.config.checking.as_ref().is_some_and(|it| it.leaves_out(&variant.kernel).is_none());
-        if is_checked && self.config.checks().has(Check::Race) {
-            self.modules.keep(&module, &variant.kernel);
-        }
+        let keeper = (is_checked && self.config.checks().has(Check::Race)).then(|| self.modules.clone());
         let is_tuned = urgency == Urgency::Tuned;
         let key = (cache::hash(&(module.hash, module.request.architecture, &variant)), is_tuned);
         if !self.orders.contains_key(&key) {
@@ -122,7 +123,12 @@ impl Instrumenter {
             } else if urgency != Urgency::Now && busy >= compiler::spare_cores() {
                 return (Answer::Pending, None);
             }
-            let make = move || catching(|| if is_tuned { module.tuned(&variant) } else { module.soonest(&variant) });
+            let make = move || {
+                catching(|| {
+                    keeper.inspect(|keeper| keeper.keep(&module, &variant.kernel));
+                    if is_tuned { module.tuned(&variant) } else { module.soonest(&variant) }
+                })
+            };
             let ((sender, result), here) = (mpsc::channel(), make.clone());
             match std::thread::Builder::new().spawn(move || _ = sender.send(make())) {
                 Ok(thread) => self.orders.insert(key, Order { result, thread }),

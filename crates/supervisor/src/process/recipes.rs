@@ -2,7 +2,7 @@
 
 use super::arrays;
 use super::context::ProcessContext;
-use crate::instrumenter::newest_ptx;
+use crate::instrumenter::ptx_for_replay;
 use anyhow::{Context, Result, anyhow, ensure};
 use culprit_cuda_abi::types::Handle;
 use culprit_diagnose::{Environment, Incident, Saved};
@@ -16,6 +16,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 const FOLDER: &str = "replay";
+const NO_CODE: &str = "culprit has no PTX for the kernel";
 const MOST_SOURCE_LINES: usize = 5000;
 
 pub struct Kernel {
@@ -38,9 +39,11 @@ pub fn code_of(process: &ProcessContext, incident: &Incident) -> Kernels {
     let suspects = process.diagnose(|diagnoser| diagnoser.kernels_in_question(incident));
     let (mut kernels, mut why) = (HashMap::new(), "culprit does not know the launch".to_owned());
     for (symbol, handles) in suspects {
-        let texts = handles.into_iter().find_map(|kernel| ptx(process, kernel).ok().filter(|texts| !texts.is_empty()));
+        let mut tries = handles.into_iter().map(|kernel| ptx(process, kernel, &symbol));
+        let first = tries.next().unwrap_or_else(|| Err(anyhow!(NO_CODE)));
+        let texts = first.or_else(|error| tries.find(Result::is_ok).unwrap_or(Err(error)));
         let read = |texts: Vec<String>| Ok(Kernel { needs: Code::new(texts.clone(), &symbol)?.needs(), texts });
-        match texts.context("culprit has no PTX for the kernel").and_then(read) {
+        match texts.and_then(read) {
             Ok(kernel) => {
                 process.connection.footprints.keep_texts(&symbol, kernel.texts.clone());
                 if let Some((file, line)) = &kernel.needs.first_line {
@@ -54,18 +57,22 @@ pub fn code_of(process: &ProcessContext, incident: &Incident) -> Kernels {
     if kernels.is_empty() { Err(why) } else { Ok(kernels) }
 }
 
-/// Of each image in the kernel's module, the newest PTX that the device can run.
-fn ptx(process: &ProcessContext, kernel: Handle) -> Result<Vec<String>> {
+/// Of each image in the kernel's module, the newest PTX that the device can run, or else its machine code lifted.
+fn ptx(process: &ProcessContext, kernel: Handle, symbol: &str) -> Result<Vec<String>> {
     let (_, file) = process.connection.agent.ask(&Request::Images { kernel })?;
     let images = file.map(|file| culprit_os::files::read_all(&file)).transpose()?.unwrap_or_default();
     let architecture = process.state.main_device().map_or(u32::MAX, |device| device.architecture);
-    let (mut rest, mut texts) = (&images[..], Vec::new());
+    let (mut rest, mut all) = (&images[..], Vec::new());
     while let Some((size, after)) = rest.split_first_chunk()
         && let Some((image, after)) = after.split_at_checked(usize::from_le_bytes(*size))
     {
-        texts.extend(newest_ptx(image, architecture));
+        all.push(image);
         rest = after;
     }
+    ensure!(!all.is_empty(), NO_CODE);
+    let (may_lift, files) = (!process.run.config.is_simulated(), process.state.object_paths());
+    let texts = ptx_for_replay(&all, architecture, symbol, may_lift, files).map_err(|refusal| anyhow!(refusal.why))?;
+    ensure!(!texts.is_empty(), NO_CODE);
     Ok(texts)
 }
 

@@ -1,7 +1,7 @@
 //! Tries each launch in question, on each device, until one accounts for the fault.
 
 use super::program::{self, Assignment};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use culprit_check_abi::Check;
 use culprit_launcher::device::Device;
 use culprit_os::shared_memory::{self, path_of};
@@ -132,6 +132,11 @@ impl Replay {
         // In memory, so that a replay needs no disk and leaves nothing.
         let scratch = shared_memory::new;
         let (start, out, log) = (Instant::now(), scratch("culprit-report")?, scratch("culprit-log")?);
+        let is_lifted = self.case.code(&self.case.recipe.trials[trial])?.is_lifted();
+        ensure!(
+            device != Device::Sim || !is_lifted,
+            "its kernel was lifted from machine code, which runs only on an NVIDIA GPU"
+        );
         // The program needs the path too, so it must mean the same in any process.
         let culprit = std::env::current_exe()?;
         let mut command = Command::new(&culprit);

@@ -113,6 +113,7 @@ impl Diagnoser<'_> {
         };
         Some(match owner {
             Owner::Local => plain("its local variables", "local variables"),
+            Owner::Shared if seen.site_table.is_lifted => plain("its shared memory", "shared memory"),
             Owner::Shared => {
                 seen.variable(bytes, true).map_or_else(|| plain("a shared array", "shared memory"), variable)
             }

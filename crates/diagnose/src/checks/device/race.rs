@@ -128,6 +128,9 @@ impl Diagnoser<'_> {
         *stack = shown.stack.clone();
         if report.problem == Problem::DoubtfulRace {
             finding = finding.warning().note(format!("this is only a warning: {}", doubt(&race)));
+        } else if seen.site_table.is_lifted && is_shared && race.common_scope == CommonScope::SameWarp {
+            let doubt = "machine code does not say whether both are `volatile`, as in code that counts on lanes running in step";
+            finding = finding.warning().note(format!("this is only a warning: {doubt}"));
         }
         // Such a kernel's author writes loops, and no barriers.
         let label = seen.suspect.and_then(|suspect| suspect.node.kernel.labelled.as_ref());

@@ -30,7 +30,8 @@ pub(super) fn is_architecture_specific(elf: &Elf<'_>) -> bool {
 }
 
 impl<'a> Cubin<'a> {
-    fn attributes(&self, function: &Function<'_>) -> impl Iterator<Item = (u8, &'a [u8])> {
+    /// The tag and value of each record in `.nv.info` that is about a function's section.
+    pub fn attributes(&self, function: &Function<'_>) -> impl Iterator<Item = (u8, &'a [u8])> {
         let info = self.elf.sections().find(|section| section.kind == INFO_SECTION && section.info == function.section);
         records(info.map_or(&[], |section| section.data))
     }
@@ -54,7 +55,7 @@ impl<'a> Cubin<'a> {
     }
 
     /// The targets of each jump table in a function's section, by the jump's offset.
-    pub(crate) fn jump_tables(&self, function: &Function<'_>) -> HashMap<u32, Vec<u32>> {
+    pub fn jump_tables(&self, function: &Function<'_>) -> HashMap<u32, Vec<u32>> {
         let tables = |value| {
             let mut cursor = Cursor::new(value);
             std::iter::from_fn(move || {

@@ -1,6 +1,6 @@
 //! From an address to its source line and the calls that were inlined there.
 
-use super::line_program::Unit;
+use super::line_program::{Row, Unit};
 use super::{Cubin, Frame};
 use crate::bytes::{Bytes, Cursor};
 use std::collections::HashMap;
@@ -66,16 +66,29 @@ impl<'a> LineTable<'a> {
 
     /// The inline chain, innermost first. The table does not name the function that all of it was inlined into.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let before = &self.sequences[..self.sequences.partition_point(|sequence| sequence.covers.start <= address)];
-        let Some(sequence) = before.iter().rfind(|sequence| sequence.covers.contains(&address)) else {
-            return Vec::new();
-        };
-        let unit = &self.units[sequence.unit];
-        let mut rows = Vec::new();
-        let relocate = |position, stored| self.relocate(position, stored);
-        unit.run_sequence(&mut { sequence.program }, relocate, |row| rows.push(row));
+        let Some((unit, rows)) = self.rows(address) else { return Vec::new() };
         // Of several rows at one address the last holds; the others are there to be named as callers.
         let innermost = rows.iter().filter(|row| row.address <= address).max_by_key(|row| row.address);
+        self.chain(unit, &rows, innermost)
+    }
+
+    /// The same for each row of the sequence that covers an address.
+    pub fn all_frames(&self, address: u64) -> Vec<(u64, Vec<Frame>)> {
+        let Some((unit, rows)) = self.rows(address) else { return Vec::new() };
+        let holding = rows.chunk_by(|a, b| a.address == b.address).filter_map(<[_]>::last);
+        holding.map(|row| (row.address, self.chain(unit, &rows, Some(row)))).collect()
+    }
+
+    fn rows(&self, address: u64) -> Option<(&Unit<'a>, Vec<Row>)> {
+        let before = &self.sequences[..self.sequences.partition_point(|sequence| sequence.covers.start <= address)];
+        let sequence = before.iter().rfind(|sequence| sequence.covers.contains(&address))?;
+        let (unit, mut rows) = (&self.units[sequence.unit], Vec::new());
+        let relocate = |position, stored| self.relocate(position, stored);
+        unit.run_sequence(&mut { sequence.program }, relocate, |row| rows.push(row));
+        Some((unit, rows))
+    }
+
+    fn chain(&self, unit: &Unit<'a>, rows: &[Row], innermost: Option<&Row>) -> Vec<Frame> {
         let chain = std::iter::successors(innermost, |row| rows.get(usize::try_from(row.caller).ok()?.checked_sub(1)?));
         let frames = chain.take(MAX_INLINE_DEPTH).map(|row| {
             let inlined = row.caller != 0;

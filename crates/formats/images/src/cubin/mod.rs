@@ -5,6 +5,7 @@
 
 mod attributes;
 mod call_graph;
+mod data;
 mod line_program;
 mod lines;
 mod model;
@@ -16,8 +17,10 @@ use crate::Error;
 use crate::bytes::Bytes;
 use crate::elf::{self, Elf};
 use crate::fatbin::Architecture;
+pub use data::{Reference, Referent, Variable};
 use lines::LineTable;
 pub use model::{Frame, Function, Parameter, ParameterLayout};
+use std::collections::HashMap;
 use std::sync::OnceLock;
 pub(crate) use symbols::Relocation;
 use symbols::Symbols;
@@ -26,10 +29,12 @@ use symbols::Symbols;
 pub struct Cubin<'a> {
     elf: Elf<'a>,
     architecture: Architecture,
+    is_linked: bool,
     symbols: Symbols<'a>,
     /// In address order, with a kernel before the functions inside it.
     functions: Vec<Function<'a>>,
     lines: OnceLock<LineTable<'a>>,
+    relocated_data: OnceLock<HashMap<u32, Vec<u64>>>,
 }
 
 impl<'a> Cubin<'a> {
@@ -42,12 +47,19 @@ impl<'a> Cubin<'a> {
         let symbols = Symbols::new(&elf);
         let mut functions: Vec<_> = symbols.iter().filter_map(|symbol| symbol.function(&elf)).collect();
         functions.sort_by_key(|function| (function.address, !function.is_kernel));
-        Ok(Self { architecture: architecture(bytes), elf, symbols, functions, lines: OnceLock::new() })
+        let (lines, relocated_data) = Default::default();
+        let is_linked = elf::identify(bytes).is_some_and(|(kind, _)| kind == elf::TYPE_EXECUTABLE);
+        Ok(Self { architecture: architecture(bytes), is_linked, elf, symbols, functions, lines, relocated_data })
     }
 
     /// What the code was compiled for.
     pub fn architecture(&self) -> Architecture {
         self.architecture
+    }
+
+    /// Whether it is ready to be loaded, and not one of the files of an `-rdc=true` build.
+    pub fn is_linked(&self) -> bool {
+        self.is_linked
     }
 
     /// Every function with code, in address order.
@@ -75,6 +87,11 @@ impl<'a> Cubin<'a> {
         let section = before.last().map(|function| function.section);
         let neighbours = before.iter().rev().take_while(move |function| Some(function.section) == section);
         neighbours.filter(move |function| function.contains(address))
+    }
+
+    /// The inline chains of a function's code, each with the address from which it holds, in their order.
+    pub fn all_frames(&self, function: &Function<'_>) -> Vec<(u64, Vec<Frame>)> {
+        self.lines.get_or_init(|| LineTable::new(self)).all_frames(function.address)
     }
 
     /// The inline chain at an address, innermost first. Without line tables it is the function alone.

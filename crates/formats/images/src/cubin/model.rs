@@ -1,7 +1,7 @@
 //! What a cubin says, as plain data.
 
 /// One level of a device call stack.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// The mangled name. Empty if unknown.
     pub function: String,

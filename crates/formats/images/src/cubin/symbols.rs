@@ -20,7 +20,7 @@ pub(super) struct Symbols<'a> {
 pub(super) struct Symbol<'a> {
     pub index: u32,
     pub name: &'a str,
-    kind: u8,
+    pub kind: u8,
     flags: u8,
     pub section: u32,
     pub value: u64,

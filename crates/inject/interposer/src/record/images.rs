@@ -1,7 +1,8 @@
-//! The code that each module was loaded from, as far as it holds PTX.
+//! The code that each module was loaded from.
 //!
-//! An image in the program's own file is only pointed to, and machine code is not kept at all.
+//! An image in the program's own file is only pointed to. Those of NVIDIA's libraries are not kept at all.
 
+use super::libraries::Libraries;
 use crate::driver::cuda;
 use crate::invocation::Invocation;
 use culprit_cuda_abi::image::{self, ELF_MAGIC, FATBIN_MAGIC, WRAPPER_MAGIC};
@@ -33,12 +34,16 @@ pub enum Image {
     Copied(Arc<[u8]>),
 }
 
-/// One image for each object that was linked. It is empty if none has PTX.
+/// One image for each object with PTX that was linked, and last the linked machine code.
 pub type Source = Vec<Image>;
+
+pub fn has_ptx(source: &Source) -> bool {
+    source.iter().any(|image| image.ptx_bytes() > 0)
+}
 
 pub struct Images {
     state: Mutex<State>,
-    /// Checks need every kernel's PTX. Without them it serves only a replay, which is not worth much memory.
+    /// Checks need every kernel's code. Without them it serves only a replay, which is not worth much memory.
     is_bounded: bool,
 }
 
@@ -73,7 +78,7 @@ impl Image {
     }
 
     fn keep(bytes: &[u8]) -> Option<Self> {
-        (ptx_bytes(bytes) > 0).then(|| match is_in_file(bytes.as_ptr() as u64) {
+        (!bytes.is_empty()).then(|| match is_in_file(bytes.as_ptr() as u64) {
             // SAFETY: a library unloads its modules before it is unmapped.
             true => Self::Mapped(unsafe { std::slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }),
             false => Self::Copied(bytes.into()),
@@ -87,7 +92,7 @@ impl Images {
     }
 
     /// Learns from a call that has succeeded.
-    pub fn observe(&self, invocation: &Invocation) {
+    pub fn observe(&self, libraries: &Libraries, invocation: &Invocation) {
         let [first, second, third, fourth, ..] = invocation.words;
         if matches!(invocation.call, Call::cuLibraryLoadData | Call::cuLibraryLoadFromFile) {
             self.state.lock().libraries.insert(invocation.output());
@@ -95,6 +100,9 @@ impl Images {
         // SAFETY: the driver has just accepted each image.
         unsafe {
             match (invocation.call.role(), invocation.call) {
+                (Role::LoadImage | Role::LoadFile, _) if libraries.of(invocation.output()).is_some() => {
+                    self.remember(invocation.output(), Source::new())
+                }
                 (Role::LoadImage, _) => self.remember(invocation.output(), self.read(second as _)),
                 (Role::LoadFile, _) => self.remember(invocation.output(), self.read_module(invocation.string(1))),
                 (Role::Launch | Role::LaunchCooperative | Role::LaunchEx, _) => _ = Self::meet_captured(invocation),
@@ -106,7 +114,8 @@ impl Images {
                         0 | INPUT_FATBIN => self.read(third as _),
                         _ => return,
                     };
-                    self.state.lock().linkers.entry(first).or_default().extend(input);
+                    let with_ptx = input.into_iter().filter(|image| image.ptx_bytes() > 0);
+                    self.state.lock().linkers.entry(first).or_default().extend(with_ptx);
                 }
                 (_, Call::cuLinkAddFile | Call::cuLinkAddFile_v2)
                     if matches!(second as u32, INPUT_PTX | INPUT_FATBIN) =>
@@ -115,7 +124,7 @@ impl Images {
                     self.state.lock().linkers.entry(first).or_default().extend(input);
                 }
                 (_, Call::cuLinkComplete) => {
-                    let inputs = self.state.lock().linkers.get(&first).cloned();
+                    let inputs = self.state.lock().linkers.get(&first).cloned().filter(has_ptx);
                     if let Some((output, inputs)) = invocation.pointee(1).zip(inputs) {
                         self.attach(output, inputs);
                     }
@@ -198,7 +207,9 @@ impl Images {
                 return self.read(field(1));
             }
             let objects = (0..).map(|index| field(2).cast::<*const u8>().add(index).read());
-            objects.take_while(|object| !object.is_null()).flat_map(|object| self.read(object)).collect()
+            let objects = objects.take_while(|object| !object.is_null()).flat_map(|object| self.read(object));
+            let linked = self.read(field(1)).into_iter().filter(|image| image.ptx_bytes() == 0);
+            objects.filter(|image| image.ptx_bytes() > 0).chain(linked).collect()
         }
     }
 
@@ -219,9 +230,9 @@ impl Images {
             Some(length) => {
                 let state = self.state.lock();
                 let attached = bytes.get(..length).and_then(|image| state.attached.get(&state.hasher.hash_one(image)));
-                attached.cloned().unwrap_or_default()
+                attached.cloned().unwrap_or_else(|| vec![Image::Copied(bytes.into())])
             }
-            None => Vec::from_iter((ptx_bytes(&bytes) > 0).then(|| Image::Copied(bytes.into()))),
+            None => vec![Image::Copied(bytes.into())],
         }
     }
 
@@ -253,12 +264,14 @@ impl Images {
         }
     }
 
-    /// No call leads from a library's function back to it, so each one that has PTX is asked for that name.
+    /// No call leads from a library's function back to it, so each one that has PTX or is in use is asked for that name.
     fn library_of(&self, function: Handle) -> Option<Handle> {
         let state = self.state.lock();
-        let has_ptx = |library: &Handle| state.sources.get(library).is_some_and(|source| !source.is_empty());
-        let (mut libraries, used): (Vec<Handle>, HashSet<&Handle>) =
-            (state.libraries.iter().copied().filter(has_ptx).collect(), state.parents.values().collect());
+        let used: HashSet<&Handle> = state.parents.values().collect();
+        let is_likely = |library: &Handle| {
+            state.sources.get(library).is_some_and(|it| has_ptx(it) || (!it.is_empty() && used.contains(library)))
+        };
+        let mut libraries = Vec::from_iter(state.libraries.iter().copied().filter(is_likely));
         // Asking makes the driver load the others.
         libraries.sort_by_key(|library| !used.contains(library));
         drop(state);

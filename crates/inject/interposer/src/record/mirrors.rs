@@ -191,7 +191,7 @@ impl Mirrors {
     }
 
     fn look_up(&self, process: &Process, kernel: Handle) -> Option<Vec<Use>> {
-        let (owner, source) = process.images.of_kernel(kernel).filter(|(_, source)| !source.is_empty())?;
+        let (owner, source) = process.images.of_kernel(kernel).filter(|(_, source)| super::images::has_ptx(source))?;
         process.libraries.of(owner).is_none().then_some(())?;
         let known = self.state.lock().modules.get(&owner).cloned();
         let kernels = known.unwrap_or_else(|| {

@@ -67,7 +67,8 @@ impl Needs {
                 "selp" => Use::Perhaps,
                 "mov" if is_whole && depth < 4 => onward().fold(Use::Perhaps, Use::max),
                 "cvt" if reader.has_float_type() || widens() => Use::Computed,
-                "st" | "mov" | "cvt" | "prmt" | "and" | "or" | "shr" | "shl" | "bfe" | "bfi" | "shfl" => Use::Copied,
+                "st" | "mov" | "cvt" | "prmt" | "and" | "or" | "shr" | "shl" | "bfe" | "bfi" | "shfl" | "shf"
+                | "lop3" => Use::Copied,
                 _ => Use::Computed,
             }
         };

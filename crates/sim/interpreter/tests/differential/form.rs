@@ -3,8 +3,12 @@
 use super::operands::{self, CASES, Kind};
 use crate::common::{Device, line};
 use culprit_sim_interpreter::Vectors;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
+use std::time::Duration;
 
 pub const THREADS: u32 = 128;
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Each case gives this many 64-bit answers.
 pub const OUTPUTS: usize = 2;
@@ -92,11 +96,21 @@ impl Form {
     }
 
     pub fn simulate(&self, vectors: Vectors) -> Result<Vec<u64>, String> {
+        self.simulate_as(&self.module(), "form", vectors)
+    }
+
+    /// Runs its operands through a kernel that should do the same.
+    pub fn simulate_as(&self, ptx: &str, kernel: &str, vectors: Vectors) -> Result<Vec<u64>, String> {
         let device = Device::default();
-        let mut module = device.load(&[&self.module()]);
+        let mut module = device.load(&[ptx]);
         module.limit_vectors(vectors);
         let (inputs, outputs) = (device.upload(&self.operands()), device.zeroed(8 * OUTPUTS * CASES));
-        let outcome = device.run(&module, "form", line(CASES as u32 / THREADS, THREADS), &[inputs, outputs]);
+        let outcome = std::thread::scope(|scope| {
+ // A loop that was lifted wrongly may never end.
+ let ((_running, ended), cancel) = (mpsc::channel::<()>(), &device.cancel);
+ scope.spawn(move || cancel.store(ended.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout), Relaxed));
+ device.run(&module, kernel, line(CASES as u32 / THREADS, THREADS), &[inputs, outputs])
+});
         outcome.map(|()| device.read(outputs, OUTPUTS * CASES)).map_err(|stop| format!("{stop:?}"))
     }
 

@@ -4,6 +4,7 @@ mod catalogue;
 #[path = "../common/mod.rs"]
 mod common;
 mod form;
+mod lifted;
 mod operands;
 
 use culprit_sim_interpreter::{Program, Vectors};

@@ -95,11 +95,9 @@ impl InstrumentedKernels {
 impl Original {
     fn new(process: &Process, handle: Handle) -> Result<Arc<Self>, Refusal> {
         let (owner, source) =
-            process.images.of_kernel(handle).ok_or(Obstacle::NoPtx.because("culprit found no PTX for it"))?;
+            process.images.of_kernel(handle).ok_or(Obstacle::NoPtx.because("culprit found no code for it"))?;
         if process.libraries.of(owner).is_some() {
             return Err(Obstacle::NvidiasLibrary.because("it is NVIDIA's"));
-        } else if source.is_empty() {
-            return Err(Obstacle::NoPtx.because("there is only machine code, and no PTX"));
         } else if self_checked::covers(&source) {
             return Err(Obstacle::SelfChecked.because("its compiler checks it"));
         }
@@ -256,6 +254,7 @@ impl CheckedCall<'_> {
         }
         // SAFETY: the driver is about to read the same image.
         let source = unsafe { self.process.images.read(image as _) };
+        let source = Vec::from_iter(source.into_iter().filter(|image| image.ptx_bytes() > 0));
         if let [only] = &source[..]
             && (only.ptx_bytes() <= LARGEST_REPLACED || self_checked::covers(&source))
             && let Answer::Replacement { ptx: mut text, has_machine_code } =

@@ -1,0 +1,212 @@
+//! What threads do together.
+//!
+//! The machine's shuffles and votes work on whichever lanes are there, and the compiler has seen to it that those are the
+//! right ones. The lifted code is compiled anew, with checks that can part a warp. So each gets its mask back.
+
+use crate::Result;
+use crate::attributes::Note;
+use crate::graph::{Effect, Form, Node, Op, Type, Value};
+use crate::machine::{ACTIVE, BARRIER_COUNT, BARRIER_VOTE, Machine, TOGETHER};
+use crate::syntax::{Kind, Operand};
+
+impl<'a> Machine<'a> {
+    fn note(&self) -> Option<Note> {
+        self.kernel.notes.get(&self.at).copied()
+    }
+
+    /// These bring a warp together again. No result depends on that, once the operations have their masks.
+    pub(super) fn convergence(&self, operands: &[Operand<'a>]) -> Result<()> {
+        let is_barrier = |operand: &Operand| matches!(operand.kind, Kind::Name(name) if name.starts_with('B'));
+        self.take_any(&["RECONVERGENT", "RELIABLE"]);
+        match (self.general_name(), operands) {
+            ("BSYNC", [_]) => self.set_slot(TOGETHER, self.word(u32::MAX)),
+            // A function keeps its caller's barrier in a register.
+            ("BMOV", [to, from]) if self.take("32") && (is_barrier(to) || is_barrier(from)) => {
+                self.take("CLEAR");
+                if !is_barrier(to) {
+                    self.set(to, self.undefined(Type::B32))?;
+                }
+            }
+            ("BSSY" | "BREAK" | "ENDCOLLECTIVE", _) => {}
+            _ => return self.unknown(),
+        }
+        Ok(())
+    }
+
+    /// The mask of one of the source's operations.
+    fn group(&self, register: Option<u8>) -> Value {
+        self.slot(register.map_or(TOGETHER, usize::from))
+    }
+
+    pub(super) fn warp_sync(&self, operands: &[Operand<'a>]) -> Result<()> {
+        let mask = match (self.general_name(), operands, self.note()) {
+            // It is left where the source had `__syncwarp` in a warp that is together anyway.
+            ("NOP", [], Some(Note::Group(register))) if self.unclaimed_sync.get().is_none() => self.group(register),
+            ("NOP", [], note) => {
+                self.unclaimed_sync.set(self.unclaimed_sync.get().filter(|_| note.is_none()));
+                return Ok(());
+            }
+            (_, [], _) if self.take("ALL") => self.word(u32::MAX),
+            (_, [_], _) if self.instruction().has("COLLECTIVE") && self.take("ALL") && self.take("COLLECTIVE") => {
+                self.word(u32::MAX)
+            }
+            (_, [mask, _], _) if self.take("COLLECTIVE") => self.integer(mask)?,
+            (_, [mask], _) => {
+                // Groups with different masks then go on one at a time, as they do with any mask in PTX.
+                self.take("EXCLUSIVE");
+                self.integer(mask)?
+            }
+            _ => return self.unknown(),
+        };
+        self.text("bar.warp.sync ?0", &[mask], &[]);
+        self.unclaimed_sync.set(self.last_effect.get().filter(|_| self.note().is_none()));
+        self.set_slot(TOGETHER, mask);
+        Ok(())
+    }
+
+    /// The mask of the `WARPSYNC` that is there for this instruction, which takes its place.
+    fn claim_sync(&self) -> Option<Value> {
+        let sync = self.unclaimed_sync.take()?;
+        let node = self.node(sync);
+        let effect = node.effect()?;
+        if effect.guard == self.guard {
+            self.replace(
+                sync,
+                Node { op: Op::Effect(Effect { is_needed: false, ..effect.clone() }.into()), ..(*node).clone() },
+            );
+        }
+        effect.guard.is_none_or(|guard| Some(guard) == self.guard).then_some(node.arguments[0])
+    }
+
+    fn active_lanes(&self) -> Value {
+        let lanes = self.effect(Form::Text("activemask.b32 #0".into(), vec![Type::B32]), &[], false, None);
+        let lanes = self.result(lanes, 0, Type::B32);
+        self.set_slot(ACTIVE, lanes);
+        lanes
+    }
+
+    /// Absent for a vote among whichever lanes are active.
+    fn mask(&self, is_vote: bool) -> Result<Option<Value>> {
+        let is_in_helper = self.kernel.function_at(self.at).starts_with("__cuda_sm");
+        Ok(match self.note() {
+            Some(Note::ActiveLanes) if is_vote => None,
+            Some(Note::ActiveLanes) if self.node(self.slot(ACTIVE)).op == Op::Undefined => Some(self.active_lanes()),
+            Some(Note::ActiveLanes) => Some(self.slot(ACTIVE)),
+            Some(Note::Group(register)) => Some(self.claim_sync().unwrap_or_else(|| self.group(register))),
+            None if is_in_helper => Some(self.claim_sync().unwrap_or_else(|| self.group(None))),
+            None if is_vote => None,
+            _ => refuse!("`{}` for lanes that it does not name", self.instruction().opcode),
+        })
+    }
+
+    pub(super) fn warp_operation(&self, operands: &[Operand<'a>]) -> Result<()> {
+        let name = self.general_name();
+        let given = self.mask(name.starts_with("VOTE"))?;
+        let mask = given.unwrap_or_else(|| self.active_lanes());
+        let lower =
+            |choices: &[&str]| self.take_any(choices).map(str::to_lowercase).ok_or_else(|| self.not_understood());
+        match (name, operands) {
+            ("SHFL", [is_inside, result, value, lane, limits]) => {
+                let both = if is_inside.truth().is_some() { "#0" } else { "#0|#1" };
+                let text = format!("shfl.sync.{}.b32 {both}, $0, ?1, ?2, ?3", lower(&["IDX", "UP", "DOWN", "BFLY"])?);
+                let arguments = [self.bits(value)?, self.bits(lane)?, self.bits(limits)?, mask];
+                let results = self.text(text, &arguments, &[Type::B32, Type::Predicate]);
+                self.set(result, results[0]).and_then(|()| self.set(is_inside, results[1]))
+            }
+            ("VOTE" | "VOTEU", [ballot @ .., verdict, source]) if ballot.len() < 2 => {
+                let Some(how) = self.choose(&[("ANY", "any"), ("ALL", "all"), ("EQ", "uni")]) else {
+                    return self.unknown();
+                };
+                let arguments = [self.predicate(source)?, mask];
+                for ballot in ballot.iter().filter(|ballot| !ballot.is_zero()) {
+                    let vote = || self.text("vote.sync.ballot.b32 #0, $0, ?1", &arguments, &[Type::B32])[0];
+                    self.set(ballot, if given.is_none() && source.truth() == Some(true) { mask } else { vote() })?;
+                }
+                if verdict.truth().is_none() {
+                    let text = format!("vote.sync.{how}.pred #0, $0, ?1");
+                    self.set(verdict, self.text(text, &arguments, &[Type::Predicate])[0])?;
+                }
+                Ok(())
+            }
+            ("MATCH", [all_agree @ .., result, value]) if all_agree.len() < 2 => {
+                let value = self.sized(value, self.take("U64"))?;
+                let both = if all_agree.is_empty() { "#0" } else { "#0|#1" };
+                let text = format!("match.{}.sync.b{} {both}, $0, ?1", lower(&["ANY", "ALL"])?, self.ty(value).bits());
+                let results = self.text(text, &[value, mask], &[Type::B32, Type::Predicate]);
+                all_agree
+                    .iter()
+                    .try_for_each(|flag| self.set(flag, results[1]))
+                    .and_then(|()| self.set(result, results[0]))
+            }
+            ("REDUX" | "CREDUX", [result, value]) => {
+                let sign = if self.take("S32") { "s32" } else { "u32" };
+                let how = match self.choose(&[("SUM", "add"), ("MIN", "min"), ("MAX", "max")]) {
+                    Some(how) => format!("{how}.{sign}"),
+                    None => format!("{}.b32", self.choose(&[("OR", "or"), ("XOR", "xor")]).unwrap_or("and")),
+                };
+                self.set(
+                    result,
+                    self.text(format!("redux.sync.{how} #0, $0, ?1"), &[self.bits(value)?, mask], &[Type::B32])[0],
+                )
+            }
+            _ => self.unknown(),
+        }
+    }
+
+    pub(super) fn barrier(&self, operands: &[Operand<'a>]) -> Result<()> {
+        if self.general_name() == "B2R" {
+            let ([count, vote @ ..], true) = (operands, self.take("RESULT")) else { return self.unknown() };
+            vote.iter().try_for_each(|vote| self.set(vote, self.slot(BARRIER_VOTE)))?;
+            return self.set(count, self.slot(BARRIER_COUNT));
+        }
+        self.take("DEFER_BLOCKING");
+        self.claim_sync();
+        self.set_slot(TOGETHER, self.word(u32::MAX));
+        // The compiler notes those to which a warp's lanes may come by different ways.
+        let is_aligned = self.note().is_none() && !self.kernel.function_at(self.at).starts_with("__cuda_sm");
+        let opcode = if is_aligned { "bar" } else { "barrier" };
+        let (numbers, votes) = operands.split_at(operands.iter().take_while(|it| !it.is_predicate()).count());
+        let mut arguments = numbers.iter().map(|number| self.bits(number)).collect::<Result<Vec<_>>>()?;
+        let place = match numbers {
+            [_] => "?0",
+            // One register can hold both the barrier's number and the count.
+            [number, count] if number == count && number.integer().is_none() => {
+                arguments = vec![self.field(arguments[0], 0, 4, false), self.field(arguments[0], 4, 12, false)];
+                "?0, ?1"
+            }
+            [_, _] => "?0, ?1",
+            _ => return self.unknown(),
+        };
+        match (self.take_any(&["SYNC", "ARV", "RED"]), votes) {
+            (Some("SYNC"), []) => _ = self.text(format!("{opcode}.sync {place}"), &arguments, &[]),
+            (Some("ARV"), []) => _ = self.text(format!("{opcode}.arrive {place}"), &arguments, &[]),
+            (Some("RED"), [vote]) => {
+                let ways = [
+                    ("POPC", ("popc.u32", BARRIER_COUNT)),
+                    ("AND", ("and.pred", BARRIER_VOTE)),
+                    ("OR", ("or.pred", BARRIER_VOTE)),
+                ];
+                let Some((how, slot)) = self.choose(&ways) else { return self.unknown() };
+                let text = format!("{opcode}.red.{how} #0, {place}, ${}", arguments.len());
+                arguments.push(self.predicate(vote)?);
+                self.set_slot(slot, self.text(text, &arguments, &[crate::machine::type_of(slot)])[0]);
+            }
+            _ => return self.unknown(),
+        }
+        Ok(())
+    }
+
+    pub(super) fn scheduling(&self, operands: &[Operand<'a>]) -> Result<()> {
+        match (self.general_name(), operands) {
+            ("NANOSLEEP", [time]) => {
+                // How long a thread sleeps is only a wish.
+                self.take("WARP");
+                self.text("nanosleep.u32 ?0", &[self.bits(time)?], &[])
+            }
+            ("ACQBULK", []) => self.text("griddepcontrol.wait", &[], &[]),
+            ("PREEXIT", []) => self.text("griddepcontrol.launch_dependents", &[], &[]),
+            _ => return self.unknown(),
+        };
+        Ok(())
+    }
+}
