@@ -41,6 +41,17 @@ pub enum HostEvent {
         launch: LaunchMark,
     },
     Hint(String),
+    /// Memory that a call describes is not all in `holder`, the buffer or the allocator's block in which it starts.
+    Overreach {
+        extent: Extent,
+        holder: std::ops::Range<Address>,
+        is_freed: bool,
+    },
+    /// cuBLAS has refused a product, perhaps for this reason.
+    Refused {
+        call: String,
+        fault: Option<String>,
+    },
     Unchecked {
         what: String,
         why: String,
@@ -75,4 +86,15 @@ pub struct Touch {
     pub in_callback: bool,
     /// The signal that it is dying of, when the device itself has these rules.
     pub signal: Option<i32>,
+}
+
+/// Memory that a call describes by its sizes, such as a matrix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Extent {
+    pub call: String,
+    /// What it is in the call, and its sizes, in words.
+    pub what: String,
+    pub shape: String,
+    pub address: Address,
+    pub bytes: u64,
 }

@@ -194,6 +194,15 @@ impl Journal {
         }
     }
 
+    /// Asks for the lines that the next record will take. The reader's core has them, and waiting for those costs more than the rest of a write.
+    pub(crate) fn prefetch(&self, position: Position, bytes: usize) {
+        for line in (0..bytes as u64).step_by(64) {
+            culprit_os::arch::prefetch_for_write(
+                self.map.as_ptr().wrapping_add(RING_AT + Self::locate(position.wrapping_add(line)).0),
+            );
+        }
+    }
+
     /// The reverse of [`Self::put`].
     pub(crate) fn get(&self, position: Position, bytes: &mut [u8]) {
         let (at, room) = Self::locate(position);

@@ -10,6 +10,9 @@ const PREFIX: usize = size_of::<u32>();
 /// Well above a launch with the largest argument list (32 KiB) and a process's list of libraries.
 const MAX_RECORD_BYTES: usize = 1 << 20;
 
+/// Enough for most launches.
+const PREFETCHED: usize = 768;
+
 /// The ring has no room for the record.
 #[derive(Debug, PartialEq)]
 pub struct Full;
@@ -27,7 +30,7 @@ impl Writer {
         let mut encoded = std::mem::take(&mut self.encoded);
         encoded.clear();
         encoded.extend_from_slice(&[0; PREFIX]);
-        self.encoded = postcard::to_extend(record, encoded).map_err(|_| Full)?;
+        self.encoded = postcard::to_io(record, encoded).map_err(|_| Full)?;
         let length = self.encoded.len() - PREFIX;
         self.encoded[..PREFIX].copy_from_slice(&(length as u32).to_ne_bytes());
 
@@ -42,6 +45,7 @@ impl Writer {
         }
         journal.put(start, &self.encoded);
         journal.header().written.0.store(end, Ordering::Release);
+        journal.prefetch(end, PREFETCHED);
         Ok(())
     }
 }

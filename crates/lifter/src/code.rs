@@ -112,6 +112,4 @@ impl<'a> Kernel<'a> {
     pub(crate) fn function_at(&self, instruction: usize) -> &'a str {
         self.functions.range(..=instruction).next_back().map_or("", |(_, function)| function.name)
     }
-
-    
 }

@@ -228,10 +228,10 @@ impl Joiner<'_> {
         }
         let mate = upper.terms.iter().position(|term| self.fit(low, *term, LOOK_DEPTH))?;
         let mate = upper.terms.remove(mate);
-        let whole = if graph.node(mate).arguments == [low] || matches!(graph.node(mate).op, Op::Add(_)) {
-            self.join(low, mate)
-        } else {
-            self.join_directly(low, mate).unwrap_or_else(|| self.packed(low, mate))
+        let whole = match self.joined.get(&(low, mate)) {
+            Some(known) => *known,
+            None if matches!(graph.node(mate).op, Op::Add(_)) => self.join(low, mate),
+            None => self.join_directly(low, mate).unwrap_or_else(|| self.packed(low, mate)),
         };
         // A product by one leaves a pointer's upper word to be added later.
         let (mut terms, constant) = graph.terms(whole);
@@ -269,7 +269,7 @@ impl Joiner<'_> {
             }
             (Op::Select, &[p, a, b], Op::Select, &[q, c, d]) if p == q => fit(a, c) || fit(b, d),
             (Op::Not, &[a], Op::Not, &[b]) => fit(a, b),
-(Op::And | Op::Or | Op::Xor, &[a, _], _, &[c, _]) if lower.op == upper.op && fit(a, c) => true,
+            (Op::And | Op::Or | Op::Xor, &[a, _], _, &[c, _]) if lower.op == upper.op && fit(a, c) => true,
             (Op::And | Op::Or, &[a, mask], ..) if graph.known(mask).is_some() => fit(a, high),
             (.., Op::High, &[window]) => {
                 graph.node(window).op == Op::Window(Window::Shared) && self.has_aligned_window()
@@ -348,7 +348,9 @@ impl Joiner<'_> {
                 graph.select(p, self.join_or_undefined(a, c), self.join_or_undefined(b, d))
             }
             (Op::Not, &[a], Op::Not, &[b]) => graph.not(self.join(a, b)),
-(Op::And | Op::Or | Op::Xor, &[a, b], _, &[c, d]) if lower.op == upper.op && self.fit(a, c, LOOK_DEPTH) => graph.bitwise(lower.op.clone(), self.join(a, c), self.join(b, d)),
+            (Op::And | Op::Or | Op::Xor, &[a, b], _, &[c, d]) if lower.op == upper.op && self.fit(a, c, LOOK_DEPTH) => {
+                graph.bitwise(lower.op.clone(), self.join(a, c), self.join(b, d))
+            }
             (.., Op::High, &[window])
                 if graph.node(window).op == Op::Window(Window::Shared) && self.has_aligned_window() =>
             {

@@ -157,6 +157,9 @@ impl Machine<'_> {
         self.begin(at)?;
         let operands = &self.instruction().operands;
         Ok(match condition {
+            Condition::Runs(_) if self.instruction().has("DIV") && self.guard == Some(self.not(self.uniformity())) => {
+                self.truth(true)
+            }
             Condition::Runs(_) => {
                 let own = operands.first().filter(|first| first.is_predicate()).map(|first| self.predicate(first));
                 self.guard.into_iter().chain(own.transpose()?).fold(self.truth(true), |a, b| self.and(a, b))

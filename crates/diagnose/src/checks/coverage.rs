@@ -196,7 +196,10 @@ impl Coverage {
             (mailbox.has_gap(Gap::HeapUntracked), "the bounds of some blocks on the device heap"),
             (mailbox.has_gap(Gap::TableIncomplete), "the bounds of some buffers, since there are too many"),
             (for_init && seen.host_memory, "unwritten managed or pinned memory"),
-            (for_init && seen.blocks, "unwritten memory in a block that an allocator has used before"),
+            (
+                for_init && seen.blocks && (seen.streams || seen.graphs),
+                "unwritten memory in an allocator's block, near one that several streams or a graph use",
+            ),
             (for_init && seen.device_copies, "unwritten memory that a copy has passed on"),
             (for_race && seen.most_threads > MOST_RACING_THREADS, "races past a launch's first 134 million threads"),
             (

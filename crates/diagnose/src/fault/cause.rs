@@ -42,7 +42,13 @@ impl Diagnoser<'_> {
             Some(Exception::InvalidPc) => {
                 other("jumped to an address that holds no code").help(advice("bad-jump", &[]).fix)
             }
-            Some(Exception::IllegalInstruction) => {
+            Some(Exception::IllegalInstruction) if suspects.iter().any(takes_tensor_map) => {
+                other("reached an instruction that it cannot execute, most likely a copy through its tensor map (TMA)")
+                    .inferred()
+                    .note("such a copy faults if its tile starts at a column that is not a multiple of 16 bytes, or if the map is damaged")
+.help("check the copy's first coordinate, that its place in shared memory lies on 128 bytes, and that the map is a `__grid_constant__` parameter")
+}
+Some(Exception::IllegalInstruction) => {
                 other("reached an instruction that it cannot execute").help(advice("bad-instruction", &[]).fix)
             }
             Some(exception) => other(&format!("faulted: {exception}")),
@@ -61,6 +67,15 @@ impl Diagnoser<'_> {
         }
         finding
     }
+}
+
+/// A kernel from a Python compiler has no types in its name, but nothing else of its arguments has a map's size.
+fn takes_tensor_map(suspect: &Suspect) -> bool {
+    const MAP_BYTES: u32 = 128;
+    let kernel = &suspect.node.kernel;
+    let has_maps_size = || kernel.parameters.iter().any(|parameter| parameter.bytes == MAP_BYTES);
+    ["CUtensorMap", "TMA_"].iter().any(|ty| kernel.name.contains(ty))
+        || (!kernel.name.starts_with("_Z") && has_maps_size())
 }
 
 fn hardware(code: Code) -> Finding {

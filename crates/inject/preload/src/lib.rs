@@ -4,7 +4,7 @@
 //!   gets culprit's variables back.
 //! - A process that cannot be followed, because it becomes another user's or opens the driver by its path, is reported.
 //! - `_exit` and `exec` wait for the process's kernels, as `exit` does.
-//! - NVRTC is wrapped as soon as it is loaded, by whatever path.
+//! - NVRTC and cuBLAS are wrapped as soon as they are loaded, by whatever path.
 //!
 //! It has no standard library, which would load the system's `libgcc_s` ahead of the one that a program ships. Its
 //! hooks run after `vfork` and in signal handlers, so they neither allocate nor lock.

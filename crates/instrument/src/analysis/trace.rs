@@ -245,6 +245,19 @@ impl Tracer<'_> {
         }
     }
 
+    /// Whether it is a few of some value's lowest bits, as in `p - (p & 3)`.
+    fn is_remainder(&self, operand: &Operand) -> bool {
+        let setter = operand.register().and_then(|register| self.trace.only_setter(self.body, register));
+        match setter.map(|it| (it.name(), &it.operands[1..])) {
+            Some(("and", [_, Operand::Integer(1..=15)])) => true,
+            Some(("cvt", [narrow])) => {
+                setter.is_some_and(|it| it.has_any(&["u64", "s64"]) && it.element_bytes() == 4)
+                    && self.is_remainder(narrow)
+            }
+            _ => false,
+        }
+    }
+
     fn marks(&self, instruction: &Instruction) -> u8 {
         let is_pointer = |operand| !matches!(self.value(operand).0, Class::Integer | Class::Unset);
         let inherited = || instruction.inputs().iter().fold(0, |marks, register| marks | self.trace.marks[register.0]);
@@ -258,6 +271,7 @@ impl Tracer<'_> {
                 inherited() | DOUBTFUL
             }
             ("and", [a, Operand::Integer(-16..=15)]) if is_pointer(a) => inherited() | ROUNDED,
+            ("sub", [a, b]) if is_pointer(a) && self.is_remainder(b) => inherited() | ROUNDED,
             _ => inherited(),
         }
     }

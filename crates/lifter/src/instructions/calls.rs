@@ -25,7 +25,7 @@ impl<'a> Machine<'a> {
     /// It serves only to return, and a copy of a function knows where to.
     pub(super) fn program_counter(&self, operands: &[Operand<'a>]) -> Result<()> {
         let ([result] | [result, _]) = operands else { return self.unknown() };
-        self.set(result, self.make(Op::Unprintable("a use of the program counter".into()), Type::B64, &[]))
+        self.set(result, self.unprintable(Type::B64, "a use of the program counter"))
     }
 
     pub(super) fn call(&self, operands: &[Operand<'a>]) -> Result<()> {

@@ -53,7 +53,7 @@ impl<'a> Machine<'a> {
         self.name(Type::B32, STACK_TOP)
     }
 
-    fn unprintable(&self, ty: Type, what: &str) -> Value {
+    pub fn unprintable(&self, ty: Type, what: &str) -> Value {
         self.make(Op::Unprintable(what.into()), ty, &[])
     }
 

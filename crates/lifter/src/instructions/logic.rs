@@ -7,6 +7,12 @@ use crate::syntax::{Kind, Operand, Register};
 
 impl<'a> Machine<'a> {
     pub(super) fn copy(&self, operands: &[Operand<'a>]) -> Result<()> {
+        if let [flag, result, _] = operands
+            && result.is_zero()
+            && self.general_name() == "R2UR"
+        {
+            return self.set(flag, self.uniformity());
+        }
         let [result, source] = operands else { return self.unknown() };
         self.set_words(result, &self.words(source, 1 + usize::from(self.take("64")))?)
     }

@@ -166,7 +166,9 @@ impl<'a> Machine<'a> {
         let old = self.result(self.effect(form, &arguments, true, is_done), 0, size);
         let succeeded = if tells_success { Some(self.compare("eq", false, old, arguments[1])) } else { is_done };
         flag.zip(succeeded).map_or(Ok(()), |(flag, succeeded)| self.set(flag, succeeded))?;
-        let value = succeeded.filter(|_| tells_success).map_or(old, |succeeded| self.select(succeeded, self.constant(size, 1), self.constant(size, 0)));
+        let value = succeeded
+            .filter(|_| tells_success)
+            .map_or(old, |succeeded| self.select(succeeded, self.constant(size, 1), self.constant(size, 0)));
         result.map_or(Ok(()), |result| self.set(result, value))
     }
 

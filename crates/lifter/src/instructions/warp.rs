@@ -33,6 +33,11 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    /// Whether the lanes have one mask, which matters only to the choice of the bare operation.
+    pub fn uniformity(&self) -> Value {
+        self.unprintable(Type::Predicate, "a test of whether a value is the same throughout a warp")
+    }
+
     /// The mask of one of the source's operations.
     fn group(&self, register: Option<u8>) -> Value {
         self.slot(register.map_or(TOGETHER, usize::from))
@@ -101,6 +106,11 @@ impl<'a> Machine<'a> {
 
     pub(super) fn warp_operation(&self, operands: &[Operand<'a>]) -> Result<()> {
         let name = self.general_name();
+        if let ("REDUX", [result, _], None, true) = (name, operands, self.note(), self.unclaimed_sync.get().is_none()) {
+            // It joins the lanes' masks, for that same choice.
+            self.require(self.take("OR"))?;
+            return self.set(result, self.unprintable(Type::B32, "`REDUX.OR` for lanes that it does not name"));
+        }
         let given = self.mask(name.starts_with("VOTE"))?;
         let mask = given.unwrap_or_else(|| self.active_lanes());
         let lower =

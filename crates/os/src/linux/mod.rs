@@ -7,6 +7,7 @@ pub mod exports;
 pub mod files;
 pub mod imports;
 pub mod io_hooks;
+pub mod leases;
 pub mod library;
 pub mod machine;
 pub mod names;

@@ -7,7 +7,7 @@ use culprit_journal::nvidia;
 use culprit_lifter::{Decoder, Kernel};
 use std::sync::LazyLock;
 
-/// Names an architecture whose machine code is lifted even where there is PTX, and on the simulator too, for tests.
+/// For tests: the newest machine code up to this architecture is lifted even where there is PTX, and on the simulator too.
 const TEST_VARIABLE: &str = "CULPRIT_TEST_LIFT";
 /// Of the PTX language. A driver that is older gets a lower one.
 const VERSIONS: [(u32, u32); 2] = [(8, 3), (9, 0)];
@@ -22,7 +22,11 @@ pub struct MachineCode {
 
 impl MachineCode {
     pub fn new<'a>(images: impl Iterator<Item = &'a [u8]>, device: u32) -> Self {
-        Self { cubins: images.filter_map(|image| source::machine_code(image, FORCED.unwrap_or(device))).collect() }
+        let own = |image| match *FORCED {
+            Some(sm) => source::newest_cubin(image, |entry| entry.architecture.sm <= sm),
+            None => source::machine_code(image, device),
+        };
+        Self { cubins: images.filter_map(own).collect() }
     }
 
     /// `files` are some of the program's, beside which Python's packages may have a decoder.
@@ -42,6 +46,7 @@ impl MachineCode {
         for decoder in Decoder::all(files) {
             match decoder.listings(&[&code]) {
                 Ok(listings) => {
+                    decoder.prepare_for_more(&code);
                     let version = VERSIONS[usize::from(*compiler::VERSION >= Some([13, 0]))];
                     return code.lift(&listings[0], version).map_err(not_understood);
                 }

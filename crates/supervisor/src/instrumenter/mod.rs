@@ -18,7 +18,7 @@ use culprit_replay::variables;
 pub use footprints::Footprints;
 use forms::{Made, Module};
 pub use source::ptx_for_replay;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -26,6 +26,9 @@ use std::time::Duration;
 
 /// The thread that answers also keeps the heartbeat, so a process that has to wait for longer asks again.
 const LONGEST_WAIT: Duration = Duration::from_millis(400);
+
+/// Unpacking one of PyTorch's takes a tenth of a second, and tens of megabytes.
+const MODULES_KEPT: usize = 12;
 
 /// An instrumented kernel that a thread is making.
 struct Order {
@@ -37,8 +40,8 @@ pub struct Instrumenter {
     config: &'static Config,
     pid: u32,
     modules: footprints::SharedModules,
-    /// The last module that was asked about. Its other kernels tend to come next.
-    latest: Option<Arc<Module>>,
+    /// The last modules that were asked about, the latest first. Their other kernels tend to come next.
+    latest: VecDeque<Arc<Module>>,
     linked: linked::Linked,
     /// By a hash of the module and the variant, and whether it is for the tuned form.
     orders: HashMap<(u128, bool), Order>,
@@ -56,7 +59,7 @@ fn catching(make: impl FnOnce() -> Made) -> Made {
 impl Instrumenter {
     pub fn new(config: &'static Config, pid: u32, footprints: &Footprints) -> Self {
         let (linked, orders) = Default::default();
-        let new = Self { config, pid, modules: footprints.modules.clone(), latest: None, linked, orders };
+        let new = Self { config, pid, modules: footprints.modules.clone(), latest: VecDeque::new(), linked, orders };
         new.looks_ahead().then(|| ahead::compile_executable(config, pid, None));
         new
     }
@@ -109,9 +112,13 @@ impl Instrumenter {
 
     fn kernel(&mut self, request: InstrumentRequest, variant: Variant, urgency: Urgency) -> Made {
         let new = Module::new(self.config, request, variant.compiled_for);
-        let known =
-            self.latest.take().filter(|it| (it.hash, it.request.architecture) == (new.hash, new.request.architecture));
-        let module = self.latest.insert(known.unwrap_or_else(|| Arc::new(new))).clone();
+        let known = self
+            .latest
+            .iter()
+            .position(|it| (it.hash, it.request.architecture) == (new.hash, new.request.architecture));
+        let module = known.and_then(|index| self.latest.remove(index)).unwrap_or_else(|| Arc::new(new));
+        self.latest.truncate(MODULES_KEPT - 1);
+        self.latest.push_front(module.clone());
         let is_checked = self.config.checking.as_ref().is_some_and(|it| it.leaves_out(&variant.kernel).is_none());
         let keeper = (is_checked && self.config.checks().has(Check::Race)).then(|| self.modules.clone());
         let is_tuned = urgency == Urgency::Tuned;

@@ -63,8 +63,12 @@ fn newest_ptx(image: &[u8], device: u32) -> Option<String> {
 
 /// The machine code that the driver takes from an image, if there is any for the device.
 pub fn machine_code(image: &[u8], device: u32) -> Option<Vec<u8>> {
+    newest_cubin(image, |entry| suits(entry, device))
+}
+
+pub fn newest_cubin(image: &[u8], fits: impl Fn(&Entry) -> bool) -> Option<Vec<u8>> {
     let entries = fatbin::entries(image).ok()?;
-    Some(newest(&entries, Kind::Cubin, |entry| suits(entry, device))?.contents().ok()?.into_owned())
+    Some(newest(&entries, Kind::Cubin, fits)?.contents().ok()?.into_owned())
 }
 
 pub fn newest_with_ptx(image: &[u8]) -> Option<u32> {

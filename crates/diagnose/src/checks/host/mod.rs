@@ -1,6 +1,7 @@
 //! The checks that rewrite no kernel: one file for each.
 
 mod conflict;
+mod descriptions;
 mod leak;
 mod managed;
 mod probe;
@@ -132,6 +133,16 @@ impl HostChecker {
                     let diagnose = || Some((diagnoser.non_finite(work, address, float, bits)?, String::new()));
                     findings.raise((sort, [work.origin.stack_id(); 2]), diagnose);
                 }
+            }
+            HostEvent::Overreach { extent, holder, is_freed } => {
+                let what = extent.what.clone();
+                let key = ("overreach", [origin.stack_id(), StackId(what.bytes().map(u64::from).sum())]);
+                findings.raise(key, || Some((diagnoser.overreach(&origin, extent, holder, is_freed)?, what)));
+            }
+            HostEvent::Refused { call, fault } => {
+                findings.raise(("refused", [origin.stack_id(); 2]), || {
+                    Some((diagnoser.refused_product(&origin, &call, fault), String::new()))
+                });
             }
             HostEvent::Hint(hint) => findings.due.push(Judgement::Hint(hint)),
             HostEvent::Unchecked { what, why } => findings.unchecked(what, why),

@@ -2,6 +2,7 @@
 //! `gpu_culprit`, which comes in the same binary.
 
 pub mod array_scan;
+mod cublas;
 mod observed_calls;
 mod placed;
 mod postpone;

@@ -155,7 +155,7 @@ impl CheckedCall<'_> {
         // SAFETY: the caller's promise.
         let checked = unsafe { self.try_node(parameters) };
         if checked.is_none() {
-            self.trust_arguments(&either_handle(parameters));
+            self.trust_arguments(&either_handle(parameters), None);
         }
         checked
     }

@@ -171,7 +171,7 @@ impl CheckedCall<'_> {
         self.learn_types(&node);
         // SAFETY: the driver is about to read the same pointers.
         let Some((prepared, mut arguments)) = (unsafe { self.prepare(&node, false) }) else {
-            self.trust_arguments(&node);
+            self.trust_arguments(&node, Some(stream));
             // SAFETY: as above.
             checker.let_go_of(|| unsafe { launches::read(process, &node) });
             return counted(self.launch_unchecked(&node, stream), 0);
@@ -179,6 +179,7 @@ impl CheckedCall<'_> {
         let Prepared { state, loaded, shared, serials, .. } = &prepared;
         if self.tracks_writes() {
             checker.collect_scans(process);
+            self.mark_new_arguments(&node, stream);
         }
         let (mut context, epoch) = checker.context(&prepared, launch_id, true);
         context[SERIAL_WORD] = checker.number(process, state, &[*serials], stream)[0];
@@ -203,7 +204,7 @@ impl CheckedCall<'_> {
             Err(code) if code.is_sticky() => code,
             Err(refused) => {
                 invocation.log.take();
-                self.trust_arguments(&node);
+                self.trust_arguments(&node, Some(stream));
                 let code = self.forward();
                 if code.is_ok() {
                     let why = format!("the driver would not launch its checked form ({refused})");

@@ -5,6 +5,7 @@
 //! an instrumented kernel cannot be had, the original runs, and the journal says so.
 
 pub mod console;
+mod extents;
 mod graphs;
 mod guard;
 mod init;
@@ -108,6 +109,7 @@ impl CheckedCall<'_> {
             (_, Call::cuMemGetInfo_v2) => self.report_free_memory(),
             (_, Call::cuMemGetAddressRange_v2) => self.report_range(),
             (_, Call::cuStreamAttachMemAsync | Call::cuStreamAttachMemAsync_ptsz) => self.attach(),
+            (_, Call::cuTensorMapEncodeTiled) => self.encode_tensor_map(),
             (_, Call::cuCtxGetLimit) => self.report_limit(),
             (_, call) if OLD_LAUNCHES.contains(&call) => self.launch_by_old_call(),
             (_, call) if maps_unseen_memory(call) => {

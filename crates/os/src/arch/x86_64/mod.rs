@@ -18,6 +18,11 @@ pub(crate) type VariadicList = [u64; 3];
 /// Sixteen bytes that move in one instruction.
 pub type Quadword = std::arch::x86_64::__m128i;
 
+pub fn prefetch_for_write(address: *const u8) {
+    // SAFETY: a prefetch cannot fault, and every processor of this kind takes this one.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) }
+}
+
 /// The registers of the function that this is inlined into, for unwinding to start from.
 #[inline(always)]
 pub fn registers() -> UnwindRegsNative {

@@ -106,11 +106,13 @@ impl Form {
         module.limit_vectors(vectors);
         let (inputs, outputs) = (device.upload(&self.operands()), device.zeroed(8 * OUTPUTS * CASES));
         let outcome = std::thread::scope(|scope| {
- // A loop that was lifted wrongly may never end.
- let ((_running, ended), cancel) = (mpsc::channel::<()>(), &device.cancel);
- scope.spawn(move || cancel.store(ended.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout), Relaxed));
- device.run(&module, kernel, line(CASES as u32 / THREADS, THREADS), &[inputs, outputs])
-});
+            // A loop that was lifted wrongly may never end.
+            let ((_running, ended), cancel) = (mpsc::channel::<()>(), &device.cancel);
+            scope.spawn(move || {
+                cancel.store(ended.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout), Relaxed)
+            });
+            device.run(&module, kernel, line(CASES as u32 / THREADS, THREADS), &[inputs, outputs])
+        });
         outcome.map(|()| device.read(outputs, OUTPUTS * CASES)).map_err(|stop| format!("{stop:?}"))
     }
 

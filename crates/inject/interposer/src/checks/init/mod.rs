@@ -2,6 +2,7 @@
 //!
 //! Whatever may write a buffer unseen ends the tracking of that buffer, so that a doubt never becomes an alarm.
 
+mod blocks;
 mod scans;
 mod tables;
 
@@ -138,6 +139,7 @@ impl CheckedCall<'_> {
             (None, None) => return self.note_other_writes(role, name),
         };
         let stream = invocation.stream(transfers::stream_index(invocation).map_or(0, |index| words[index]));
+        self.mark_if_new(start, stream);
         let device = self.checker.regions.lock().around(start).and_then(|(_, it)| it.is_tracked.then_some(it.device));
         let Some(device) = device else { return };
         let state = self.checker.states.find(driver::current_context()).filter(|it| it.context.device == device);
@@ -201,10 +203,11 @@ impl CheckedCall<'_> {
     }
 
     /// An unchecked kernel is taken to write whatever it is given, and whatever it can load the address of.
-    pub(super) fn trust_arguments(&self, node: &KernelNode) {
+    /// A graph's kernel has no `stream`.
+    pub(super) fn trust_arguments(&self, node: &KernelNode, stream: Option<Handle>) {
         if self.tracks_writes() {
             let Some(words) = self.argument_words(node) else { return self.trust_all() };
-            self.trust(words.iter().copied());
+            words.iter().for_each(|word| self.trust_in(*word, stream));
             self.trust_stored(&words);
         }
     }

@@ -57,9 +57,10 @@ fn is_written_by_host(call: &CheckedCall, regions: &Regions, address: Address) -
 impl CheckedCall<'_> {
     /// These words are going into memory.
     pub(super) fn note_stored(&self, words: impl IntoIterator<Item = Address>) {
-        let regions = self.checker.regions.lock();
+        let mut regions = self.checker.regions.lock();
         let mut stored = STORED.lock();
         for word in words {
+            regions.blocks.expose(word);
             stored.buffers.extend(regions.around(word).filter(|(_, it)| it.is_tracked).map(|(start, _)| start));
             stored.may_be_any |= is_written_by_host(self, &regions, word);
         }

@@ -4,7 +4,7 @@
 //! that a kernel loads has those of the whole buffer.
 
 use culprit_check_abi::{Bounds, Owner, ZONE, tag};
-use culprit_cuda_abi::types::Address;
+use culprit_cuda_abi::types::{Address, Handle};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -12,6 +12,15 @@ use std::ops::Range;
 struct Block {
     end: Address,
     is_live: bool,
+    /// No call has named it since it was handed out.
+    is_fresh: bool,
+    /// The stream in which it was marked as unwritten.
+    marked_in: Option<Handle>,
+}
+
+pub enum Use {
+    First(Range<Address>),
+    InAnotherStream,
 }
 
 /// A freed block is kept until another takes its place.
@@ -22,12 +31,36 @@ impl Blocks {
     pub fn hand_out(&mut self, start: Address, bytes: u64) {
         if let Some(end) = start.checked_add(bytes).filter(|_| bytes > 0) {
             self.forget(start..end);
-            self.0.insert(start, Block { end, is_live: true });
+            self.0.insert(start, Block { end, is_live: true, is_fresh: true, marked_in: None });
         }
     }
 
     pub fn take_back(&mut self, start: Address) {
         self.0.entry(start).and_modify(|block| block.is_live = false);
+    }
+
+    /// The live block that holds an address.
+    pub fn around(&self, address: Address) -> Option<Range<Address>> {
+        let (&start, block) = self.0.range(..=address).next_back()?;
+        (block.is_live && address < block.end).then_some(start..block.end)
+    }
+
+    /// For a call in `stream` that is given this address.
+    pub fn note_use(&mut self, address: Address, stream: Handle) -> Option<Use> {
+        let range = self.around(address)?;
+        let block = self.0.get_mut(&range.start)?;
+        if std::mem::take(&mut block.is_fresh) {
+            block.marked_in = Some(stream);
+            return Some(Use::First(range));
+        }
+        block.marked_in.take_if(|own| *own != stream).map(|_| Use::InAnotherStream)
+    }
+
+    /// A kernel that is not given the block may write it, so it is not to be marked later.
+    pub fn expose(&mut self, address: Address) {
+        if let Some(range) = self.around(address) {
+            self.0.entry(range.start).and_modify(|block| block.is_fresh = false);
+        }
     }
 
     pub fn forget(&mut self, range: Range<Address>) {

@@ -1,6 +1,6 @@
 //! The program's buffers as the checks know them: for the bounds of a launch's arguments, and in each context's table.
 
-mod blocks;
+pub mod blocks;
 mod textures;
 
 use blocks::Blocks;
@@ -26,6 +26,8 @@ pub struct Region {
     pub is_tracked: bool,
     /// They all have.
     is_filled: bool,
+    /// An allocator hands it out in blocks, each of which starts as unwritten.
+    has_blocks: bool,
     /// How many launches have been given it while they had not.
     uses: u32,
     born: u32,
@@ -98,8 +100,19 @@ impl Regions {
         // A peer writes without the owner's shadow.
         let is_tracked = self.marked.remove(&start) == Some(device) && self.peers.is_empty();
         let born = self.advance();
-        let region =
-            Region { end, memory, context, device, padding, is_tracked, is_filled: false, uses: 0, born, died: 0 };
+        let region = Region {
+            end,
+            memory,
+            context,
+            device,
+            padding,
+            is_tracked,
+            is_filled: false,
+            has_blocks: false,
+            uses: 0,
+            born,
+            died: 0,
+        };
         self.arrive(start);
         self.all.insert(start, region);
         self.publish_around(start..end, mailbox);
@@ -218,12 +231,27 @@ impl Regions {
         self.all.entry(range.start).and_modify(|region| region.is_filled |= range.end >= region.end);
     }
 
+    /// Part of the buffer at this address is to be unwritten again. Says whether it is tracked on `device`.
+    pub fn reopen(&mut self, address: Address, device: Ordinal) -> bool {
+        let Some((_, region)) = self.all.range_mut(..=address).next_back().filter(|(_, it)| address < it.end) else {
+            return false;
+        };
+        // A scan's answer would be out of date by the time that it came.
+        (region.is_filled, region.has_blocks) = (false, true);
+        region.is_tracked && region.device == device
+    }
+
     /// For a launch's argument. Gives its buffer and that one's birth if it is time to see whether all of it has been written.
     pub fn count_use(&mut self, pointer: Address, device: Ordinal) -> Option<(Range<Address>, u32)> {
         /// A scan costs two launches, which is more than the tests of a smaller buffer do.
         const SMALLEST: u64 = 256 << 10;
         let is_open = |it: &&mut Region| {
-            it.is_tracked && !it.is_filled && it.died == 0 && it.device == device && it.end - pointer >= SMALLEST
+            it.is_tracked
+                && !it.has_blocks
+                && !it.is_filled
+                && it.died == 0
+                && it.device == device
+                && it.end - pointer >= SMALLEST
         };
         let region = self.all.get_mut(&pointer).filter(is_open)?;
         region.uses = region.uses.saturating_add(1);
@@ -231,7 +259,7 @@ impl Regions {
     }
 
     pub fn confirm_filled(&mut self, start: Address, born: u32) {
-        self.all.entry(start).and_modify(|region| region.is_filled |= region.born == born);
+        self.all.entry(start).and_modify(|region| region.is_filled |= region.born == born && !region.has_blocks);
     }
 
     pub fn open_table(&mut self, context: Handle, device: Ordinal, bytes: usize, mailbox: &Mailbox) {
