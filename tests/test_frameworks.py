@@ -18,9 +18,7 @@ def test_a_correct_program_is_unchanged(culprit, framework, monkeypatch):
     assert result.stdout == culprit.usual_output(*program)
     result.case.rename(culprit.folder / "plain")
     checked = check(culprit, *program)
-    status = 125 if framework in ("torch", "triton", "jax") else 0
-    assert (checked.status, checked.findings, checked.stdout) == (status, [], result.stdout)
-    assert status == 0 or "own kernels have no PTX" in checked.stderr.splitlines()[-1]
+    assert (checked.status, checked.findings, checked.stdout) == (0, [], result.stdout)
 
 
 @pytest.mark.gpu

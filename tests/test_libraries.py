@@ -12,9 +12,8 @@ def program():
     return build(SOURCE, *DEBUG, "-lcublas", "-lcusolver")
 
 
-@pytest.mark.parametrize("checked", [False, True], ids=["run", "check"])
-def test_a_fault_in_a_library_is_at_the_users_call(culprit, checked):
-    result = check(culprit, program(), "product") if checked else culprit.run(program(), "product")
+def test_a_fault_in_a_library_is_at_the_users_call(culprit):
+    result = culprit.run(program(), "product")
     assert (result.status, result.finding["kind"], result.finding["kernel"]["library"]) == (
         3,
         "illegal-access",
@@ -23,6 +22,25 @@ def test_a_fault_in_a_library_is_at_the_users_call(culprit, checked):
     assert place(result.finding["location"]) == marked(SOURCE, "product")
     assert "leading dimension" in result.words and "--core-dump" in result.words
     assert "coredump" not in result.stderr and sum(it.nbytes for it in result.arrays.values()) < 9 << 20
+
+
+@pytest.mark.parametrize("scenario", ["product", "short"])
+def test_a_matrix_that_reaches_past_its_buffer_is_found_at_the_call(culprit, scenario):
+    finding = check(culprit, program(), scenario).findings[0]
+    assert (finding["kind"], place(finding["location"])) == ("out-of-bounds", marked(SOURCE, scenario))
+    assert "`cublasSgemm" in finding["message"]
+
+
+def test_a_matrix_that_just_fits_is_no_finding(culprit):
+    result = check(culprit, program(), "short", "fixed")
+    assert (result.status, result.findings) == (0, [])
+
+
+def test_a_refused_product_names_its_parameter(culprit):
+    finding = culprit.run(program(), "refused").finding
+    assert (finding["kind"], place(finding["location"])) == ("api-error", marked(SOURCE, "refused"))
+    assert "lda" in finding["message"]
+    assert culprit.run(program(), "refused", "fixed").findings == []
 
 
 def test_a_librarys_kernels_are_listed_and_fail_nothing(culprit):

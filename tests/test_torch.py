@@ -90,9 +90,8 @@ def test_running_out_is_no_error_when_the_program_gets_over_it(culprit):
 def test_a_transformer_trains_with_no_finding(culprit, mode, checked):
     need("transformers")
     program = PYTHON, FOLDER / "training.py", mode
-    result = check(culprit, *program) if checked else culprit.run(*program)
-    # PyTorch's own kernels have no PTX, so a check of them is inconclusive.
-    assert (result.status, result.stdout, result.findings) == (125 if checked else 0, "learns\n", [])
+    result = check(culprit, *program, timeout=300) if checked else culprit.run(*program)
+    assert (result.status, result.stdout, result.findings) == (0, "learns\n", [])
 
 
 @pytest.mark.sim

@@ -12,12 +12,8 @@ GUARD, NAN = ("--guard",), ("--for", "nan")
 
 
 def check(culprit, flags, *arguments, **options):
-    # A GPU runs machine code with no PTX. The simulator cannot, so there the kernels are only left alone.
-    built, skip = (
-        (("-arch=compute_90", "-code=sm_90"), ()) if culprit.device == "gpu" else ((), ("--skip-kernel", "opaque_*"))
-    )
-    program = build(SOURCE, *DEBUG, *built)
-    flags = *skip, "--allow-unchecked", *flags
+    program = build(SOURCE, *DEBUG)
+    flags = "--skip-kernel", "opaque_*", "--allow-unchecked", *flags
     return culprit("check", "--device", culprit.device, "--out", "case", *flags, "--", program, *arguments, **options)
 
 

@@ -68,10 +68,10 @@ def test_a_kernel_that_could_not_be_checked_is_a_loss(culprit):
 
 
 @pytest.mark.gpu
-def test_the_step_for_machine_code_is_the_flag_that_adds_ptx(culprit):
+def test_a_program_that_has_only_machine_code_passes(culprit):
     opaque = build(SOURCE, "-arch=compute_90", "-code=sm_90")
     result = check(culprit, "sh", "-c", f"{program()} launch fixed && {opaque} launch fixed")
-    assert result.status == INCONCLUSIVE and "-gencode arch=compute_90,code=compute_90" in last_line(result)
+    assert (result.status, lost(result)) == (0, [])
 
 
 def test_a_launch_into_another_contexts_stream_is_checked(culprit):

@@ -34,6 +34,8 @@ pub struct Checkup {
     driver: Driver,
     devices: Vec<Gpu>,
     toolkit: Option<Toolkit>,
+    /// The `nvdisasm` that would read machine code.
+    decoder: Option<String>,
     program: Option<Program>,
     features: Vec<Feature>,
     findings: Vec<Finding>,
@@ -49,8 +51,10 @@ impl Checkup {
             |name: &OsStr| Program::read(name, &gpus).with_context(|| format!("cannot examine {}", name.display()));
         let program = program.map(read).transpose()?;
         let (machine, toolkit) = (Machine::examine(root), Toolkit::find(root));
+        let decoder =
+            culprit_lifter::Decoder::all(root, std::iter::empty()).first().map(|it| it.0.display().to_string());
         let mut checkup =
-            Self { machine, driver, devices, toolkit, program, features: Vec::new(), findings: Vec::new() };
+            Self { machine, driver, devices, toolkit, decoder, program, features: Vec::new(), findings: Vec::new() };
         checkup.findings = checkup.startup_failure().into_iter().chain(checkup.mismatches()).collect();
         checkup.findings.sort_by_key(|finding| finding.severity != Severity::Error);
         checkup.features = checkup.features();

@@ -19,6 +19,9 @@ impl Checkup {
         }
         let toolkit = self.toolkit.as_ref().map(|toolkit| format!("nvcc {} ({})", toolkit.version, toolkit.nvcc));
         row("toolkit", toolkit.as_deref().unwrap_or("no nvcc found; culprit needs none"));
+        let no_decoder =
+            format!("none found; to check kernels without PTX, {}", culprit_check_abi::lifted::HOW_TO_GET_DECODER);
+        row("nvdisasm", self.decoder.as_deref().unwrap_or(&no_decoder));
         if let Some(program) = &self.program {
             row("program", &describe_program(program));
             program.parts.iter().for_each(|part| row("", &describe_part(part)));

@@ -46,13 +46,13 @@ struct Spare {
 impl Decoder {
     /// Those that are installed, the likeliest to be new first. `files` are some of the program's, which may be among
     /// Python's packages.
-    pub fn all<'a>(files: impl Iterator<Item = &'a str>) -> Vec<Self> {
+    pub fn all<'a>(root: &Path, files: impl Iterator<Item = &'a str>) -> Vec<Self> {
         let is_packages = |folder: &&Path| folder.to_string_lossy().ends_with("-packages");
         let programs = files.filter_map(|file| Path::new(file).ancestors().find(is_packages));
         let packages =
             Vec::from_iter(executable::own_python_packages().into_iter().chain(programs.map(Path::to_owned)));
         let [nvidias, tritons] = PACKAGED.map(|folder| packages.iter().map(move |all| all.join(folder).join(PROGRAM)));
-        let (toolkits, mut seen) = (executable::in_toolkits(PROGRAM, "/".as_ref()), HashSet::new());
+        let (toolkits, mut seen) = (executable::in_toolkits(PROGRAM, root), HashSet::new());
         nvidias
             .chain(toolkits)
             .chain(tritons)

@@ -4,7 +4,7 @@
 //! any. Checks can part a warp, so only the second is kept.
 
 use crate::code::{INSTRUCTION_BYTES, Kernel};
-use crate::syntax::{Instruction, Kind, Operand};
+use crate::syntax::{Instruction, Kind, Operand, Register};
 use crate::{Refusal, Result};
 use culprit_images::cubin::Referent;
 use petgraph::algo::dominators;
@@ -14,10 +14,13 @@ use std::ops::Range;
 
 const MOST_INSTRUCTIONS: usize = 400_000;
 const MOST_BLOCKS: usize = 40_000;
-/// The compiler's functions that divide whatever `FCHK` has found too hard for the quick way.
-const DIVISIONS: [(&str, &str); 2] = [
-    ("__cuda_sm3x_div_rn_noftz_f32_slowpath", "div.rn.f32"),
-    ("__cuda_sm3x_div_rn_ftz_f32_slowpath", "div.rn.ftz.f32"),
+/// The compiler's functions for whatever is too hard for the quick way. Each has the instruction that both ways stand for, and
+/// the limit with which an exponent is compared to choose between them. A division has `FCHK` for that.
+const DIVISIONS: [(&str, &str, Option<i64>); 4] = [
+    ("__cuda_sm3x_div_rn_noftz_f32_slowpath", "div.rn.f32", None),
+    ("__cuda_sm3x_div_rn_ftz_f32_slowpath", "div.rn.ftz.f32", None),
+    ("__cuda_sm20_rcp_rn_f32_slowpath", "rcp.rn.f32", Some(0x01ff_ffff)),
+    ("__cuda_sm20_sqrt_rn_f32_slowpath", "sqrt.rn.f32", Some(0x727f_ffff)),
 ];
 
 pub struct Block {
@@ -51,8 +54,10 @@ pub enum Condition {
 /// A call that stands for one PTX instruction.
 pub struct Division {
     pub opcode: &'static str,
-    /// The branch round the call, whose guard is the result of the `FCHK`.
+    /// The branch round the call.
     pub branch: usize,
+    /// The only argument of a reciprocal or a root. A division's are those of its `FCHK`.
+    pub argument: Option<Register>,
     /// The function's instructions.
     pub function: Range<usize>,
 }
@@ -145,6 +150,17 @@ fn target(instruction: &Instruction<'_>) -> Option<usize> {
     Some(usize::try_from(instruction.operands.last()?.integer()?).ok()? / INSTRUCTION_BYTES)
 }
 
+/// The register at whose bits a function starts by looking.
+fn first_examined(function: &[Instruction<'_>]) -> Option<Register> {
+    let first = function.iter().find(|it| it.name() != "BSSY")?;
+    (matches!(first.name(), "SHF" | "LOP3" | "IADD" | "IADD3") || first.opcode == "IMAD.SHL.U32").then_some(())?;
+    let mut read = first.operands.iter().skip(1).filter_map(|operand| match operand.kind {
+        Kind::Register(register) if register.number.is_some() => Some(register),
+        _ => None,
+    });
+    read.next().filter(|one| read.all(|other| other == *one))
+}
+
 impl Walk<'_> {
     fn number(&mut self, calls: &[usize], at: usize, decided: usize) -> usize {
         *self.numbers.entry((calls.to_vec(), at, decided)).or_insert_with_key(|start| {
@@ -167,15 +183,23 @@ impl Walk<'_> {
     fn division(&self, call: usize) -> Option<Division> {
         let all = self.instructions;
         let start = (all[call].name() == "CALL" && all[call].guard.is_none()).then(|| self.callee(call))??;
-        let (_, opcode) = DIVISIONS.iter().find(|(name, _)| self.kernel.function_at(start) == *name)?;
+        let (_, opcode, limit) = DIVISIONS.iter().find(|(name, ..)| self.kernel.function_at(start) == *name)?;
         let mut straight = (0..call).rev().take_while(|at| !self.targets.contains(&(at + 1)));
         let branch = straight.find(|at| !matches!(all[*at].name(), "MOV" | "IMAD" | "HFMA2" | "FADD"))?;
-        let guard = all[branch].guard.as_ref().filter(|guard| guard.is_inverted)?;
+        let guard = all[branch].guard.as_ref().filter(|guard| guard.is_inverted || limit.is_some())?;
         let sets_guard = |it: &&Instruction| it.operands.iter().any(|operand| operand.kind == guard.kind);
         let setter = straight.map(|at| &all[at]).find(sets_guard)?;
         (all[branch].opcode == "BRA" && all[branch].operands.len() == 1).then_some(())?;
-        (setter.opcode == "FCHK" && setter.guard.is_none()).then_some(())?;
-        Some(Division { opcode, branch, function: self.kernel.extent(start) })
+        let is_choice = match &setter.operands[..] {
+            [.., own, last] if limit.is_some() => {
+                setter.opcode == "ISETP.GT.U32.AND" && own.integer() == *limit && last.truth() == Some(true)
+            }
+            _ => setter.opcode == "FCHK",
+        };
+        (is_choice && setter.guard.is_none()).then_some(())?;
+        let function = self.kernel.extent(start);
+        let argument = if limit.is_some() { Some(first_examined(all.get(function.clone())?)?) } else { None };
+        Some(Division { opcode, branch, argument, function })
     }
 
     fn leaves_block(&self, at: usize) -> bool {

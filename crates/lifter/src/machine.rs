@@ -54,6 +54,8 @@ pub struct Machine<'a> {
     pub last_effect: Cell<Option<Value>>,
     /// A `WARPSYNC` in this block that may only be there for the warp's next operation.
     pub unclaimed_sync: Cell<Option<Value>>,
+    /// The active lanes, if this block has asked for them, and the guard under which it did.
+    pub asked_lanes: Cell<Option<(Option<Value>, Value)>>,
     pub needs: RefCell<Needs<'a>>,
 }
 

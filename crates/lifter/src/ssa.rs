@@ -41,7 +41,8 @@ fn run<'a>(
     flow: &'a Flow,
     changing: &mut HashSet<(usize, usize)>,
 ) -> Result<Body<'a>> {
-    let (graph, slots, holding, modifiers, writes, last_effect, unclaimed_sync, needs) = Default::default();
+    let (graph, slots, holding, modifiers, writes, last_effect, unclaimed_sync, asked_lanes, needs) =
+        Default::default();
     let (at, guard) = (0, None);
     let mut machine = Machine {
         graph,
@@ -56,6 +57,7 @@ fn run<'a>(
         writes,
         last_effect,
         unclaimed_sync,
+        asked_lanes,
         needs,
     };
     let (mut ends, mut conditions) = (Vec::<(Vec<Value>, Vec<Value>)>::new(), Vec::<Option<Value>>::new());
@@ -91,6 +93,7 @@ fn run<'a>(
         }
         machine.last_effect.set(None);
         machine.unclaimed_sync.set(None);
+        machine.asked_lanes.set(None);
         for at in block.instructions.clone() {
             machine.here.set(place(at + 1, at));
             machine.step(at)?;

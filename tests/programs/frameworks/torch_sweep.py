@@ -25,7 +25,14 @@ def show(name, result):
     digest = hashlib.sha256()
     for tensor in tree_leaves(result):
         if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and tensor.numel():
-            flat = tensor.detach().resolve_conj().resolve_neg().cpu().flatten().clone(memory_format=torch.contiguous_format)
+            flat = (
+                tensor.detach()
+                .resolve_conj()
+                .resolve_neg()
+                .cpu()
+                .flatten()
+                .clone(memory_format=torch.contiguous_format)
+            )
             digest.update(flat.as_strided(flat.shape, [1]).view(torch.uint8).numpy().tobytes())
     print("digest", name, digest.hexdigest()[:16], flush=True)
 
@@ -83,7 +90,9 @@ def main(work):
         model = llama()
         train(work, model, lambda: model(tokens, labels=tokens).loss)
     elif work == "generate":
-        show(work, llama().half().generate(tokens[:2, :16], max_new_tokens=8, do_sample=True, top_p=0.9, pad_token_id=0))
+        show(
+            work, llama().half().generate(tokens[:2, :16], max_new_tokens=8, do_sample=True, top_p=0.9, pad_token_id=0)
+        )
     elif work == "resnet":
         import torchvision
 

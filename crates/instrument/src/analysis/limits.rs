@@ -49,6 +49,7 @@ pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) 
             program.is_lifted() && code.instructions().any(|it| it.has("shared")),
             "an overflow from one shared array into the next, with only machine code",
         ),
+        (nan && program.is_lifted(), "a NaN or an Inf that machine code gives as a constant, as a power does"),
         (has_arrays, "an overflow from one local array into the next"),
         (race && may_pass_many_barriers, "a block's races in global memory after hundreds of barriers"),
         (race && code.uses_heap(), "races in blocks from the device heap"),

@@ -143,6 +143,7 @@ impl Graph {
         let node = self.node(value);
         match node.op {
             Op::Constant(known) => self.word(known as u32),
+            Op::Undefined => self.undefined(Type::B32),
             Op::Pack { .. } | Op::Extend { .. } => node.arguments[0],
             Op::Parameter(offset) => self.make(Op::Parameter(offset), Type::B32, &[]),
             _ => self.make(Op::Low, Type::B32, &[value]),
@@ -153,6 +154,7 @@ impl Graph {
         let node = self.node(value);
         match (&node.op, &node.arguments[..]) {
             (Op::Constant(known), _) => self.word((known >> 32) as u32),
+            (Op::Undefined, _) => self.undefined(Type::B32),
             (Op::Pack { .. }, [_, high]) => *high,
             (Op::Extend { is_signed: true }, [low]) => self.sign(*low),
             (Op::Extend { is_signed: false }, _) => self.word(0),

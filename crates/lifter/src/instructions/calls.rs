@@ -1,4 +1,4 @@
-//! The calls that stay calls: those of the driver's functions, and divisions.
+//! The calls that stay calls: those of the driver's functions, and divisions and roots.
 
 use crate::Result;
 use crate::flow::Division;
@@ -25,7 +25,7 @@ impl<'a> Machine<'a> {
     /// It serves only to return, and a copy of a function knows where to.
     pub(super) fn program_counter(&self, operands: &[Operand<'a>]) -> Result<()> {
         let ([result] | [result, _]) = operands else { return self.unknown() };
-        self.set(result, self.unprintable(Type::B64, "a use of the program counter"))
+        self.set(result, self.undefined(Type::B64))
     }
 
     pub(super) fn call(&self, operands: &[Operand<'a>]) -> Result<()> {
@@ -65,8 +65,12 @@ impl<'a> Machine<'a> {
     /// reads the others.
     fn divide(&self, division: &Division) -> Result<()> {
         let Some(guard) = &self.instructions[division.branch].guard else { return self.unknown() };
-        let Some(operands) = self.made_by::<2>(self.not(self.predicate(guard)?), Op::NeedsSlowDivision) else {
-            return self.unknown();
+        let operands = match division.argument {
+            Some(register) => vec![self.bits(&Operand::plain(Kind::Register(register)))?],
+            None => match self.made_by::<2>(self.not(self.predicate(guard)?), Op::NeedsSlowDivision) {
+                Some(both) => both.into(),
+                None => return self.unknown(),
+            },
         };
         let quotient = self.ptx(division.opcode, Type::B32, &operands);
         let own = self.instructions.get(division.function.clone()).unwrap_or_default();

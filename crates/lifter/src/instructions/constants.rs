@@ -83,6 +83,8 @@ impl<'a> Machine<'a> {
                 self.offset(self.generic_address(&variable), addend as i64)
             }
             Some(Referent::External(name)) if addend == 0 => self.make(Op::Function(name.into()), Type::B64, &[]),
+            // It is where a call is to return to.
+            Some(Referent::Function(_)) if addend != 0 => self.undefined(Type::B64),
             Some(Referent::Function(_)) => self.unprintable(Type::B64, "the address of a function"),
             _ => self.unprintable(Type::B64, "an address that the loader fills in"),
         }

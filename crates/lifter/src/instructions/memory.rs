@@ -106,6 +106,11 @@ impl<'a> Machine<'a> {
         let address = self.address(address, space)?;
         for (half, source) in (0..).zip(sources) {
             let mut arguments = self.words(source, size.count.min(4).into())?;
+            let is_function =
+                |word: &Value| self.node(*word).arguments.iter().any(|it| matches!(self.node(*it).op, Op::Function(_)));
+            if arguments.iter().any(is_function) {
+                refuse!("a pointer to one of the driver's functions");
+            }
             if size.bits() == 16 {
                 arguments[0] = self.narrow(arguments[0]);
             }

@@ -90,13 +90,31 @@ impl<'a> Machine<'a> {
         lanes
     }
 
+    /// For what the compiler has made by itself, such as one atomic for a whole warp. The parts of that come in any
+    /// order, and must agree on their lanes. One that has no vote in its own block belongs to an earlier one.
+    fn compilers_mask(&self) -> Value {
+        let block = self.flow.blocks.iter().find(|block| block.instructions.contains(&self.at));
+        let is_vote = |at: usize| {
+            self.instructions[at].opcode.starts_with("VOTE") && self.kernel.notes.get(&at) == Some(&Note::ActiveLanes)
+        };
+        let is_first =
+            self.general_name() != "SHFL" && block.is_some_and(|it| (self.at..it.instructions.end).any(is_vote));
+        match self.asked_lanes.get() {
+            Some((guard, lanes)) if guard == self.guard => lanes,
+            _ if !is_first && self.node(self.slot(ACTIVE)).op != Op::Undefined => self.slot(ACTIVE),
+            _ => {
+                let lanes = self.active_lanes();
+                self.asked_lanes.set(Some((self.guard, lanes)));
+                lanes
+            }
+        }
+    }
+
     /// Absent for a vote among whichever lanes are active.
     fn mask(&self, is_vote: bool) -> Result<Option<Value>> {
         let is_in_helper = self.kernel.function_at(self.at).starts_with("__cuda_sm");
         Ok(match self.note() {
-            Some(Note::ActiveLanes) if is_vote => None,
-            Some(Note::ActiveLanes) if self.node(self.slot(ACTIVE)).op == Op::Undefined => Some(self.active_lanes()),
-            Some(Note::ActiveLanes) => Some(self.slot(ACTIVE)),
+            Some(Note::ActiveLanes) => Some(self.compilers_mask()),
             Some(Note::Group(register)) => Some(self.claim_sync().unwrap_or_else(|| self.group(register))),
             None if is_in_helper => Some(self.claim_sync().unwrap_or_else(|| self.group(None))),
             None if is_vote => None,
@@ -130,7 +148,8 @@ impl<'a> Machine<'a> {
                 let arguments = [self.predicate(source)?, mask];
                 for ballot in ballot.iter().filter(|ballot| !ballot.is_zero()) {
                     let vote = || self.text("vote.sync.ballot.b32 #0, $0, ?1", &arguments, &[Type::B32])[0];
-                    self.set(ballot, if given.is_none() && source.truth() == Some(true) { mask } else { vote() })?;
+                    let is_of_active = given.is_none() || self.note() == Some(Note::ActiveLanes);
+                    self.set(ballot, if is_of_active && source.truth() == Some(true) { mask } else { vote() })?;
                 }
                 if verdict.truth().is_none() {
                     let text = format!("vote.sync.{how}.pred #0, $0, ?1");

@@ -24,7 +24,8 @@ impl Printer<'_> {
     fn constant(&self, value: Value) -> Option<u64> {
         match self.graph.node(value).op {
             Op::Constant(known) => Some(known),
-            Op::Undefined => Some(0),
+            // The address of one of the driver's functions is only left over in a register, since no store takes it.
+            Op::Undefined | Op::Function(_) => Some(0),
             Op::NeedsSlowDivision => Some(1),
             _ => None,
         }
@@ -128,7 +129,7 @@ impl Printer<'_> {
         let opcode = match (&node.op, arguments) {
             (Op::Effect(effect), _) => return self.effect(value, effect, arguments).map(|()| String::new()),
             (Op::Unprintable(what), _) => refuse!("{what}"),
-            (Op::Function(name), _) => refuse!("the address of `{name}`"),
+
             (Op::Parameter(offset), _) => {
                 let parameters = &self.kernel.parameters;
                 let index = parameters.iter().rposition(|parameter| parameter.offset <= *offset).unwrap_or_default();

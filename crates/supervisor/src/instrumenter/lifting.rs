@@ -43,7 +43,7 @@ impl MachineCode {
         };
         let code = Kernel::new(&cubin, kernel).map_err(not_understood)?;
         let mut why = "it has only machine code, and culprit found no nvdisasm to read that".to_owned();
-        for decoder in Decoder::all(files) {
+        for decoder in Decoder::all("/".as_ref(), files) {
             match decoder.listings(&[&code]) {
                 Ok(listings) => {
                     decoder.prepare_for_more(&code);

@@ -19,11 +19,17 @@ impl Diagnoser<'_> {
         if may_be_unused && is_a_librarys && seen.bounds().owner() == Owner::Shared {
             return None;
         }
-        let referent = self.referent(seen).filter(|referent| !referent.range.is_empty());
+        let block = self.block_referent(seen);
+        let is_block = block.is_some();
+        let referent = block.or_else(|| self.referent(seen)).filter(|referent| !referent.range.is_empty());
         let (memory, help) = match seen.bounds().owner() {
             Owner::Shared => (
                 "shared memory",
                 "shared memory starts with leftovers: have the block write each element, and then call __syncthreads()",
+            ),
+            _ if is_block => (
+                "an array",
+                "an array that is made by `empty` holds leftovers: make it by `zeros`, or fill it before this line",
             ),
             _ => (
                 "a buffer",

@@ -139,6 +139,16 @@ impl Diagnoser<'_> {
         Some(self.whole(block.or_else(|| self.state.buffers.find_segment(range.start, time))?))
     }
 
+    /// The allocator's block that the address is in, where the report has only the bounds of the whole buffer.
+    pub(super) fn block_referent(&self, seen: &Reported) -> Option<Referent> {
+        let [block, whole] = [
+            self.state.buffers.find(seen.address(), seen.time())?,
+            self.state.buffers.find_segment(seen.address(), seen.time())?,
+        ];
+        (block.end() - block.start() < whole.end() - whole.start())
+            .then(|| self.buffer_referent(seen, self.whole(block)))
+    }
+
     fn buffer_referent(&self, seen: &Reported, buffer: Buffer) -> Referent {
         let declared = self.pointer(seen).and_then(|pointer| pointer.element()?.bytes());
         let annotated = || match &buffer.views[..] {

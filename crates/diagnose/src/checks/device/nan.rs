@@ -90,6 +90,12 @@ impl Diagnoser<'_> {
             let doubt = "that value may instead be a constant that is meant to be infinite";
             return finding.note(doubt).warning().inferred();
         }
+        // Machine code has a division as many steps, so culprit cannot see that one turns an Inf into a zero.
+        if seen.site_table.is_lifted && !is_nan && stored & STORES_NAN != 0 {
+            let doubt =
+                "that Inf may be harmless, as in a sigmoid: the NaN may instead be one that the kernel was given";
+            return finding.note(doubt).warning().inferred();
+        }
         if form & MAY_BE_LOST != 0 || stored & MAY_BE_NO_FLOAT != 0 { finding.inferred() } else { finding }
     }
 }

@@ -9,15 +9,7 @@ use std::ops::Range;
 
 impl Diagnoser<'_> {
     /// `holder` is the buffer, or the allocator's block, in which the extent starts.
-    pub(super) fn overreach(
-        &self,
-        origin: &Origin,
-        extent: Extent,
-        holder: Range<Address>,
-        is_freed: bool,
-    ) -> Option<Finding> {
-        // NVIDIA's libraries make maps of their own, and know what their kernels leave alone.
-        self.nvidia_library(origin).is_none().then_some(())?;
+    pub(super) fn overreach(&self, origin: &Origin, extent: Extent, holder: Range<Address>, is_freed: bool) -> Finding {
         let Extent { call, what, shape, address, bytes } = extent;
         let (target, offset) = (self.target(address, origin.position), address.wrapping_sub(holder.start));
         let name = target.buffer().map_or("its buffer".into(), |buffer| format!("`{}`", self.name(buffer)));
@@ -37,7 +29,7 @@ impl Diagnoser<'_> {
         finding.details.buffer = target.buffer().map(|buffer| self.describe_buffer(buffer));
         finding.details.access = Some(Access { offset: Some(offset as i64), bytes: Some(bytes), ..Access::default() });
         self.place(&mut finding, &self.trace(origin).sites);
-        Some(finding)
+        finding
     }
 
     /// `fault` says what is wrong with a parameter.

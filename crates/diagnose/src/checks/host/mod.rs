@@ -137,7 +137,7 @@ impl HostChecker {
             HostEvent::Overreach { extent, holder, is_freed } => {
                 let what = extent.what.clone();
                 let key = ("overreach", [origin.stack_id(), StackId(what.bytes().map(u64::from).sum())]);
-                findings.raise(key, || Some((diagnoser.overreach(&origin, extent, holder, is_freed)?, what)));
+                findings.raise(key, || Some((diagnoser.overreach(&origin, extent, holder, is_freed), what)));
             }
             HostEvent::Refused { call, fault } => {
                 findings.raise(("refused", [origin.stack_id(); 2]), || {

@@ -149,7 +149,7 @@ extern "C" fn culprit_delegate(on: c_int) {
 
 /// After an error finding: has the arrays saved, if it is the first. The GPU should be idle.
 #[unsafe(no_mangle)]
-extern "C" fn culprit_save() {
+pub extern "C" fn culprit_save() {
     with_process(|process| {
         let header = process.recorder.journal.header();
         let before = header.saved.load(Ordering::Acquire);

@@ -3,6 +3,7 @@
 use super::{CheckedCall, Checker};
 use crate::driver;
 use crate::process::Process;
+use crate::record::libraries;
 use culprit_check_abi::Owner;
 use culprit_cuda_abi::Code;
 use culprit_journal::event::Event;
@@ -19,7 +20,11 @@ impl Checker {
             driver::current_device().and_then(|device| self.regions.lock().bounds(extent.address, device, true));
         let Some((owner, holder)) = bounds.and_then(|it| Some((it.owner(), it.range()?))) else { return };
         let is_freed = owner == Owner::FreedBuffer;
-        if is_freed || (owner == Owner::Buffer && extent.address.saturating_add(extent.bytes) > holder.end) {
+        let is_bad = is_freed || (owner == Owner::Buffer && extent.address.saturating_add(extent.bytes) > holder.end);
+        // NVIDIA's libraries describe memory to each other, and know what their kernels leave alone.
+        if is_bad && libraries::loader_of(process, 0).is_none() {
+            // That gives the arrays their names.
+            crate::api::culprit_save();
             process.recorder.record(None, Event::HostEvent(HostEvent::Overreach { extent, holder, is_freed }));
         }
     }

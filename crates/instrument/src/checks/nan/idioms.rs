@@ -75,8 +75,8 @@ fn behind<'a>(writer: &Writer<'_, 'a>, value: Register) -> Vec<&'a Instruction> 
 /// The logarithm ends by choosing between `-inf`, for zero, and what was `x * inf + inf` for whatever is not positive.
 /// Unrolled code has several of these endings side by side, so only the registers tell which belong together.
 fn logarithm<'a>(writer: &Writer<'_, 'a>, choice: &Instruction) -> Option<Vec<Register>> {
-    let ("selp", [_, constant, otherwise, _]) = (choice.name(), &choice.operands[..]) else { return None };
-    is_special(writer, constant).then_some(())?;
+    let ("selp", [_, a, b, _]) = (choice.name(), &choice.operands[..]) else { return None };
+    let (_, otherwise) = [(a, b), (b, a)].into_iter().find(|(constant, _)| is_special(writer, constant))?;
     // Another choice may lie between the two, and a product that changes the base.
     let set_by =
         |operand: &Operand| operand.register().into_iter().flat_map(|it| setters(writer, it)).map(|(_, it)| it);
@@ -99,14 +99,22 @@ fn exponent(writer: &Writer, ex2: &Instruction) -> Option<Register> {
 
 /// Whether it is the last product of the `f32` exponential, to which the compiler may have joined `+ 1`.
 pub fn scales_exponential(writer: &Writer, instruction: &Instruction) -> bool {
-    let (fraction, scale) = match (instruction.name(), &instruction.operands[..]) {
-        ("mul", [_, fraction, scale]) => (fraction, scale),
-        ("fma", [_, fraction, scale, more]) if is_plain_number(writer, more) => (fraction, scale),
-        _ => return false,
+    exponential_factors(writer, instruction).is_some()
+}
+
+/// The fraction and the power of two of such a product.
+fn exponential_factors<'i>(writer: &Writer, instruction: &'i Instruction) -> Option<(&'i Operand, &'i Operand)> {
+    let (a, b) = match (instruction.name(), &instruction.operands[..]) {
+        ("mul", [_, a, b]) => (a, b),
+        ("fma", [_, a, b, more]) if is_plain_number(writer, more) => (a, b),
+        _ => return None,
     };
-    let shifted = setter(writer, scale).and_then(|moved| setter(writer, moved.operands.get(1)?));
-    setter(writer, fraction).is_some_and(|it| it.name() == "ex2")
-        && shifted.is_some_and(|it| (it.name(), it.operands.last()) == ("shl", Some(&Operand::Integer(23))))
+    let is_shift = |it: &Instruction| (it.name(), it.operands.last()) == ("shl", Some(&Operand::Integer(23)));
+    let is_moved_shift = |it: &Instruction| it.operands.get(1).and_then(|it| setter(writer, it)).is_some_and(is_shift);
+    [(a, b), (b, a)].into_iter().find(|(fraction, scale)| {
+        setter(writer, fraction).is_some_and(|it| it.name() == "ex2")
+            && setter(writer, scale).is_some_and(|it| is_shift(it) || is_moved_shift(it))
+    })
 }
 
 /// Out of range, the `f64` exponential chooses between zero and `x + inf`. The `f32` one multiplies by a power of two.
@@ -117,13 +125,13 @@ fn exponential(writer: &Writer, instruction: &Instruction) -> Option<Vec<Registe
             Some(vec![sum.operands[1].register()?])
         }
         _ if instruction.name() == "ex2" => Some(vec![exponent(writer, instruction)?]),
-        (_, [_, fraction, scale, ..]) if scales_exponential(writer, instruction) => {
+        _ => {
+            let (fraction, scale) = exponential_factors(writer, instruction)?;
             match exponent(writer, setter(writer, fraction)?) {
                 Some(exponent) => Some(vec![exponent]),
                 None => Some(vec![fraction.register()?, scale.register()?]),
             }
         }
-        _ => None,
     }
 }
 

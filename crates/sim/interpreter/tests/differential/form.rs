@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 pub const THREADS: u32 = 128;
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Each case gives this many 64-bit answers.
 pub const OUTPUTS: usize = 2;

@@ -13,6 +13,7 @@ use culprit_cuda_abi::types::{Address, Handle, KernelNode};
 use culprit_journal::event::Memory;
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use culprit_journal::instrumenter::{Answer, RequestKind};
+use culprit_journal::nvidia;
 use culprit_os::sync::Mutex;
 use prober::{ProbedLaunch, Prober};
 use std::collections::HashMap;
@@ -110,9 +111,10 @@ impl CheckedCall<'_> {
         (pointers, bytes.iter().enumerate().map(keep).collect())
     }
 
-    /// Every launch teaches types, so that a library's kernel with no signature can have its buffers scanned.
+    /// Every launch teaches types, so that a library's kernel with no signature can have its buffers scanned. NVIDIA's own
+    /// teach none: they put one type after another into the same workspace.
     pub(super) fn learn_types(&self, node: &KernelNode) {
-        if !self.process.selected.has(Check::Nan) {
+        if !self.process.selected.has(Check::Nan) || nvidia::is_kernel(&self.process.kernels.name(node.function)) {
             return;
         }
         let (pointers, _) = self.read_arguments(node);

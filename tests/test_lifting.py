@@ -1,0 +1,105 @@
+"""Kernels that have only machine code get the findings, and give the results, that they do from PTX."""
+
+import itertools
+import re
+
+import pytest
+import test_check
+import test_races
+import test_values
+from frameworks import FOLDER, PYTHON, need
+from harness import DEBUG, build, marked, place
+from test_check import BOUNDS, HEAP, check
+
+ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
+MACHINE_CODE = ("-arch=compute_75", "-code=" + ",".join(f"sm_{number}" for number in ARCHITECTURES), *DEBUG)
+SWEEP = FOLDER / "torch_sweep.py"
+
+
+def spread(cases):
+    """Gives each case the next architecture. A GPU runs what is lifted from any of them."""
+    pairs = zip(cases, itertools.cycle(ARCHITECTURES))
+    return [pytest.param(sm, *case.values, id=f"{case.id}-sm_{sm}", marks=case.marks) for case, sm in pairs]
+
+
+def lifted(culprit, sm, source, *arguments, flags=()):
+    environment = {"CULPRIT_TEST_LIFT": str(sm), **test_check.TWO_DEVICES}
+    return check(culprit, build(source, *MACHINE_CODE), *arguments, flags=flags, env=environment)
+
+
+def is_whole(result):
+    return result.report["coverage"]["checked"] == result.report["coverage"]["launches"] > 0
+
+
+# A call through a pointer is refused, and one shared array may overflow into the next.
+ACCESSES = [
+    case
+    for case in test_check.CASES
+    if case.values[0] in (BOUNDS, HEAP) and case.id not in ("virtual", "no-object", "shared")
+]
+
+
+@pytest.mark.parametrize("sm, source, scenario, kind, mark, buffer, offset, words", spread(ACCESSES))
+def test_a_bad_access_is_found(culprit, sm, source, scenario, kind, mark, buffer, offset, words):
+    finding = lifted(culprit, sm, source, scenario).finding
+    assert (finding["kind"], finding["severity"], place(finding["location"])) == (kind, "error", marked(source, mark))
+    if buffer:
+        assert finding["buffer"]["name"] == ("shared memory" if scenario in ("dynamic", "generic") else buffer)
+    assert offset is None or finding["access"]["offset"] == offset
+
+
+def test_a_kernel_that_is_not_understood_runs_as_it_is_and_its_form_is_named(culprit):
+    result = lifted(culprit, 90, HEAP, "virtual", "fixed")
+    assert (result.status, result.findings) == (125, [])
+    assert any("`pick`" in gap["what"] and "`CALL" in gap["why"] for gap in result.report["unchecked"])
+
+
+@pytest.mark.parametrize(
+    "sm, scenario, mark, other, buffer, words, severity",
+    spread(case for case in test_races.RACE_CASES if case.id != "roles"),
+)
+def test_a_race_is_found(culprit, sm, scenario, mark, other, buffer, words, severity):
+    finding = lifted(culprit, sm, test_races.RACES, scenario, flags=test_races.RACE).finding
+    assert (finding["kind"], place(finding["location"])) == ("data-race", marked(test_races.RACES, mark))
+    # Machine code need not keep a `__syncwarp`, so a race within a warp is only suspected.
+    assert finding["severity"] == ("warning" if scenario in ("warp", "halves", "tally") else severity)
+
+
+@pytest.mark.parametrize("sm", [75, 90, 120])
+def test_threads_that_are_in_order_get_no_finding_and_the_right_sums(culprit, sm):
+    result = lifted(culprit, sm, test_races.ORDERED, flags=test_races.BOTH)
+    assert ([it for it in result.findings if it["severity"] == "error"], is_whole(result)) == ([], True)
+    rows = [row.split() for row in result.stdout.splitlines()]
+    assert len(rows) > 10 and all(row[1] == row[2] for row in rows)
+
+
+VALUES = ["short-copy", "short-kernel", "count", "shared", "divide", "root", "log", "grow", "half", "relay", "exp", "buried"]
+
+
+@pytest.mark.parametrize("sm, scenario", spread(pytest.param(name, id=name) for name in VALUES))
+def test_an_unwritten_or_non_finite_value_is_found_and_its_fix_is_clean(culprit, sm, scenario):
+    source, (extra, mark, _, _) = test_values.VALUES, test_values.CASES[scenario]
+    finding = lifted(culprit, sm, source, scenario, flags=["--for", extra]).finding
+    assert (finding["kind"], place(finding["location"])) == (test_values.KINDS[extra], marked(source, mark))
+    fixed = lifted(culprit, sm, source, scenario, "fixed", flags=["--for", "all"])
+    assert (fixed.status, fixed.findings, is_whole(fixed)) == (0, [], True)
+    if extra == "init":
+        assert fixed.stdout == culprit.run(build(source, *DEBUG), scenario, "fixed").stdout
+
+
+def test_a_sigmoid_is_not_called_the_cause_of_a_nan_that_its_kernel_was_given(culprit):
+    result = lifted(culprit, 90, test_values.VALUES, "gated", flags=["--for", "nan"])
+    assert (result.status, result.finding["severity"]) == (0, "warning") and "was given" in result.words
+
+
+def digests(output):
+    return dict(re.findall(r"(?m)^digest (\S+) (\w+)$", output))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("work", ["generate", "resnet", "9/104"])
+def test_pytorchs_own_kernels_are_checked_and_give_the_same_bits(culprit, work):
+    need("torch", "transformers", "torchvision")
+    result = check(culprit, PYTHON, SWEEP, work, timeout=300)
+    assert digests(result.stdout) == digests(culprit.usual_output(PYTHON, SWEEP, work)) != {}
+    assert result.findings == [] and result.report["coverage"]["checked"] > 0
