@@ -16,10 +16,15 @@ MACHINE_CODE = ("-arch=compute_75", "-code=" + ",".join(f"sm_{number}" for numbe
 SWEEP = FOLDER / "torch_sweep.py"
 
 
+def marks_of(case):
+    """The simulator will not put a kernel that has no PTX into a graph."""
+    return [pytest.mark.gpu] if case.id.startswith("graph") else case.marks
+
+
 def spread(cases):
     """Gives each case the next architecture. A GPU runs what is lifted from any of them."""
     pairs = zip(cases, itertools.cycle(ARCHITECTURES))
-    return [pytest.param(sm, *case.values, id=f"{case.id}-sm_{sm}", marks=case.marks) for case, sm in pairs]
+    return [pytest.param(sm, *case.values, id=f"{case.id}-sm_{sm}", marks=marks_of(case)) for case, sm in pairs]
 
 
 def lifted(culprit, sm, source, *arguments, flags=()):
@@ -54,15 +59,16 @@ def test_a_kernel_that_is_not_understood_runs_as_it_is_and_its_form_is_named(cul
     assert any("`pick`" in gap["what"] and "`CALL" in gap["why"] for gap in result.report["unchecked"])
 
 
+# The compiler has one lane make all of `tally`'s atomics.
 @pytest.mark.parametrize(
     "sm, scenario, mark, other, buffer, words, severity",
-    spread(case for case in test_races.RACE_CASES if case.id != "roles"),
+    spread(case for case in test_races.RACE_CASES if case.id != "tally"),
 )
 def test_a_race_is_found(culprit, sm, scenario, mark, other, buffer, words, severity):
     finding = lifted(culprit, sm, test_races.RACES, scenario, flags=test_races.RACE).finding
     assert (finding["kind"], place(finding["location"])) == ("data-race", marked(test_races.RACES, mark))
     # Machine code need not keep a `__syncwarp`, so a race within a warp is only suspected.
-    assert finding["severity"] == ("warning" if scenario in ("warp", "halves", "tally") else severity)
+    assert finding["severity"] == ("warning" if scenario in ("warp", "halves") else severity)
 
 
 @pytest.mark.parametrize("sm", [75, 90, 120])
@@ -73,7 +79,20 @@ def test_threads_that_are_in_order_get_no_finding_and_the_right_sums(culprit, sm
     assert len(rows) > 10 and all(row[1] == row[2] for row in rows)
 
 
-VALUES = ["short-copy", "short-kernel", "count", "shared", "divide", "root", "log", "grow", "half", "relay", "exp", "buried"]
+VALUES = [
+    "short-copy",
+    "short-kernel",
+    "count",
+    "shared",
+    "divide",
+    "root",
+    "log",
+    "grow",
+    "half",
+    "relay",
+    "exp",
+    "buried",
+]
 
 
 @pytest.mark.parametrize("sm, scenario", spread(pytest.param(name, id=name) for name in VALUES))
@@ -81,6 +100,7 @@ def test_an_unwritten_or_non_finite_value_is_found_and_its_fix_is_clean(culprit,
     source, (extra, mark, _, _) = test_values.VALUES, test_values.CASES[scenario]
     finding = lifted(culprit, sm, source, scenario, flags=["--for", extra]).finding
     assert (finding["kind"], place(finding["location"])) == (test_values.KINDS[extra], marked(source, mark))
+    (culprit.folder / "case").rename(culprit.folder / "faulty")
     fixed = lifted(culprit, sm, source, scenario, "fixed", flags=["--for", "all"])
     assert (fixed.status, fixed.findings, is_whole(fixed)) == (0, [], True)
     if extra == "init":

@@ -10,6 +10,9 @@ use crate::schedule::schedule;
 use crate::ssa::Body;
 use std::collections::{HashMap, HashSet};
 
+/// The terms of a sum, each with whether it is negated.
+type SignedTerms = Vec<(Value, bool)>;
+
 /// How far a test looks through choices and sums.
 const LOOK_DEPTH: usize = 6;
 /// Longer chains stay packed, which spares our own stack.
@@ -188,7 +191,7 @@ impl Joiner<'_> {
     }
 
     /// The carry out of the sum that `low` is, if this term of an upper word is that.
-    fn carry_of(&self, term: Value, low: Value) -> Option<(Value, Vec<(Value, bool)>, u64)> {
+    fn carry_of(&self, term: Value, low: Value) -> Option<(Value, SignedTerms, u64)> {
         let [carry] = self.graph.made_by(term, Op::Bit)?;
         let node = self.graph.node(carry);
         let Op::Carry { constant, negated, above: 0 } = node.op else { return None };
@@ -387,7 +390,7 @@ impl Joiner<'_> {
             self.joined.contains_key(&(low, high)) || (!is_copy && self.is_computed_whole(low, high, LOOK_DEPTH))
         };
         if pairs.iter().all(is_whole) {
-            let wide = Vec::from_iter(pairs.to_vec().into_iter().map(|[low, high]| self.join(low, high)));
+            let wide = Vec::from_iter(pairs.iter().map(|&[low, high]| self.join(low, high)));
             store.arguments.splice(1.., wide);
         }
     }

@@ -186,7 +186,7 @@ impl<'a> Machine<'a> {
             let words =
                 (0..size.count).map(|after| self.word_at(bank, (offset & !3).wrapping_add(4 * u32::from(after))));
             let part = |word| self.field(word, offset % 4 * 8, size.bits(), size.element.starts_with('s'));
-            self.require(offset % (size.bits() / 8) == 0)?;
+            self.require(offset.is_multiple_of(size.bits() / 8))?;
             return words.map(|word| word.map(part).ok_or_else(|| self.not_understood())).collect();
         }
         let Some((space, address)) = self.place_in(bank, place) else { return self.unknown() };

@@ -1,6 +1,7 @@
 //! Loads, stores, atomics, asynchronous copies and fences.
 
 use crate::Result;
+use crate::architecture::Window;
 use crate::attributes::Note;
 use crate::code::INSTRUCTION_BYTES;
 use crate::graph::{Form, Op, Type, Value};
@@ -55,6 +56,7 @@ impl<'a> Machine<'a> {
             match (is_wide, term.suffix) {
                 (true, "" | "64") => self.wide(term),
                 (true, "U32") => Ok(self.extend(self.bits(&bare)?, false)),
+                (false, "") if space == ".shared" => Ok(self.within_shared_window(self.bits(term)?)),
                 (false, "") => self.bits(term),
                 (false, scale @ ("X4" | "X8" | "X16")) => {
                     Ok(self.multiply(self.bits(&bare)?, self.word(scale[1..].parse().unwrap_or(1))))
@@ -70,6 +72,20 @@ impl<'a> Machine<'a> {
             );
         }
         Ok(self.sum(if is_wide { Type::B64 } else { Type::B32 }, &terms, 0))
+    }
+
+    /// Once older code has found a generic pointer to be of shared memory, it keeps only the low bits. That relies on the
+    /// window's alignment, which the lifted kernel's array need not have.
+    fn within_shared_window(&self, offset: Value) -> Value {
+        let is_tested = self.holding.iter().any(|it| self.node(*it).op == Op::Ptx("isspacep.shared".into()));
+        let mask = self.word(0x00ff_ffff);
+        match self.made_by::<2>(offset, Op::And) {
+            Some([a, b]) if is_tested && self.kernel.architecture.shared_start == 0 && (a == mask || b == mask) => {
+                let window = self.low(self.make(Op::Window(Window::Shared), Type::B64, &[]));
+                self.and(self.add(if a == mask { b } else { a }, self.negate(window)), mask)
+            }
+            _ => offset,
+        }
     }
 
     /// PTX's words for how strong an access is.

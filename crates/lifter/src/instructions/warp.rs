@@ -206,6 +206,12 @@ impl<'a> Machine<'a> {
             [_, _] => "?0, ?1",
             _ => return self.unknown(),
         };
+        // A count of zero stands for the whole block.
+        let place = if arguments.pop_if(|count| place != "?0" && self.known(*count) == Some(0)).is_some() {
+            "?0"
+        } else {
+            place
+        };
         match (self.take_any(&["SYNC", "ARV", "RED"]), votes) {
             (Some("SYNC"), []) => _ = self.text(format!("{opcode}.sync {place}"), &arguments, &[]),
             (Some("ARV"), []) => _ = self.text(format!("{opcode}.arrive {place}"), &arguments, &[]),

@@ -59,6 +59,21 @@ impl MachineCode {
     }
 }
 
+/// The PTX with which to replay a kernel. Lifted code is only for a GPU.
+pub fn ptx_for_replay<'a>(
+    images: &[&[u8]],
+    device: u32,
+    kernel: &str,
+    may_lift: bool,
+    files: impl Iterator<Item = &'a str>,
+) -> Result<Vec<String>, Refusal> {
+    let texts = Vec::from_iter(images.iter().filter_map(|image| source::newest_ptx(image, device)));
+    if FORCED.is_none() && (!may_lift || texts.iter().any(|text| text.contains(kernel))) {
+        return Ok(texts);
+    }
+    Ok(vec![MachineCode::new(images.iter().copied(), device).lift(kernel, files)?])
+}
+
 /// As [`MachineCode::lift`] gives it, from the cache if it is there. `module` is a hash of the images.
 pub fn remembering(
     module: u128,

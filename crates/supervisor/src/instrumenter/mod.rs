@@ -17,7 +17,7 @@ use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind, Urge
 use culprit_replay::variables;
 pub use footprints::Footprints;
 use forms::{Made, Module};
-pub use source::ptx_for_replay;
+pub use lifting::ptx_for_replay;
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};

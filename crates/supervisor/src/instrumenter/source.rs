@@ -1,6 +1,5 @@
 //! Picks the PTX that matches the code that the driver runs.
 
-use super::lifting::{FORCED, MachineCode};
 use culprit_images::fatbin::{self, Architecture, Entry, Kind};
 use culprit_instrument::{Program, mend_taichi};
 use culprit_journal::coverage::{Obstacle, Refusal};
@@ -41,22 +40,7 @@ pub fn usable_texts(request: &InstrumentRequest) -> Vec<String> {
     request.images.iter().filter_map(|image| newest_ptx(image, request.architecture)).collect()
 }
 
-/// The PTX with which to replay a kernel. Lifted code is only for a GPU.
-pub fn ptx_for_replay<'a>(
-    images: &[&[u8]],
-    device: u32,
-    kernel: &str,
-    may_lift: bool,
-    files: impl Iterator<Item = &'a str>,
-) -> Result<Vec<String>, Refusal> {
-    let texts = Vec::from_iter(images.iter().filter_map(|image| newest_ptx(image, device)));
-    if FORCED.is_none() && (!may_lift || texts.iter().any(|text| text.contains(kernel))) {
-        return Ok(texts);
-    }
-    Ok(vec![MachineCode::new(images.iter().copied(), device).lift(kernel, files)?])
-}
-
-fn newest_ptx(image: &[u8], device: u32) -> Option<String> {
+pub fn newest_ptx(image: &[u8], device: u32) -> Option<String> {
     let entries = fatbin::entries(image).ok()?;
     text(newest(&entries, Kind::Ptx, |entry| entry.architecture.sm <= device)?).ok()
 }
