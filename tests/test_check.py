@@ -199,7 +199,8 @@ def test_runs_share_a_cache_and_survive_its_damage(culprit, tmp_path):
         runs = [culprit.start(*command, env=env) for _ in range(3)]
         assert all("3 errors" in culprit.finish(run).stderr for run in runs)
         files = list((tmp_path / "cache" / "culprit" / "kernels").iterdir())
-        assert len(files) == 2
+        # On a GPU their machine code is kept too.
+        assert len(files) == 2 or (culprit.device == "gpu" and len(files) > 2)
         for file in files:
             file.write_bytes(file.read_bytes()[:-100])
 

@@ -45,6 +45,13 @@ def test_a_missing_mask_is_caught_inside_the_allocators_memory(culprit, framewor
     assert 4000 <= finding["access"]["offset"] < 4096
 
 
+def test_a_temporary_of_a_graph_has_its_own_bounds(culprit):
+    need(*MODULES["triton"])
+    finding = check(culprit, PYTHON, KERNELS, "triton", "graph", env=mock_kernels(culprit)).finding
+    assert (finding["kind"], place(finding["location"])) == ("out-of-bounds", marked(KERNELS, "triton_store"))
+    assert (finding["buffer"]["bytes"], finding["access"]["offset"]) == (4000, 4000)
+
+
 def test_a_correct_kernel_is_checked_and_unchanged(culprit, framework):
     result = check(culprit, PYTHON, KERNELS, framework, "correct")
     assert (result.status, result.stdout, result.findings, result.report["unchecked"]) == (0, "right\n", [], [])

@@ -4,6 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from frameworks import check
 from harness import DEBUG, ROOT, build, marked, place
 
 SOURCE = "annotations.cu"
@@ -24,6 +25,13 @@ def test_a_fault_speaks_of_the_block_and_the_label(culprit, program):
     grid, other = sorted(result.arrays.values(), key=len)
     np.testing.assert_array_equal(grid, np.arange(100, 112).reshape(3, 4).T)
     np.testing.assert_array_equal(other.view(np.float32), np.arange(200, 232))
+
+
+def test_a_graph_has_the_bounds_of_the_blocks_that_it_was_captured_with(culprit, program):
+    finding = check(culprit, program, "graph").finding
+    assert (finding["kind"], finding["buffer"]["bytes"], finding["access"]["offset"]) == ("out-of-bounds", 40, 40)
+    (culprit.folder / "case").rename(culprit.folder / "faulty")
+    assert check(culprit, program, "graph-fixed").findings == []
 
 
 def test_a_kernel_with_no_lines_gets_its_labels(culprit):

@@ -24,16 +24,9 @@ def test_a_fault_in_a_library_is_at_the_users_call(culprit):
     assert "coredump" not in result.stderr and sum(it.nbytes for it in result.arrays.values()) < 9 << 20
 
 
-@pytest.mark.parametrize("scenario", ["product", "short"])
-def test_a_matrix_that_reaches_past_its_buffer_is_found_at_the_call(culprit, scenario):
-    finding = check(culprit, program(), scenario).findings[0]
-    assert (finding["kind"], place(finding["location"])) == ("out-of-bounds", marked(SOURCE, scenario))
-    assert "`cublasSgemm" in finding["message"]
-
-
-def test_a_matrix_that_just_fits_is_no_finding(culprit):
-    result = check(culprit, program(), "short", "fixed")
-    assert (result.status, result.findings) == (0, [])
+def test_a_matrix_that_reaches_past_its_buffer_is_found_before_the_fault(culprit):
+    finding = check(culprit, program(), "product").findings[0]
+    assert (finding["kind"], place(finding["location"])) == ("out-of-bounds", marked(SOURCE, "product"))
 
 
 def test_a_refused_product_names_its_parameter(culprit):

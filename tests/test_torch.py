@@ -144,5 +144,5 @@ def test_starting_nccl_gives_no_warning(culprit):
 @pytest.mark.gpu
 def test_a_solvers_kernels_are_not_rewritten(culprit):
     result = check(culprit, PYTHON, PROGRAMS, "cholesky")
-    assert (result.status, result.stdout, result.findings) == (125, "24.0\n", [])
+    assert (result.status, result.stdout, result.findings) == (0, "24.0\n", [])
     assert any("cuSOLVER" in gap["why"] for gap in result.report["unchecked"])

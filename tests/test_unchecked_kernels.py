@@ -109,7 +109,6 @@ def test_guards_give_way_when_memory_is_short(culprit):
     [
         ("nan_made", "error", "roots", 0),
         ("halves", "error", "small", 12),
-        ("untyped", "error", "product", 12),
         ("infinite", "warning", "inverses", 32),
     ],
 )

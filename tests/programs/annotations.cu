@@ -43,6 +43,24 @@ int main(int, char **argv) {
   } else if (scenario == "findings") {
     culprit_not_checked("the halo", "it is another node's");
     for (int i = 0; i < 3; i++) culprit_finding("mass-lost", 1, "the mass changed", "shorten the step"); // @finding
+  } else if (scenario == "graph" || scenario == "graph-fixed") {
+    // Two temporaries take turns at one address, and both are gone before the graph runs.
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaStreamCreate(&stream);
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+    for (long count : {10, 30}) {
+      culprit_block_allocated(gone, 4 * count);
+      generated_17<<<1, 1, 0, stream>>>(gone, count == 10 && scenario == "graph" ? 10 : count - 1);
+      culprit_block_freed(gone);
+    }
+    generated_17<<<1, 1, 0, stream>>>(grid, 11);
+    cudaStreamEndCapture(stream, &graph);
+    cudaGraphInstantiate(&executable, graph);
+    arena.take(4, 0);
+    culprit_block_allocated(gone, 4);
+    cudaGraphLaunch(executable, stream);
   } else if (scenario == "fault") {
     culprit_name_launches("relax", __FILE__, __LINE__); // @label
     generated_17<<<1, 1>>>(grid, 1L << 38);

@@ -32,15 +32,6 @@ int main(int count, char** words) {
     double *a = zeros<double>(rows * columns), *x = zeros<double>(columns), *y = zeros<double>(rows);
     cublasDgemv(blas, CUBLAS_OP_N, rows, columns, &one, a, bug ? rows - 1 : rows, x, 1, &zero, y, 1);  // @refused
   }
-  SCENARIO("short") {
-    const int n = 20;
-    const float one = 1, zero = 0;
-    cublasHandle_t blas;
-    cublasCreate(&blas);
-    float *a = zeros<float>(n * n), *b = zeros<float>(n * n - bug), *c = zeros<float>(n * n);
-    cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_T, n, n, n, &one, a, n, b, n, &zero, c, n);  // @short
-    first<<<1, 1>>>(c, a);
-  }
   SCENARIO("factor") {
     const int n = 12;
     int scratch = 0;

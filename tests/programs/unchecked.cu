@@ -32,7 +32,7 @@ struct Problem {
   void *out;
 };
 extern "C" __global__ void opaque_gemm(Problem problem, float zero) { ((float *)problem.out)[3] = zero / zero; }
-__global__ void checked_clear(float *out) { out[threadIdx.x] = 0; }
+
 
 float *counted(int count) {
   float *values;
@@ -191,14 +191,8 @@ void halves() {
   opaque_halves<<<1, fixed ? 6 : 32>>>(small, counted(32));  // @halves
 }
 
-// A kernel with no signature: the buffer's type is known only if another kernel has declared it.
-void untyped() {
-  float *product;
-  cudaMalloc(&product, 128);
-  cudaMemset(product, 0, 128);
-  if (!fixed) checked_clear<<<1, 32>>>(product);
-  opaque_gemm<<<1, 1>>>({32, product}, 0);  // @untyped
-}
+// A kernel with no signature says nothing of its buffer's type.
+void untyped() { opaque_gemm<<<1, 1>>>({32, counted(32)}, 0); }
 
 // None of these is a NaN or an Inf that a kernel made.
 void innocent() {

@@ -33,17 +33,23 @@ pub enum HostEvent {
         launch: Option<LaunchMark>,
         is_after: bool,
     },
-    /// The first value of its sort that an unchecked launch has left in a buffer.
+    /// The first value of its sort that an unchecked launch, or a product, has left in a buffer.
     NonFinite {
         address: Address,
         float: Float,
         bits: u64,
         launch: LaunchMark,
     },
+    /// The first byte of a matrix that a product reads and that nothing has written.
+    Unwritten {
+        address: Address,
+        product: LaunchMark,
+    },
     Hint(String),
     /// Memory that a call describes is not all in `holder`, the buffer or the allocator's block in which it starts.
     Overreach {
-        extent: Extent,
+        range: std::ops::Range<Address>,
+        description: Description,
         holder: std::ops::Range<Address>,
         is_freed: bool,
     },
@@ -66,7 +72,7 @@ pub enum Attachment {
     Stream(Stream),
 }
 
-/// The last launch that `thread` recorded before `before`.
+/// The last launch, or product, that `thread` recorded before `before`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LaunchMark {
     pub thread: u32,
@@ -90,11 +96,9 @@ pub struct Touch {
 
 /// Memory that a call describes by its sizes, such as a matrix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Extent {
+pub struct Description {
     pub call: String,
     /// What it is in the call, and its sizes, in words.
     pub what: String,
     pub shape: String,
-    pub address: Address,
-    pub bytes: u64,
 }

@@ -2,6 +2,7 @@
 
 use super::Extent;
 use culprit_cuda_abi::types::Address;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
@@ -26,7 +27,7 @@ pub struct Span {
     pub lines: std::rc::Rc<[(String, u32)]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Usage {
     Read,
     Atomic,

@@ -8,4 +8,4 @@ mod steps;
 
 pub use clocks::{Clock, Stamp, StreamOrder};
 pub use footprint::{Aim, Footprint, Span, Usage};
-pub use steps::{Extent, GraphNode, Movement, NodeWork, Repeat, Step, WorkQueue};
+pub use steps::{Extent, GraphNode, Movement, NodeWork, Product, Repeat, Step, WorkQueue};

@@ -1,5 +1,6 @@
 //! What the program did that orders its GPU work. A [`StreamOrder`](super::StreamOrder) makes sense of these.
 
+use super::Usage;
 use culprit_cuda_abi::Call;
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
@@ -23,6 +24,8 @@ pub enum Step {
         movement: Movement,
         waits: bool,
     },
+    /// It is about to be queued, and its kernels then only [pass](Self::Pass).
+    Product(WorkQueue, Product),
     /// A stream-ordered free that is about to be made.
     Free {
         queue: WorkQueue,
@@ -108,6 +111,14 @@ pub struct Movement {
     pub pattern: Option<u32>,
 }
 
+/// One of cuBLAS's matrix products.
+#[derive(Clone, Debug, Hash, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    pub call: String,
+    /// Each with its name in the call. One that is both read and written comes twice.
+    pub matrices: Vec<(String, Extent, Usage)>,
+}
+
 /// Layers of rows of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Extent {
@@ -141,6 +152,22 @@ impl Repeat {
 impl Extent {
     pub fn linear(start: Address, width: u64) -> Self {
         Self { start, width, rows: Repeat::ONCE, layers: Repeat::ONCE }
+    }
+
+    /// Runs of `width` bytes that repeat in two ways, in either order.
+    pub fn repeated(start: Address, mut width: u64, mut repeats: [Repeat; 2]) -> Self {
+        repeats.sort_by_key(|repeat| repeat.pitch);
+        for repeat in &mut repeats {
+            if repeat.count == 1 || repeat.pitch <= width {
+                width = width.saturating_add(std::mem::replace(repeat, Repeat::ONCE).reach());
+            }
+        }
+        repeats.sort_by_key(|repeat| (*repeat == Repeat::ONCE, repeat.pitch));
+        Self { start, width, rows: repeats[0], layers: repeats[1] }
+    }
+
+    pub fn contains(&self, address: Address) -> bool {
+        self.first_within(address, address.saturating_add(1)).is_some()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -184,6 +211,18 @@ mod tests {
         let steps = |repeat: Repeat| (0..repeat.count).map(move |index| index * repeat.pitch);
         let rows = steps(extent.layers).flat_map(|layer| steps(extent.rows).map(move |row| extent.start + layer + row));
         rows.flat_map(|row| row..row + extent.width).collect()
+    }
+
+    #[test]
+    fn repeats_in_any_order_hold_the_same_bytes() {
+        let repeats = [(1, 0), (1, 99), (3, 0), (2, 4), (3, 3), (2, 8), (3, 12), (2, 40)];
+        let repeats = repeats.map(|(count, pitch)| Repeat { count, pitch });
+        for (rows, layers) in repeats.iter().flat_map(|rows| repeats.iter().map(move |layers| (*rows, *layers))) {
+            let (wanted, made) = (Extent { start: 9, width: 4, rows, layers }, Extent::repeated(9, 4, [rows, layers]));
+            assert_eq!(bytes(&made), bytes(&wanted), "{wanted:?}");
+            assert!((0..200).all(|address| !made.contains(address) || bytes(&wanted).contains(&address)));
+        }
+        assert_eq!(Extent::repeated(0, 4, [repeats[5], repeats[3]]), Extent::linear(0, 16));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 """The user's own kernels in each framework: `own_kernels.py FRAMEWORK SCENARIO`.
 
 Each gathers `values[order[i]]` into `out`. `wild` has an index that is far outside, `overrun` lacks its mask and stays
-inside the allocator's memory, and `correct` is.
+inside the allocator's memory, `graph` does so for a temporary in a CUDA graph, and `correct` is.
 """
 
 import sys
@@ -31,6 +31,13 @@ def run_triton(scenario):
         tl.store(out + i, found, mask=i < written)  # @triton_store
 
     values, order = torch.from_numpy(VALUES).cuda(), torch.from_numpy(indices(scenario)).cuda()
+    if scenario == "graph":
+        gather[(4,)](values, order, torch.empty(COUNT, device="cuda"), COUNT, COUNT, 256)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for count in [2 * COUNT, COUNT]:
+                gather[(4,)](values, order, torch.empty(count, device="cuda"), COUNT, count // 2 + 512, 256)
+        graph.replay()
     out = torch.empty(COUNT, device="cuda")  # @triton_out
     gather[(4,)](values, order, out, COUNT, 1024 if scenario == "overrun" else COUNT, 256)  # @triton_launch
     return out.cpu().numpy()

@@ -1,31 +1,36 @@
-//! The probe: a kernel that looks at an unchecked kernel's buffers before and after it, for a changed canary or a new NaN.
+//! The probe: a kernel that looks at memory before and after work that culprit cannot rewrite, for a changed canary, a new
+//! NaN or an unwritten byte.
 
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
+
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 pub const PROBE_RANGES: usize = 16;
 pub const PROBE_SLOTS: usize = 1024;
 
+/// What a range is looked at for, if it is not for a [`Float`]'s special values.
+pub const PROBE_CANARY: u32 = 0;
+pub const PROBE_UNWRITTEN: u32 = 5;
+
+/// Layers of rows of bytes.
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct ProbeRange {
-    start: u64,
-    pub bytes: u64,
-    /// Zero for a canary, or else a [`Float`].
-    holds: u32,
-}
-
-impl ProbeRange {
-    pub fn new(Range { start, end }: Range<u64>, float: Option<Float>) -> Self {
-        Self { start, bytes: end - start, holds: float.map_or(0, |float| float as u32) }
-    }
+    pub start: u64,
+    pub width: u64,
+    pub rows: u64,
+    pub row_pitch: u64,
+    pub layers: u64,
+    pub layer_pitch: u64,
+    pub holds: u32,
 }
 
 /// The probe's one argument.
 #[repr(C)]
 pub struct ProbeJob {
     pub results: *mut ProbeResults,
+    /// The table of `--for init`'s shadow, if a range needs it.
+    pub shadow: *const u64,
     pub position: u64,
     /// The same before and after one launch, and never zero.
     pub launch_id: u32,

@@ -127,6 +127,16 @@ impl Diagnoser<'_> {
             }
             _ if let Root::Variable(named) = &seen.site.root => variable(named),
             _ => match self.buffer_with(&range, seen.time()) {
+                // A graph's kernel has the bounds of a block that may be long gone.
+                Some(buffer)
+                    if bytes < buffer.end() - buffer.start() && seen.suspect.is_some_and(Suspect::is_in_graph) =>
+                {
+                    let element = self.pointer(seen).and_then(|it| it.element()?.bytes()).map(|bytes| bytes as u64);
+                    Referent {
+                        element,
+                        ..plain(&format!("an array of {}", words::bytes(bytes)), "an array of the graph")
+                    }
+                }
                 Some(buffer) => self.buffer_referent(seen, buffer),
                 None => seen.variable(bytes, false).map_or_else(|| plain("a buffer", "a buffer"), variable),
             },

@@ -3,14 +3,20 @@
 use crate::Diagnoser;
 use crate::process_state::Origin;
 use culprit_cuda_abi::types::Address;
-use culprit_journal::host_checks::Extent;
+use culprit_journal::host_checks::Description;
 use culprit_report::{Access, Finding, Kind, words};
 use std::ops::Range;
 
 impl Diagnoser<'_> {
-    /// `holder` is the buffer, or the allocator's block, in which the extent starts.
-    pub(super) fn overreach(&self, origin: &Origin, extent: Extent, holder: Range<Address>, is_freed: bool) -> Finding {
-        let Extent { call, what, shape, address, bytes } = extent;
+    /// `holder` is the buffer, or the allocator's block, in which `range` starts.
+    pub(super) fn overreach(
+        &self,
+        origin: &Origin,
+        description: Description,
+        [range, holder]: [Range<Address>; 2],
+        is_freed: bool,
+    ) -> Finding {
+        let (Description { call, what, shape }, address, bytes) = (description, range.start, range.end - range.start);
         let (target, offset) = (self.target(address, origin.position), address.wrapping_sub(holder.start));
         let name = target.buffer().map_or("its buffer".into(), |buffer| format!("`{}`", self.name(buffer)));
         let mut finding = match is_freed {

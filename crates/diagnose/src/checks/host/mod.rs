@@ -5,6 +5,7 @@ mod descriptions;
 mod leak;
 mod managed;
 mod probe;
+mod products;
 mod race;
 mod timeline;
 
@@ -14,6 +15,7 @@ use culprit_check_abi::{Check, Checks};
 use culprit_journal::event::{Position, StackId};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
 use culprit_report::{Finding, Kind, Site, words};
+use culprit_stream_order::Step;
 use std::collections::HashMap;
 
 pub enum Judgement {
@@ -36,6 +38,7 @@ pub struct HostFinding(pub(crate) Origin, pub(crate) HostEvent);
 pub struct HostChecker {
     checks: Checks,
     timeline: timeline::Timeline,
+    products: products::Products,
     findings: Findings,
     /// How many allocations have had a guard, and the most memory that guards have taken on a device.
     guards: (u64, u64),
@@ -90,7 +93,14 @@ impl HostChecker {
     pub fn judge(&mut self, diagnoser: Diagnoser, HostFinding(origin, event): HostFinding) -> Vec<Judgement> {
         let findings = &mut self.findings;
         match event {
-            HostEvent::Step(step) => self.timeline.take(diagnoser, &origin, step, findings),
+            HostEvent::Step(step) => {
+                if let Step::Product(_, product) = &step {
+                    self.products.add(&origin, product);
+                }
+                if self.checks.has(Check::Race) {
+                    self.timeline.take(diagnoser, &origin, step, findings);
+                }
+            }
             HostEvent::UsesManaged { .. } if self.checks.has(Check::Managed) => {}
             HostEvent::UsesManaged { is_strict } => {
                 self.may_break_rules = is_strict;
@@ -127,17 +137,27 @@ impl HostChecker {
                     findings.raise((side, [writer, buffer.allocated.stack_id()]), diagnose);
                 }
             }
+            HostEvent::Unwritten { address, product } => {
+                if let Some((origin, product)) = self.products.marked(diagnoser, product) {
+                    let diagnose = || Some((diagnoser.unwritten_matrix(origin, product, address)?, String::new()));
+                    findings.raise(("unwritten", [origin.stack_id(); 2]), diagnose);
+                }
+            }
             HostEvent::NonFinite { address, float, bits, launch } => {
-                if let Some(work) = diagnoser.marked(launch) {
+                if let Some((origin, product)) = self.products.marked(diagnoser, launch) {
+                    let finding = || diagnoser.non_finite_product(origin, product, address, float, bits);
+                    findings.raise(("product", [origin.stack_id(); 2]), || Some((finding()?, String::new())));
+                } else if let Some(work) = diagnoser.marked(launch) {
                     let sort = if bits == float.computed_nan() { "computed" } else { "constant" };
                     let diagnose = || Some((diagnoser.non_finite(work, address, float, bits)?, String::new()));
                     findings.raise((sort, [work.origin.stack_id(); 2]), diagnose);
                 }
             }
-            HostEvent::Overreach { extent, holder, is_freed } => {
-                let what = extent.what.clone();
+            HostEvent::Overreach { range, description, holder, is_freed } => {
+                let what = description.what.clone();
                 let key = ("overreach", [origin.stack_id(), StackId(what.bytes().map(u64::from).sum())]);
-                findings.raise(key, || Some((diagnoser.overreach(&origin, extent, holder, is_freed), what)));
+                findings
+                    .raise(key, || Some((diagnoser.overreach(&origin, description, [range, holder], is_freed), what)));
             }
             HostEvent::Refused { call, fault } => {
                 findings.raise(("refused", [origin.stack_id(); 2]), || {

@@ -32,6 +32,14 @@ impl HostChecker {
     }
 }
 
+/// `-Inf` and `an Inf`, for a value that is not finite.
+pub(super) fn names_of(float: Float, bits: u64) -> (&'static str, &'static str) {
+    match bits & !float.sign() == float.infinity() {
+        true => (if bits & float.sign() == 0 { "Inf" } else { "-Inf" }, "an Inf"),
+        false => ("NaN", "a NaN"),
+    }
+}
+
 fn guard_of(buffer: &Buffer) -> Option<Guarded> {
     let Memory::Device { token } = buffer.allocation.memory else { return None };
     Guarded::from_token(token?)
@@ -115,11 +123,7 @@ impl<'a> Diagnoser<'a> {
     pub(super) fn non_finite(&self, work: &'a Queued, address: Address, float: Float, bits: u64) -> Option<Finding> {
         let (node, buffer) = (work.nodes().first()?, self.state.buffers.find(address, work.origin.position)?);
         self.name_arguments([node]);
-        let (name, is_infinite) = (self.name(buffer), bits & !float.sign() == float.infinity());
-        let (value, class) = match is_infinite {
-            true => (if bits & float.sign() == 0 { "Inf" } else { "-Inf" }, "an Inf"),
-            false => ("NaN", "a NaN"),
-        };
+        let (name, (value, class)) = (self.name(buffer), names_of(float, bits));
         let message =
             format!("`{name}` holds {class} after `{}`, whose buffers held none before", node.kernel.short_name());
         let mut finding = Finding::new(Kind::NonFinite, message)

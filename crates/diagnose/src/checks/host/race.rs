@@ -9,7 +9,7 @@ use culprit_cuda_abi::types::{Address, Handle, STREAM_LEGACY, STREAM_PER_THREAD}
 use culprit_images::signature::{Class, Element, Number};
 use culprit_journal::event::StackId;
 use culprit_report::{Access, Finding, Kind, words};
-use culprit_stream_order::{Aim, Extent, Footprint, Movement, Span, Usage};
+use culprit_stream_order::{Aim, Extent, Footprint, Movement, Product, Span, Usage};
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
@@ -33,6 +33,7 @@ pub struct Operation {
 pub enum Action {
     Kernel(Node),
     Move(Movement),
+    Product(Product),
     Free(Address),
 }
 
@@ -42,6 +43,7 @@ impl Operation {
         match &action {
             Action::Kernel(node) => (&node.kernel.name, node.launch.shape, &node.launch.arguments).hash(&mut hasher),
             Action::Move(movement) => (movement.written, movement.read, movement.pattern).hash(&mut hasher),
+            Action::Product(product) => product.hash(&mut hasher),
             Action::Free(address) => address.hash(&mut hasher),
         }
         Self { origin, stream, graph, action, identity: hasher.finish() }
@@ -67,6 +69,7 @@ impl Operation {
             Action::Move(movement) => {
                 [movement.written, movement.read].into_iter().flatten().map(|it| it.start).collect()
             }
+            Action::Product(product) => product.matrices.iter().map(|(_, extent, _)| extent.start).collect(),
             Action::Free(address) => vec![*address],
         }
     }
@@ -182,6 +185,9 @@ fn stated(operation: &Operation, buffer: &Buffer) -> Footprint {
             footprint.spans.extend(written.map(|extent| span(extent, Usage::Write, value)));
             footprint.spans.extend(read.map(|extent| span(extent, Usage::Read, None)));
         }
+        Action::Product(product) => {
+            footprint.spans.extend(product.matrices.iter().map(|(_, extent, usage)| span(*extent, *usage, None)));
+        }
         Action::Free(_) => {
             footprint.spans.push(span(Extent::linear(buffer.start(), buffer.allocation.bytes), Usage::Write, None));
         }
@@ -283,6 +289,7 @@ impl Diagnoser<'_> {
     fn actor_name(&self, operation: &Operation) -> String {
         match (&operation.action, operation.graph) {
             (Action::Kernel(node), _) => format!("`{}`", node.kernel.short_name()),
+            (Action::Product(product), _) => format!("`{}`", product.call),
             (Action::Move(Movement { pattern: Some(_), .. }), Some(_)) => "a graph's memset".into(),
             (_, Some(_)) => "a graph's copy".into(),
             _ => format!("`{}`", self.call_name(&operation.origin)),

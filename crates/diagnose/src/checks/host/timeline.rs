@@ -62,6 +62,7 @@ impl Timeline {
                     self.apply(&Step::StreamFinished(queue));
                 }
             }
+            Step::Product(queue, product) => act(self, queue, origin, Action::Product(product)),
             Step::Free { queue, address } => act(self, queue, origin, Action::Free(address)),
             // No correct program is blamed for relying on these, and the host may well be watching for a signal.
             Step::Signal(queue) => self.apply(&Step::StreamFinished(queue)),

@@ -3,7 +3,7 @@
 //! A tracker is called with the allocator locked, on any thread, so it cannot be Python. The adapter compares
 //! [`TraceEntry`] with the header that PyTorch ships before it calls this.
 
-use super::{culprit_block_allocated, culprit_block_freed};
+use super::{culprit_block_allocated, culprit_block_freed, with_process};
 use std::ffi::{c_int, c_void};
 
 const ALLOC: c_int = 0;
@@ -38,8 +38,10 @@ extern "C" fn manage(_: *mut c_void, _: *const c_void, _: c_int) -> bool {
 
 extern "C" fn track(_: *const c_void, entry: &TraceEntry) {
     match entry.action {
-        // A graph goes on using its private pool's blocks after they are freed, and several share each address.
-        _ if entry.pool != [0, 0] => {}
+        ALLOC | FREE_COMPLETED if entry.pool != [0, 0] => with_process(|process| {
+            let bytes = (entry.action == ALLOC).then_some(entry.bytes as u64);
+            process.checker.iter().for_each(|checker| checker.note_private_block(entry.address, bytes));
+        }),
         ALLOC => culprit_block_allocated(entry.address, entry.bytes),
         FREE_COMPLETED => culprit_block_freed(entry.address),
         _ => {}

@@ -7,7 +7,8 @@ use crate::record::libraries;
 use culprit_check_abi::Owner;
 use culprit_cuda_abi::Code;
 use culprit_journal::event::Event;
-use culprit_journal::host_checks::{Extent, HostEvent};
+use culprit_journal::host_checks::{Description, HostEvent};
+use culprit_stream_order::Extent;
 
 /// By `CUtensorMapDataType`. Those of less than a byte come after these.
 const ELEMENT_BYTES: [u64; 13] = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4];
@@ -15,17 +16,18 @@ const ELEMENT_BYTES: [u64; 13] = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4];
 const ENDLESS: u64 = 1 << 30;
 
 impl Checker {
-    pub fn hold_to_buffer(&self, process: &Process, extent: Extent) {
-        let bounds =
-            driver::current_device().and_then(|device| self.regions.lock().bounds(extent.address, device, true));
+    pub fn hold_to_buffer(&self, process: &Process, extent: Extent, describe: impl FnOnce() -> Description) {
+        let bounds = driver::current_device().and_then(|device| self.regions.lock().bounds(extent.start, device, true));
         let Some((owner, holder)) = bounds.and_then(|it| Some((it.owner(), it.range()?))) else { return };
         let is_freed = owner == Owner::FreedBuffer;
-        let is_bad = is_freed || (owner == Owner::Buffer && extent.address.saturating_add(extent.bytes) > holder.end);
+        let is_bad = is_freed || (owner == Owner::Buffer && extent.end() > holder.end);
         // NVIDIA's libraries describe memory to each other, and know what their kernels leave alone.
         if is_bad && libraries::loader_of(process, 0).is_none() {
             // That gives the arrays their names.
             crate::api::culprit_save();
-            process.recorder.record(None, Event::HostEvent(HostEvent::Overreach { extent, holder, is_freed }));
+            let event =
+                HostEvent::Overreach { range: extent.start..extent.end(), description: describe(), holder, is_freed };
+            process.recorder.record(None, Event::HostEvent(event));
         }
     }
 }
@@ -47,7 +49,11 @@ impl CheckedCall<'_> {
         if sizes.iter().all(|size| *size < ENDLESS) {
             let shape = Vec::from_iter(sizes.iter().rev().map(u64::to_string)).join(" × ") + " elements";
             let (call, what) = (self.invocation.call.name().into(), "the tensor map".into());
-            self.checker.hold_to_buffer(self.process, Extent { call, what, shape, address, bytes });
+            self.checker.hold_to_buffer(self.process, Extent::linear(address, bytes), || Description {
+                call,
+                what,
+                shape,
+            });
         }
         code
     }

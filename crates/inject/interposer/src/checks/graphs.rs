@@ -172,8 +172,10 @@ impl CheckedCall<'_> {
             return give_up("it is in a graph that was made executable in another context");
         }
         // SAFETY: the caller's promise.
-        let ((prepared, arguments), launch_id) =
-            unsafe { (self.prepare(&node, true)?, launches::read(process, &node).launch_id()) };
+        let ((mut prepared, arguments), launch) =
+            unsafe { (self.prepare(&node, true)?, launches::read(process, &node)) };
+        let launch_id = launch.launch_id();
+        prepared.captured = Some(checker.regions.lock().captured.of(&launch.arguments));
         let Prepared { state, loaded, .. } = &prepared;
         let copy = |(value, parameter): (&*const c_void, &Parameter)| {
             // SAFETY: each argument has its parameter's size.
@@ -183,8 +185,8 @@ impl CheckedCall<'_> {
         let Some(place) = checker.graphs.take_place(state, size_of_place(&prepared)) else {
             return give_up("the program has too many kernels in graphs");
         };
-        // A block that was freed during the capture is still the graph's, so only whole buffers count.
-        let (context, epoch) = checker.context(&prepared, launch_id, false);
+
+        let (context, epoch) = checker.context(&prepared, launch_id);
         checker.upload(process, state, epoch).and_then(|()| state.write([(place, &context[..])])).ok()?;
         Some((Owned { parameters, values }, Checked { prepared, place, launch_id }))
     }
@@ -301,7 +303,7 @@ impl CheckedCall<'_> {
         for run in due.chunk_by(|a, b| a.place + size_of_place(&a.prepared) == b.place) {
             let mut words = Vec::new();
             for checked in run {
-                let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id, false);
+                let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id);
                 context[SERIAL_WORD] = serials.next().unwrap_or_default();
                 let _ = checker.upload(process, &checked.prepared.state, epoch);
                 words.resize(((checked.place - run[0].place) / 8) as usize, 0);

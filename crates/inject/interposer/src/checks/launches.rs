@@ -1,6 +1,7 @@
 //! Launches an instrumented kernel in place of the program's, with the bounds of its arguments.
 
 use super::kernels::Loaded;
+use super::memory::regions::captured::Given;
 use super::state::{self, CheckState};
 use super::{CheckedCall, Checker};
 use crate::driver;
@@ -16,7 +17,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 /// The driver puts no memory below this, so a smaller argument is a number or a null.
-const LOWEST_MEMORY: Address = 1 << 32;
+pub const LOWEST_MEMORY: Address = 1 << 32;
 
 /// `CUlaunchConfig`, with its list of attributes.
 #[repr(C)]
@@ -35,6 +36,8 @@ pub struct Prepared {
     /// How many serial numbers it takes.
     pub serials: u64,
     pub pointers: Vec<Address>,
+    /// For a graph's node, which has only these of an allocator's blocks.
+    pub captured: Option<Given>,
 }
 
 impl Prepared {
@@ -84,11 +87,15 @@ impl Arguments {
 
 impl Checker {
     /// The instrumented kernel's own argument, as yet without a serial number, and the epoch that it is of.
-    pub(super) fn context(&self, prepared: &Prepared, launch_id: u32, with_blocks: bool) -> (Vec<u64>, u32) {
-        let Prepared { state, loaded, shared, pointers, .. } = prepared;
+    pub(super) fn context(&self, prepared: &Prepared, launch_id: u32) -> (Vec<u64>, u32) {
+        let Prepared { state, loaded, shared, pointers, captured, .. } = prepared;
         let regions = self.regions.lock();
         let look_up = |&pointer: &Address| {
-            regions.bounds(pointer, state.context.device, with_blocks).ok_or_else(|| regions.gone(pointer))
+            let now = regions
+                .bounds(pointer, state.context.device, captured.is_none())
+                .ok_or_else(|| regions.gone(pointer))?;
+            let block = captured.iter().flatten().find(|(own, _)| *own == pointer && now.owner() == Owner::Buffer);
+            Ok(block.map_or(now, |(_, block)| *block))
         };
         let (found, epoch): (Vec<_>, _) = (pointers.iter().map(look_up).collect(), regions.epoch);
         drop(regions);
@@ -155,20 +162,25 @@ impl CheckedCall<'_> {
         // SAFETY: the caller's promise.
         let arguments = unsafe { Arguments::of(self.process, node, &loaded.kernel) }?;
         let pointers = arguments.pointers(&loaded.kernel);
-        Some((Prepared { state, loaded, shared, serials: serials_of(shape), pointers }, arguments))
+        Some((Prepared { state, loaded, shared, serials: serials_of(shape), pointers, captured: None }, arguments))
     }
 
     pub(super) fn launch(self) -> Code {
         let Self { process, checker, invocation, .. } = self;
         let (launch_id, mailbox) = (launch_id_at(process.recorder.last_launch()), process.mailbox());
+        let Some((node, stream)) = launches::decode(invocation) else { return self.forward() };
         // A captured launch is instrumented when its graph is made executable.
-        let decoded = launches::decode(invocation).filter(|(_, stream)| !process.captures.includes(*stream));
-        let Some((node, stream)) = decoded else { return self.forward() };
+        if process.captures.includes(stream) {
+            // SAFETY: the driver is about to read the same pointers.
+            let launch = unsafe { launches::read(process, &node) };
+            checker.regions.lock().capture(launch);
+            return self.forward();
+        }
         let counted = |code: Code, checked| {
             mailbox.count_launches(code.is_ok().into(), checked);
             code
         };
-        self.learn_types(&node);
+
         // SAFETY: the driver is about to read the same pointers.
         let Some((prepared, mut arguments)) = (unsafe { self.prepare(&node, false) }) else {
             self.trust_arguments(&node, Some(stream));
@@ -181,7 +193,7 @@ impl CheckedCall<'_> {
             checker.collect_scans(process);
             self.mark_new_arguments(&node, stream);
         }
-        let (mut context, epoch) = checker.context(&prepared, launch_id, true);
+        let (mut context, epoch) = checker.context(&prepared, launch_id);
         context[SERIAL_WORD] = checker.number(process, state, &[*serials], stream)[0];
         arguments.0.push(context.as_ptr().cast());
         let (pointers, config) =

@@ -15,6 +15,7 @@ mod launches;
 pub mod managed;
 mod memory;
 mod probe;
+pub mod products;
 mod race;
 mod shadows;
 mod state;
@@ -149,13 +150,11 @@ impl Checker {
         let mailbox = process.mailbox();
         match event {
             Event::Allocated(allocation) => {
-                self.probes.forget_type(allocation.address, allocation.bytes);
                 state::disown(allocation.address..allocation.address.saturating_add(allocation.bytes));
                 self.regions.lock().add(allocation, mailbox);
             }
             Event::PeerEnabled { device } => self.regions.lock().enable_peers(*device, mailbox),
             Event::Annotation(Annotation::BlockAllocated { address, bytes }) => {
-                self.probes.forget_type(*address, *bytes);
                 self.regions.lock().blocks.hand_out(*address, *bytes);
             }
             Event::Annotation(Annotation::BlockFreed { address }) => self.regions.lock().blocks.take_back(*address),
@@ -169,6 +168,15 @@ impl Checker {
             }
             Event::ContextEnded { context, .. } => self.end_context(process, *context),
             _ => {}
+        }
+    }
+
+    /// For a block of a pool that PyTorch keeps for graphs. Without `bytes`, it has been freed.
+    pub fn note_private_block(&self, address: Address, bytes: Option<u64>) {
+        let blocks = &mut self.regions.lock().private_blocks;
+        match bytes {
+            Some(bytes) => blocks.hand_out(address, bytes),
+            None => blocks.take_back(address),
         }
     }
 

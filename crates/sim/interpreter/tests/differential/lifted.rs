@@ -24,6 +24,8 @@ fn tools() -> Option<([PathBuf; 2], Decoder)> {
 
 /// Drops the forms that the architecture lacks.
 fn assemble(assembler: &Path, sm: u32, forms: &mut Vec<(String, Form)>) -> Vec<u8> {
+    // It needs sm_90. CUDA 12 does not say so, and assembles a conversion from the other sort of half.
+    forms.retain(|(_, form)| sm >= 90 || !form.code.starts_with("cvt.ftz.f32.bf16"));
     let folder = tempfile::tempdir().unwrap();
     loop {
         let kernels = forms.iter().map(|(name, form)| form.ptx(name).replace('\n', " ") + "\n");

@@ -8,7 +8,7 @@ use culprit_journal::annotation::{Annotation, Label, PythonFrame};
 use culprit_journal::coverage::Note;
 use culprit_journal::event::*;
 use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark, Touch};
-use culprit_stream_order::{Extent, GraphNode, Movement, NodeWork, Step, WorkQueue};
+use culprit_stream_order::{Extent, GraphNode, Movement, NodeWork, Product, Step, Usage, WorkQueue};
 use serde_json::json;
 
 pub const KERNEL: &str = "_Z7scatterPfPKii";
@@ -158,6 +158,13 @@ fn host_events() -> Vec<Line> {
         node(2, vec![0], NodeWork::Record(9)),
         Step::Graph { queue: queue(8), graph: 3 },
         Step::Free { queue: queue(7), address: BUFFER },
+        Step::Product(
+            queue(7),
+            Product {
+                call: "cublasSgemm".into(),
+                matrices: vec![("A".into(), Extent::linear(BUFFER, 64), Usage::Read)],
+            },
+        ),
     ];
     let attachment = Attachment::Global;
     let touch = Touch {
@@ -172,6 +179,7 @@ fn host_events() -> Vec<Line> {
     let others = [
         HostEvent::Touched(touch),
         HostEvent::CanaryChanged { address: OTHER + 4000, launch: Some(launch), is_after: true },
+        HostEvent::Unwritten { address: BUFFER + 8, product: launch },
         HostEvent::NonFinite { address: BUFFER + 8, float: Float::F32, bits: 0x7fc0_0000, launch },
     ];
     steps.map(HostEvent::Step).into_iter().chain(others).map(|it| (None, Event::HostEvent(it))).collect()

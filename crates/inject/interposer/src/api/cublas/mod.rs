@@ -2,25 +2,41 @@
 //!
 //! `crates/inject/preload` calls in here as soon as cuBLAS is loaded, and its exports are then pointed at ours.
 
+mod functions;
+mod operands;
 mod products;
 
+use crate::checks::products::{UnderWay, are_followed};
 use crate::process::Process;
+use culprit_cuda_abi::types::{Handle, STREAM_LEGACY};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
 use culprit_os::library::Library;
 use culprit_os::{imports, objects};
-use products::{Call, FUNCTIONS, WORDS};
+use functions::{FUNCTIONS, WORDS};
+use products::Call;
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 const INVALID_VALUE: c_int = 7;
-const GET_LAYOUT: &CStr = c"cublasLtMatrixLayoutGetAttribute";
+/// Those of [`FUNCTIONS`], and then their wide forms.
+const WRAPPED: usize = 2 * FUNCTIONS.len() - 1;
+const GETTERS: [&CStr; 3] =
+    [c"cublasLtMatrixLayoutGetAttribute", c"cublasLtMatmulDescGetAttribute", c"cublasGetStream_v2"];
 
-/// cuBLAS's own function for each of [`FUNCTIONS`], and then for [`GET_LAYOUT`]. Only the first cuBLAS in a process is wrapped.
-static ORIGINALS: [AtomicUsize; FUNCTIONS.len() + 1] = [const { AtomicUsize::new(0) }; FUNCTIONS.len() + 1];
+/// By its place in [`GETTERS`].
+#[derive(Clone, Copy)]
+enum Getter {
+    Layout,
+    Product,
+    Stream,
+}
+
+/// cuBLAS's own function for each that is wrapped, and then for each getter. Only the first cuBLAS in a process is wrapped.
+static ORIGINALS: [AtomicUsize; WRAPPED + GETTERS.len()] = [const { AtomicUsize::new(0) }; _];
 
 thread_local! {
     /// cuBLAS does much of its work through cuBLASLt.
@@ -45,28 +61,66 @@ macro_rules! wrappers {
     ($($index:literal)*) => { [$(wrapper::<$index> as *const c_void),*] };
 }
 
-fn wrappers() -> [*const c_void; FUNCTIONS.len()] {
-    wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17)
+fn wrappers() -> [*const c_void; WRAPPED] {
+    wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34)
+}
+
+impl Getter {
+    fn address(self) -> Option<usize> {
+        Some(ORIGINALS[WRAPPED + self as usize].load(Relaxed)).filter(|address| *address != 0)
+    }
+}
+
+/// Of one of cuBLASLt's descriptions, which the program is about to pass to it.
+fn attribute(getter: Getter, description: u64, which: c_int, bytes: usize) -> Option<i64> {
+    type Get = unsafe extern "C" fn(u64, c_int, *mut i64, usize, *mut usize) -> c_int;
+    let (mut value, get) = (0, getter.address().filter(|_| description != 0)?);
+    // SAFETY: the function has this signature, and the value has the room.
+    (unsafe { std::mem::transmute::<usize, Get>(get)(description, which, &mut value, bytes, &mut 0) } == 0)
+        .then_some(value)
+}
+
+fn stream_of(call: &Call) -> Option<Handle> {
+    type Get = unsafe extern "C" fn(u64, *mut Handle) -> c_int;
+    let of_handle = || {
+        let (mut stream, get) = (0, Getter::Stream.address()?);
+        // SAFETY: the function has this signature, and the program is about to pass cuBLAS this handle.
+        (unsafe { std::mem::transmute::<usize, Get>(get)(call.word("handle")?, &mut stream) } == 0).then_some(stream)
+    };
+    call.word("stream").or_else(of_handle).map(|stream| if stream == 0 { STREAM_LEGACY } else { stream })
+}
+
+fn before(call: &Call) -> Option<UnderWay> {
+    let process = Process::existing()?;
+    let (checker, name, matrices) = (process.checker.as_ref()?, call.name(), call.matrices());
+    call.does_work(&matrices).then_some(())?;
+    for matrix in matrices.iter().flatten() {
+        checker.hold_to_buffer(process, matrix.extent()?, || matrix.described(&name));
+    }
+    let [Some(a), Some(b), Some(result)] = &matrices else { return None };
+    let (operands, given) = are_followed(process).then(|| call.operands(checker, [a, b, result]))??;
+    checker.begin_product(process, &name, stream_of(call)?, &operands, given)
+}
+
+fn after(call: &Call, under_way: Option<UnderWay>, status: c_int) -> Option<()> {
+    let process = Process::existing()?;
+    if status == INVALID_VALUE {
+        let event = HostEvent::Refused { call: call.name(), fault: call.fault(&call.matrices()) };
+        process.recorder.record(None, Event::HostEvent(event));
+    }
+    process.checker.as_ref()?.end_product(process, under_way?, status == 0);
+    Some(())
 }
 
 fn around(index: usize, words: [u64; WORDS], forward: &dyn Fn() -> c_int) -> c_int {
     if IS_INSIDE.replace(true) {
         return forward();
     }
-    let call = Call { function: &FUNCTIONS[index], words, get_layout: ORIGINALS[FUNCTIONS.len()].load(Relaxed) };
-    let _ = catch_unwind(|| {
-        let (process, checker) = Process::existing().and_then(|it| Some((it, it.checker.as_ref()?)))?;
-        call.extents().into_iter().for_each(|extent| checker.hold_to_buffer(process, extent));
-        Some(())
-    });
+    let call = Call { function: &FUNCTIONS[index % FUNCTIONS.len()], is_wide: index >= FUNCTIONS.len(), words };
+    let under_way = catch_unwind(|| before(&call)).ok().flatten();
     let status = forward();
     IS_INSIDE.set(false);
-    if status == INVALID_VALUE {
-        let _ = catch_unwind(|| {
-            let event = HostEvent::Refused { call: call.function.name().into(), fault: call.fault() };
-            Process::existing().inspect(|process| process.recorder.record(None, Event::HostEvent(event)))
-        });
-    }
+    let _ = catch_unwind(AssertUnwindSafe(|| after(&call, under_way, status)));
     status
 }
 
@@ -80,7 +134,8 @@ unsafe extern "C" fn culprit_wrap_cublas() {
             (object.file.to_str().and_then(culprit_journal::nvidia::of_file) == Some("cuBLAS")).then_some(object),
         );
     });
-    let names = FUNCTIONS.iter().flat_map(|function| CString::new(function.symbol)).chain([GET_LAYOUT.into()]);
+    let symbols = ["", "_64"].into_iter().flat_map(|end| FUNCTIONS.iter().map(move |it| [it.symbol, end].concat()));
+    let names = symbols.take(WRAPPED).flat_map(CString::new).chain(GETTERS.map(CString::from));
     let mut pairs = Vec::new();
     for (index, name) in names.enumerate().filter(|(index, _)| ORIGINALS[*index].load(Relaxed) == 0) {
         let own = |object: &objects::Object| {

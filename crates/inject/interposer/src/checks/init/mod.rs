@@ -7,13 +7,14 @@ mod scans;
 mod tables;
 
 use super::kernels::{architecture, compile};
+use super::launches::LOWEST_MEMORY;
 use super::state::CheckState;
-use super::{CheckedCall, Checker, OLD_LAUNCHES};
+use super::{CheckedCall, Checker, OLD_LAUNCHES, products};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use crate::record::hooks::{launches, transfers, unknown};
 use culprit_check_abi::{Check, MARK, ShadowMap};
-use culprit_cuda_abi::types::{Address, Handle, KernelNode};
+use culprit_cuda_abi::types::{Address, Handle, KernelNode, Ordinal};
 use culprit_cuda_abi::{Call, Code, Role, answer};
 use culprit_journal::event::Event;
 use culprit_journal::instrumenter::{Answer, RequestKind};
@@ -43,6 +44,36 @@ impl Checker {
         }
     }
 
+    /// For work in `stream` that writes all of a range.
+    pub(super) fn note_written(&self, process: &Process, range: Range<Address>, stream: Handle) {
+        self.mark_if_new(process, range.start, stream);
+        let Some(device) = self.tracker_of(range.start) else { return };
+        let state = self.states.find(driver::current_context()).filter(|it| it.context.device == device);
+        let state = state.filter(|_| !process.captures.includes(stream));
+        match state.map(|it| mark(process, &it, range.clone(), Change::Written, stream)) {
+            Some(Ok(())) => self.regions.lock().fill(range),
+            _ => self.trust(process, range.start),
+        }
+    }
+
+    /// For work in `stream` that reads from here. Gives the table of the shadow that says what has been written, if one does.
+    pub(super) fn note_read(&self, process: &Process, start: Address, stream: Handle) -> Option<Address> {
+        self.mark_if_new(process, start, stream);
+        let (device, state) = (self.tracker_of(start)?, self.states.find(driver::current_context())?);
+        let is_filled = self.regions.lock().around(start)?.1.is_filled;
+        (state.context.device == device && !is_filled).then(|| state.shadow_table(ShadowMap::Init).ok())?
+    }
+
+    /// The device whose shadow follows the buffer at this address.
+    fn tracker_of(&self, address: Address) -> Option<Ordinal> {
+        self.regions.lock().around(address).and_then(|(_, it)| it.is_tracked.then_some(it.device))
+    }
+
+    /// Takes the buffer that holds this address to be written.
+    fn trust(&self, process: &Process, address: Address) {
+        self.regions.lock().untrack(address..address.saturating_add(1), process.mailbox());
+    }
+
     /// For a call that may have put new memory where freed buffers were, and may have freed those that start here.
     pub fn forget_buffers(&self, process: &Process, starts: &[Address]) {
         let (mut regions, since) = (self.regions.lock(), process.recorder.position());
@@ -60,37 +91,43 @@ fn report_untracked(process: &Process, why: String) {
     unknown::leave_out(process, "unwritten bytes of the buffers that existed then, for --for init".into(), why);
 }
 
+/// Queues a change of the shadow's bits.
+fn mark(
+    process: &Process,
+    state: &CheckState,
+    range: Range<Address>,
+    change: Change,
+    stream: Handle,
+) -> Result<(), Code> {
+    let load = || {
+        let reply = process.instrumenter.ask(&Vec::new(), architecture(), RequestKind::Marker);
+        let Answer::Ptx(ptx) = reply else { return Err(Code::NOT_SUPPORTED) };
+        let (module, name) = (compile(ptx).map_err(|(code, _)| code)?, [MARK, "\0"].concat());
+        // SAFETY: the module is live, and the pointers are to locals.
+        answer(|function| unsafe { cuda().cuModuleGetFunction(function, module, name.as_ptr().cast()) })
+    };
+    let function = (*state.marker.get_or_init(|| driver::relaxed(load)))?;
+    let table = state.shadow_table(ShadowMap::Init)?;
+    let (answer, number) = if let Change::None { answer, number } = change { (answer, number) } else { (0, 0) };
+    let words = [
+        table,
+        range.start,
+        range.end - range.start,
+        matches!(change, Change::Unwritten).into(),
+        answer,
+        number.into(),
+    ];
+    let blocks = (words[2] / 32 / u64::from(BLOCK) + 1).min(MOST_BLOCKS) as u32;
+    let arguments = words.each_ref().map(|word| std::ptr::from_ref(word).cast());
+    // SAFETY: the kernel takes these arguments, and the program has named the stream.
+    driver::relaxed(|| unsafe {
+        cuda().cuLaunchKernel(function, blocks, 1, 1, BLOCK, 1, 1, 0, stream, arguments.as_ptr(), std::ptr::null())
+    })
+}
+
 impl CheckedCall<'_> {
     pub(super) fn tracks_writes(&self) -> bool {
         self.process.selected.has(Check::Init)
-    }
-
-    /// Queues a change of the shadow's bits.
-    fn mark(&self, state: &CheckState, range: Range<Address>, change: Change, stream: Handle) -> Result<(), Code> {
-        let load = || {
-            let reply = self.process.instrumenter.ask(&Vec::new(), architecture(), RequestKind::Marker);
-            let Answer::Ptx(ptx) = reply else { return Err(Code::NOT_SUPPORTED) };
-            let (module, name) = (compile(ptx).map_err(|(code, _)| code)?, [MARK, "\0"].concat());
-            // SAFETY: the module is live, and the pointers are to locals.
-            answer(|function| unsafe { cuda().cuModuleGetFunction(function, module, name.as_ptr().cast()) })
-        };
-        let function = (*state.marker.get_or_init(|| driver::relaxed(load)))?;
-        let table = state.shadow_table(ShadowMap::Init)?;
-        let (answer, number) = if let Change::None { answer, number } = change { (answer, number) } else { (0, 0) };
-        let words = [
-            table,
-            range.start,
-            range.end - range.start,
-            matches!(change, Change::Unwritten).into(),
-            answer,
-            number.into(),
-        ];
-        let blocks = (words[2] / 32 / u64::from(BLOCK) + 1).min(MOST_BLOCKS) as u32;
-        let arguments = words.each_ref().map(|word| std::ptr::from_ref(word).cast());
-        // SAFETY: the kernel takes these arguments, and the program has named the stream.
-        driver::relaxed(|| unsafe {
-            cuda().cuLaunchKernel(function, blocks, 1, 1, BLOCK, 1, 1, 0, stream, arguments.as_ptr(), std::ptr::null())
-        })
     }
 
     /// After an allocation that has succeeded.
@@ -114,7 +151,7 @@ impl CheckedCall<'_> {
             && checker.shadow(process, &state, ShadowMap::Init, std::slice::from_ref(&range));
         let wait = || if stream.is_none() { driver::relaxed(|| state.wait()) } else { Ok(()) };
         if has_shadow
-            && self.mark(&state, range.clone(), Change::Unwritten, stream.unwrap_or(state.stream)).is_ok()
+            && mark(process, &state, range.clone(), Change::Unwritten, stream.unwrap_or(state.stream)).is_ok()
             && wait().is_ok()
         {
             checker.regions.lock().marked.insert(range.start, state.context.device);
@@ -139,29 +176,20 @@ impl CheckedCall<'_> {
             (None, None) => return self.note_other_writes(role, name),
         };
         let stream = invocation.stream(transfers::stream_index(invocation).map_or(0, |index| words[index]));
-        self.mark_if_new(start, stream);
-        let device = self.checker.regions.lock().around(start).and_then(|(_, it)| it.is_tracked.then_some(it.device));
-        let Some(device) = device else { return };
-        let state = self.checker.states.find(driver::current_context()).filter(|it| it.context.device == device);
-        let range = start..start.saturating_add(bytes);
-        let state = state.filter(|_| !process.captures.includes(stream));
-        match state.map(|it| self.mark(&it, range.clone(), Change::Written, stream)) {
-            Some(Ok(())) => self.checker.regions.lock().fill(range),
-            _ => self.trust([start]),
-        }
+        self.checker.note_written(process, start..start.saturating_add(bytes), stream);
     }
 
     fn note_other_writes(&self, role: Role, name: &str) {
         let is_node = name.starts_with("cuGraph")
             && ["Memcpy", "Memset", "MemOp", "AddNode", "NodeSetParams"].iter().any(|it| name.contains(it));
         match self.invocation.call {
-            Call::cuIpcGetMemHandle | Call::cuMemPoolExportPointer => self.trust([self.words[1]]),
+            Call::cuIpcGetMemHandle | Call::cuMemPoolExportPointer => self.trust(self.words[1]),
             // A network card is about to be given the buffer.
-            Call::cuPointerSetAttribute => self.trust([self.words[2]]),
-            Call::cuLogicalEndpointBindAddr => self.trust([self.words[3]]),
+            Call::cuPointerSetAttribute => self.trust(self.words[2]),
+            Call::cuLogicalEndpointBindAddr => self.trust(self.words[3]),
             _ if name.starts_with("cuStreamWriteValue") => {
                 self.note_stored([self.words[2]]);
-                self.trust([self.words[1]]);
+                self.trust(self.words[1]);
             }
             _ if role == Role::LaunchGraph => self.trust_for_graphs(),
             _ if role == Role::EnablePeer => {
@@ -180,12 +208,8 @@ impl CheckedCall<'_> {
         }
     }
 
-    /// Takes the buffers that hold these addresses to be written.
-    fn trust(&self, addresses: impl IntoIterator<Item = Address>) {
-        let mut regions = self.checker.regions.lock();
-        for address in addresses {
-            regions.untrack(address..address.saturating_add(1), self.process.mailbox());
-        }
+    fn trust(&self, address: Address) {
+        self.checker.trust(self.process, address);
     }
 
     pub(super) fn trust_all(&self) {
@@ -207,8 +231,12 @@ impl CheckedCall<'_> {
     pub(super) fn trust_arguments(&self, node: &KernelNode, stream: Option<Handle>) {
         if self.tracks_writes() {
             let Some(words) = self.argument_words(node) else { return self.trust_all() };
-            words.iter().for_each(|word| self.trust_in(*word, stream));
-            self.trust_stored(&words);
+            // A product's matrices are dealt with as it is called, and it has no tables of pointers.
+            let others = words.iter().filter(|word| **word >= LOWEST_MEMORY && !products::is_in_matrix(**word));
+            others.for_each(|word| self.checker.trust_in(self.process, *word, stream));
+            if !products::is_under_way() {
+                self.trust_stored(&words);
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A buffer's bits are scanned after its first launch, and then ever more seldom. Nothing waits for the answer.
 
-use super::Change;
+use super::{Change, mark};
 use crate::checks::launches::Prepared;
 use crate::checks::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
@@ -60,7 +60,7 @@ impl CheckedCall<'_> {
             // SAFETY: the place is ours, and the program has named the stream.
             let end =
                 || unsafe { cuda().cuMemsetD32Async(place + offset_of!(Scan, is_over) as u64, number, 1, stream) };
-            if self.mark(state, range, scan, stream).and_then(|()| driver::relaxed(end)).is_err() {
+            if mark(self.process, state, range, scan, stream).and_then(|()| driver::relaxed(end)).is_err() {
                 self.checker.scans.0.lock().pending.retain(|(own, ..)| *own != number);
             }
         }

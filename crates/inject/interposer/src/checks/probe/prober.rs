@@ -1,7 +1,7 @@
 //! The kernel in `probe.cu`, and the host memory in which it reports.
 
 use crate::driver::cuda;
-use culprit_check_abi::{Float, PROBE_RANGES, ProbeJob, ProbeRange, ProbeResults, ProbeSlot};
+use culprit_check_abi::{Float, PROBE_RANGES, PROBE_UNWRITTEN, ProbeJob, ProbeRange, ProbeResults, ProbeSlot};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
@@ -19,7 +19,7 @@ const BYTES_PER_BLOCK: u64 = 16 << 10;
 #[repr(align(65536))]
 struct Aligned(ProbeResults);
 
-/// The launch that a probe comes before or after.
+/// The launch, or the product, that a probe comes before or after.
 #[derive(Clone, Copy)]
 pub struct ProbedLaunch {
     pub stream: Handle,
@@ -27,6 +27,8 @@ pub struct ProbedLaunch {
     pub launch_id: u32,
     /// Whether a NaN, and whether an Inf, is among its arguments.
     pub given: [bool; 2],
+    /// The table of `--for init`'s shadow, or zero.
+    pub shadow: Address,
 }
 
 /// One context's probe.
@@ -55,10 +57,11 @@ impl Prober {
     /// # Safety
     /// The context's kernels can read each range, and write each canary.
     pub unsafe fn queue(&self, probed: ProbedLaunch, ranges: &[ProbeRange], is_after: bool) -> Result<(), Code> {
-        let ProbedLaunch { stream, launch, launch_id, given } = probed;
+        let ProbedLaunch { stream, launch, launch_id, given, shadow } = probed;
         ranges.chunks(PROBE_RANGES).try_for_each(|ranges| {
             let job = ProbeJob {
                 results: self.results_on_device as _,
+                shadow: shadow as _,
                 position: launch.before,
                 launch_id,
                 thread: launch.thread,
@@ -67,7 +70,7 @@ impl Prober {
                 given: u32::from(given[0]) | u32::from(given[1]) << 1,
                 ranges: std::array::from_fn(|index| ranges.get(index).copied().unwrap_or_default()),
             };
-            let largest = ranges.iter().map(|range| range.bytes).max().unwrap_or_default();
+            let largest = ranges.iter().map(|range| range.width * range.rows * range.layers).max().unwrap_or_default();
             let blocks = largest.div_ceil(BYTES_PER_BLOCK).clamp(1, MOST_BLOCKS) as u32;
             let (arguments, kernel) = ([(&raw const job).cast()], self.function);
             // SAFETY: the kernel takes a job, and the caller answers for its ranges.
@@ -83,8 +86,10 @@ impl Prober {
         let read = |slot: &ProbeSlot| {
             let launch = LaunchMark { thread: slot.thread.load(Relaxed), before: slot.position.load(Relaxed) };
             let (address, is_after) = (slot.address.load(Relaxed), slot.is_after.load(Relaxed) != 0);
-            let event = match Float::from_repr(slot.holds.load(Relaxed)) {
+            let holds = slot.holds.load(Relaxed);
+            let event = match Float::from_repr(holds) {
                 Some(float) => HostEvent::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
+                None if holds == PROBE_UNWRITTEN => HostEvent::Unwritten { address, product: launch },
                 None => HostEvent::CanaryChanged { address, launch: Some(launch), is_after },
             };
             slot.full.store(0, Release);

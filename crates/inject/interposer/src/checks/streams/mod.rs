@@ -4,7 +4,7 @@ mod callbacks;
 mod graphs;
 mod moves;
 
-use super::managed;
+use super::{managed, products};
 use crate::contexts;
 use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
@@ -55,6 +55,10 @@ fn observe(process: &'static Process, invocation: &Invocation, proceed: Proceed)
 pub fn take(process: &Process, call: Option<Call>, step: Step) {
     process.managed.take(process, &step);
     if process.selected.has(Check::Race) {
+        let step = match step {
+            Step::Kernel(queue) if products::is_under_way() => Step::Pass(queue),
+            step => step,
+        };
         let has_line = matches!(step, Step::Move { .. } | Step::Free { .. });
         let event = Event::HostEvent(HostEvent::Step(step));
         if has_line { process.recorder.record(call, event) } else { process.recorder.note(call, event) }
@@ -63,7 +67,11 @@ pub fn take(process: &Process, call: Option<Call>, step: Step) {
 
 /// The stream that a call names, unless the driver refuses it or its work goes into a graph.
 pub fn queue(process: &Process, invocation: &Invocation, given: Handle) -> Option<WorkQueue> {
-    let handle = invocation.stream(given);
+    queue_of(process, invocation.stream(given))
+}
+
+/// The same for a handle that is not null.
+pub fn queue_of(process: &Process, handle: Handle) -> Option<WorkQueue> {
     if process.captures.includes(handle) {
         return None;
     }

@@ -1,12 +1,13 @@
 //! The program's buffers as the checks know them: for the bounds of a launch's arguments, and in each context's table.
 
 pub mod blocks;
+pub mod captured;
 mod textures;
 
 use blocks::Blocks;
 use culprit_check_abi::{Bounds, Gap, Mailbox, Owner, Table, ZONE, tag};
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
-use culprit_journal::event::{Allocation, Memory};
+use culprit_journal::event::{Allocation, Launch, Memory};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
@@ -25,7 +26,7 @@ pub struct Region {
     /// `--for init` knows which of its bytes have been written.
     pub is_tracked: bool,
     /// They all have.
-    is_filled: bool,
+    pub is_filled: bool,
     /// An allocator hands it out in blocks, each of which starts as unwritten.
     has_blocks: bool,
     /// How many launches have been given it while they had not.
@@ -39,6 +40,9 @@ pub struct Region {
 pub struct Regions {
     all: BTreeMap<Address, Region>,
     pub blocks: Blocks,
+    /// Those of graphs' own pools. They say what a tensor is only while a graph is being captured.
+    pub private_blocks: Blocks,
+    pub captured: captured::Captured,
     textures: textures::Textures,
     /// Each one's end, and whether it was a pool's.
     gone: BTreeMap<Address, (Address, bool)>,
@@ -126,6 +130,7 @@ impl Regions {
         region.died = died;
         let range = start..region.end;
         self.blocks.forget(range.clone());
+        self.private_blocks.forget(range.clone());
         self.textures.kill_within(range.clone(), died);
         self.publish_around(range, mailbox);
     }
@@ -139,6 +144,7 @@ impl Regions {
             self.departures += 1;
             self.all.remove(&start);
             self.blocks.forget(start..region.end);
+            self.private_blocks.forget(start..region.end);
             self.padding_bytes -= region.padding.unwrap_or_default();
             self.advance();
             if self.tables.values_mut().filter_map(|(_, table)| table.remove(start).err()).count() > 0 {
@@ -353,6 +359,15 @@ impl Regions {
         // Only a pointer that is sure of its buffer cannot write to another.
         let is_filled = (region.is_filled || !region.is_tracked) && bounds.tag & tag::SURE == tag::SURE;
         Some(Bounds { tag: bounds.tag | if is_filled { tag::FILLED } else { 0 }, ..bounds })
+    }
+
+    pub fn capture(&mut self, launch: Launch) {
+        let live = |word| {
+            let bounds = self.private_blocks.bounds(word).or_else(|| self.blocks.bounds(word));
+            Some((word, bounds.filter(|it| it.owner() == Owner::Buffer)?))
+        };
+        let given = launch.words().filter_map(live).collect();
+        self.captured.add(launch.arguments, given);
     }
 
     /// The mappings that lie end to end with this one, which a program uses as one buffer.

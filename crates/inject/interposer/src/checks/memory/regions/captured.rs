@@ -1,0 +1,39 @@
+//! The blocks that a captured launch was given, which are its bounds whenever its graph runs.
+//!
+//! By then the allocator says nothing of them: a graph goes on using blocks that were freed during its capture, and several
+//! take turns at each address.
+
+use culprit_check_abi::Bounds;
+use culprit_cuda_abi::types::Address;
+use std::collections::HashMap;
+
+/// Of the launches' arguments. Past this all are forgotten, and a graph that is made from them gets whole buffers' bounds.
+const MOST_BYTES: usize = 64 << 20;
+
+/// Each pointer among a launch's arguments that is in a live block, with that block's bounds.
+pub type Given = Vec<(Address, Bounds)>;
+
+/// By the launch's arguments, which is all that its node is sure to have in common with it.
+#[derive(Default)]
+pub struct Captured {
+    launches: HashMap<Vec<u8>, Given>,
+    bytes: usize,
+}
+
+impl Captured {
+    pub fn add(&mut self, arguments: Vec<u8>, given: Given) {
+        if self.bytes > MOST_BYTES {
+            *self = Self::default();
+        }
+        let bytes = arguments.len() + size_of_val(&given[..]);
+        // Two launches that cannot be told apart keep only the bounds that they agree on.
+        self.launches.entry(arguments).and_modify(|old| old.retain(|it| given.contains(it))).or_insert_with(|| {
+            self.bytes += bytes;
+            given.clone()
+        });
+    }
+
+    pub fn of(&self, arguments: &[u8]) -> Given {
+        self.launches.get(arguments).cloned().unwrap_or_default()
+    }
+}
