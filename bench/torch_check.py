@@ -1,20 +1,42 @@
-"""What `run` and `check` cost a PyTorch training step, and how much is checked: `torch_check.py CULPRIT [MODE...]`."""
+"""What `run` and `check` cost PyTorch, in a first run, a later one and a warm step: `torch_check.py CULPRIT [MODE...]`."""
 
 from __future__ import annotations
 
 import importlib.util
+import os
+import subprocess
 import sys
+import tempfile
+import time
 
+from checks import wait_for_compilers
 from overhead import HERE
 from side_by_side import compare
 
+MODES = {"eager": "torch", "compiled": "torch", "generate": "transformers", "llama": "transformers", "resnet": "torchvision"}
+
+
+def ten_steps(command: list[str]) -> float:
+    """From start to end."""
+    start = time.perf_counter()
+    subprocess.run(command, input=b"\n", capture_output=True, check=True)
+    taken = time.perf_counter() - start
+    wait_for_compilers()
+    return taken
+
 
 def main(culprit: str, *modes: str) -> None:
-    for mode in modes or ("eager", "compiled", *["generate"] * bool(importlib.util.find_spec("transformers"))):
+    for mode in modes or [mode for mode, module in MODES.items() if importlib.util.find_spec(module)]:
         program = [sys.executable, "-W", "ignore", str(HERE / "torch_step.py"), mode]
-        result = compare(culprit, "gpu", program, {"CUDA_LAUNCH_BLOCKING=1": ["env", "CUDA_LAUNCH_BLOCKING=1"]})
-        for name, time in result.seconds.items():
-            print(f"PyTorch, {mode}, {name}: {time * 1e3:.2f} ms ({result.ratio(name):.3f}x)")
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["XDG_CACHE_HOME"] = folder
+            check = [culprit, "check", "--device", "gpu", "--out", f"{folder}/case", "--", *program]
+            # The first plain run reads the libraries from the disk.
+            _, plain, first, later = map(ten_steps, [program, program, check, check])
+            print(f"PyTorch, {mode}, whole: plain {plain:.1f} s, first check {first:.1f} s, later {later:.1f} s")
+            result = compare(culprit, "gpu", program, {"CUDA_LAUNCH_BLOCKING=1": ["env", "CUDA_LAUNCH_BLOCKING=1"]})
+        for name, taken in result.seconds.items():
+            print(f"PyTorch, {mode}, {name}: {taken * 1e3:.2f} ms ({result.ratio(name):.3f}x)")
         print(result.coverage())
         assert not result.check_report["findings"]
 

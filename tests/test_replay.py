@@ -165,6 +165,14 @@ def test_variables_are_as_they_were_at_the_launch(culprit, scenario, kernel):
         assert place(finding["location"]) == marked("variables.cu", kernel)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("scenario", "kernel"), VARIABLES.items())
+def test_so_are_those_of_a_kernel_that_has_only_machine_code(culprit, scenario, kernel):
+    finding = culprit.run(build("variables.cu", *DEBUG, "-arch=native"), scenario).finding
+    assert key_facts(finding) == ("out-of-bounds", "replayed", "x", 4 * FAR, [0, 0, 0], [77, 0, 0])
+    assert place(finding["location"]) == marked("variables.cu", kernel)
+
+
 @pytest.mark.parametrize("limit", ["0", "10K"])
 def test_the_diagnosis_does_not_depend_on_what_is_saved(culprit, limit):
     result = hard(culprit, "struct", "--no-core-dump", "--save-limit", limit)

@@ -61,11 +61,13 @@ impl Program {
     /// The variant whose text is quick to compile, and depends only on the PTX.
     pub fn first_variant(&self, variant: &Variant, checks: Checks) -> Variant {
         /// With no more than this, most of the compiler's time goes to the runtime, whatever the form. That is not so of
-        /// the two checks that add most to an access.
+        /// the two checks that add most to an access. A program waits for its lifted kernels one after another, by the dozen,
+        /// so for those the smallest gain counts.
         const FEW_ACCESSES: usize = 64;
         let Ok(code) = analysis::gather::gather(self, &variant.kernel) else { return variant.clone() };
         let accesses = code.bodies.iter().flat_map(|body| body.instructions().flat_map(|(_, it)| body.accesses(it)));
-        let is_compact = accesses.count() > FEW_ACCESSES || checks.has(Check::Init) || checks.has(Check::Race);
+        let is_compact =
+            self.is_lifted() || accesses.count() > FEW_ACCESSES || checks.has(Check::Init) || checks.has(Check::Race);
         let original_registers = analysis::live::Liveness::new(&code.bodies[0]).estimate_registers();
         Variant { is_compact, original_registers, ..variant.clone() }
     }

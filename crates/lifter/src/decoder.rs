@@ -1,7 +1,7 @@
 //! Runs `nvdisasm`, which alone knows how instructions are encoded.
 //!
 //! It takes 0.3 s to start, and then 0.01 s over a usual kernel. It opens its file once as it starts, and again when it is
-//! ready to read. So a few are started ahead, on empty files, and kept waiting at that second `open`.
+//! ready to read. So a few are started ahead, on placeholders, and kept waiting at that second `open`.
 
 use crate::Kernel;
 use crate::code::INSTRUCTION_BYTES;
@@ -11,18 +11,20 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 /// Where Python's packages have one: NVIDIA's own, on which culprit's wheel depends, and Triton.
 const PACKAGED: [&str; 2] = ["nvidia/cu13/bin", "triton/backends/nvidia/bin"];
 const PROGRAM: &str = "nvdisasm";
 /// It passes over a few instructions without a word.
 const LEFT_OUT: &str = "(unprinted)";
-/// By then it has opened its file for the first time, and is far from the second.
-const UNDER_WAY: Duration = Duration::from_millis(40);
-const MOST_SPARE: usize = 3;
+
+const MOST_SPARE: usize = 8;
 
 static SPARE: Mutex<VecDeque<Spare>> = Mutex::new(VecDeque::new());
+/// How many more are on their way there.
+static STARTING: AtomicUsize = AtomicUsize::new(0);
 
 /// What `nvdisasm` printed of a kernel.
 pub struct Listing {
@@ -41,6 +43,20 @@ struct Spare {
     since: Instant,
     child: Child,
     file: std::fs::File,
+}
+
+impl Spare {
+    fn new(purpose: (Decoder, u32)) -> Option<Self> {
+        let file = tempfile::tempfile().ok()?;
+        // It would end at once if the file were empty.
+        file.set_len(INSTRUCTION_BYTES as u64).ok()?;
+        let start = || purpose.0.start(purpose.1, shared_memory::path_of(&file).as_ref());
+        let (mut child, is_held) = leases::hold_second_open(&file, start).ok()?;
+        if !is_held {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+        is_held.then(|| Self { purpose, since: Instant::now(), child, file })
+    }
 }
 
 impl Decoder {
@@ -67,27 +83,21 @@ impl Decoder {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
     }
 
-    /// Has some more ready for kernels like this one, where there are cores to spare. They end by themselves.
+    /// Has some more ready for kernels like this one. They end by themselves.
     pub fn prepare_for_more(&self, kernel: &Kernel<'_>) {
-        let wanted = std::thread::available_parallelism().map_or(0, |cores| (cores.get() / 2).min(MOST_SPARE));
-        let (decoder, sm) = (self.clone(), kernel.sm);
-        let add = move || {
-            let mut all = SPARE.lock();
-            all.retain_mut(|spare| matches!(spare.child.try_wait(), Ok(None)));
-            let start = |_| {
-                let file = tempfile::tempfile().ok()?;
-                Some((decoder.start(sm, shared_memory::path_of(&file).as_ref()).ok()?, file))
+        let wanted = std::thread::available_parallelism().map_or(0, |cores| cores.get().min(MOST_SPARE));
+        let mut all = SPARE.lock();
+        all.retain_mut(|spare| matches!(spare.child.try_wait(), Ok(None)));
+        for _ in all.len() + STARTING.load(Relaxed)..wanted {
+            let purpose = (self.clone(), kernel.sm);
+            let add = move || {
+                let spare = Spare::new(purpose);
+                let mut all = SPARE.lock();
+                all.extend(spare);
+                STARTING.fetch_sub(1, Relaxed);
             };
-            let started = Vec::from_iter((all.len()..wanted).filter_map(start));
-            std::thread::sleep(UNDER_WAY);
-            for (mut child, file) in started {
-                match leases::hold(&file) {
-                    true => all.push_back(Spare { purpose: (decoder.clone(), sm), since: Instant::now(), child, file }),
-                    false => _ = child.kill().and_then(|()| child.wait()),
-                }
-            }
-        };
-        let _ = std::thread::Builder::new().spawn(add);
+            STARTING.fetch_add(std::thread::Builder::new().spawn(add).is_ok().into(), Relaxed);
+        }
     }
 
     /// What a spare one prints of this code. One that has read its file too soon prints nothing.
@@ -137,4 +147,20 @@ fn text_of(child: Child) -> io::Result<String> {
 fn instruction(line: &str) -> Option<(usize, &str)> {
     let (offset, rest) = line.trim_start().strip_prefix("/*")?.split_once("*/")?;
     Some((usize::from_str_radix(offset, 16).ok()?, rest.split_once(';')?.0.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_that_was_started_ahead_reads_code_that_comes_later() {
+        const NOP: u128 = 0x000f_c000_0000_0000_0000_0000_0000_7918;
+        let Some(toolkit) = culprit_prerequisites::needed("CULPRIT_TEST_NEWEST_CUDA") else { return };
+        let decoder = Decoder(toolkit.join("bin").join(PROGRAM));
+        let spare = Spare::new((decoder.clone(), 90)).unwrap();
+        SPARE.lock().push_back(spare);
+        let text = decoder.by_spare(90, &NOP.to_le_bytes().repeat(3)).unwrap();
+        assert_eq!(Vec::from_iter(text.lines().filter_map(instruction)), [(0, "NOP"), (16, "NOP"), (32, "NOP")]);
+    }
 }

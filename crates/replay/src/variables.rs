@@ -18,14 +18,16 @@ struct Summary<'t> {
 }
 
 /// False for the compiler's own strings and tables, and for the empty objects that C++ libraries use as tags.
+pub fn is_programs(name: &str, bytes: u64, is_initialised: bool) -> bool {
+    let is_compilers = is_initialised && ["$", "_$", "__", "_ZTV"].iter().any(|it| name.starts_with(it));
+    let is_tag = bytes == 1 && ["6thrust", "4cuda", "3cub"].iter().any(|library| name.contains(library));
+    !is_compilers && !is_tag
+}
+
 fn may_change(name: &str, variable: &Variable) -> bool {
-    let is_compilers =
-        variable.initialiser.is_some() && ["$", "_$", "__", "_ZTV"].iter().any(|it| name.starts_with(it));
-    let is_tag = variable.bytes() == 1 && ["6thrust", "4cuda", "3cub"].iter().any(|library| name.contains(library));
     matches!(variable.space, StateSpace::Global | StateSpace::Constant)
         && variable.linkage != Linkage::Extern
-        && !is_compilers
-        && !is_tag
+        && is_programs(name, variable.bytes(), variable.initialiser.is_some())
 }
 
 /// A kernel that uses none is left out, as is a text that cannot be read. The empty name lists all the variables.

@@ -83,11 +83,15 @@ impl Module {
                 self.machine_code.get_or_init(|| MachineCode::new(images.iter().map(|it| &it[..]), *architecture));
             code.lift(kernel, callers.iter().map(|(file, _)| file.as_str()))
         };
-        lifting::remembering(self.hash, kernel, lift).map(|text| vec![text]).map_err(|refusal| match &self.lacks_ptx {
-            // It says which PTX would do.
-            Some(lack) if refusal.obstacle == Obstacle::NoPtx => Refusal { obstacle: lack.obstacle.clone(), ..refusal },
-            _ => refusal,
-        })
+        lifting::remembering(cache::hash(&("lifted", self.hash, kernel)), lift).map(|text| vec![text]).map_err(
+            |refusal| match &self.lacks_ptx {
+                // It says which PTX would do.
+                Some(lack) if refusal.obstacle == Obstacle::NoPtx => {
+                    Refusal { obstacle: lack.obstacle.clone(), ..refusal }
+                }
+                _ => refusal,
+            },
+        )
     }
 
     pub fn program(&self, kernel: &str) -> Result<Arc<Program>, Refusal> {
@@ -130,11 +134,7 @@ impl Module {
             let options = Options { variant: &variant, checks: self.checks(), is_header: culprit_diagnose::is_header };
             program.instrumented(&options).map_err(|why| refusal(why.0))
         };
-        cache::get(key).unwrap_or_else(|| {
-            let rewritten = rewrite();
-            lifting::is_lasting(&rewritten).then(|| cache::put(key, &rewritten));
-            rewritten
-        })
+        lifting::remembering(key, rewrite)
     }
 
     fn job(&self, kernel: &InstrumentedKernel) -> Job {
@@ -142,6 +142,7 @@ impl Module {
     }
 
     fn compiled(&self, (mut kernel, table): (InstrumentedKernel, SiteTable), priority: Priority) -> Made {
+        log::debug!("compiling {}", table.kernel);
         match self.job(&kernel).compile(priority) {
             Ok(machine_code) => kernel.machine_code = machine_code,
             Err(Failure::Crashed) => return (refused("the driver's compiler crashed on it", kernel.uses_heap), None),

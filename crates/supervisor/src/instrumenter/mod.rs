@@ -90,7 +90,10 @@ impl Instrumenter {
             _ if self.linked.is_nvidias(&request) => {
                 Answer::Refused(Obstacle::NvidiasLibrary.because("it is NVIDIA's"))
             }
-            RequestKind::Variables => Answer::Variables(variables::by_kernel(&source::usable_texts(&request))),
+            RequestKind::Variables => Answer::Variables(match &source::usable_texts(&request)[..] {
+                [] if !self.config.is_simulated() => lifting::variables(&request),
+                texts => variables::by_kernel(texts),
+            }),
             RequestKind::Replacement => self.replacement(request),
             RequestKind::InstrumentedKernel(variant, urgency) => {
                 let (variant, urgency) = (variant.clone(), *urgency);

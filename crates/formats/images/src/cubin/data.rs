@@ -67,11 +67,17 @@ impl<'a> Cubin<'a> {
         all
     }
 
+    /// The `__device__` and `__constant__` variables.
+    pub fn variables(&self) -> Vec<Variable<'a>> {
+        let sections = [".nv.global", ".nv.global.init", USERS_BANK].map(|name| Some(self.elf.named(name)?.index));
+        let own = self.symbols.iter().filter(|symbol| sections.contains(&Some(symbol.section)));
+        own.filter_map(|symbol| self.describe(&symbol)).collect()
+    }
+
     /// The variables in constant bank 3, in their order.
     pub fn constant_variables(&self) -> Vec<Variable<'a>> {
-        let Some(bank) = self.elf.named(USERS_BANK) else { return Vec::new() };
-        let own = self.symbols.iter().filter(|symbol| symbol.section == bank.index);
-        let mut all = Vec::from_iter(own.filter_map(|symbol| self.describe(&symbol)));
+        let mut all = self.variables();
+        all.retain(|variable| variable.is_constant);
         all.sort_by_key(|variable| variable.offset);
         all
     }

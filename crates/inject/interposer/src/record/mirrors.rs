@@ -3,6 +3,7 @@
 //! After a fault no process can read a variable. So a launch that reads one is preceded, in its own stream, by a copy
 //! of it, unless nothing can have changed it since the last copy. A fault stops the copies that are queued behind it.
 
+use super::images::{Source, has_ptx};
 use crate::checks::architecture;
 use crate::driver::{self, cuda};
 use crate::process::Process;
@@ -25,6 +26,8 @@ const ALLOWANCE_A_SECOND: f64 = 5e8;
 /// Pinned host memory, for each context.
 const MOST_BYTES: u64 = 512 << 20;
 const MOST_SURVEYED: usize = 1024;
+/// A larger module has too many kernels to lift, and is not even sent to the supervisor.
+const LARGEST_WITHOUT_PTX: usize = 512 << 10;
 const PORTABLE: u32 = 1;
 
 #[derive(Clone, Copy)]
@@ -191,7 +194,10 @@ impl Mirrors {
     }
 
     fn look_up(&self, process: &Process, kernel: Handle) -> Option<Vec<Use>> {
-        let (owner, source) = process.images.of_kernel(kernel).filter(|(_, source)| super::images::has_ptx(source))?;
+        let is_small =
+            |source: &Source| (1..=LARGEST_WITHOUT_PTX).contains(&source.iter().map(|it| it.bytes().len()).sum());
+        let (owner, source) =
+            process.images.of_kernel(kernel).filter(|(_, source)| has_ptx(source) || is_small(source))?;
         process.libraries.of(owner).is_none().then_some(())?;
         let known = self.state.lock().modules.get(&owner).cloned();
         let kernels = known.unwrap_or_else(|| {

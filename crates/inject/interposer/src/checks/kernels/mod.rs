@@ -23,6 +23,7 @@ use culprit_os::sync::Mutex;
 pub use load::{Loaded, compile};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 /// Larger modules are not read as they load, since most of those are libraries' and are never used.
 const LARGEST_REPLACED: usize = 4 << 20;
@@ -155,7 +156,7 @@ impl Original {
     ) -> Result<Arc<Loaded>, Refusal> {
         let slot = Arc::clone(self.forms.lock().entry(key).or_default());
         let make = || {
-            let variant = self.variant(key);
+            let (variant, start) = (self.variant(key), Instant::now());
             let load = || {
                 let loaded = self.load(checker, process, state, variant.clone())?;
                 let frames =
@@ -166,7 +167,9 @@ impl Original {
                 loaded.unload(state.context.handle);
                 self.load(checker, process, state, Variant { frames, ..variant })
             };
-            driver::relaxed(load).map(Arc::new)
+            driver::relaxed(load)
+                .map(Arc::new)
+                .inspect(|_| log::debug!("waited {:?} for {}", start.elapsed(), self.name))
         };
         slot.get_or_init(make).clone()
     }
