@@ -33,6 +33,7 @@ def test_a_refused_product_names_its_parameter(culprit):
     finding = culprit.run(program(), "refused").finding
     assert (finding["kind"], place(finding["location"])) == ("api-error", marked(SOURCE, "refused"))
     assert "lda" in finding["message"]
+    (culprit.folder / "case").rename(culprit.folder / "faulty")
     assert culprit.run(program(), "refused", "fixed").findings == []
 
 

@@ -79,6 +79,21 @@ def test_threads_that_are_in_order_get_no_finding_and_the_right_sums(culprit, sm
     assert len(rows) > 10 and all(row[1] == row[2] for row in rows)
 
 
+@pytest.mark.parametrize("sm", [80, 90, 120])
+def test_the_compilers_own_warp_operations_get_the_right_lanes(culprit, sm):
+    result = lifted(culprit, sm, "memory/votes.cu", flags=["--for", "sync"])
+    assert (result.findings, is_whole(result)) == ([], True)
+    assert result.stdout == culprit.run(build("memory/votes.cu", *DEBUG)).stdout
+
+
+@pytest.mark.parametrize("whose, severities", [("own", ["error", "warning"]), ("theirs", ["warning"])])
+def test_the_program_is_not_blamed_for_the_inside_of_a_librarys_kernel(culprit, whose, severities):
+    program = build("memory/prebuilt.cu", "-arch=compute_90", "-code=sm_90")
+    result = check(culprit, program, whose, flags=["--for", "race"], env={"CULPRIT_TEST_LIFT": "90"})
+    assert sorted(finding["severity"] for finding in result.findings) == severities
+    assert ("PyTorch's own code" in result.stderr, "your code gave" in result.stderr) == (whose == "theirs", False)
+
+
 VALUES = [
     "short-copy",
     "short-kernel",

@@ -22,7 +22,7 @@ int main(int count, char** words) {
     cublasHandle_t blas;
     cublasCreate(&blas);
     float *a = zeros<float>(m * k), *b = zeros<float>(k * n), *c = zeros<float>(m * n);
-    cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, m, n, k, &one, a, m, b, k, &zero, c, bug ? n : m);  // @product
+    cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, m, n, k, &one, a, m, b, bug ? n : k, &zero, c, m);  // @product
   }
   SCENARIO("refused") {
     const int rows = 24, columns = 96;

@@ -163,6 +163,12 @@ impl Finding {
         Self { kind, severity, evidence, message: message.into(), help, topics, details, unknown }
     }
 
+    /// What follows the name of the library that its kernel belongs to. A race that is only a warning may be that library's own.
+    pub(crate) fn about_library(&self) -> &'static str {
+        let may_be_its_own = self.kind == Kind::DataRace && self.severity == Severity::Warning;
+        if may_be_its_own { "" } else { ": look at what your code gave it" }
+    }
+
     pub fn inferred(self) -> Self {
         Self { evidence: Evidence::Inferred, ..self }
     }

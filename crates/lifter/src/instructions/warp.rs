@@ -101,7 +101,8 @@ impl<'a> Machine<'a> {
             self.general_name() != "SHFL" && block.is_some_and(|it| (self.at..it.instructions.end).any(is_vote));
         match self.asked_lanes.get() {
             Some((guard, lanes)) if guard == self.guard => lanes,
-            _ if !is_first && self.node(self.slot(ACTIVE)).op != Op::Undefined => self.slot(ACTIVE),
+            // A vote that only some ways here have passed is another operation's.
+            _ if !is_first && !matches!(self.node(self.slot(ACTIVE)).op, Op::Undefined | Op::Phi) => self.slot(ACTIVE),
             _ => {
                 let lanes = self.active_lanes();
                 self.asked_lanes.set(Some((self.guard, lanes)));
@@ -173,10 +174,13 @@ impl<'a> Machine<'a> {
                     Some(how) => format!("{how}.{sign}"),
                     None => format!("{}.b32", self.choose(&[("OR", "or"), ("XOR", "xor")]).unwrap_or("and")),
                 };
-                self.set(
-                    result,
-                    self.text(format!("redux.sync.{how} #0, $0, ?1"), &[self.bits(value)?, mask], &[Type::B32])[0],
-                )
+                // The compiler's own may be only for its choice of the bare operation, and is then left out.
+                let (form, is_needed) = (
+                    Form::Text(format!("redux.sync.{how} #0, $0, ?1"), vec![Type::B32]),
+                    self.note() != Some(Note::ActiveLanes),
+                );
+                let reduction = self.effect(form, &[self.bits(value)?, mask], is_needed, None);
+                self.set(result, self.result(reduction, 0, Type::B32))
             }
             _ => self.unknown(),
         }

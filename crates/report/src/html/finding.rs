@@ -77,7 +77,7 @@ fn facts(finding: &Finding, recordings: &[Recording]) -> Markup {
             dd {
                 code { (clip(if kernel.signature.is_empty() { &kernel.name } else { &kernel.signature }, 300)) }
                 @if let Some(library) = &kernel.library {
-                    div { "It belongs to " (clip(library, 100)) ": look at what your code gave it" }
+                    div { "It belongs to " (clip(library, 100)) (finding.about_library()) }
                 }
                 (extras(kernel, &["name", "signature", "library"], recordings))
             }

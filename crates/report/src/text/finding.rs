@@ -29,7 +29,7 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
     if let Some(kernel) = &details.kernel
         && let Some(library) = &kernel.library
     {
-        layout.fact(&format!("`{}` belongs to {library}: look at what your code gave it", kernel.name));
+        layout.fact(&format!("`{}` belongs to {library}{}", kernel.name, finding.about_library()));
     }
     if let Some(call) = &details.call {
         layout.call(call);

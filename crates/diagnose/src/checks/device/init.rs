@@ -16,7 +16,7 @@ impl Diagnoser<'_> {
     ) -> Option<Finding> {
         // CUB's merge, for one, reads a key ahead in its own tile. Nothing that the user can do would change that.
         let is_a_librarys = stack.first().and_then(|site| site.file.as_deref()).is_some_and(crate::library::is_header);
-        if may_be_unused && is_a_librarys && seen.bounds().owner() == Owner::Shared {
+        if may_be_unused && (is_a_librarys || seen.prebuilt_by.is_some()) && seen.bounds().owner() == Owner::Shared {
             return None;
         }
         let block = self.block_referent(seen);

@@ -64,6 +64,8 @@ struct Reported<'a> {
     site: &'a checks::Site,
     /// The kernel's name, in backticks.
     subject: String,
+    /// The library that the kernel is part of, if it came as machine code with no lines.
+    prebuilt_by: Option<String>,
     /// Absent if the launch has left the process state.
     suspect: Option<&'a Suspect<'a>>,
     saved: &'a [Saved],
@@ -119,7 +121,10 @@ impl Diagnoser<'_> {
 
         let kernel = self.describe_kernel(&site_table.kernel, suspects.first().map(|suspect| &suspect.node.origin));
         let subject = format!("`{}`", kernel.as_ref().map_or("", |kernel| &kernel.name));
-        let seen = Reported { report, site_tables, site_table, site, subject, suspect: suspects.first(), saved };
+        let is_prebuilt = site_table.is_lifted && stack.iter().all(|frame| frame.line.is_none());
+        let prebuilt_by = kernel.as_ref().and_then(|kernel| kernel.library.clone()).filter(|_| is_prebuilt);
+        let seen =
+            Reported { report, site_tables, site_table, site, subject, prebuilt_by, suspect: suspects.first(), saved };
         let finding = match (report.problem, report.detail) {
             (Problem::NonFiniteShared | Problem::NonFiniteRelayed, _) => return None,
             (_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,

@@ -88,7 +88,11 @@ impl Diagnoser<'_> {
         };
         // Cooperative groups, for one, have all of a warp's lanes store a result that one could.
         let may_be_equal = matches!(race.conflict, Conflict::SameValue | Conflict::Uncompared);
-        if may_be_equal && later.is_a_librarys() && earlier.is_a_librarys() {
+        let is_shared = seen.bounds().owner() == Owner::Shared;
+        let is_doubtful = report.problem == Problem::DoubtfulRace || race.common_scope == CommonScope::SameWarp;
+        if (may_be_equal && later.is_a_librarys() && earlier.is_a_librarys())
+            || (seen.prebuilt_by.is_some() && (may_be_equal || (is_shared && is_doubtful)))
+        {
             return None;
         }
         let shows_earlier = match race.missing_sync {
@@ -100,7 +104,6 @@ impl Diagnoser<'_> {
 
         let referent = self.referent(seen).filter(|referent| referent.range.contains(&seen.address()));
         let referent = referent.map(|whole| whole.narrowed_to(seen.address()));
-        let is_shared = seen.bounds().owner() == Owner::Shared;
         let memory = referent.as_ref().map_or("memory", |referent| &referent.words);
         let threads = match race.common_scope {
             CommonScope::SameThread | CommonScope::SameWarp => "two threads of one warp",
@@ -126,7 +129,15 @@ impl Diagnoser<'_> {
             details.label += &format!(", {verb} {}", words::by_thread(thread, block));
         }
         *stack = shown.stack.clone();
-        if report.problem == Problem::DoubtfulRace {
+        if let Some(library) = seen.prebuilt_by.as_ref().filter(|_| is_shared) {
+            let note = format!("this is only a warning: the flaw is in {library}'s own code, and not in your program");
+            return Some(
+                finding
+                    .warning()
+                    .note(note)
+                    .help(format!("if equal runs give different results, report it to {library}")),
+            );
+        } else if report.problem == Problem::DoubtfulRace {
             finding = finding.warning().note(format!("this is only a warning: {}", doubt(&race)));
         } else if seen.site_table.is_lifted && is_shared && race.common_scope == CommonScope::SameWarp {
             let doubt = "machine code does not say whether both are `volatile`, as in code that counts on lanes running in step";
