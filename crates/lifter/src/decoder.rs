@@ -106,11 +106,13 @@ impl Decoder {
         let is_usable =
             |it: &Spare| (&it.purpose.0, it.purpose.1) == (self, sm) && it.since.elapsed() < leases::LONGEST_HOLD;
         let index = all.iter().position(is_usable)?;
-        let Spare { child, mut file, .. } = all.remove(index)?;
+        let Spare { mut child, mut file, .. } = all.remove(index)?;
         drop(all);
         let written = file.write_all(code);
         leases::release(&file);
-        let text = written.and(text_of(child)).ok()?;
+        let text = written.and(io::read_to_string(child.stdout.take()?)).ok()?;
+        // The thread that started it has ended, so whoever collects orphans may get its status first.
+        let _ = child.wait();
         (text.lines().filter_map(instruction).next_back()?.0 + INSTRUCTION_BYTES == code.len()).then_some(text)
     }
 

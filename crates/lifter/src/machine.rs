@@ -56,6 +56,8 @@ pub struct Machine<'a> {
     pub unclaimed_sync: Cell<Option<Value>>,
     /// The active lanes, if this block has asked for them, and the guard under which it did.
     pub asked_lanes: Cell<Option<(Option<Value>, Value)>>,
+    /// Of all the warp operations so far.
+    pub masks: RefCell<Vec<Value>>,
     pub needs: RefCell<Needs<'a>>,
 }
 

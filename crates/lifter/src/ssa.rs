@@ -41,7 +41,7 @@ fn run<'a>(
     flow: &'a Flow,
     changing: &mut HashSet<(usize, usize)>,
 ) -> Result<Body<'a>> {
-    let (graph, slots, holding, modifiers, writes, last_effect, unclaimed_sync, asked_lanes, needs) =
+    let (graph, slots, holding, modifiers, writes, last_effect, unclaimed_sync, asked_lanes, masks, needs) =
         Default::default();
     let (at, guard) = (0, None);
     let mut machine = Machine {
@@ -58,6 +58,7 @@ fn run<'a>(
         last_effect,
         unclaimed_sync,
         asked_lanes,
+        masks,
         needs,
     };
     let (mut ends, mut conditions) = (Vec::<(Vec<Value>, Vec<Value>)>::new(), Vec::<Option<Value>>::new());
@@ -117,7 +118,24 @@ fn run<'a>(
         let arguments = flow.blocks[number].predecessors.iter().map(|from| ends[*from].0[slot]).collect();
         machine.replace(phi, Node { op: Op::Phi, ty: type_of(slot), arguments });
     }
+    if may_be_unset(&machine.graph, machine.masks.take()) {
+        refuse!("a warp operation whose mask may not have been set");
+    }
     Ok(Body { graph: machine.graph, conditions, needs: machine.needs.into_inner() })
+}
+
+/// Whether any of these is undefined on some way through the code.
+fn may_be_unset(graph: &Graph, mut pending: Vec<Value>) -> bool {
+    let mut seen = HashSet::new();
+    while let Some(value) = pending.pop() {
+        let node = graph.node(value);
+        match node.op {
+            Op::Undefined => return true,
+            Op::Phi | Op::Select if seen.insert(value) => pending.extend(node.inputs()),
+            _ => {}
+        }
+    }
+    false
 }
 
 impl Machine<'_> {

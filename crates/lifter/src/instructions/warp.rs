@@ -63,6 +63,7 @@ impl<'a> Machine<'a> {
             }
             _ => return self.unknown(),
         };
+        self.masks.borrow_mut().push(mask);
         self.text("bar.warp.sync ?0", &[mask], &[]);
         self.unclaimed_sync.set(self.last_effect.get().filter(|_| self.note().is_none()));
         self.set_slot(TOGETHER, mask);
@@ -132,6 +133,7 @@ impl<'a> Machine<'a> {
         }
         let given = self.mask(name.starts_with("VOTE"))?;
         let mask = given.unwrap_or_else(|| self.active_lanes());
+        self.masks.borrow_mut().push(mask);
         let lower =
             |choices: &[&str]| self.take_any(choices).map(str::to_lowercase).ok_or_else(|| self.not_understood());
         match (name, operands) {
