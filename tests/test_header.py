@@ -34,6 +34,11 @@ def test_a_graph_has_the_bounds_of_the_blocks_that_it_was_captured_with(culprit,
     assert check(culprit, program, "graph-fixed").findings == []
 
 
+def test_a_block_starts_as_unwritten_whatever_its_last_owner_left(culprit, program):
+    finding = check(culprit, program, "reused", flags=["--for", "init"]).finding
+    assert (finding["kind"], finding["buffer"]["bytes"], finding["access"]["offset"]) == ("uninitialized-read", 16, 8)
+
+
 def test_a_kernel_with_no_lines_gets_its_labels(culprit):
     result = culprit.run(build(SOURCE, "-g"), "fault")
     assert place(result.finding["location"]) == marked(SOURCE, "label")

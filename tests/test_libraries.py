@@ -9,7 +9,7 @@ pytestmark = pytest.mark.gpu
 
 
 def program():
-    return build(SOURCE, *DEBUG, "-lcublas", "-lcusolver")
+    return build(SOURCE, *DEBUG, "-lcublas", "-lcusolver", "-lcuda")
 
 
 def test_a_fault_in_a_library_is_at_the_users_call(culprit):
@@ -35,6 +35,13 @@ def test_a_refused_product_names_its_parameter(culprit):
     assert "lda" in finding["message"]
     (culprit.folder / "case").rename(culprit.folder / "faulty")
     assert culprit.run(program(), "refused", "fixed").findings == []
+
+
+def test_a_tensor_map_is_held_to_its_buffer(culprit):
+    finding = check(culprit, program(), "tensor-map").finding
+    assert (finding["kind"], place(finding["location"])) == ("out-of-bounds", marked(SOURCE, "tensor-map"))
+    (culprit.folder / "case").rename(culprit.folder / "faulty")
+    assert check(culprit, program(), "tensor-map", "fixed").findings == []
 
 
 def test_a_librarys_kernels_are_listed_and_fail_nothing(culprit):

@@ -2,13 +2,16 @@
 
 import itertools
 import re
+import subprocess
+from pathlib import Path
+
 
 import pytest
 import test_check
 import test_races
 import test_values
 from frameworks import FOLDER, PYTHON, need
-from harness import DEBUG, build, marked, place
+from harness import DEBUG, NVCC, ROOT, build, marked, place
 from test_check import BOUNDS, HEAP, check
 
 ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
@@ -125,6 +128,32 @@ def test_an_unwritten_or_non_finite_value_is_found_and_its_fix_is_clean(culprit,
 def test_a_sigmoid_is_not_called_the_cause_of_a_nan_that_its_kernel_was_given(culprit):
     result = lifted(culprit, 90, test_values.VALUES, "gated", flags=["--for", "nan"])
     assert (result.status, result.finding["severity"]) == (0, "warning") and "was given" in result.words
+
+
+@pytest.mark.parametrize("route, count", [("pass", 1), ("stage-float4", 1), ("integers", 0)])
+def test_a_nan_is_followed_through_shared_memory_and_an_integer_is_not(culprit, route, count):
+    findings = lifted(culprit, 90, "memory/routes.cu", route, flags=["--for", "nan"]).findings
+    assert [place(it["location"]) for it in findings] == [marked("memory/routes.cu", "made")] * count
+
+
+@pytest.mark.sim
+def test_a_sample_of_pytorchs_kernels_lifts_and_assembles():
+    need("torch")
+    find = "import importlib.util; print(importlib.util.find_spec('torch').submodule_search_locations[0])"
+    library = Path(subprocess.check_output([PYTHON, "-c", find], text=True).strip(), "lib", "libtorch_cuda.so")
+    tools = [Path(NVCC).with_name(name) for name in ["nvdisasm", "ptxas"]]
+    said = subprocess.check_output([ROOT / "target/debug/examples/coverage", *tools, library, "90", "25"], text=True)
+    lifted, tried = map(int, re.search(r"(\d+) of (\d+) kernels", said).groups())
+    assert lifted >= 0.9 * tried > 20
+
+
+@pytest.mark.sim
+def test_the_simulator_neither_runs_machine_code_nor_replays_what_was_lifted(culprit):
+    case = lifted(culprit, 90, BOUNDS, "store").case.rename(culprit.folder / "lifted")
+    replayed = culprit("replay", "--device", "sim", case)
+    assert "only on an NVIDIA GPU" in replayed.stderr and "out-of-bounds" not in replayed.stderr
+    result = check(culprit, build(BOUNDS, *MACHINE_CODE), "store")
+    assert (result.status, result.report["coverage"]["checked"]) == (125, 0)
 
 
 def digests(output):

@@ -43,7 +43,11 @@ def test_a_mistake_is_found_at_its_call(culprit, program, scenario):
     kind, words, offset = CASES[scenario]
     result = check(culprit, program, scenario, flags=["--for", "init,nan,race"])
     finding = result.finding
-    assert (finding["kind"], finding["severity"], place(finding["location"])) == (kind, "error", marked(SOURCE, scenario))
+    assert (finding["kind"], finding["severity"], place(finding["location"])) == (
+        kind,
+        "error",
+        marked(SOURCE, scenario),
+    )
     assert words in result.words.replace("\n", " ") and finding.get("access", {}).get("offset") == offset
 
 

@@ -142,6 +142,13 @@ def test_starting_nccl_gives_no_warning(culprit):
 
 
 @pytest.mark.gpu
+def test_a_product_of_a_tensor_that_is_not_all_written_is_found(culprit):
+    finding = check(culprit, PYTHON, PROGRAMS, "unwritten", flags=["--for", "init"]).finding
+    assert (finding["kind"], place(finding["location"])) == ("uninitialized-read", marked(PROGRAMS, "unwritten"))
+    assert finding["access"]["offset"] == 95 * 64 * 4
+
+
+@pytest.mark.gpu
 def test_a_solvers_kernels_are_not_rewritten(culprit):
     result = check(culprit, PYTHON, PROGRAMS, "cholesky")
     assert (result.status, result.stdout, result.findings) == (0, "24.0\n", [])

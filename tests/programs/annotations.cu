@@ -61,6 +61,9 @@ int main(int, char **argv) {
     arena.take(4, 0);
     culprit_block_allocated(gone, 4);
     cudaGraphLaunch(executable, stream);
+  } else if (scenario == "reused") {
+    culprit_block_allocated(gone, 16);
+    generated_17<<<1, 1>>>(gone, 2);
   } else if (scenario == "fault") {
     culprit_name_launches("relax", __FILE__, __LINE__); // @label
     generated_17<<<1, 1>>>(grid, 1L << 38);

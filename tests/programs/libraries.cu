@@ -1,5 +1,6 @@
 // NVIDIA's libraries, which need a GPU: `libraries SCENARIO [fixed]`.
 #include <cublas_v2.h>
+#include <cuda.h>
 #include <cusolverDn.h>
 
 #include "memory/scenario.h"
@@ -31,6 +32,14 @@ int main(int count, char** words) {
     cublasCreate(&blas);
     double *a = zeros<double>(rows * columns), *x = zeros<double>(columns), *y = zeros<double>(rows);
     cublasDgemv(blas, CUBLAS_OP_N, rows, columns, &one, a, bug ? rows - 1 : rows, x, 1, &zero, y, 1);  // @refused
+  }
+  SCENARIO("tensor-map") {
+    const cuuint64_t sizes[] = {64, 32ull + bug}, strides[] = {64 * sizeof(float)};
+    const cuuint32_t tile[] = {16, 16}, steps[] = {1, 1};
+    float* image = zeros<float>(64 * 32);
+    CUtensorMap map;
+    cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, image, sizes, strides, tile, steps, {}, {}, {}, {});  // @tensor-map
+    first<<<1, 1>>>(image, image);
   }
   SCENARIO("factor") {
     const int n = 12;

@@ -36,6 +36,12 @@ def distributed():
     torch.cuda.synchronize()
 
 
+def unwritten():
+    weights, batch = torch.empty(96, 64, device="cuda"), torch.ones(32, 64, device="cuda")
+    weights[:95] = 1
+    print(functional.linear(batch, weights, batch.new_zeros(96)).shape)  # @unwritten
+
+
 def cholesky():
     print(torch.linalg.cholesky(4 * torch.eye(12, device="cuda")).trace().item())
 

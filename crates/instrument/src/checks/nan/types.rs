@@ -8,6 +8,9 @@ use crate::ir::code::{Action, Instruction, Operand, Register, type_bytes};
 use culprit_check_abi::Real;
 use std::collections::HashSet;
 
+/// Its results can be negative, and small negative integers look like NaNs.
+const INTEGER_ARITHMETIC: [&str; 8] = ["add", "sub", "neg", "not", "mul", "mad", "min", "cvt"];
+
 #[derive(Clone, Copy)]
 pub struct Typed {
     pub real: Real,
@@ -47,11 +50,16 @@ fn last_stored(writer: &Writer, index: usize, load: &Instruction) -> Option<Vec<
         (Flow::Fixed(Fixed::Variable(from)), Flow::Fixed(Fixed::Variable(to))) => from == to,
         _ => true,
     };
-    writer.body.steps[..index].iter().rev().find_map(|step| {
+    let mut stored = writer.body.steps[..index].iter().rev().filter_map(|step| {
         let Action::Instruction(store) = &step.action else { return None };
         (matches!(store.name(), "st" | "stmatrix" | "cp") && shared(writer, store).is_some_and(is_same))
             .then(|| store.operands.get(1).filter(|_| store.name() != "cp").map(Operand::registers).unwrap_or_default())
-    })
+    });
+    // Machine code has all its arrays in one, so there the load may be from any.
+    let is_computed_integer =
+        |value| setters(writer, value).any(|(_, it)| result(it).is_none() && INTEGER_ARITHMETIC.contains(&it.name()));
+    let is_mixed = writer.whole.program.is_lifted() && stored.clone().flatten().any(is_computed_integer);
+    stored.next().filter(|_| !is_mixed)
 }
 
 /// A shuffle moves an `f64` in two halves. Given the upper one at that step, this is the whole, and else `value` itself.

@@ -1,6 +1,7 @@
 //! The products that are wrapped, and the types of their matrices.
 
 use culprit_check_abi::Float;
+use std::sync::LazyLock;
 
 /// The most parameters that one has.
 pub const WORDS: usize = 23;
@@ -67,6 +68,10 @@ const FLOATS: [(Float, [i64; 2]); 4] =
     [(Float::F16, [2, 6]), (Float::Bf16, [14, 15]), (Float::F32, [0, 4]), (Float::F64, [1, 5])];
 /// The sizes of the real scalars that go with the values of `cublasComputeType_t`.
 const COMPUTE_BYTES: [(u64, &[i64]); 3] = [(2, &[64, 65]), (4, &[68, 69, 72, 73, 74, 75, 77, 78]), (8, &[70, 71, 79])];
+
+/// The names of each function's parameters, one by one.
+pub static PARAMETERS: LazyLock<[Vec<&str>; FUNCTIONS.len()]> =
+    LazyLock::new(|| FUNCTIONS.map(|function| function.parameters.split(' ').collect()));
 
 pub fn type_bytes(data_type: i64) -> Option<u64> {
     TYPE_BYTES.iter().find(|(_, types)| types.contains(&data_type)).map(|(bytes, _)| *bytes)

@@ -13,7 +13,7 @@ use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
 use culprit_os::library::Library;
 use culprit_os::{imports, objects};
-use functions::{FUNCTIONS, WORDS};
+use functions::{FUNCTIONS, PARAMETERS, WORDS};
 use products::Call;
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int, c_void};
@@ -116,7 +116,8 @@ fn around(index: usize, words: [u64; WORDS], forward: &dyn Fn() -> c_int) -> c_i
     if IS_INSIDE.replace(true) {
         return forward();
     }
-    let call = Call { function: &FUNCTIONS[index % FUNCTIONS.len()], is_wide: index >= FUNCTIONS.len(), words };
+    let (function, parameters) = (&FUNCTIONS[index % FUNCTIONS.len()], &PARAMETERS[index % FUNCTIONS.len()]);
+    let call = Call { function, parameters, is_wide: index >= FUNCTIONS.len(), words };
     let under_way = catch_unwind(|| before(&call)).ok().flatten();
     let status = forward();
     IS_INSIDE.set(false);

@@ -24,6 +24,7 @@ pub struct Matrix {
 
 pub struct Call {
     pub function: &'static Function,
+    pub parameters: &'static [&'static str],
     pub is_wide: bool,
     pub words: [u64; WORDS],
 }
@@ -54,7 +55,7 @@ impl Call {
     }
 
     pub fn word(&self, name: &str) -> Option<u64> {
-        Some(self.words[self.function.parameters.split(' ').position(|own| own == name)?])
+        Some(self.words[self.parameters.iter().position(|own| *own == name)?])
     }
 
     pub fn int(&self, name: &str) -> Option<i64> {
