@@ -1,4 +1,4 @@
-"""What `run` and `check` cost PyTorch, in a first run, a later one and a warm step: `torch_check.py CULPRIT [MODE...]`."""
+"""What `run` and `check` cost PyTorch, cold and warm: `torch_check.py CULPRIT [MODE...]`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A step of some PyTorch work: `torch_step.py eager|compiled|generate|llama|resnet`. The first three are bound by launches.
+"""A step of some PyTorch work: `torch_step.py eager|compiled|generate|llama|resnet`.
 
 For each line on stdin, prints the median seconds of ten steps.
 """

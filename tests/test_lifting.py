@@ -5,7 +5,6 @@ import re
 import subprocess
 from pathlib import Path
 
-
 import pytest
 import test_check
 import test_races
