@@ -18,7 +18,7 @@ def training(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Callab
         with torch.autocast("cuda", torch.bfloat16):
             value = loss()
         optimiser.zero_grad()
-        value.backward()
+        torch.autograd.backward(value)
         optimiser.step()
 
     return step
