@@ -21,8 +21,9 @@ pytestmark = [
 ]
 
 
-def assemble(files, folder, selections=("memory", "all,graph,tight")):
-    count = 0
+def assemble(files, folder, selections=("memory", "all,graph,tight"), options=()):
+    """Gives the cubin of each kernel."""
+    cubins = []
     for file in files:
         for checks in selections:
             made = subprocess.run([INSTRUMENTER, file, "", checks], capture_output=True, text=True, check=True)
@@ -31,11 +32,38 @@ def assemble(files, folder, selections=("memory", "all,graph,tight")):
             for kernel in re.split(r"^(?=\.version )", made.stdout, flags=re.M)[1:]:
                 (folder / "instrumented").write_text(kernel)
                 target = "sm_90a" if ".target sm_90a" in kernel else "sm_90"
-                command = [Path(NVCC).with_name("ptxas"), f"-arch={target}", folder / "instrumented", "-o", os.devnull]
-                assembled = subprocess.run(command, capture_output=True, text=True)
+                cubins.append(folder / f"{len(cubins)}.cubin")
+                command = [Path(NVCC).with_name("ptxas"), f"-arch={target}", folder / "instrumented", "-o", cubins[-1]]
+                assembled = subprocess.run([*command, *options], capture_output=True, text=True)
                 assert assembled.returncode == 0, (file, checks, assembled.stderr)
-                count += 1
-    assert count > 0
+    assert cubins
+    return cubins
+
+
+def ungathered(cubin):
+    """The warp operations that a call leads to, with nothing between that brings the lanes together again."""
+    decoder = Path(os.environ["CULPRIT_TEST_NEWEST_CUDA"], "bin", "nvdisasm")
+    listing, code, labels = subprocess.check_output([decoder, "--print-code", cubin], text=True), [], {}
+    for label, guard, text in re.findall(r"^(\S+):$|^\s+/\*\w+\*/\s+(@\S+ )?(.*);", listing, flags=re.M):
+        if label:
+            labels[label] = len(code)
+        else:
+            code.append((guard, text))
+    pending, seen = [index + 1 for index, (_, text) in enumerate(code) if text.startswith("CALL")], set()
+    assert pending
+    while pending:
+        index = pending.pop()
+        guard, text = code[index]
+        if index in seen or text.startswith(("WARPSYNC", "BRA.DIV", "BRA.CONV")):
+            continue
+        seen.add(index)
+        if text.startswith("BRA"):
+            pending.append(labels[re.search(r"`\((.*)\)", text)[1]])
+        if guard or not re.match(r"EXIT|RET|BPT|BRA `", text):
+            pending.append(index + 1)
+    # A vote on `PT` only asks which lanes are there.
+    operation = re.compile(r"SHFL|HMMA|LDSM|BAR\.RED|VOTE\.(?!ANY \w+, PT, PT)")
+    return [code[index][1] for index in seen if operation.match(code[index][1])]
 
 
 @pytest.mark.parametrize("flag", ["-lineinfo", "-G"])
@@ -52,6 +80,18 @@ def test_cub_and_libcu(tmp_path):
 @pytest.mark.parametrize("source", ["memory/legal.cu", "memory/tiles.cu", "corpus/narrow.cu"])
 def test_the_compact_form(tmp_path, source):
     assemble([build(source, "-ptx", "-arch=compute_90", "-lineinfo")], tmp_path, ["all,compact"])
+
+
+@pytest.mark.skipif("CULPRIT_TEST_NEWEST_CUDA" not in os.environ, reason="needs nvdisasm")
+@pytest.mark.parametrize(
+    "source, checks",
+    [("corpus/shuffles.cu", checks) for checks in ["memory", "compact", "sync,compact"]]
+    + [("memory/tiles.cu", "compact")],
+)
+def test_a_warp_is_gathered_again_after_a_call_that_may_report(tmp_path, source, checks):
+    options = ["--Ofast-compile=mid"] * ("compact" in checks)
+    for cubin in assemble([build(source, "-ptx", "-arch=compute_90", "-lineinfo")], tmp_path, [checks], options):
+        assert ungathered(cubin) == []
 
 
 def test_an_old_target(tmp_path):

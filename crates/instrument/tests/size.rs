@@ -42,9 +42,10 @@ fn taichis_own_reporter_gets_no_checks() {
 
 #[test]
 fn a_slow_path_is_marked_as_rare_where_the_language_allows() {
-    let marks = |version: &str| {
+    let marks = |version: &str, call: &str| {
         let text = format!(
-            ".version {version}\n.target sm_80\n.address_size 64\n.entry k(.param .u64 p) {{\n.reg .b64 %a<2>; .reg .b32 %r;\n\
+            ".version {version}\n.target sm_80\n.address_size 64\n.func again() {{\ncall again;\nret;\n}}\n\
+             .entry k(.param .u64 p) {{\n.reg .b64 %a<2>; .reg .b32 %r;\n{call}\n\
              ld.param.u64 %a0, [p]; ld.global.u32 %r, [%a0]; mad.wide.u32 %a1, %r, 4, %a0; st.global.u32 [%a1], 0;\n}}"
         );
         let variant = Variant { kernel: "k".into(), ..Variant::default() };
@@ -53,5 +54,6 @@ fn a_slow_path_is_marked_as_rare_where_the_language_allows() {
         let (instrumented, _) = Program::parse(vec![text]).unwrap().instrumented(&options).unwrap();
         ["frequency 1000\"", "frequency 1\""].map(|mark| instrumented.ptx.contains(mark))
     };
-    assert_eq!((marks("9.0"), marks("8.8")), ([true; 2], [false; 2]));
+    assert_eq!((marks("9.0", ""), marks("8.8", "")), ([true; 2], [false; 2]));
+    assert_eq!(marks("9.0", "call again;"), [false; 2], "ptxas miscompiles a recursion that has the marks");
 }

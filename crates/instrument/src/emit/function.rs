@@ -10,7 +10,7 @@ use crate::analysis::sources::Sources;
 use crate::analysis::strides::Strides;
 use crate::checks::{self, CheckPass};
 use crate::ir::access;
-use crate::ir::code::{Action, Body, Code, Instruction, Register};
+use crate::ir::code::{Action, Body, Callee, Code, Instruction, Register};
 use crate::{Result, Unsupported};
 use culprit_check_abi::{Check, PrecomputedRange};
 use culprit_ptx::{Type, Variable};
@@ -132,6 +132,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             self.whole.limits.insert("an overflow of a shared array whose address is hidden in an integer");
         }
 
+        self.emitter.separate_warp_operations();
         let prologue = self.caller.prologue(&mut self.emitter);
         let mut text = std::mem::take(&mut self.declarations) + &self.emitter.declarations();
         for index in self.body.parameters + usize::from(self.body.has_result)..self.locals.len() {
@@ -150,9 +151,12 @@ impl<'w, 'a> Writer<'w, 'a> {
     }
 
     /// Says how often each block runs. Otherwise the compiler takes the slow paths for as likely as the quick ones, and
-    /// spills registers on the quick ones for their sake.
+    /// spills registers on the quick ones for their sake. Where functions call themselves or call through pointers,
+    /// ptxas 13.0 to 13.5 may then lose the stack pointer's value.
     fn with_frequency<'t>(&self, blocks: &'t str, frequency: u32) -> Cow<'t, str> {
-        if self.is_compact() || self.whole.has_passes || self.whole.version < FREQUENCY_SINCE {
+        let mut calls = self.whole.code.bodies.iter().flat_map(Body::calls);
+        let is_unsafe = self.whole.code.recurses() || calls.any(|call| matches!(call.callee, Callee::Pointer(..)));
+        if self.is_compact() || self.whole.has_passes || self.whole.version < FREQUENCY_SINCE || is_unsafe {
             return blocks.into();
         }
         blocks.replace(":\n", &format!(":\n\t.pragma \"frequency {frequency}\";\n")).into()

@@ -10,6 +10,7 @@ macro_rules! emit {
 
 pub(crate) mod bounds;
 mod calls;
+mod convergence;
 pub(crate) mod emitter;
 mod faults;
 pub(crate) mod function;
