@@ -7,7 +7,7 @@ use culprit_os::names::{C_LIBRARIES, INSTALLED};
 use culprit_report::words::file_name;
 
 const PACKAGED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/lib/python", "/.triton/", "/torchinductor_"];
-const HEADERS: [&str; 9] = [
+const HEADERS: [&str; 12] = [
     "/usr/include/",
     "/usr/lib/gcc/",
     "/usr/local/cuda",
@@ -15,6 +15,9 @@ const HEADERS: [&str; 9] = [
     "/cub/",
     "/include/cuda",
     "/include/crt/",
+    "/targets/x86_64-linux/include/",
+    "/targets/sbsa-linux/include/",
+    "/targets/aarch64-linux/include/",
     "/rustc/",
     "/.cargo/",
 ];
@@ -93,6 +96,8 @@ mod tests {
 
         assert!(!is_header("/home/ada/cuda-sim/include/device_math.h") && !is_header("/home/ada/sim/main.cu"));
         assert!(is_header("/opt/cuda/bin/../targets/x86_64-linux/include/device_atomic_functions.hpp"));
+        assert!(is_header("/opt/envs/ml/bin/../targets/sbsa-linux/include/cooperative_groups/details/async.h"));
+        assert!(!is_header("/home/ada/sim-linux/include/grid.h"));
         assert_eq!((of_function("cub::DeviceScanKernel"), of_function("cublas_like_kernel")), (Some("CUB"), None));
     }
 }
