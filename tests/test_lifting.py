@@ -1,6 +1,7 @@
 """Kernels that have only machine code get the findings, and give the results, that they do from PTX."""
 
 import itertools
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -14,7 +15,8 @@ from harness import DEBUG, NVCC, ROOT, build, marked, place
 from test_check import BOUNDS, HEAP, check
 
 ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
-MACHINE_CODE = ("-arch=compute_75", "-code=" + ",".join(f"sm_{number}" for number in ARCHITECTURES), *DEBUG)
+# Each is a version of CUDA and an architecture.
+TARGETS = [f"{version}-sm_{sm}" for version in ["13", "12.9"] for sm in ARCHITECTURES]
 SWEEP = FOLDER / "torch_sweep.py"
 
 
@@ -24,14 +26,22 @@ def marks_of(case):
 
 
 def spread(cases):
-    """Gives each case the next architecture. A GPU runs what is lifted from any of them."""
-    pairs = zip(cases, itertools.cycle(ARCHITECTURES))
-    return [pytest.param(sm, *case.values, id=f"{case.id}-sm_{sm}", marks=marks_of(case)) for case, sm in pairs]
+    """Gives each case the next target. A GPU runs what is lifted from any of them."""
+    pairs = zip(cases, itertools.cycle(TARGETS))
+    return [pytest.param(it, *case.values, id=f"{case.id}-{it}", marks=marks_of(case)) for case, it in pairs]
 
 
-def lifted(culprit, sm, source, *arguments, flags=()):
-    environment = {"CULPRIT_TEST_LIFT": str(sm), **test_check.TWO_DEVICES}
-    return check(culprit, build(source, *MACHINE_CODE), *arguments, flags=flags, env=environment)
+def machine_code(target, source):
+    version, architecture = target.split("-")
+    if version != "13" and "CULPRIT_TEST_OLDER_NVCCS" not in os.environ:
+        pytest.skip("CULPRIT_TEST_OLDER_NVCCS names no folder of older compilers")
+    compiler = NVCC if version == "13" else f"{os.environ['CULPRIT_TEST_OLDER_NVCCS']}/{version}/bin/nvcc"
+    return build(source, "-arch=compute_75", f"-code={architecture}", *DEBUG, compiler=compiler)
+
+
+def lifted(culprit, target, source, *arguments, flags=()):
+    environment = {"CULPRIT_TEST_LIFT": target.split("_")[1], **test_check.TWO_DEVICES}
+    return check(culprit, machine_code(target, source), *arguments, flags=flags, env=environment)
 
 
 def is_whole(result):
@@ -46,9 +56,9 @@ ACCESSES = [
 ]
 
 
-@pytest.mark.parametrize("sm, source, scenario, kind, mark, buffer, offset, words", spread(ACCESSES))
-def test_a_bad_access_is_found(culprit, sm, source, scenario, kind, mark, buffer, offset, words):
-    finding = lifted(culprit, sm, source, scenario).finding
+@pytest.mark.parametrize("target, source, scenario, kind, mark, buffer, offset, words", spread(ACCESSES))
+def test_a_bad_access_is_found(culprit, target, source, scenario, kind, mark, buffer, offset, words):
+    finding = lifted(culprit, target, source, scenario).finding
     assert (finding["kind"], finding["severity"], place(finding["location"])) == (kind, "error", marked(source, mark))
     if buffer:
         assert finding["buffer"]["name"] == ("shared memory" if scenario in ("dynamic", "generic") else buffer)
@@ -56,34 +66,34 @@ def test_a_bad_access_is_found(culprit, sm, source, scenario, kind, mark, buffer
 
 
 def test_a_kernel_that_is_not_understood_runs_as_it_is_and_its_form_is_named(culprit):
-    result = lifted(culprit, 90, HEAP, "virtual", "fixed")
+    result = lifted(culprit, "13-sm_90", HEAP, "virtual", "fixed")
     assert (result.status, result.findings) == (125, [])
     assert any("`pick`" in gap["what"] and "`CALL" in gap["why"] for gap in result.report["unchecked"])
 
 
 # The compiler has one lane make all of `tally`'s atomics.
 @pytest.mark.parametrize(
-    "sm, scenario, mark, other, buffer, words, severity",
+    "target, scenario, mark, other, buffer, words, severity",
     spread(case for case in test_races.RACE_CASES if case.id != "tally"),
 )
-def test_a_race_is_found(culprit, sm, scenario, mark, other, buffer, words, severity):
-    finding = lifted(culprit, sm, test_races.RACES, scenario, flags=test_races.RACE).finding
+def test_a_race_is_found(culprit, target, scenario, mark, other, buffer, words, severity):
+    finding = lifted(culprit, target, test_races.RACES, scenario, flags=test_races.RACE).finding
     assert (finding["kind"], place(finding["location"])) == ("data-race", marked(test_races.RACES, mark))
     # Machine code need not keep a `__syncwarp`, so a race within a warp is only suspected.
     assert finding["severity"] == ("warning" if scenario in ("warp", "halves") else severity)
 
 
-@pytest.mark.parametrize("sm", [75, 90, 120])
-def test_threads_that_are_in_order_get_no_finding_and_the_right_sums(culprit, sm):
-    result = lifted(culprit, sm, test_races.ORDERED, flags=test_races.BOTH)
+@pytest.mark.parametrize("target", ["13-sm_75", "13-sm_90", "13-sm_120", "12.9-sm_86"])
+def test_threads_that_are_in_order_get_no_finding_and_the_right_sums(culprit, target):
+    result = lifted(culprit, target, test_races.ORDERED, flags=test_races.BOTH)
     assert ([it for it in result.findings if it["severity"] == "error"], is_whole(result)) == ([], True)
     rows = [row.split() for row in result.stdout.splitlines()]
     assert len(rows) > 10 and all(row[1] == row[2] for row in rows)
 
 
-@pytest.mark.parametrize("sm", [80, 90, 120])
-def test_the_compilers_own_warp_operations_get_the_right_lanes(culprit, sm):
-    result = lifted(culprit, sm, "memory/votes.cu", flags=["--for", "sync"])
+@pytest.mark.parametrize("target", ["13-sm_80", "13-sm_90", "13-sm_120", "12.9-sm_100", "12.0-sm_80", "12.0-sm_90"])
+def test_the_compilers_own_warp_operations_get_the_right_lanes(culprit, target):
+    result = lifted(culprit, target, "memory/votes.cu", flags=["--for", "sync"])
     assert (result.findings, is_whole(result)) == ([], True)
     assert result.stdout == culprit.run(build("memory/votes.cu", *DEBUG)).stdout
 
@@ -112,26 +122,26 @@ VALUES = [
 ]
 
 
-@pytest.mark.parametrize("sm, scenario", spread(pytest.param(name, id=name) for name in VALUES))
-def test_an_unwritten_or_non_finite_value_is_found_and_its_fix_is_clean(culprit, sm, scenario):
+@pytest.mark.parametrize("target, scenario", spread(pytest.param(name, id=name) for name in VALUES))
+def test_an_unwritten_or_non_finite_value_is_found_and_its_fix_is_clean(culprit, target, scenario):
     source, (extra, mark, _, _) = test_values.VALUES, test_values.CASES[scenario]
-    finding = lifted(culprit, sm, source, scenario, flags=["--for", extra]).finding
+    finding = lifted(culprit, target, source, scenario, flags=["--for", extra]).finding
     assert (finding["kind"], place(finding["location"])) == (test_values.KINDS[extra], marked(source, mark))
     (culprit.folder / "case").rename(culprit.folder / "faulty")
-    fixed = lifted(culprit, sm, source, scenario, "fixed", flags=["--for", "all"])
+    fixed = lifted(culprit, target, source, scenario, "fixed", flags=["--for", "all"])
     assert (fixed.status, fixed.findings, is_whole(fixed)) == (0, [], True)
     if extra == "init":
         assert fixed.stdout == culprit.run(build(source, *DEBUG), scenario, "fixed").stdout
 
 
 def test_a_sigmoid_is_not_called_the_cause_of_a_nan_that_its_kernel_was_given(culprit):
-    result = lifted(culprit, 90, test_values.VALUES, "gated", flags=["--for", "nan"])
+    result = lifted(culprit, "13-sm_90", test_values.VALUES, "gated", flags=["--for", "nan"])
     assert (result.status, result.finding["severity"]) == (0, "warning") and "was given" in result.words
 
 
 @pytest.mark.parametrize("route, count", [("pass", 1), ("stage-float4", 1), ("integers", 0)])
 def test_a_nan_is_followed_through_shared_memory_and_an_integer_is_not(culprit, route, count):
-    findings = lifted(culprit, 90, "memory/routes.cu", route, flags=["--for", "nan"]).findings
+    findings = lifted(culprit, "13-sm_90", "memory/routes.cu", route, flags=["--for", "nan"]).findings
     assert [place(it["location"]) for it in findings] == [marked("memory/routes.cu", "made")] * count
 
 
@@ -148,10 +158,10 @@ def test_a_sample_of_pytorchs_kernels_lifts_and_assembles():
 
 @pytest.mark.sim
 def test_the_simulator_neither_runs_machine_code_nor_replays_what_was_lifted(culprit):
-    case = lifted(culprit, 90, BOUNDS, "store").case.rename(culprit.folder / "lifted")
+    case = lifted(culprit, "13-sm_90", BOUNDS, "store").case.rename(culprit.folder / "lifted")
     replayed = culprit("replay", "--device", "sim", case)
     assert "only on an NVIDIA GPU" in replayed.stderr and "out-of-bounds" not in replayed.stderr
-    result = check(culprit, build(BOUNDS, *MACHINE_CODE), "store")
+    result = check(culprit, machine_code("13-sm_90", BOUNDS), "store")
     assert (result.status, result.report["coverage"]["checked"]) == (125, 0)
 
 

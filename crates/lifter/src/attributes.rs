@@ -24,6 +24,8 @@ const IN_REGISTER: u32 = 0x0500_0000;
 pub enum Note {
     /// It is one of the source's `.sync` instructions, whose mask is in this register if it is kept.
     Group(Option<u8>),
+    /// It is one of those or the compiler's own. CUDA 11 lists no masks, and nor do 12.0 to 12.2 for sm_90.
+    GroupWithoutMask,
     /// The compiler has made it, for whichever lanes are active.
     ActiveLanes,
     /// It is a load of more than the source asked for. There is a bit for each byte that the source did ask for.
@@ -60,12 +62,14 @@ impl Attributes {
             }
         }
         for (index, at) in groups.into_iter().enumerate() {
-            let register = match masks.get(index) {
-                None | Some(&u32::MAX) => None,
-                Some(mask) if let Ok(number) = u8::try_from(mask ^ IN_REGISTER) => Some(number),
+            let note = match masks.get(index) {
+                None => Note::GroupWithoutMask,
+                Some(&u32::MAX) => Note::Group(None),
+                Some(mask) if let Ok(number) = u8::try_from(mask ^ IN_REGISTER) => Note::Group(Some(number)),
                 Some(mask) => refuse!("a warp's mask in the register {mask:#x}"),
             };
-            all.notes.insert(at as usize, Note::Group(register));
+            // CUDA 12.3 lists the compiler's own here too.
+            all.notes.entry(at as usize).or_insert(note);
         }
         Ok(all)
     }

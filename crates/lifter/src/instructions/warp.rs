@@ -7,11 +7,38 @@ use crate::Result;
 use crate::attributes::Note;
 use crate::graph::{Effect, Form, Node, Op, Type, Value};
 use crate::machine::{ACTIVE, BARRIER_COUNT, BARRIER_VOTE, Machine, TOGETHER};
-use crate::syntax::{Kind, Operand};
+use crate::syntax::{Instruction, Kind, Operand};
+use std::ops::Range;
 
 impl<'a> Machine<'a> {
     fn note(&self) -> Option<Note> {
-        self.kernel.notes.get(&self.at).copied()
+        Some(match *self.kernel.notes.get(&self.at)? {
+            Note::GroupWithoutMask if self.follows_active_lanes() => Note::ActiveLanes,
+            Note::GroupWithoutMask => Note::Group(None),
+            note => note,
+        })
+    }
+
+    /// The instructions of this one's basic block.
+    fn block(&self) -> Range<usize> {
+        let block = self.flow.blocks.iter().find(|block| block.instructions.contains(&self.at));
+        block.map_or(self.at..self.at, |block| block.instructions.clone())
+    }
+
+    /// Whether its block has just asked which lanes are active. The compiler then needs no `WARPSYNC` for that mask.
+    fn follows_active_lanes(&self) -> bool {
+        let asks = |at: usize| {
+            let Instruction { opcode, operands, .. } = &self.instructions[at];
+            *opcode == "VOTE.ANY"
+                && operands.last().and_then(Operand::truth) == Some(true)
+                && !self.kernel.notes.contains_key(&at)
+        };
+        (self.block().start..self.at).rev().take_while(|at| self.instructions[*at].name() != "WARPSYNC").any(asks)
+    }
+
+    fn gather(&self, mask: Value) {
+        self.set_slot(TOGETHER, mask);
+        self.asked_lanes.set(None);
     }
 
     /// These bring a warp together again. No result depends on that, once the operations have their masks.
@@ -19,7 +46,7 @@ impl<'a> Machine<'a> {
         let is_barrier = |operand: &Operand| matches!(operand.kind, Kind::Name(name) if name.starts_with('B'));
         self.take_any(&["RECONVERGENT", "RELIABLE"]);
         match (self.general_name(), operands) {
-            ("BSYNC", [_]) => self.set_slot(TOGETHER, self.word(u32::MAX)),
+            ("BSYNC", [_]) => self.gather(self.word(u32::MAX)),
             // A function keeps its caller's barrier in a register.
             ("BMOV", [to, from]) if self.take("32") && (is_barrier(to) || is_barrier(from)) => {
                 self.take("CLEAR");
@@ -66,7 +93,7 @@ impl<'a> Machine<'a> {
         self.masks.borrow_mut().push(mask);
         self.text("bar.warp.sync ?0", &[mask], &[]);
         self.unclaimed_sync.set(self.last_effect.get().filter(|_| self.note().is_none()));
-        self.set_slot(TOGETHER, mask);
+        self.gather(mask);
         Ok(())
     }
 
@@ -84,32 +111,32 @@ impl<'a> Machine<'a> {
         effect.guard.is_none_or(|guard| Some(guard) == self.guard).then_some(node.arguments[0])
     }
 
+    /// The machine's lanes do not part within a block, so it asks only once. A check may come between two questions.
     fn active_lanes(&self) -> Value {
+        if let Some(lanes) = self.known_lanes() {
+            return lanes;
+        }
         let lanes = self.effect(Form::Text("activemask.b32 #0".into(), vec![Type::B32]), &[], false, None);
         let lanes = self.result(lanes, 0, Type::B32);
         self.set_slot(ACTIVE, lanes);
+        self.asked_lanes.set(Some((self.guard, lanes)));
         lanes
+    }
+
+    fn known_lanes(&self) -> Option<Value> {
+        self.asked_lanes.get().filter(|(guard, _)| *guard == self.guard).map(|(_, lanes)| lanes)
     }
 
     /// For what the compiler has made by itself, such as one atomic for a whole warp. The parts of that come in any
     /// order, and must agree on their lanes. One that has no vote in its own block belongs to an earlier one.
     fn compilers_mask(&self) -> Value {
-        let block = self.flow.blocks.iter().find(|block| block.instructions.contains(&self.at));
         let is_vote = |at: usize| {
             self.instructions[at].opcode.starts_with("VOTE") && self.kernel.notes.get(&at) == Some(&Note::ActiveLanes)
         };
-        let is_first =
-            self.general_name() != "SHFL" && block.is_some_and(|it| (self.at..it.instructions.end).any(is_vote));
-        match self.asked_lanes.get() {
-            Some((guard, lanes)) if guard == self.guard => lanes,
-            // A vote that only some ways here have passed is another operation's.
-            _ if !is_first && !matches!(self.node(self.slot(ACTIVE)).op, Op::Undefined | Op::Phi) => self.slot(ACTIVE),
-            _ => {
-                let lanes = self.active_lanes();
-                self.asked_lanes.set(Some((self.guard, lanes)));
-                lanes
-            }
-        }
+        let is_first = self.general_name() != "SHFL" && (self.at..self.block().end).any(is_vote);
+        // A vote that only some ways here have passed is another operation's.
+        let has_voted = !is_first && !matches!(self.node(self.slot(ACTIVE)).op, Op::Undefined | Op::Phi);
+        if has_voted && self.known_lanes().is_none() { self.slot(ACTIVE) } else { self.active_lanes() }
     }
 
     /// Absent for a vote among whichever lanes are active.
@@ -196,7 +223,7 @@ impl<'a> Machine<'a> {
         }
         self.take("DEFER_BLOCKING");
         self.claim_sync();
-        self.set_slot(TOGETHER, self.word(u32::MAX));
+        self.gather(self.word(u32::MAX));
         // The compiler notes those to which a warp's lanes may come by different ways.
         let is_aligned = self.note().is_none() && !self.kernel.function_at(self.at).starts_with("__cuda_sm");
         let opcode = if is_aligned { "bar" } else { "barrier" };
