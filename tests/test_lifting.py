@@ -98,6 +98,22 @@ def test_the_compilers_own_warp_operations_get_the_right_lanes(culprit, target):
     assert result.stdout == culprit.run(build("memory/votes.cu", *DEBUG)).stdout
 
 
+@pytest.mark.parametrize(
+    "target, scenario, mark, words, severity", spread(case for case in test_races.SYNC_CASES if case.id != "gone")
+)
+def test_a_missed_meeting_is_found(culprit, target, scenario, mark, words, severity):
+    finding = lifted(culprit, target, test_races.BARRIERS, scenario, flags=test_races.SYNC).finding
+    assert (finding["kind"], finding["severity"]) == ("barrier-divergence", severity)
+    assert place(finding["location"]) == marked(test_races.BARRIERS, mark)
+
+
+@pytest.mark.parametrize("target", ["13-sm_89", "12.0-sm_90"])
+def test_a_mask_that_the_compiler_dropped_is_not_taken_to_name_exited_lanes(culprit, target):
+    result = lifted(culprit, target, test_races.BARRIERS, "gone", "fixed", flags=test_races.SYNC)
+    assert (result.findings, is_whole(result)) == ([], True)
+    assert any("warp mask" in limit for limit in result.report["limits"])
+
+
 @pytest.mark.parametrize("whose, severities", [("own", ["error", "warning"]), ("theirs", ["warning"])])
 def test_the_program_is_not_blamed_for_the_inside_of_a_librarys_kernel(culprit, whose, severities):
     program = build("memory/prebuilt.cu", "-arch=compute_90", "-code=sm_90")

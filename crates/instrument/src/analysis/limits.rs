@@ -50,6 +50,10 @@ pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) 
             "an overflow from one shared array into the next, with only machine code",
         ),
         (nan && program.is_lifted(), "a NaN or an Inf that machine code gives as a constant, as a power does"),
+        (
+            sync && program.is_lifted() && code.instructions().any(|it| matches!(it.name(), "shfl" | "vote")),
+            "a wrong warp mask that machine code has not kept",
+        ),
         (has_arrays, "an overflow from one local array into the next"),
         (race && may_pass_many_barriers, "a block's races in global memory after hundreds of barriers"),
         (race && code.uses_heap(), "races in blocks from the device heap"),

@@ -130,7 +130,7 @@ impl Diagnoser<'_> {
             (_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,
             (_, Detail::Race(race)) => self.data_race(&seen, &mut stack, race)?,
             (_, Detail::Unwritten(first, may_be_unused)) => self.unwritten(&seen, &stack, first, may_be_unused)?,
-            (_, Detail::Divergence(divergence)) => self.divergence(&seen, divergence),
+            (_, Detail::Divergence(divergence)) => self.divergence(&seen, divergence)?,
             (_, Detail::NonFinite(made)) => self.made_non_finite(&seen, made),
             (_, Detail::HeapExhausted(heap)) => self.heap_exhausted(&seen, &mut stack, heap),
             (_, Detail::StackOverflow(used, limit)) => {

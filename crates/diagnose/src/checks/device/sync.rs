@@ -17,7 +17,7 @@ fn lanes(mask: u32) -> String {
 }
 
 impl Diagnoser<'_> {
-    pub(super) fn divergence(&self, seen: &Reported, divergence: Divergence) -> Finding {
+    pub(super) fn divergence(&self, seen: &Reported, divergence: Divergence) -> Option<Finding> {
         let (Divergence { kind, numbers, site }, subject) = (divergence, &seen.subject);
         let about = |message: String| Finding::new(Kind::BarrierDivergence, message);
         let mismatch = about(format!("a warp mask in {subject} does not match the lanes that arrive"));
@@ -57,17 +57,19 @@ impl Diagnoser<'_> {
                 .label(format!("the mask is {mask:#010x}"))
                 .note(format!("{} did not come, and had not exited: a GPU may wait for ever", lanes(absent)))
                 .help(MASK_FIRST),
+            // Machine code need not keep a mask that only leaves out lanes which have exited.
+            (ExitedWarp, [u32::MAX, _]) if seen.site_table.is_lifted => return None,
             (ExitedWarp, [mask, exited]) => about(format!("a warp mask in {subject} names lanes that have exited"))
                 .label(format!("the mask is {mask:#010x}, and {} exited", lanes(exited)))
                 .note("this is only a warning: nothing waits for them, but a shuffle from one gets an undefined value")
                 .help(MASK_FIRST),
         };
-        match kind {
+        Some(match kind {
             _ if seen.report.problem == Problem::Divergence => finding,
             OtherBarrier => {
                 finding.warning().note("this is only a warning: PTX lets `barrier.sync` be met from several places")
             }
             _ => finding.warning(),
-        }
+        })
     }
 }
