@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import test_came_from
 import test_check
 import test_races
 import test_values
@@ -120,6 +121,23 @@ def test_the_program_is_not_blamed_for_the_inside_of_a_librarys_kernel(culprit, 
     result = check(culprit, program, whose, flags=["--for", "race"], env={"CULPRIT_TEST_LIFT": "90"})
     assert sorted(finding["severity"] for finding in result.findings) == severities
     assert ("PyTorch's own code" in result.stderr, "your code gave" in result.stderr) == (whose == "theirs", False)
+
+
+@pytest.mark.parametrize(
+    "target, mode, first",
+    spread(
+        pytest.param(mode, first, id=mode)
+        for mode, first in [
+            ("vector", [("position", [77], [0.5, 2e6, 0.5]), ("cell_size", [0], 1 / 64)]),
+            ("struct", [("particles", [77], 2e6)]),
+            ("list", [("height", [77], 2e6), ("order", [434], 77)]),
+            ("in-place", [("height", [77], pytest.approx(2e6))]),
+            ("overwritten", []),
+        ]
+    ),
+)
+def test_an_index_is_traced_to_its_data(culprit, target, mode, first):
+    assert test_came_from.data(lifted(culprit, target, "causes/indices.cu", mode).finding) == first
 
 
 VALUES = [

@@ -6,7 +6,7 @@
 use super::slice::thread::{Observations, Observer, Thread};
 use super::slice::value::Value::{self, *};
 use super::slice::value::{Half, Operator, Type};
-use super::slice::{ARGUMENTS, Access, Effect, KernelSlice, PRIVATE, Source};
+use super::slice::{ARGUMENTS, Access, Effect, KernelSlice, PRIVATE, SliceStep, Source};
 use culprit_journal::event::Launch;
 use culprit_stream_order::Usage;
 use std::collections::{BinaryHeap, HashMap, HashSet};
@@ -17,6 +17,8 @@ const STEPS_OF_A_SEARCH: u64 = 60_000_000;
 const MOST_LOADS: usize = 64;
 /// In steps: one side of a choice that was compiled to a branch.
 const LONGEST_CHOICE: usize = 32;
+/// In steps: how long after its value was computed a store is looked for.
+const LATEST_STORE: usize = 32;
 const MOST_ASSERT_VALUES: u64 = 32;
 
 pub enum Goal<'a> {
@@ -62,6 +64,10 @@ pub struct Load {
 /// Numbers a node. Zero stands for a constant, or for something whose history is lost.
 type Id = u32;
 
+/// By step, the stores further on whose values and addresses are ready there. A compiler may put a store after other
+/// uses of its value.
+type LateStores = HashMap<usize, Vec<usize>>;
+
 /// A value that the thread computed or loaded.
 #[derive(Default)]
 struct Node {
@@ -80,6 +86,7 @@ struct Tracer<'a> {
     /// Takes what memory holds for the value of each store, in place of what the evaluation gives. That mends an update
     /// in place, whose load would otherwise get the updated value.
     trusts_stores: bool,
+    late_stores: &'a LateStores,
     nodes: Vec<Node>,
     registers: Vec<Id>,
     /// What the thread has stored, by address. The value matters only in global memory.
@@ -111,6 +118,29 @@ impl KernelSlice {
         self.truncates_floats
     }
 
+    fn late_stores(&self) -> LateStores {
+        let mut all = LateStores::new();
+        for (at, step) in self.items.iter().enumerate().filter(|(_, step)| step.guard.is_none()) {
+            let Effect::Access(access @ Access { usage: Usage::Write, .. }) = &step.effect else { continue };
+            let sets = |register: &usize| {
+                access
+                    .stored
+                    .iter()
+                    .chain([&access.base])
+                    .any(|it| matches!(it, Source::Register(own) if own == register))
+            };
+            let may_pass = |earlier: &&SliceStep| {
+                !matches!(earlier.effect, Effect::Jump(_) | Effect::Switch(_))
+                    && !earlier.results.iter().flatten().any(sets)
+            };
+            let passed = self.items[..at].iter().rev().take(LATEST_STORE).take_while(may_pass).count();
+            if passed > 0 {
+                all.entry(at - passed).or_default().push(at);
+            }
+        }
+        all
+    }
+
     /// `who` is the thread's block and its own number in that. `memory` reads up to eight bytes of global memory.
     pub fn provenance(
         &self,
@@ -121,7 +151,7 @@ impl KernelSlice {
     ) -> Option<Provenance> {
         let (blocks, threads) = (launch.shape.blocks(), launch.shape.threads_per_block());
         (blocks > 0 && threads > 0).then_some(())?;
-        let mut steps = 0;
+        let (mut steps, late_stores) = (0, &self.late_stores());
         let mut trace = |[block, thread]: [u64; 2], trusts_stores| {
             let (mut seen, (stored, operands, found, unknown)) = (Observations::default(), Default::default());
             let (nodes, registers) = (vec![Node::default()], vec![0; self.registers]);
@@ -133,6 +163,7 @@ impl KernelSlice {
                 goal,
                 memory,
                 trusts_stores,
+                late_stores,
                 nodes,
                 registers,
                 stored,
@@ -169,6 +200,9 @@ impl Observer for Tracer<'_> {
 
     fn before(&mut self, thread: &mut Thread, at: usize, is_sure: bool) -> bool {
         let step = &thread.slice.items[at];
+        if self.trusts_stores && is_sure {
+            self.late_stores.get(&at).into_iter().flatten().for_each(|store| self.trust(thread, *store));
+        }
         if let Some(values) = thread.slice.asserts.get(&at).filter(|_| is_sure).and_then(|it| failed_assert(thread, it))
         {
             self.found = match self.goal {
@@ -268,6 +302,11 @@ fn size(access: &Access) -> u64 {
     u64::from(access.element.bits / 8).max(1)
 }
 
+/// Each value of a store, with its address.
+fn stores(access: &Access, start: u64) -> impl Iterator<Item = (u64, Source)> {
+    (0..).zip(&access.stored).map(move |(index, source)| (start.wrapping_add(index * size(access)), *source))
+}
+
 impl Tracer<'_> {
     fn add(&mut self, node: Node) -> Id {
         self.nodes.push(node);
@@ -292,19 +331,37 @@ impl Tracer<'_> {
             _ => {}
         }
         let Some(start) = address.filter(|_| access.usage == Usage::Write) else { return };
-        for (index, &source) in (0..).zip(&access.stored) {
-            let (address, bytes) = (start.wrapping_add(index * size(access)), size(access));
-            if matches!(self.goal, Goal::Stored(wanted) if *wanted == address) {
-                self.found = Some(vec![self.node_of(source)]);
-            }
-            let held = (self.trusts_stores && is_sure && address < ARGUMENTS).then(|| (self.memory)(address, bytes));
-            if let (Source::Register(register), Some(Some(bits))) = (source, held) {
+        if let Goal::Stored(wanted) = self.goal
+            && let Some((_, source)) = stores(access, start).find(|(address, _)| address == wanted)
+        {
+            self.found = Some(vec![self.node_of(source)]);
+        }
+        if self.trusts_stores && is_sure {
+            self.trust(thread, at);
+        }
+        for (address, source) in stores(access, start) {
+            let (value, node) = if is_sure { (thread.get(source), self.node_of(source)) } else { (Unknown, 0) };
+            self.stored.insert(address, (size(access), value, node));
+        }
+    }
+
+    /// Gives the registers that this step stores the values that memory holds.
+    fn trust(&mut self, thread: &mut Thread, at: usize) {
+        let Effect::Access(access) = &thread.slice.items[at].effect else { return };
+        let (Known(start), base, bytes) = (thread.get(access.base), self.node_of(access.base), size(access)) else {
+            return;
+        };
+        for (address, source) in stores(access, start.wrapping_add_signed(access.offset)) {
+            // The way to the value that is asked about must not be cut short.
+            if let Source::Register(register) = source
+                && address < ARGUMENTS
+                && !matches!(self.goal, Goal::Stored(wanted) if *wanted == address)
+                && let Some(bits) = (self.memory)(address, bytes)
+            {
                 thread.registers[register] = Known(access.element.read(bits) as u64);
                 let loaded = Some((address, bytes));
                 self.registers[register] = self.add(Node { step: at, inputs: vec![base], loaded, ..Node::default() });
             }
-            let (value, node) = if is_sure { (thread.get(source), self.node_of(source)) } else { (Unknown, 0) };
-            self.stored.insert(address, (bytes, value, node));
         }
     }
 

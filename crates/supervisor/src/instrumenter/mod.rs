@@ -91,7 +91,7 @@ impl Instrumenter {
                 Answer::Refused(Obstacle::NvidiasLibrary.because("it is NVIDIA's"))
             }
             RequestKind::Variables => Answer::Variables(match &source::usable_texts(&request)[..] {
-                [] if !self.config.is_simulated() => lifting::variables(&request),
+                [] if !self.config.is_simulated() || lifting::FORCED.is_some() => lifting::variables(&request),
                 texts => variables::by_kernel(texts),
             }),
             RequestKind::Replacement => self.replacement(request),
