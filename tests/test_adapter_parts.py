@@ -48,7 +48,8 @@ def test_pytorchs_allocator_is_followed_only_if_its_header_is_as_expected(part, 
     folder = tmp_path / "include" / "c10" / "core"
     folder.mkdir(parents=True)
     (folder / "CachingDeviceAllocator.h").write_text(HEADER.replace(old, new))
-    assert part("adapters.torch.allocator").has_known_entries(str(tmp_path)) == (old == new)
+    entries = part("adapters.torch.allocator").describe_entries(str(tmp_path))
+    assert (entries and bool(entries["pool"])) == {"": True, "  MempoolId_t mempool_;\n": False}.get(old)
 
 
 def test_a_symbol_that_is_not_exported_can_be_called(part, tmp_path):

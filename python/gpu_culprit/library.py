@@ -40,7 +40,9 @@ class Library:
         self.array_scan_is_due = function(quick, "array_scan_is_due", c_int, c_size_t)
         self.array_scan_done = function(quick, "array_scan_done", None, c_size_t)
         self._overhear = function(quick, "observe_calls", c_size_t, c_void_p, c_size_t)
-        self.follow_torch = function(slow, "follow_torch", None, c_void_p, c_void_p)
+        self.follow_torch = function(slow, "follow_torch", None, c_void_p, c_void_p, c_int)
+        self.use_torch_pool = function(quick, "use_torch_pool", None, c_int)
+        self.describe_torch = function(quick, "describe_torch", None, c_void_p)
         self._attach_ptx = function(slow, "attach_ptx", None, c_char_p, c_size_t, c_char_p)
 
     def attach_ptx(self, image: bytes, ptx: str | bytes) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ DTYPES = frozenset(
 )
 # The journal takes no record over a mebibyte.
 _LONGEST = 900_000
+_BATCH = 100
 
 
 class Lane(NamedTuple):
@@ -122,6 +124,28 @@ def source(path: str, text: str, title: str | None = None) -> None:
 def parameters(kernel: str, names: Sequence[str]) -> None:
     """Names the parameters of the kernel with this symbol. A list of the wrong length is ignored."""
     _tell("parameters", {"kernel": kernel, "names": names})
+
+
+def modules(all_found: Iterable[tuple[int, str, str]]) -> None:
+    """During an array scan: the `id`, the path and the class of each of PyTorch's modules."""
+    for batch in _batches({"id": number, "path": path, "class": cls} for number, path, cls in all_found):
+        _tell("modules", batch)
+
+
+def without_storage(name: str) -> None:
+    """During an array scan: a tensor that has elements and no memory."""
+    _tell("without_storage", name)
+
+
+def operations(key: str, steps: Iterable[dict[str, Any]]) -> None:
+    """What a compiler has made kernels of. `Operation` in the `diagnose` crate says what each has."""
+    for batch in _batches(steps):
+        _tell("operations", {"key": key, "operations": batch})
+
+
+def _batches(items: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    rest = iter(items)
+    return iter(lambda: list(itertools.islice(rest, _BATCH)), [])
 
 
 def reports_out_of_memory(file_name: str) -> None:

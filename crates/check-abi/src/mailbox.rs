@@ -36,6 +36,8 @@ pub struct Mailbox {
     launches: [AtomicU64; 2],
     pub assertions: crate::Assertions,
     pub scans: [Scan; SCANS],
+    /// While this is empty, the probe puts a NaN or an Inf here, and waits for it to be taken.
+    pub first_non_finite: crate::ProbeSlot,
 }
 
 /// The answer to whether all of a buffer has been written. The GPU sets these to the question's number.
@@ -133,6 +135,7 @@ impl Mailbox {
         let version = record.version.load(Acquire);
         let [problem, site, caller, launch_id, tag] =
             [&record.problem, &record.site, &record.caller, &record.launch_id, &record.tag].map(|it| it.load(Relaxed));
+        let launch_id = launch_id & !crate::SCALED_LAUNCH;
         let [block, thread] = [&record.block, &record.thread].map(|it| it.each_ref().map(|it| it.load(Relaxed)));
         let (count, values) = (record.count.load(Relaxed), record.values.each_ref().map(|value| value.load(Relaxed)));
         fence(Acquire);

@@ -18,6 +18,10 @@ pub enum Problem {
     NonFiniteShared,
     /// Only the store is known, since the thread did not make what it stored.
     NonFiniteRelayed,
+    /// As `NonFinite`, for a `-Inf` that may be a mask: its operand was as low as a type allows.
+    NonFiniteMask,
+    /// The first store of a NaN that its thread was given.
+    NonFinitePassed,
     Race,
     DoubtfulRace,
     Divergence,
@@ -89,7 +93,11 @@ impl Problem {
                 Detail::HeapExhausted(HeapExhaustion { asked: a, limit: b, live: c, most })
             }
             Self::Unwritten => Detail::Unwritten(e, f != 0),
-            Self::NonFinite | Self::NonFiniteShared | Self::NonFiniteRelayed => {
+            Self::NonFinite
+            | Self::NonFiniteShared
+            | Self::NonFiniteRelayed
+            | Self::NonFiniteMask
+            | Self::NonFinitePassed => {
                 let (store_site, stored) = (b as u32, (b >> 32) as u32);
                 Detail::NonFinite(NonFinite { store_site, stored, form: c as u32, operands: [d, e, f] })
             }

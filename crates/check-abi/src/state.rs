@@ -29,6 +29,7 @@ pub struct State {
     // The host reads these.
     pub holdings: [HeapUsage; HOLDINGS],
     // These are the device's own.
+    has_passed_nan: u64,
     alone: u32,
     passable_next: u32,
     quarantine_next: u32,

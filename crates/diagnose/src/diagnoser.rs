@@ -20,6 +20,7 @@ pub struct Diagnoser<'a> {
 #[derive(Default)]
 pub struct Memo {
     pub(crate) traces: RefCell<HashMap<StackId, Rc<Trace>>>,
+    pub(crate) operators: RefCell<HashMap<StackId, Rc<crate::frameworks::torch::Calls>>>,
     pub(crate) names: RefCell<Names>,
     /// A line near the start of each kernel, by its symbol, as its PTX gives it.
     pub(crate) kernel_sites: RefCell<HashMap<String, Site>>,

@@ -28,7 +28,8 @@ impl Diagnoser<'_> {
         if let Some(name) = self.memo.names.borrow().by_buffer.get(&buffer.number) {
             return name.clone();
         }
-        let wanted = match (self.variable(buffer), hint) {
+        let variable = self.name_after_operator(buffer).map(|name| (name, true)).or_else(|| self.variable(buffer));
+        let wanted = match (variable, hint) {
             (Some((name, true)), _) | (Some((name, _)), None) => name,
             (_, Some(hint)) => hint.to_owned(),
             (None, None) => format!("buffer_{}", buffer.number),

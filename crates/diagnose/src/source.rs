@@ -4,6 +4,16 @@ fn is_name_part(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
+/// The names and the numbers in a text.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c| !is_name_part(c)).filter(|word| !word.is_empty())
+}
+
+/// The one variable that a line of Python assigns to.
+pub fn python_target(line: &str) -> Option<&str> {
+    Some(line.split_once(" = ")?.0.trim()).filter(|name| name.chars().all(|c| is_name_part(c) || c == '.'))
+}
+
 /// The comma-separated items between the bracket that `text` starts after and the one that closes it.
 fn items(text: &str) -> Option<Vec<&str>> {
     let (mut depth, mut start, mut items) = (0u32, 0, Vec::new());

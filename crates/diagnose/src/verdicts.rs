@@ -113,6 +113,25 @@ impl Verdicts {
         Some(number)
     }
 
+    /// A model's first NaN or Inf soon spreads to all its tensors. Says whether this comes after that one.
+    /// A warning stands as the first for other warnings only.
+    pub fn fold_non_finite(&mut self, later: &Finding) -> bool {
+        let is_first = |Verdict { finding: it, .. }: &Verdict| {
+            [it, later].iter().all(|it| it.kind == Kind::NonFinite && it.details.operator.is_some())
+                && it.details.process == later.details.process
+                && (it.severity == Severity::Error || later.severity != Severity::Error)
+        };
+        let Some(number) = self.all.iter().position(is_first) else { return false };
+        let effect = Effect { message: later.message.clone(), location: later.details.location.clone() };
+        let details = &mut self.finding(number).details;
+        let is_new =
+            details.location != effect.location && details.later.iter().all(|it| it.location != effect.location);
+        if later.severity == Severity::Error && is_new {
+            details.later.push(effect);
+        }
+        true
+    }
+
     /// A line that has run the heap dry needs no warning about its leak.
     pub fn has_heap_run_dry_at(&self, leak: &Finding) -> bool {
         self.in_order().any(|it| it.kind == Kind::HeapExhausted && it.details.location == leak.details.location)

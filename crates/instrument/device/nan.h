@@ -49,6 +49,24 @@ EXPORTED void __culprit_note_origins(u64 frame, u64 values, u64 steps, u32 calle
   }
 }
 
+INLINE u32 opcode_of(const NanOrigin& origin) { return origin.form >> 10 & 63; }
+
+// Whether it would not have happened to smaller gradients.
+INLINE bool is_overflow(const NanOrigin& origin) {
+  const bool divides = opcode_of(origin) >= FIRST_DIVISION && opcode_of(origin) <= LAST_DIVISION;
+  return origin.form & FROM_INF || !(origin.form & MADE_NAN || divides);
+}
+
+// Whether it took the lowest float, half or bfloat lower still. Halves are added as floats, and then converted.
+INLINE bool may_be_mask(const NanOrigin& origin) {
+  constexpr u32 F32_OPERANDS = 4, LOWEST_HALF = 0xc77fe000, LOWEST_BFLOAT = 0xff7f0000, NEGATIVE_INFINITY = 0xff800000;
+  const u32 from = opcode_of(origin) == CONVERSION ? LOWEST_HALF : LOWEST_BFLOAT;
+  bool is_low = false;
+#pragma unroll 1
+  for (u32 which = origin.form >> 8 & 3; which--;) is_low |= u32(origin.operands[which]) - from < NEGATIVE_INFINITY - from;
+  return is_low && (origin.form >> 4 & 15) == F32_OPERANDS;
+}
+
 // A thread is about to store a NaN or an Inf, or with no address to hand one to another thread. `sites` has a bit for
 // the low bits of each site whose result can reach the value, and `sure_sites` for those whose result must.
 EXPORTED void __culprit_non_finite(u64 frame, u64 sites, u64 sure_sites, u64 address, u32 form, Place place) {
@@ -70,12 +88,18 @@ EXPORTED void __culprit_non_finite(u64 frame, u64 sites, u64 sure_sites, u64 add
   }
   const bool stays_in_block = !address || __isShared(reinterpret_cast<void*>(address));
   const u64 store = u64(form) << 32 | blamed(place);
+  if (place.launch_id & SCALED_LAUNCH && (!first || is_overflow(*first))) return;
   if (first) {
     const Place born = {place.launch_id, place.epoch, first->site, first->caller};
     const u64* operands = first->operands;
-    report({stays_in_block ? NON_FINITE_SHARED : NON_FINITE, UNKNOWN, born, address,
+    const u32 problem = stays_in_block ? NON_FINITE_SHARED : !(form & STORES_NAN) && may_be_mask(*first) ? NON_FINITE_MASK : NON_FINITE;
+    report({problem, UNKNOWN, born, address,
             {address, store, first->form | (best % 4 == SURE ? 0 : MAY_BE_LOST), operands[0], operands[1], operands[2]}});
-  } else if (form & MAY_BE_RELAYED && !stays_in_block) {
-    report({NON_FINITE_RELAYED, UNKNOWN, place, address, {address, store}});
+  } else if (!stays_in_block) {
+    const bool is_relayed = form & MAY_BE_RELAYED;
+    const bool is_computed = sites && (form & (STORES_NAN | MAY_BE_MEANT | MAY_BE_NO_FLOAT)) == STORES_NAN;
+    if (is_relayed || (is_computed && !peek(state().has_passed_nan) && !atomicExch(&state().has_passed_nan, 1))) {
+      report({is_relayed ? NON_FINITE_RELAYED : NON_FINITE_PASSED, UNKNOWN, place, address, {address, store}});
+    }
   }
 }

@@ -54,6 +54,9 @@ pub enum Annotation {
     },
     /// Whether this thread is now waiting for work that other threads do on its behalf.
     Delegating(bool),
+    /// Holds for this thread's calls, until any thread has another.
+    Scope(crate::torch::Scope),
+    Local(crate::torch::Local),
     /// The process is waiting for its arrays to be saved, after a finding of its own.
     Save,
     /// An adapter's message. The interposer passes it on unread.

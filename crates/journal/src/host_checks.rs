@@ -1,11 +1,12 @@
 //! What the checks that rewrite no kernel tell the supervisor.
 
 use crate::event::Position;
-use culprit_check_abi::Float;
+use culprit_check_abi::{Float, PROBE_UNWRITTEN, ProbeSlot};
 use culprit_cuda_abi::launch::Stream;
-use culprit_cuda_abi::types::Address;
+use culprit_cuda_abi::types::{Address, Handle};
 use culprit_stream_order::Step;
 use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HostEvent {
@@ -45,6 +46,13 @@ pub enum HostEvent {
         address: Address,
         product: LaunchMark,
     },
+    /// The allocator's blocks that each node of a graph is sure to use, by an address in each.
+    GraphInputs {
+        graph: Handle,
+        addresses: Vec<(Handle, Address)>,
+    },
+    /// A graph that has some is being launched.
+    Replayed(Handle),
     Hint(String),
     /// Memory that a call describes is not all in `holder`, the buffer or the allocator's block in which it starts.
     Overreach {
@@ -62,6 +70,19 @@ pub enum HostEvent {
         what: String,
         why: String,
     },
+}
+
+impl HostEvent {
+    /// What the probe has put in a slot that is full.
+    pub fn probed(slot: &ProbeSlot) -> Self {
+        let launch = LaunchMark { thread: slot.thread.load(Relaxed), before: slot.position.load(Relaxed) };
+        let (address, holds) = (slot.address.load(Relaxed), slot.holds.load(Relaxed));
+        match Float::from_repr(holds) {
+            Some(float) => Self::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
+            None if holds == PROBE_UNWRITTEN => Self::Unwritten { address, product: launch },
+            None => Self::CanaryChanged { address, launch: Some(launch), is_after: slot.is_after.load(Relaxed) != 0 },
+        }
+    }
 }
 
 /// Whose work may use a managed buffer.

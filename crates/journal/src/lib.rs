@@ -18,6 +18,7 @@ mod memory;
 pub mod nvidia;
 mod ring;
 pub mod snapshot;
+pub mod torch;
 pub mod watch;
 
 pub use memory::{Crash, DumpStage, Header, Journal, MARKERS, QUIT_ANSWERED, QUIT_ASKED, RescueStage};

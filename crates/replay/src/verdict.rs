@@ -126,6 +126,7 @@ impl Attempt {
         if is_news {
             (finding.kind, finding.details.buffer) = (same.kind.clone(), same.details.buffer.clone());
             finding.message.clone_from(&same.message);
+            finding.name_by_operator();
             // Only Taichi's own checks know the Python line.
             let line = finding.help.first().filter(|help| help.is(Topic::RunCheck)).map(|_| FOR_THE_LINE.into());
             // A full heap has two cures.

@@ -198,6 +198,7 @@ sparse!(
     Details {
         process: Option<Process>,
         kernel: Option<Kernel>,
+        operator: Option<crate::Operator>,
         /// The line that the user should look at first.
         location: Option<Site>,
         buffer: Option<Buffer>,

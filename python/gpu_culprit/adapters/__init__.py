@@ -24,6 +24,7 @@ ADAPTERS = {
     "quadrants": ("taichi", "Quadrants' kernels and fields by name"),
     "torch": ("torch", "PyTorch's tensors by name"),
     "torch._dynamo.trace_rules": ("dynamo", "PyTorch's backward pass inside torch.compile"),
+    "torch._dynamo.output_graph": ("traced_graphs", "the lines inside torch.compile"),
     "torch._inductor.runtime.static_cuda_launcher": ("inductor", "the kernels of torch.compile"),
     "torch._inductor.runtime.static_triton_launcher": ("inductor", "the kernels of torch.compile"),
     "triton.compiler.compiler": ("triton", "Triton's kernels"),
@@ -31,6 +32,7 @@ ADAPTERS = {
     "numba.cuda.dispatcher": ("numba", "Numba's kernels, and its arrays by name"),
     "pycuda.compiler": ("pycuda", "PyCUDA's kernels"),
     "jax": ("jax", "JAX's arrays by name"),
+    "jax._src.compiler": ("xla", "the lines inside JAX's kernels"),
     "warp": ("warp", "Warp's arrays by name"),
 }
 

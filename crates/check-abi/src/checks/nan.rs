@@ -3,6 +3,9 @@
 /// A thread remembers this many.
 pub const NAN_ORIGINS: usize = 4;
 
+/// Set in the id of a launch that may overflow by design, as a backward pass does under loss scaling.
+pub const SCALED_LAUNCH: u32 = 1 << 30;
+
 /// An instruction at which a thread has made a NaN or an Inf.
 #[repr(C)]
 pub struct NanOrigin {
@@ -59,6 +62,11 @@ pub mod nan_origin {
     pub const FROM_INF: u32 = 1 << 17;
     /// Something on the way to the store may have made it harmless.
     pub const MAY_BE_LOST: u32 = 1 << 18;
+
+    /// Where the instructions that can divide by zero start and end among the opcodes, and the conversion.
+    pub const FIRST_DIVISION: u32 = 5;
+    pub const LAST_DIVISION: u32 = 8;
+    pub const CONVERSION: u32 = 13;
 
     pub const STORES_NAN: u32 = 1 << 8;
     /// The value may have come from another thread.

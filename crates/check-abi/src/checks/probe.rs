@@ -29,8 +29,11 @@ pub struct ProbeRange {
 #[repr(C)]
 pub struct ProbeJob {
     pub results: *mut ProbeResults,
+    pub mailbox: *mut crate::Mailbox,
     /// The table of `--for init`'s shadow, if a range needs it.
     pub shadow: *const u64,
+    /// In nanoseconds: how long it may wait for the supervisor.
+    pub longest_wait: u64,
     pub position: u64,
     /// The same before and after one launch, and never zero.
     pub launch_id: u32,

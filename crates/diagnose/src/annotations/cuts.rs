@@ -52,6 +52,9 @@ impl Diagnoser<'_> {
             let lane = Lane::new(buffer.start(), &raw.array.shape, None, raw.dtype.bytes());
             raw.layout = Some(Layout { stored: Stored::Plain(raw.dtype), lanes: vec![lane] });
         }
+        if !raw.own && buffer.is_block && buffer.views.iter().all(|view| view.is_local) && raw.spare.is_some() {
+            return vec![raw];
+        }
         let mut cuts: Vec<Wanted> = buffer.views.iter().map(|view| cut_view(view, &raw)).collect();
         let unnamed = buffer.unnamed_bytes();
         let has_temporary = raw.own && buffers.has_found_blocks() && raw.array.bytes <= LARGEST_AROUND_TEMPORARY;

@@ -59,6 +59,15 @@ pub enum Message {
     ReportsOutOfMemory {
         library: String,
     },
+    /// PyTorch's modules, as an array scan finds them.
+    Modules(Vec<crate::frameworks::torch::scopes::Module>),
+    /// A tensor that an array scan has found to have elements and no memory.
+    WithoutStorage(String),
+    /// Some of what a compiler was given.
+    Operations {
+        key: String,
+        operations: Vec<crate::frameworks::compiled::Operation>,
+    },
     Unchecked(Unchecked),
     Finding(Box<Finding>),
     /// An index check or an assert of a framework's own has failed. It has a thread if that is still waiting.

@@ -54,6 +54,10 @@ pub struct Annotations {
     pub(crate) racy: Range<u64>,
     wants_save: bool,
     pub(crate) delegation: Delegation,
+    pub(crate) scopes: crate::frameworks::torch::scopes::Scopes,
+    pub(crate) operations: crate::frameworks::compiled::Operations,
+    /// The names of the tensors that the last array scan found with no memory.
+    pub(crate) without_storage: Vec<String>,
 }
 
 impl Annotations {
@@ -150,7 +154,14 @@ impl ProcessState {
                 let finding = if is_error { finding } else { finding.warning() };
                 annotations.program_findings.push(ProgramFinding { finding, origin });
             }
-            Annotation::Delegating(on) => annotations.delegation.set(origin.thread, origin.stack.filter(|_| on)),
+            Annotation::Delegating(on) => {
+                annotations.delegation.set(origin.thread, origin.stack.filter(|_| on));
+                if annotations.delegation.is_idle() {
+                    annotations.scopes.end_backward_pass();
+                }
+            }
+            Annotation::Scope(scope) => annotations.scopes.enter(origin.thread, scope),
+            Annotation::Local(local) => self.buffers.name_after_local(local),
             Annotation::Save => annotations.wants_save = true,
             Annotation::Json(json) => match serde_json::from_str(&json) {
                 Ok(message) => self.apply_message(message, origin),
@@ -171,6 +182,7 @@ impl ProcessState {
                 self.buffers.forget_found();
                 annotations.unsaved.clear();
                 annotations.meanings.clear();
+                annotations.without_storage.clear();
             }
             Message::Array { name, dtype, shape, lanes, found, is_weights } => {
                 let named = View::new(name.clone(), &dtype, shape, lanes, found).and_then(|view| match view.elements {
@@ -210,6 +222,9 @@ impl ProcessState {
             }
             Message::Parameters { .. } => {}
             Message::ReportsOutOfMemory { library } => annotations.self_reporting.push(library),
+            Message::Modules(modules) => annotations.scopes.name_modules(modules),
+            Message::WithoutStorage(name) => annotations.without_storage.push(name),
+            Message::Operations { key, operations } => annotations.operations.add(key, operations),
             Message::Unchecked(gap) => annotations.gap(gap),
             Message::Finding(finding) => {
                 annotations.program_findings.push(ProgramFinding { finding: *finding, origin })

@@ -12,6 +12,8 @@ use std::rc::Rc;
 /// Where compilers write the Python that they generate, and culprit's own package.
 const GENERATED: [&str; 4] = ["/torchinductor_", "/.triton/", "/gpu_culprit/", "/torch_compile_"];
 
+const FRAMEWORKS: [&str; 4] = ["torch", "triton", "jax", "jaxlib"];
+
 #[derive(PartialEq)]
 enum Owner<'a> {
     User,
@@ -76,9 +78,15 @@ impl Delegation {
         };
     }
 
-    pub fn complete(&mut self, stack: Rc<Stack>) -> Rc<Stack> {
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// A thread that is known to work for another may have Python frames of its own, which come first.
+    pub fn complete(&mut self, stack: Rc<Stack>, thread: u32, is_worker: bool) -> Rc<Stack> {
         // With two threads waiting, the work may be either's.
-        let only = self.waiting.values().next().filter(|_| self.waiting.len() == 1 && stack.python.is_empty());
+        let mut others = self.waiting.iter().filter(|(waiting, _)| **waiting != thread).map(|(_, stack)| stack);
+        let only = others.next().filter(|_| others.next().is_none() && (stack.python.is_empty() || is_worker));
         let Some(waiting) = only else { return stack };
         if self.joined.len() > STACK_SLOTS {
             self.joined.clear();
@@ -86,7 +94,7 @@ impl Delegation {
         let id = StackId(stack.id.0.rotate_left(23).wrapping_add(waiting.id.0) | 1);
         let join = || {
             let (frames, objects) = (stack.frames.clone(), stack.objects.clone());
-            Rc::new(Stack { id, frames, objects, python: waiting.python.clone() })
+            Rc::new(Stack { id, frames, objects, python: [&stack.python[..], &waiting.python].concat() })
         };
         self.joined.entry(id).or_insert_with(join).clone()
     }
@@ -100,6 +108,22 @@ impl Diagnoser<'_> {
             self.annotated_site(&frame.file, frame.line, function)
         };
         own_frames(frames, self.environment).into_iter().map(site).collect()
+    }
+
+    /// The innermost line of a library between the user's line and PyTorch. Of PyTorch's own Python, only the modules
+    /// that are made of others count as that.
+    pub(crate) fn library_site(&self, frames: &[Rc<PythonFrame>]) -> Option<Site> {
+        let is_users =
+            |frame: &PythonFrame| owner(&frame.file, self.environment) == Owner::User && frame.file != "<string>";
+        let inner = || frames.iter().take_while(|frame| !is_users(frame)).filter(|frame| frame.line > 0);
+        let is_library = |frame: &&Rc<PythonFrame>| matches!(owner(&frame.file, self.environment), Owner::Package(name) if !FRAMEWORKS.contains(&name));
+        let is_layer = |frame: &&Rc<PythonFrame>| {
+            ["/torch/nn/modules/transformer.py", "/torch/optim/", "/torch/distributions/"]
+                .iter()
+                .any(|it| frame.file.contains(it))
+        };
+        let frame = inner().find(|frame| is_library(frame) || is_layer(frame))?;
+        Some(self.annotated_site(&frame.file, frame.line, &frame.function))
     }
 }
 

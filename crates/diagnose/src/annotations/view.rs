@@ -114,6 +114,8 @@ pub struct View {
     pub found: bool,
     /// It is a model's weights, their gradient, or an optimizer's state.
     pub is_weights: bool,
+    /// It is what a function called it at a launch. The variable may be long gone.
+    pub is_local: bool,
 }
 
 impl View {
@@ -127,7 +129,7 @@ impl View {
         if layout.lanes.iter().any(|lane| has_its_share(lane) != Some(elements)) {
             return Err("its shape does not match its layout".into());
         }
-        Ok(Self { name, shape, layout, span, elements, found, is_weights: false })
+        Ok(Self { name, shape, layout, span, elements, found, is_weights: false, is_local: false })
     }
 
     pub fn element_at(&self, address: Address) -> Option<u64> {

@@ -127,8 +127,13 @@ impl Diagnoser<'_> {
         let frames = thread.frames.iter().copied().skip_while(|frame| thread.call.is_some() && is_below_caller(frame));
         let id = StackId(RandomState::new().hash_one(thread.id));
         let stack = Rc::new(Stack::new(id, frames.collect(), &thread.python, objects.clone()));
-        let origin =
-            Origin { position: Position::MAX, call: thread.call, thread: thread.id, stack: Some(stack.clone()) };
+        let origin = Origin {
+            position: Position::MAX,
+            call: thread.call,
+            thread: thread.id,
+            stack: Some(stack.clone()),
+            scope: None,
+        };
         let trace = if thread.call.is_some() { self.trace(&origin) } else { Rc::new(self.read_plain_stack(&stack)) };
         let is_main = self.state.threads.first().is_some_and(|first| first.id == thread.id);
         (thread.call.is_some() || !trace.sites.is_empty() || is_main).then(|| Thread {

@@ -128,11 +128,14 @@ impl Diagnoser<'_> {
                 want(buffer, true);
             }
         }
+        let operands = incident.operands.iter().filter_map(|address| self.state.buffers.find(*address, first));
+        operands.for_each(|buffer| want(buffer, true));
         let mut rest: Vec<&Buffer> = self.state.buffers.all().filter(|buffer| buffer.was_live(first, last)).collect();
         rest.sort_by_key(|buffer| buffer.number);
         rest.into_iter().for_each(|buffer| want(buffer, false));
         wanted.retain(|wanted| wanted.array.bytes > 0);
         self.want_indices(&suspects, fault, &mut wanted);
+        self.want_mask_count(&suspects, &mut wanted);
         self.tell_apart(&mut wanted);
         spare_only_a_large_model(&mut wanted, fault.is_some_and(|fault| fault.assertion.is_some()));
         wanted.sort_by_key(|wanted| (!wanted.own, wanted.array.bytes));
@@ -140,7 +143,8 @@ impl Diagnoser<'_> {
     }
 
     fn spare(&self, buffer: &Buffer) -> Option<Spare> {
-        let is_frameworks = buffer.is_block && self.state.buffers.has_found_blocks();
+        let is_frameworks =
+            buffer.is_block && (self.state.buffers.has_found_blocks() || buffer.allocated.scope.is_some());
         match self.nvidia_library(&buffer.allocated) {
             Some(library) => Some(Spare::Workspace(library)),
             None => (is_frameworks && buffer.allocation.bytes >= SMALLEST_SPARE).then_some(Spare::Intermediate),

@@ -14,6 +14,7 @@ mod textures;
 mod writers;
 
 pub use crate::checks::device::SiteTables;
+use crate::frameworks::compiled::Failure;
 pub use crate::frameworks::torch::indices::{Invalid, Valid};
 use crate::process_state::{Node, Origin};
 use crate::{Diagnoser, library};
@@ -48,6 +49,8 @@ pub struct Incident {
     pub launches: Option<Vec<Position>>,
     /// What stands as its dump is a replay's account, and not the GPU's.
     pub is_replayed: bool,
+    /// Addresses that the launches use, whether or not their arguments show it.
+    pub operands: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -162,11 +165,14 @@ impl Diagnoser<'_> {
             self.explain_missing_dump(&mut finding, incident);
         }
         self.translate(&mut finding, &Vec::from_iter(suspects.iter().map(|suspect| &suspect.node)), saved);
+        advise_on_library_call(&mut finding);
+        self.put_in_frameworks_terms(&mut finding, &suspects, saved);
+        if let Some((node, check)) = one_kernel.and_then(|node| Some((node, self.compiled_check(node, fault?)?))) {
+            self.point_into_compiled_code(&mut finding, node, Failure::Index(check.size));
+        }
         if let Some(bad_index) = bad_index {
             bad_index.describe(&mut finding, self.ran_on(incident));
         }
-        advise_on_library_call(&mut finding);
-        self.explain_probabilities(&mut finding, &suspects, saved);
         self.mention_mps(&mut finding, fault);
         let last_and_first = self.state.work.queued().next_back().zip(suspects.first());
         if self.ran_on(incident) && last_and_first.is_some_and(|(last, first)| last.origin.position > first.times().0) {

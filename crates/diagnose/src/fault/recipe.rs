@@ -52,7 +52,7 @@ impl<'a> Diagnoser<'a> {
                 Allocation { address, bytes: mirror.bytes, memory, context: 0, device: 0, pitch: None, name };
             let copy =
                 Allocation { address: mirror.copy.unwrap_or_default(), memory: Memory::Pinned, ..allocation.clone() };
-            let origin = Origin { position: 0, call: None, thread: 0, stack: None };
+            let origin = Origin { position: 0, call: None, thread: 0, stack: None, scope: None };
             let mut wanted = self.want(&Buffer::new(number_of(mirror), allocation, origin), vec![copy], true);
             wanted.array.name = signature::short_name(&mirror.symbol);
             Wanted { is_untyped: false, ..wanted }

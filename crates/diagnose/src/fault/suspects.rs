@@ -207,6 +207,6 @@ fn dumped_node(fault: &Fault) -> Option<Node> {
     Some(Node {
         kernel: Rc::new(Kernel::new(fault.kernel.clone()?, parameters.collect())),
         launch: event::Launch { kernel: 0, shape, arguments: grid.parameter_bytes.clone().unwrap_or_default() },
-        origin: Origin { position: Position::MAX, call: None, thread: 0, stack: None },
+        origin: Origin { position: Position::MAX, call: None, thread: 0, stack: None, scope: None },
     })
 }

@@ -26,7 +26,8 @@ fn may_write(node: &Node, buffer: &Buffer) -> bool {
 impl Diagnoser<'_> {
     pub(super) fn name_writers(&self, finding: &mut Finding, suspects: &[Suspect]) {
         let [suspect @ Suspect { first: Some(_), .. }] = suspects else { return };
-        if self.state.incomplete {
+        // Only `check` knows which operator made each tensor.
+        if self.state.incomplete || (self.operator_name(&suspect.node.origin).is_some() && !self.state.seen.blocks) {
             return;
         }
         let is_const = |pointer: &Pointer| {
@@ -59,17 +60,24 @@ impl Diagnoser<'_> {
     }
 
     /// With words to follow the buffer's name.
-    fn last_writer(&self, buffer: &Buffer, time: Position) -> Option<(Writer, String)> {
+    pub(crate) fn last_writer(&self, buffer: &Buffer, time: Position) -> Option<(Writer, String)> {
         let copy: Option<&Origin> = self.state.copies.last_into(buffer, time);
         let since = copy.map_or(buffer.allocated.position, |copy| copy.position);
         let earlier = self.state.work.queued().rev().skip_while(|work| work.origin.position >= time);
-        let launch: Option<(&Queued, &Node)> = earlier
-            .take_while(|work| work.origin.position > since)
-            .find_map(|work| Some((work, work.nodes().iter().rfind(|node| may_write(node, buffer))?)));
+        let launch: Option<(&Queued, &Node)> =
+            earlier.take_while(|work| work.origin.position > since).find_map(|work| {
+                Some((
+                    work,
+                    work.nodes()
+                        .iter()
+                        .rfind(|node| may_write(node, buffer) && self.may_have_written(&node.origin, buffer))?,
+                ))
+            });
         if let Some((work, node)) = launch {
             let (kernel, location) = (node.kernel.short_name(), self.site_of(&node.origin));
             let graph = if work.is_graph() { "a graph with " } else { "" };
-            let what = format!("launch {} of {graph}`{kernel}`", work.number);
+            let operator = self.operator_name(&node.origin).map(|operator| format!("{graph}`{operator}`"));
+            let what = operator.unwrap_or_else(|| format!("launch {} of {graph}`{kernel}`", work.number));
             let place = location.as_ref().map(|site| format!(", made {}", site.at())).unwrap_or_default();
             let words = format!("may last have been written by {what}{place}");
             return Some((Writer { what, kernel: Some(kernel), location, ..Writer::default() }, words));

@@ -1,3 +1,5 @@
-//! What culprit knows of the frameworks' own kernels.
+//! What only one framework's kernels mean.
 
+pub mod compiled;
+pub mod inductor;
 pub mod torch;

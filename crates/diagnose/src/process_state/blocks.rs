@@ -1,15 +1,17 @@
 //! What the program says is inside its buffers: its allocator's blocks, and its arrays.
 
 use super::{Buffer, Buffers, Origin, push_bounded};
-use crate::annotations::View;
+use crate::annotations::{Lane, View};
 use culprit_cuda_abi::types::Address;
 use culprit_journal::event::{Allocation, Position};
+use culprit_journal::torch::{DTYPES, Local};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 /// Apart from the freed buffers, which an allocator that takes back thousands of blocks a second would push out.
 const FREED_KEPT: usize = 16_384;
 const MOST_VIEWS: usize = 4096;
+const MOST_LOCALS: usize = 8;
 
 #[derive(Default)]
 pub struct Blocks {
@@ -154,7 +156,7 @@ impl Buffers {
         let Some(buffer) = block.or(holder(&mut self.live, start)) else { return Ok(()) };
         let is_same = |old: &Rc<View>| (&old.layout, &old.shape) == (&view.layout, &view.shape);
         // A name that the user chose is better than a variable's.
-        if view.found && buffer.views.iter().any(is_same) {
+        if view.found && buffer.views.iter().any(|old| is_same(old) && !old.is_local) {
             return Ok(());
         }
         let views = Rc::make_mut(&mut buffer.views);
@@ -164,6 +166,30 @@ impl Buffers {
         }
         views.push(Rc::new(view));
         Ok(())
+    }
+
+    /// A block keeps the first name that it had for each of its parts, which is mostly that of the line that made it.
+    pub fn name_after_local(&mut self, Local { name, address, dtype, axes }: Local) {
+        let (Some(block), Some(&(_, dtype, bytes))) =
+            (holder(&mut self.blocks.live, address), DTYPES.get(dtype as usize))
+        else {
+            return;
+        };
+        let elements = axes.iter().map(|(extent, _)| *extent).fold(1, u64::saturating_mul);
+        let is_known = |old: &Rc<View>| old.name == name || (old.span.start, old.elements) == (address, elements);
+        if block.views.len() < MOST_LOCALS && !block.views.iter().any(is_known) {
+            let shape = axes.iter().map(|(extent, _)| *extent).collect();
+            let axes = axes.into_iter().map(|(extent, stride)| (extent, stride.saturating_mul(bytes as i64))).collect();
+            let view = View::new(name, dtype, shape, vec![Lane { address, axes }], false).ok();
+            let view = view.filter(|view| view.span.end <= block.end());
+            Rc::make_mut(&mut block.views).extend(view.map(|view| Rc::new(View { is_local: true, ..view })));
+        }
+    }
+
+    /// The buffer or block as it is now, with the names that it has got since this copy was made.
+    pub fn again<'a>(&'a self, buffer: &'a Buffer) -> &'a Buffer {
+        let found = self.find(buffer.start(), buffer.allocated.position + 1);
+        found.filter(|found| found.number == buffer.number).unwrap_or(buffer)
     }
 
     pub fn forget_found(&mut self) {

@@ -62,6 +62,8 @@ pub struct Origin {
     pub call: Option<Call>,
     pub thread: u32,
     pub stack: Option<Rc<Stack>>,
+    /// Only in a process that has PyTorch.
+    pub scope: Option<Rc<crate::frameworks::torch::scopes::Scope>>,
 }
 
 impl Origin {
@@ -167,8 +169,16 @@ pub struct ProcessState {
 impl ProcessState {
     pub fn apply(&mut self, position: Position, record: Record) -> Option<FailedCall> {
         let stack = self.stacks.0[record.stack.slot()].clone().filter(|stack| stack.id == record.stack);
-        let stack = stack.map(|stack| self.annotations.delegation.complete(stack));
-        let origin = Origin { position, call: record.call, thread: record.thread, stack };
+        let scope = stack.as_ref().and_then(|_| self.annotations.scopes.of(record.thread));
+        let is_backward = scope.as_ref().is_some_and(|scope| scope.is_backward || scope.forward.is_some());
+        let stack = stack.map(|stack| self.annotations.delegation.complete(stack, record.thread, is_backward));
+        let origin = Origin { position, call: record.call, thread: record.thread, stack, scope };
+        if matches!(
+            record.event,
+            Event::Launched { .. } | Event::Captured(_) | Event::GraphLaunched { .. } | Event::Copied(_)
+        ) {
+            self.annotations.scopes.note_work(&origin);
+        }
         self.log.note(&origin, &record.event);
         self.seen.note(&record.event);
         match record.event {

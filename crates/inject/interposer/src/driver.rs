@@ -95,10 +95,14 @@ pub fn map_journal<T: ?Sized>(part: &T) -> Result<Address, Code> {
     let start = std::ptr::from_ref(part).cast_mut().cast();
     let flags = HOST_REGISTER_PORTABLE | HOST_REGISTER_DEVICE_MAP;
     // SAFETY: the journal is never unmapped. Registering fails if another context has done it already.
-    unsafe {
-        let _ = cuda().cuMemHostRegister_v2(start, size_of_val(part), flags);
-        answer(|address| cuda().cuMemHostGetDevicePointer_v2(address, start, 0))
-    }
+    let _ = unsafe { cuda().cuMemHostRegister_v2(start, size_of_val(part), flags) };
+    mapped(part)
+}
+
+/// The device's address for host memory that is registered.
+pub fn mapped<T: ?Sized>(part: &T) -> Result<Address, Code> {
+    // SAFETY: the driver only looks the address up, and the other pointer is to a local.
+    answer(|out| unsafe { cuda().cuMemHostGetDevicePointer_v2(out, std::ptr::from_ref(part).cast_mut().cast(), 0) })
 }
 
 /// The driver's protocol of asking first for a list's length.

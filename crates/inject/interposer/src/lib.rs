@@ -20,4 +20,5 @@ mod notices;
 mod process;
 mod record;
 mod snapshots;
+mod torch;
 mod trivial;

@@ -72,6 +72,13 @@ pub fn finding(finding: &Finding, recordings: &[Recording], with_process: bool, 
 fn facts(finding: &Finding, recordings: &[Recording]) -> Markup {
     let details = &finding.details;
     html! {
+        @if let Some(operator) = &details.operator {
+            dt { "Operator" }
+            dd {
+                @if let Some(name) = &operator.name { code { (clip(name, 300)) } }
+                @for fact in operator.describe() { div { (prose(&fact)) } }
+            }
+        }
         @if let Some(kernel) = &details.kernel {
             dt { "Kernel" }
             dd {

@@ -13,6 +13,10 @@ impl Finding {
         let details = &mut brief.details;
         (details.exception, details.history) = (None, Vec::new());
         details.launch.iter_mut().for_each(|launch| launch.arguments.clear());
+        if self.operator_name().is_some() {
+            // Its user knows the operator, and not its kernels.
+            (details.kernel, details.launch, details.candidates) = (None, None, Vec::new());
+        }
         // Once the data is known, only its own writer matters.
         let is_dated = details.notes.iter().any(|note| note.is(Topic::Runaway));
         details.notes.retain(|note| !is_dated || !note.is(Topic::Writer));

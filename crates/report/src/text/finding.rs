@@ -26,6 +26,7 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
         let rank = process.rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();
         layout.fact(&format!("in process {}{rank} on {}", process.pid, process.host));
     }
+    details.operator.iter().flat_map(|operator| operator.describe()).for_each(|fact| layout.fact(&fact));
     if let Some(kernel) = &details.kernel
         && let Some(library) = &kernel.library
     {

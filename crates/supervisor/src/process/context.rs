@@ -113,6 +113,14 @@ impl<'a> ProcessContext<'a> {
         }
     }
 
+    /// Has the findings of the host's checks worded, once their arrays have names.
+    pub fn word_host_findings(&mut self) {
+        if self.host_checks.checker.awaits_names() {
+            self.take_array_scan();
+            self.host_checks.word(self.connection, &self.state);
+        }
+    }
+
     /// Whether a long wait should be given up, because the process has ended or is to be looked at.
     pub fn is_interrupted(&self) -> bool {
         let is_quitting = self.header().quit.load(Ordering::Acquire) == QUIT_ASKED;

@@ -6,7 +6,7 @@ use super::slow_compile::SlowCompile;
 use super::snapshots::Snapshots;
 use super::{arrays, origins};
 use crate::outcome::FINDINGS_PRINTED;
-use culprit_check_abi::{DeviceReport, Problem, RecordId};
+use culprit_check_abi::{DeviceReport, POSTED, Problem, RecordId, TAKEN};
 use culprit_console as console;
 use culprit_diagnose::{
     Coverage, Disposition, Incident, Merge, NullFromHeap, Saved, SiteTables, Taken, Verdict, echoes,
@@ -14,6 +14,7 @@ use culprit_diagnose::{
 use culprit_images::signature;
 use culprit_journal::coverage::Note;
 use culprit_journal::event::Position;
+use culprit_journal::host_checks::HostEvent;
 use culprit_report::{Finding, Severity};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
@@ -89,6 +90,7 @@ impl DeviceChecks {
                 break;
             }
         }
+        self.read_probe(process, snapshots);
         while let waiting @ [_, ..] = &Vec::from_iter(mailbox.waiting())[..] {
             let (start, mut last) = (Instant::now(), Vec::new());
             while !process.gone && start.elapsed() < LONGEST_WAIT && self.taken.len() < RECORDS_WAITED_FOR {
@@ -153,6 +155,43 @@ impl DeviceChecks {
         }
     }
 
+    /// Reports a NaN or an Inf that unchecked work has made. The probe waits, so that the work's inputs can be saved.
+    fn read_probe(&mut self, process: &mut ProcessContext, snapshots: &mut Snapshots) {
+        let slot = &process.connection.journal.mailbox().first_non_finite;
+        if slot.full.load(Ordering::Acquire) != POSTED {
+            return;
+        }
+        process.read_journal(Duration::ZERO);
+        let event = HostEvent::probed(slot);
+        let diagnose = |process: &ProcessContext, saved: &[Saved]| {
+            let (finding, incident) =
+                process.diagnose(|it| process.host_checks.checker.non_finite(it, &event, saved))?;
+            Some((process.connection.own(finding), incident))
+        };
+        let mut outcome = process.run.outcome();
+        let mut is_first = |it: &Finding| it.severity == Severity::Error && !self.has_saved && !outcome.suppresses(it);
+        match diagnose(process, &[]).filter(|(finding, _)| is_first(finding)) {
+            Some((finding, incident)) => {
+                let number = outcome.verdicts.insert(Verdict::settled(finding));
+                drop(outcome);
+                process.host_checks.adopt(process.connection, &process.state, event.clone(), number);
+                self.reach_error(
+                    process,
+                    snapshots,
+                    number,
+                    &incident,
+                    Some(&|it, saved| Some(diagnose(it, saved)?.0)),
+                );
+            }
+            None => {
+                drop(outcome);
+                process.host_checks.judge_event(process.connection, &process.state, event.clone());
+            }
+        }
+        // The later ones come through the journal.
+        slot.full.store(TAKEN, Ordering::Release);
+    }
+
     fn judge(
         &mut self,
         process: &mut ProcessContext,
@@ -200,6 +239,9 @@ impl DeviceChecks {
                 return Some(Disposition::Echo(number));
             }
         }
+        if process.run.outcome().verdicts.fold_non_finite(finding) {
+            return Some(Disposition::Ignored);
+        }
         let shares_buffers = |earlier: &Incident| process.diagnose(|it| it.share_buffers(earlier, incident));
         let site_tables = process.connection.site_tables.lock();
         let (cause, mut outcome) =
@@ -242,6 +284,11 @@ impl DeviceChecks {
             Some(Merge::NowAnError(number)) => {
                 outcome.print(&verdict.finding);
                 (number, None)
+            }
+            None if verdict.finding.severity != Severity::Error && verdict.finding.details.operator.is_some() => {
+                drop(outcome);
+                process.take_array_scan();
+                return process.run.outcome().announce(diagnose(process, report, incident, &[]).unwrap_or(verdict));
             }
             None if verdict.finding.severity != Severity::Error => return outcome.announce(verdict),
             None if self.has_saved => {
@@ -328,6 +375,7 @@ impl DeviceChecks {
         let assertions = &process.connection.journal.mailbox().assertions;
         let waiting = Vec::from_iter(assertions.posted().filter(|(_, it)| it.is_waiting()));
         let (is_asked, mut failures) = (process.state.take_save(), process.state.take_failures());
+        process.word_host_findings();
         if !waiting.is_empty() || !failures.is_empty() {
             self.taken_at = Some(Instant::now());
             process.with_heartbeat(|process| {

@@ -205,7 +205,8 @@ fn save_arrays(
     will_replay: bool,
 ) -> (Vec<Saved>, Vec<Unsaved>, Option<Finding>) {
     let (run, start, rescue) = (process.run, Instant::now(), arrays::plan_all(process, incident, will_replay));
-    let kernel = finding.details.kernel.as_ref().map_or("a kernel".into(), |kernel| format!("`{}`", kernel.name));
+    let name = finding.operator_name().or(finding.details.kernel.as_ref().map(|kernel| kernel.name.as_str()));
+    let kernel = name.map_or("a kernel".into(), |name| format!("`{name}`"));
     if let Some(amount) = rescue.amount() {
         console::say(format!("the GPU faulted while {kernel} was running; saving {amount}"));
     }

@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use culprit_check_abi::Checks;
-use culprit_diagnose::{HostChecker, Judgement, ProcessState, Verdict};
+use culprit_diagnose::{HostChecker, HostFinding, Judgement, ProcessState, Verdict};
 
 pub struct HostChecks {
     pub checker: HostChecker,
@@ -18,9 +18,31 @@ impl HostChecks {
     /// Judges the record that the process state has just been given, if it is a host event.
     pub fn judge(&mut self, connection: &Connection, state: &mut ProcessState) {
         if let Some(event) = state.host_finding.take() {
-            let judgements = connection.diagnose(state, |diagnoser| self.checker.judge(diagnoser, event));
-            self.pass_on(connection, judgements);
+            self.judge_event(connection, state, event);
         }
+    }
+
+    pub fn judge_event(&mut self, connection: &Connection, state: &ProcessState, event: impl Into<HostFinding>) {
+        let judgements = connection.diagnose(state, |diagnoser| self.checker.judge(diagnoser, event.into()));
+        self.pass_on(connection, judgements);
+    }
+
+    /// For an event that has been reported as this finding, so that its repeats count towards that.
+    pub fn adopt(
+        &mut self,
+        connection: &Connection,
+        state: &ProcessState,
+        event: impl Into<HostFinding>,
+        number: usize,
+    ) {
+        let judgements = connection.diagnose(state, |diagnoser| self.checker.judge(diagnoser, event.into()));
+        self.verdicts.extend(judgements.iter().filter(|it| matches!(it, Judgement::New(_))).map(|_| Some(number)));
+    }
+
+    /// Announces what has waited for an array scan.
+    pub fn word(&mut self, connection: &Connection, state: &ProcessState) {
+        let judgements = connection.diagnose(state, |diagnoser| self.checker.word(diagnoser));
+        self.pass_on(connection, judgements);
     }
 
     pub fn conclude(&mut self, connection: &Connection, state: &ProcessState, ended_by_itself: bool) {
@@ -31,7 +53,11 @@ impl HostChecks {
     fn pass_on(&mut self, connection: &Connection, judgements: Vec<Judgement>) {
         for judgement in judgements {
             match judgement {
-                Judgement::New(finding) => self.verdicts.push(connection.announce(Verdict::settled(*finding))),
+                Judgement::New(finding) => {
+                    let finding = connection.own(*finding);
+                    let is_echo = connection.run.outcome().verdicts.fold_non_finite(&finding);
+                    self.verdicts.push((!is_echo).then(|| connection.announce(Verdict::settled(finding))).flatten());
+                }
                 Judgement::Again(index) => {
                     let Some(number) = self.verdicts[index] else { continue };
                     connection.run.outcome().verdicts.repeat(number);

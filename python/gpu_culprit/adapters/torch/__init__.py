@@ -1,4 +1,4 @@
-"""PyTorch 2: tensors by name, the caching allocator's blocks, running out of memory, and the backward pass's line."""
+"""PyTorch 2: tensors and modules by name, the caching allocator's blocks, and running out of memory."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from ... import library, messages
 from .. import Unsupported, version_of
 from ..patching import Patches
-from . import allocator, guard, out_of_memory, tensors
+from . import allocator, guard, modules, out_of_memory, scope, tensors
 
 
 def wake(torch: ModuleType) -> None:
@@ -32,6 +32,7 @@ def wake(torch: ModuleType) -> None:
     def on_start() -> None:
         with messages.listed_if_it_fails("the tensors inside PyTorch's allocator"):
             tensors.install(torch)
+            modules.install(torch)
             if torch.cuda.get_allocator_backend() == "native":
                 allocator.install(torch, interposer)
                 if guard.is_wanted():
@@ -39,6 +40,7 @@ def wake(torch: ModuleType) -> None:
                 else:
                     out_of_memory.install(torch)
 
+    scope.install(torch, interposer)
     patches = Patches()
     if hasattr(torch.autograd, "_engine_run_backward"):
         patches.wrap(torch.autograd, "_engine_run_backward", run_backward)

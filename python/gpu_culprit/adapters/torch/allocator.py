@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import glob
+import functools
 import os
 import re
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from ... import census, library, messages, system
 from ...library import Library
 from .. import Unsupported, symbols
+from ..patching import Patches
+from . import headers
 
 _NAMESPACE = "_ZN3c104cuda20CUDACachingAllocator"
 _ATTACH = f"{_NAMESPACE}6Native22NativeCachingAllocator27attachAllocatorTraceTracker"
@@ -19,7 +23,7 @@ _CURRENT = f"{_NAMESPACE}9allocatorE"
 _ACTIONS = "enum Action { ALLOC, FREE_REQUESTED, FREE_COMPLETED,"
 _MEMBERS = (
     r"Action action_; c10::DeviceIndex device_; size_t addr_; std::shared_ptr<GatheredContext> context_; "
-    r"(void\*|cudaStream_t) stream_(\{\})?; size_t size_; MempoolId_t mempool_;"
+    r"(void\*|cudaStream_t) stream_(\{\})?; size_t size_;(?P<pool> MempoolId_t mempool_;)?"
 )
 
 
@@ -28,7 +32,7 @@ def install(torch: ModuleType, interposer: Library) -> None:
     census.add_step(lambda: _list_blocks(torch), before=False)
     if library.is_checking():
         try:
-            _follow(os.path.dirname(str(torch.__file__)), interposer)
+            _follow(torch, interposer)
         except (Unsupported, OSError) as error:
             messages.not_checked("the bounds of each tensor inside PyTorch's allocator", str(error))
 
@@ -45,22 +49,38 @@ def _list_blocks(torch: ModuleType) -> None:
             address += block["size"]
 
 
-def has_known_entries(home: str) -> bool:
-    """Whether the headers that came with this PyTorch say that its allocator's events are as the interposer expects."""
-    for path in glob.glob(os.path.join(glob.escape(home), "include", "c10", "*", "*Caching*Allocator.h")):
-        with open(path, errors="replace") as file:
-            code = " ".join(re.sub(r"//.*", "", file.read()).split())
-        if re.search(rf"struct TraceEntry \{{ {re.escape(_ACTIONS)}[^}}]*\}}; TraceEntry\([^}}]*\}} {_MEMBERS}", code):
-            return True
-    return False
+def describe_entries(home: str) -> re.Match[str] | None:
+    """Absent unless this PyTorch's allocator's events are as the interposer expects."""
+    entry = rf"struct TraceEntry \{{ {re.escape(_ACTIONS)}[^}}]*\}}; TraceEntry\([^}}]*\}} {_MEMBERS}"
+    return re.search(entry, headers.read(home, "c10/*/*Caching*Allocator.h"))
 
 
-def _follow(home: str, interposer: Library) -> None:
-    if not has_known_entries(home):
+def _follow(torch: ModuleType, interposer: Library) -> None:
+    home = os.path.dirname(str(torch.__file__))
+    if not (entries := describe_entries(home)):
         raise Unsupported("this version's allocator describes its blocks in a way that culprit does not know")
     path = os.path.join(home, "lib", system.library_file("c10_cuda"))
     current = ctypes.c_void_p.in_dll(ctypes.CDLL(path, os.RTLD_NOLOAD), _CURRENT)
     found = symbols.find(path, [_CURRENT, _ATTACH])
     if len(found) < 2:
         raise Unsupported("this build of PyTorch has been stripped of its symbols")
-    interposer.follow_torch(ctypes.addressof(current) - found[_CURRENT] + found[_ATTACH], current.value)
+    if not entries["pool"]:
+        _follow_pools(torch, interposer)
+    attach = ctypes.addressof(current) - found[_CURRENT] + found[_ATTACH]
+    interposer.follow_torch(attach, current.value, bool(entries["pool"]))
+
+
+def _follow_pools(torch: ModuleType, interposer: Library) -> None:
+    """`torch.compile` warms a graph up in its private pool, before it captures anything."""
+
+    def switch(change: int, original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        result = original(*arguments, **keywords)
+        interposer.use_torch_pool(change)
+        return result
+
+    patches = Patches()
+    for owner in (torch._C, torch.cuda.memory):
+        for name in list(vars(owner)):
+            if found := re.fullmatch(r"_cuda_(begin|end)Allocate\w*ToPool", name):
+                patches.wrap(owner, name, functools.partial(switch, 1 if found[1] == "begin" else -1))
+    patches.apply()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ... import census, variables
+from ... import census, messages, variables
 from ...messages import Array, Unsaved
 
 
@@ -71,9 +71,18 @@ def _arrays(torch: ModuleType, name: str, tensor: Any, depth: int) -> Iterator[A
         itemsize, dtype = base.element_size(tensor), str(member("dtype")).rpartition(".")[2]
         strides = [stride * itemsize for stride in base.stride(tensor)]
         yield Array.strided(name, address, dtype, itemsize, base.size(tensor), strides)
+    elif _has_lost_storage(base, tensor):
+        messages.without_storage(name)
     # Asking any other tensor for its gradient gives a warning.
     if (member("is_leaf") or member("retains_grad")) and depth < 3 and (gradient := member("grad")) is not None:
         yield from _arrays(torch, f"{name}.grad", gradient, depth + 1)
+
+
+def _has_lost_storage(base: Any, tensor: Any) -> bool:
+    try:
+        return bool(base.numel(tensor) and base.untyped_storage(tensor).nbytes() == 0)
+    except RuntimeError:
+        return False
 
 
 def _address(base: Any, tensor: Any) -> int:

@@ -10,10 +10,12 @@ mod refused_loads;
 mod sync;
 
 use crate::fault::{Incident, Saved, Suspect, cause};
+use crate::frameworks::compiled::Failure;
 use crate::process_state::{Node, Queued, Task};
 use crate::{Diagnoser, Verdict};
 use culprit_check_abi as checks;
-use culprit_check_abi::{Detail, DeviceReport, Problem, SiteTable};
+use culprit_check_abi::nan_origin::FROM_INF;
+use culprit_check_abi::{Arithmetic, Detail, DeviceReport, Problem, SiteTable};
 use culprit_images::dump::Fault;
 use culprit_images::signature;
 use culprit_journal::launch_id::launch_id_at;
@@ -125,8 +127,13 @@ impl Diagnoser<'_> {
         let prebuilt_by = kernel.as_ref().and_then(|kernel| kernel.library.clone()).filter(|_| is_prebuilt);
         let seen =
             Reported { report, site_tables, site_table, site, subject, prebuilt_by, suspect: suspects.first(), saved };
+        let is_pytorchs = suspects.first().is_some_and(|suspect| suspect.node.origin.scope.is_some());
         let finding = match (report.problem, report.detail) {
-            (Problem::NonFiniteShared | Problem::NonFiniteRelayed, _) => return None,
+            (Problem::NonFiniteShared, _) => return None,
+            (Problem::NonFiniteMask, _) if is_pytorchs => return None,
+            (Problem::NonFiniteRelayed | Problem::NonFinitePassed, Detail::NonFinite(passed)) => {
+                self.passed_on_nan(&seen, passed).filter(|_| is_pytorchs)?
+            }
             (_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,
             (_, Detail::Race(race)) => self.data_race(&seen, &mut stack, race)?,
             (_, Detail::Unwritten(first, may_be_unused)) => self.unwritten(&seen, &stack, first, may_be_unused)?,
@@ -158,14 +165,26 @@ impl Diagnoser<'_> {
             details.label += &format!("{comma}{}", by_thread(report.thread, report.block));
         }
         details.count = (report.count > 1).then_some(report.count);
-        if site.frames.first().is_some_and(|frame| frame.is_nearby) {
+        let is_generated =
+            stack.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.contains("/torchinductor_"));
+        if site.frames.first().is_some_and(|frame| frame.is_nearby) && !is_generated {
             details.notes.push("the compiler gave this instruction no line, so this is the nearest one before it");
         }
         self.mention_contents(finding, &suspects, saved);
         self.list_launches(finding, &suspects);
         self.locate(finding, stack, Some(&Fault { pc_is_exact: true, ..Fault::default() }), &suspects);
         self.translate(finding, &Vec::from_iter(suspects.iter().map(|suspect| &suspect.node)), saved);
-
+        self.put_in_frameworks_terms(finding, &suspects, saved);
+        if let (Detail::NonFinite(made), Some(suspect)) = (report.detail, suspects.first()) {
+            let arithmetic = Arithmetic::decode(made.form);
+            if is_pytorchs {
+                self.explain_value(finding, suspect, saved, arithmetic.is_none() || made.form & FROM_INF != 0);
+            }
+            if let Some(arithmetic) = arithmetic {
+                let opcode = nan::source_opcode(arithmetic, &made.operands);
+                self.point_into_compiled_code(finding, &suspect.node, Failure::Arithmetic(opcode));
+            }
+        }
         Some(verdict)
     }
 

@@ -20,7 +20,7 @@ impl SiteTables {
         };
         let is_better = |it: &NonFinite| match report.problem {
             Problem::NonFiniteRelayed => true,
-            Problem::NonFinite => own.stored & MAY_BE_RELAYED != 0 && rank(it) < rank(&own),
+            Problem::NonFinite | Problem::NonFiniteMask => own.stored & MAY_BE_RELAYED != 0 && rank(it) < rank(&own),
             _ => false,
         };
         let causes: Vec<_> = earlier
@@ -54,7 +54,28 @@ fn values(real: Real, bits: u64) -> Vec<f64> {
     }
 }
 
+/// That is how the library's `log1p` ends, and its `log` in machine code.
+fn ends_logarithm(arithmetic: Arithmetic, operands: &[u64]) -> bool {
+    arithmetic.opcode == "fma" && operands[1..].iter().all(|bits| values(arithmetic.operands, *bits) == [f64::INFINITY])
+}
+
+/// The operation that an instruction is a part of.
+pub(super) fn source_opcode(arithmetic: Arithmetic, operands: &[u64]) -> &'static str {
+    if ends_logarithm(arithmetic, operands) { "log" } else { arithmetic.opcode }
+}
+
 impl Diagnoser<'_> {
+    /// A kernel has stored a NaN that it did not make. That is news only if nothing was seen to make one.
+    pub(super) fn passed_on_nan(&self, seen: &Reported, passed: NonFinite) -> Option<Finding> {
+        (passed.stored & (STORES_NAN | MAY_BE_MEANT | MAY_BE_NO_FLOAT) == STORES_NAN).then_some(())?;
+        let message = format!("{} was given a NaN, and culprit did not see it made", seen.subject);
+        let finding = Finding::new(Kind::NonFinite, message).label("this only passed it on").warning().inferred();
+        let mut finding = finding.help("it came from the host, or from a kernel that is not checked, such as cuDNN's");
+        let address = Some(hex(seen.address()));
+        finding.details.access = Some(Access { operation: "write".into(), address, ..Access::default() });
+        Some(finding)
+    }
+
     pub(super) fn made_non_finite(&self, seen: &Reported, made: NonFinite) -> Finding {
         let (NonFinite { store_site, stored, form, operands }, address) = (made, seen.address());
         let is_nan = form & MADE_NAN != 0;
@@ -68,9 +89,16 @@ impl Diagnoser<'_> {
         let mut finding = Finding::new(Kind::NonFinite, format!("{} made {made}{into}", seen.subject));
         if let Some(arithmetic) = Arithmetic::decode(form) {
             let (label, help) = describe(arithmetic, &operands, is_nan);
-            finding = finding.label(label).help(help);
+            // Machine code has a double in two registers, and the logarithm's steps work on one of them.
+            let has_operands =
+                !(seen.site_table.is_lifted && (arithmetic.opcode, arithmetic.operands) == ("log", Real::F64));
+            finding = finding.label(if has_operands { &label } else { "in a logarithm" }).help(help);
         }
-        let line = self.at_line(seen, store_site);
+        let is_generated = self
+            .device_site(seen.site_tables, store_site)
+            .and_then(|site| site.file)
+            .is_none_or(|file| file.contains("/torchinductor_"));
+        let line = if is_generated { String::new() } else { self.at_line(seen, store_site) };
         if let (Target::Live(buffer), Some(described)) = (&target, described) {
             let offset = address - array.as_ref().map_or(buffer.start(), |array| array.range.start);
             let width = Real::numbered(stored & 0xff).map_or(32, |real| real.layout().0) / 8;
@@ -117,9 +145,8 @@ fn describe(arithmetic: Arithmetic, operands: &[u64], is_nan: bool) -> (String, 
     let result = arithmetic.result.name();
     let exponential = "subtract the largest value before taking an exponential";
     let logarithm = "a logarithm needs a value above zero: clamp it, or add a small epsilon";
-    // That is how the library's `log1p` ends.
-    if arithmetic.opcode == "fma" && matches!(&given[..], [_, b, c] if *b == [f64::INFINITY] && b == c) {
-        return (format!("a logarithm that was given {} is NaN in {result}", all[0]), logarithm);
+    if ends_logarithm(arithmetic, operands) {
+        return (format!("the logarithm of a value below zero is NaN in {result}"), logarithm);
     }
     let is_mask = given.iter().flatten().any(|value| value.is_infinite());
     let (text, help) = match (arithmetic.opcode, &all[..]) {

@@ -24,7 +24,9 @@ pub struct Conflict {
 }
 
 fn within<'a>(spans: &'a [Span], buffer: &'a Buffer) -> impl Iterator<Item = &'a Span> + Clone {
-    spans.iter().filter(|span| buffer.contains(span.extent.start))
+    // The use of a block that has since been freed may begin before the one that is now in its place.
+    let reaches_in = |span: &Span| buffer.is_block && (span.extent.start..span.extent.end()).contains(&buffer.start());
+    spans.iter().filter(move |span| buffer.contains(span.extent.start) || reaches_in(span))
 }
 
 /// From the first byte that it is known to touch to the last.

@@ -34,7 +34,7 @@ impl Diagnoser<'_> {
         finding = finding.note(format!("{what} is {shape}"));
         finding.details.buffer = target.buffer().map(|buffer| self.describe_buffer(buffer));
         finding.details.access = Some(Access { offset: Some(offset as i64), bytes: Some(bytes), ..Access::default() });
-        self.place(&mut finding, &self.trace(origin).sites);
+        self.place_at(&mut finding, origin);
         finding
     }
 
@@ -50,7 +50,7 @@ impl Diagnoser<'_> {
         let mut finding = Finding::new(Kind::ApiError, format!("cuBLAS refused `{call}`: {why}"))
             .label("nothing was computed")
             .help(help);
-        self.place(&mut finding, &self.trace(origin).sites);
+        self.place_at(&mut finding, origin);
         finding
     }
 }

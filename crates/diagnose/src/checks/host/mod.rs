@@ -9,8 +9,9 @@ mod products;
 mod race;
 mod timeline;
 
-use crate::Diagnoser;
+use crate::frameworks::torch::GraphInputs;
 use crate::process_state::{Node, Origin, Queued, Task};
+use crate::{Diagnoser, Incident, Saved};
 use culprit_check_abi::{Check, Checks};
 use culprit_journal::event::{Position, StackId};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
@@ -33,12 +34,20 @@ pub enum Judgement {
 /// A host event, to be judged before the process state moves on.
 pub struct HostFinding(pub(crate) Origin, pub(crate) HostEvent);
 
+impl From<HostEvent> for HostFinding {
+    /// For one that did not come through the journal.
+    fn from(event: HostEvent) -> Self {
+        Self(Origin { position: NOW, call: None, thread: 0, stack: None, scope: None }, event)
+    }
+}
+
 /// Judges one process's host events.
 #[derive(Default)]
 pub struct HostChecker {
     checks: Checks,
     timeline: timeline::Timeline,
     products: products::Products,
+    graph_inputs: GraphInputs,
     findings: Findings,
     /// How many allocations have had a guard, and the most memory that guards have taken on a device.
     guards: (u64, u64),
@@ -56,7 +65,11 @@ struct Findings {
     known: HashMap<FindingKey, Option<usize>>,
     /// By what the findings say, since one line can be reached by many stacks.
     places: HashMap<(Kind, String), usize>,
+    /// What is worded only after an array scan, which gives tensors and modules their names. Each has its repeats.
+    deferred: Vec<(FindingKey, Deferred, usize)>,
 }
+
+type Deferred = Box<dyn FnOnce(Diagnoser) -> Option<(Finding, String)>>;
 
 type FindingKey = (&'static str, [StackId; 2]);
 
@@ -68,6 +81,14 @@ impl Findings {
         }
         let number = diagnose().map(|(finding, distinction)| self.add(finding, &distinction));
         self.known.insert(key, number);
+    }
+
+    fn defer(&mut self, key: FindingKey, diagnose: impl FnOnce(Diagnoser) -> Option<(Finding, String)> + 'static) {
+        match self.deferred.iter_mut().find(|(own, ..)| *own == key) {
+            Some((.., repeats)) => *repeats += 1,
+            None if self.known.contains_key(&key) => self.raise(key, || None),
+            None => self.deferred.push((key, Box::new(diagnose), 0)),
+        }
     }
 
     fn add(&mut self, finding: Finding, distinction: &str) -> usize {
@@ -139,18 +160,29 @@ impl HostChecker {
             }
             HostEvent::Unwritten { address, product } => {
                 if let Some((origin, product)) = self.products.marked(diagnoser, product) {
-                    let diagnose = || Some((diagnoser.unwritten_matrix(origin, product, address)?, String::new()));
-                    findings.raise(("unwritten", [origin.stack_id(); 2]), diagnose);
+                    let (origin, product) = (origin.clone(), product.clone());
+                    findings.defer(("unwritten", [origin.stack_id(); 2]), move |diagnoser| {
+                        Some((diagnoser.unwritten_matrix(&origin, &product, address)?, String::new()))
+                    });
                 }
             }
-            HostEvent::NonFinite { address, float, bits, launch } => {
-                if let Some((origin, product)) = self.products.marked(diagnoser, launch) {
-                    let finding = || diagnoser.non_finite_product(origin, product, address, float, bits);
-                    findings.raise(("product", [origin.stack_id(); 2]), || Some((finding()?, String::new())));
-                } else if let Some(work) = diagnoser.marked(launch) {
+            HostEvent::NonFinite { float, bits, launch, .. } => {
+                let product = self.products.marked(diagnoser, launch).map(|(origin, _)| origin);
+                if let Some(origin) = product.or_else(|| Some(&diagnoser.marked(launch)?.origin)) {
                     let sort = if bits == float.computed_nan() { "computed" } else { "constant" };
-                    let diagnose = || Some((diagnoser.non_finite(work, address, float, bits)?, String::new()));
-                    findings.raise((sort, [work.origin.stack_id(); 2]), diagnose);
+                    let diagnose = || Some((self.products.non_finite(diagnoser, &event, &[])?, String::new()));
+                    findings.raise((sort, [origin.stack_id(); 2]), diagnose);
+                }
+            }
+            HostEvent::GraphInputs { graph, addresses } => self.graph_inputs.define(graph, addresses),
+            HostEvent::Replayed(graph) => {
+                let replay = diagnoser.last_launch(&origin).map_or(origin, |work| work.origin.clone());
+                for (node, block) in self.graph_inputs.take_freed(diagnoser, graph) {
+                    let replay = replay.clone();
+                    findings
+                        .defer(("freed input", [replay.stack_id(), block.allocated.stack_id()]), move |diagnoser| {
+                            Some((diagnoser.freed_graph_input(&replay, &node, &block), String::new()))
+                        });
                 }
             }
             HostEvent::Overreach { range, description, holder, is_freed } => {
@@ -170,6 +202,29 @@ impl HostChecker {
         std::mem::take(&mut self.findings.due)
     }
 
+    /// Whether [`Self::word`] has something to say.
+    pub fn awaits_names(&self) -> bool {
+        !self.findings.deferred.is_empty()
+    }
+
+    pub fn word(&mut self, diagnoser: Diagnoser) -> Vec<Judgement> {
+        for (key, diagnose, repeats) in std::mem::take(&mut self.findings.deferred) {
+            self.findings.raise(key, || diagnose(diagnoser));
+            (0..repeats).for_each(|_| self.findings.raise(key, || None));
+        }
+        std::mem::take(&mut self.findings.due)
+    }
+
+    /// A NaN or an Inf that the probe waits with, and the work whose buffers are worth saving.
+    pub fn non_finite(&self, diagnoser: Diagnoser, event: &HostEvent, saved: &[Saved]) -> Option<(Finding, Incident)> {
+        let HostEvent::NonFinite { launch, .. } = *event else { return None };
+        let incident = match self.products.marked(diagnoser, launch) {
+            Some((origin, product)) => Incident::about_product(diagnoser, origin, product),
+            None => Incident::about(vec![diagnoser.marked(launch)?.origin.position]),
+        };
+        Some((self.products.non_finite(diagnoser, event, saved)?, incident))
+    }
+
     /// For a memory signal that the program handled itself, so that its address is unknown.
     pub fn suspect_signal(&mut self) {
         self.findings.due.extend(self.may_break_rules.then(|| Judgement::Hint(managed::CRASH_HINT.into())));
@@ -177,6 +232,7 @@ impl HostChecker {
 
     /// `ended_by_itself` says that no fault or signal kept the process from tidying up.
     pub fn conclude(&mut self, diagnoser: Diagnoser, ended_by_itself: bool) -> Vec<Judgement> {
+        self.findings.due = self.word(diagnoser);
         if self.checks.has(Check::Guard) {
             let (count, cost) = (words::counted(self.guards.0, "allocation"), words::bytes(self.guards.1));
             let hint = format!("--guard covered {count}, for at most {cost} of GPU memory");
@@ -226,6 +282,12 @@ impl<'a> Diagnoser<'a> {
     fn concerning(&self, finding: &mut Finding, work: &'a Queued, node: &Node) {
         finding.details.kernel = self.describe_kernel(&node.kernel.name, Some(&node.origin));
         finding.details.launch = Some(self.describe_queued(work, node));
+    }
+
+    /// Points the finding at the call that was made at `origin`.
+    fn place_at(&self, finding: &mut Finding, origin: &Origin) {
+        self.place(finding, &self.trace(origin).sites);
+        self.add_operator(finding, origin, origin);
     }
 
     /// Points the finding at the user's line among `sites`, or says how to get one.

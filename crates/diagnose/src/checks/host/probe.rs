@@ -94,7 +94,7 @@ impl<'a> Diagnoser<'a> {
                 }
                 self.concerning(&mut finding, work, node);
                 let origin = if node.origin.stack.is_some() { &node.origin } else { &work.origin };
-                self.place(&mut finding, &self.trace(origin).sites);
+                self.place_at(&mut finding, origin);
             }
             (None, seen_at) => {
                 let when = seen_at.map_or("the buffer's end".into(), |(work, _)| self.launched(work));
@@ -142,7 +142,7 @@ impl<'a> Diagnoser<'a> {
         finding.details.access = Some(Access { offset, bytes, operation: "write".into(), ..Access::default() });
         finding.details.buffer = Some(self.describe_buffer(buffer));
         self.concerning(&mut finding, work, node);
-        self.place(&mut finding, &self.trace(&work.origin).sites);
+        self.place_at(&mut finding, &work.origin);
         Some(finding)
     }
 }

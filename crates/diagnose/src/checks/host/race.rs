@@ -96,10 +96,11 @@ impl RaceFinder {
         &mut self,
         diagnoser: Diagnoser,
         buffer: &Buffer,
-        pair: [&Operation; 2],
+        shared: [&Rc<Operation>; 2],
         signalled: bool,
         findings: &mut Findings,
     ) {
+        let pair = shared.map(|operation| &**operation);
         let (stacks, key) =
             (pair.map(|operation| operation.source().stack_id()), [buffer.number, pair[0].identity, pair[1].identity]);
         let mut pairs = self.lines.remove(&stacks).unwrap_or_default();
@@ -139,8 +140,10 @@ impl RaceFinder {
             // Either order of the two lines is the same race.
             let mut both = stacks;
             both.sort_by_key(|stack| stack.0);
-            findings
-                .raise((doubt.unwrap_or("race"), both), || Some(diagnoser.stream_race(buffer, pair, conflict, doubt)));
+            let (buffer, [first, second], conflict) = (buffer.clone(), shared.map(Rc::clone), conflict.clone());
+            findings.defer((doubt.unwrap_or("race"), both), move |diagnoser| {
+                Some(diagnoser.stream_race(diagnoser.state.buffers.again(&buffer), [&first, &second], &conflict, doubt))
+            });
         }
         self.lines.insert(stacks, pairs);
     }
@@ -273,7 +276,26 @@ impl Diagnoser<'_> {
         if let Some(doubt) = doubt {
             finding = finding.warning().note(format!("this is only a warning: {doubt}"));
         }
-        finding.help.set(fixes(pair, in_one_graph));
+        // The allocator has handed the memory out again, and the earlier work was given the tensor that had it before.
+        let is_reused = buffer.is_block && pair[0].origin.position < buffer.allocated.position;
+        let old =
+            self.state.buffers.find(conflict.sides[0].extent.start, pair[0].origin.position).filter(|_| is_reused);
+        if let Some(old) = old.map(|old| self.describe_buffer(old)) {
+            let freed = old.freed.map(|site| format!(" {}", site.at())).unwrap_or_default();
+            finding.message = format!(
+                "{later} `{name}` while {earlier} `{}`, whose memory it was given, in another stream",
+                old.name
+            );
+            finding.details.notes.insert(
+                1,
+                format!("`{}` was freed{freed}, and the allocator did not wait for that stream", old.name).into(),
+            );
+        }
+        match pair[1].origin.scope {
+            Some(_) if is_reused => finding.help.push("call tensor.record_stream(stream) for the stream that still uses it, or keep it alive until you have waited for that stream"),
+            Some(_) if !in_one_graph => finding.help.push("before the second, make its stream wait: second_stream.wait_stream(first_stream), where the default one is torch.cuda.default_stream()"),
+            _ => finding.help.set(fixes(pair, in_one_graph)),
+        }
         (finding.details.access, finding.details.buffer) = (Some(access), Some(self.describe_buffer(buffer)));
         if let Some((operation, node)) = pair.iter().rev().find_map(|operation| Some((operation, operation.node()?)))
             && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == operation.origin.position)
@@ -281,12 +303,17 @@ impl Diagnoser<'_> {
             self.concerning(&mut finding, work, node);
         }
         self.place(&mut finding, &self.trace(pair[1].source()).sites);
+        self.add_operator(&mut finding, pair[1].source(), &pair[1].origin);
         // A graph's copy has no line but that of each launch.
         let is_placed = pair[0].graph.is_none() || pair[0].node().is_some();
         (finding, self.site_of(pair[0].source()).filter(|_| is_placed).map(|site| site.describe()).unwrap_or_default())
     }
 
     fn actor_name(&self, operation: &Operation) -> String {
+        let is_of_graph = operation.graph.is_some() && operation.node().is_none();
+        if let Some(operator) = self.operator_name(operation.source()).filter(|_| !is_of_graph) {
+            return format!("`{operator}`");
+        }
         match (&operation.action, operation.graph) {
             (Action::Kernel(node), _) => format!("`{}`", node.kernel.short_name()),
             (Action::Product(product), _) => format!("`{}`", product.call),
@@ -298,7 +325,8 @@ impl Diagnoser<'_> {
 
     /// `` `scale` at main.cu:12 in `main`, in the default stream ``.
     fn actor_place(&self, operation: &Operation) -> String {
-        let at = |origin| self.site_of(origin).map(|site| format!(" {}", site.at())).unwrap_or_default();
+        let line = |origin| self.site_of(self.forward_of(origin).map_or(origin, |(forward, _)| forward));
+        let at = |origin| line(origin).map(|site| format!(" {}", site.at())).unwrap_or_default();
         let stream = match operation.stream.handle {
             STREAM_LEGACY => "the default stream".into(),
             STREAM_PER_THREAD => format!("the default stream of thread {}", operation.stream.thread),

@@ -8,7 +8,7 @@ use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::event::Memory;
 use culprit_stream_order::{Clock, GraphNode, NodeWork, Stamp, Step, StreamOrder, WorkQueue};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 /// Of a buffer's unfinished uses, only this many of the latest are compared with a new one.
@@ -20,6 +20,8 @@ pub struct Timeline {
     order: StreamOrder,
     /// By the buffer's number.
     uses: HashMap<u64, Vec<(Stamp, Rc<Operation>)>>,
+    /// The end and the number of each of an allocator's blocks that has some, by its start.
+    blocks: BTreeMap<Address, (Address, u64)>,
     graphs: HashMap<Handle, Graph>,
     /// The work whose end the host could have learnt of without a CUDA call, by watching its own memory.
     signalled: Clock,
@@ -102,6 +104,7 @@ impl Timeline {
     fn tidy(&mut self) {
         let order = &self.order;
         self.uses.retain(|_, uses| uses.iter().any(|(stamp, _)| !order.is_finished(*stamp)));
+        self.blocks.retain(|_, (_, number)| self.uses.contains_key(number));
         self.uses.shrink_to(2 * self.uses.len() + USES_KEPT);
         if order.has_finished(&self.signalled) {
             self.signalled = Clock::default();
@@ -120,6 +123,9 @@ impl Timeline {
         buffers.sort_by_key(|buffer| buffer.number);
         buffers.dedup_by_key(|buffer| buffer.number);
         for buffer in &buffers {
+            if buffer.is_block && !self.uses.contains_key(&buffer.number) {
+                self.inherit(buffer, &clock);
+            }
             let uses = self.uses.entry(buffer.number).or_default();
             // Whatever would race with an earlier, identical use in this stream races with this one too.
             uses.retain(|(earlier, other)| {
@@ -140,6 +146,20 @@ impl Timeline {
         if operation.node().is_some() && buffers.iter().any(|buffer| buffer.allocation.memory == Memory::Pinned) {
             self.signalled.join(&clock);
         }
+    }
+
+    /// Gives a new block the uses of the freed ones that were in its place, unless its first use is ordered after them.
+    fn inherit(&mut self, block: &Buffer, first_use: &Clock) {
+        let mut inherited = Vec::new();
+        while let Some((&start, &(end, number))) = self.blocks.range(..block.end()).next_back()
+            && end > block.start()
+        {
+            self.blocks.remove(&start);
+            inherited.extend(self.uses.remove(&number).into_iter().flatten().filter(|(it, _)| !first_use.covers(*it)));
+        }
+        inherited.truncate(USES_KEPT);
+        self.blocks.insert(block.start(), (block.end(), block.number));
+        self.uses.insert(block.number, inherited);
     }
 
     fn launch_graph(

@@ -6,7 +6,6 @@ mod cublas;
 mod observed_calls;
 mod placed;
 mod postpone;
-mod torch;
 
 use crate::process::Process;
 use crate::record::images::Image;
@@ -26,7 +25,7 @@ const MOST_DIMENSIONS: c_int = 64;
 const LONGEST_TEXT: usize = 16 << 10;
 
 /// Runs `work` if there is a supervisor, and keeps a panic from the program.
-fn with_process(work: impl FnOnce(&'static Process)) {
+pub fn with_process(work: impl FnOnce(&'static Process)) {
     let _ = catch_unwind(AssertUnwindSafe(|| Process::get().map(work)));
 }
 
@@ -71,14 +70,14 @@ unsafe extern "C" fn culprit_name_array(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn culprit_block_allocated(address: u64, bytes: usize) {
+pub extern "C" fn culprit_block_allocated(address: u64, bytes: usize) {
     with_process(|process| {
         process.recorder.record(None, Event::Annotation(Annotation::BlockAllocated { address, bytes: bytes as u64 }));
     });
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn culprit_block_freed(address: u64) {
+pub extern "C" fn culprit_block_freed(address: u64) {
     with_process(|process| process.recorder.record(None, Event::Annotation(Annotation::BlockFreed { address })));
 }
 
@@ -169,6 +168,10 @@ extern "C" fn culprit_settle() -> c_int {
         fault::settle(process);
         process.watcher.iter().for_each(|watcher| watcher.conclude(process));
         process.recorder.flush();
+        if process.checker.is_some() {
+            // What the host's checks have found is yet to get its names.
+            culprit_save();
+        }
         process.recorder.journal.header().has_fault()
     };
     catch_unwind(|| Process::existing().is_some_and(settle)).unwrap_or(false).into()

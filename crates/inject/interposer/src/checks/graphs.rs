@@ -10,10 +10,11 @@ use super::state::CheckState;
 use crate::driver::{self, cuda};
 use crate::record::hooks::graphs::either_handle;
 use crate::record::hooks::launches;
-use culprit_check_abi::{GRAPH_BYTES, SERIAL_WORD, scratch_bytes};
+use culprit_check_abi::{GRAPH_BYTES, SCALED_LAUNCH, SERIAL_WORD, scratch_bytes};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Argument, Call, Code, answer};
+use culprit_journal::host_checks::HostEvent;
 use culprit_os::sync::Mutex;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::c_void;
@@ -36,7 +37,11 @@ struct Executable {
     kernels: u64,
     /// Of the oldest bounds.
     epoch: Option<u32>,
+    /// What its nodes' launch ids have added to them.
+    scaled: u32,
     finish: Option<Arc<Finish>>,
+    /// Whether it uses an allocator's blocks, which the supervisor then follows.
+    has_blocks: bool,
 }
 
 /// A node that runs an instrumented kernel.
@@ -192,7 +197,7 @@ impl CheckedCall<'_> {
     }
 
     pub(super) fn define_graph(self) -> Code {
-        let (mut nodes, mut swapped) = (Vec::new(), Vec::new());
+        let (mut nodes, mut swapped, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
         driver::relaxed(|| {
             if kernel_nodes(self.invocation.get(Argument::Graph), &mut nodes) == Ok(true) {
                 self.record_unchecked("", "they are in a graph's conditional node");
@@ -212,6 +217,12 @@ impl CheckedCall<'_> {
             for &node in &nodes {
                 // SAFETY: the pointers that the driver fills in are valid until the node is changed.
                 let checked = parameters_of(node).and_then(|it| unsafe { self.check_node(it) });
+                let used = checked.as_ref().map(|(_, checked)| checked.prepared.pointers.clone()).or_else(|| {
+                    // SAFETY: as above.
+                    let launch = unsafe { launches::read(self.process, &either_handle(parameters_of(node)?)) };
+                    Some(self.checker.regions.lock().captured.matrices_of(&launch.arguments))
+                });
+                addresses.extend(used.into_iter().flatten().map(|address| (node, address)));
                 let Some((owned, checked)) = checked else { continue };
                 match owned.apply(Some(&checked), |parameters| set_parameters(node, parameters)) {
                     Ok(()) => swapped.push((node, owned, checked)),
@@ -230,9 +241,17 @@ impl CheckedCall<'_> {
             let graph = self.invocation.executable();
             let kernels = nodes.len() as u64;
             let nodes = swapped.into_iter().map(|(node, _, checked)| (node, checked)).collect();
+            let regions = self.checker.regions.lock();
+            addresses.retain(|(_, address)| {
+                regions.blocks.bounds(*address).is_some() && regions.private_blocks.bounds(*address).is_none()
+            });
+            drop(regions);
+            let has_blocks = !addresses.is_empty();
+            self.process.note_host_event(HostEvent::GraphInputs { graph, addresses });
             let mut executables = self.checker.graphs.executables.lock();
             let finish = executables.get(&graph).and_then(|old| old.finish.clone());
-            let old = executables.insert(graph, Executable { nodes, kernels, epoch: None, finish });
+            let old =
+                executables.insert(graph, Executable { nodes, kernels, epoch: None, scaled: 0, finish, has_blocks });
             drop(executables);
             self.checker.graphs.give_up(old.into_iter().flat_map(|old| old.nodes.into_values()));
         }
@@ -282,18 +301,24 @@ impl CheckedCall<'_> {
         let (Self { process, checker, .. }, stream) = (self, self.invocation.own_stream());
         let is_captured = process.captures.includes(stream);
         let now = checker.regions.lock().epoch;
+        let scaled = if crate::torch::scope::is_scaled() { SCALED_LAUNCH } else { 0 };
         let mut executables = checker.graphs.executables.lock();
-        let (mut due, mut finish) = (Vec::<Checked>::new(), None);
+        let (mut due, mut finish, mut has_blocks) = (Vec::<Checked>::new(), None, false);
         // Each launch has serial numbers of its own.
         let is_numbered = scratch_bytes(process.selected) != 0;
         if let Some(executable) = executables.get_mut(&self.invocation.executable()).filter(|_| !is_captured) {
             process.mailbox().count_launches(executable.kernels, executable.nodes.len() as u64);
-            if executable.epoch.replace(now) != Some(now) || is_numbered {
+            has_blocks = executable.has_blocks;
+            let is_rescaled = std::mem::replace(&mut executable.scaled, scaled) != scaled;
+            if executable.epoch.replace(now) != Some(now) || is_numbered || is_rescaled {
                 due.extend(executable.nodes.values().cloned());
                 finish = executable.finish.clone();
             }
         }
         drop(executables);
+        if has_blocks {
+            process.note_host_event(HostEvent::Replayed(self.invocation.executable()));
+        }
         due.sort_by_key(|checked| checked.place);
         finish.iter().for_each(|finish| finish.precede(stream));
         let wanted: Vec<u64> = due.iter().map(|checked| checked.prepared.serials).collect();
@@ -303,7 +328,7 @@ impl CheckedCall<'_> {
         for run in due.chunk_by(|a, b| a.place + size_of_place(&a.prepared) == b.place) {
             let mut words = Vec::new();
             for checked in run {
-                let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id);
+                let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id | scaled);
                 context[SERIAL_WORD] = serials.next().unwrap_or_default();
                 let _ = checker.upload(process, &checked.prepared.state, epoch);
                 words.resize(((checked.place - run[0].place) / 8) as usize, 0);

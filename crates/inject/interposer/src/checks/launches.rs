@@ -7,7 +7,7 @@ use super::{CheckedCall, Checker};
 use crate::driver;
 use crate::process::Process;
 use crate::record::hooks::launches;
-use culprit_check_abi::{Bounds, Gap, InstrumentedKernel, Owner, SERIAL_WORD, SharedPlan, serials_of};
+use culprit_check_abi::{Bounds, Gap, InstrumentedKernel, Owner, SCALED_LAUNCH, SERIAL_WORD, SharedPlan, serials_of};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::{Address, KernelNode, LaunchConfig, pointer_attribute};
 use culprit_cuda_abi::{Code, Role};
@@ -173,7 +173,12 @@ impl CheckedCall<'_> {
         if process.captures.includes(stream) {
             // SAFETY: the driver is about to read the same pointers.
             let launch = unsafe { launches::read(process, &node) };
-            checker.regions.lock().capture(launch);
+            let mut regions = checker.regions.lock();
+            if let Some(starts) = super::products::being_captured() {
+                regions.captured.add_matrices(launch.arguments.clone(), starts);
+            }
+            regions.capture(launch);
+            drop(regions);
             return self.forward();
         }
         let counted = |code: Code, checked| {
@@ -193,7 +198,8 @@ impl CheckedCall<'_> {
             checker.collect_scans(process);
             self.mark_new_arguments(&node, stream);
         }
-        let (mut context, epoch) = checker.context(&prepared, launch_id);
+        let scaled = if crate::torch::scope::is_scaled() { SCALED_LAUNCH } else { 0 };
+        let (mut context, epoch) = checker.context(&prepared, launch_id | scaled);
         context[SERIAL_WORD] = checker.number(process, state, &[*serials], stream)[0];
         arguments.0.push(context.as_ptr().cast());
         let (pointers, config) =

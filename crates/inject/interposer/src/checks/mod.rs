@@ -173,11 +173,18 @@ impl Checker {
 
     /// For a block of a pool that PyTorch keeps for graphs. Without `bytes`, it has been freed.
     pub fn note_private_block(&self, address: Address, bytes: Option<u64>) {
-        let blocks = &mut self.regions.lock().private_blocks;
+        let mut regions = self.regions.lock();
         match bytes {
-            Some(bytes) => blocks.hand_out(address, bytes),
-            None => blocks.take_back(address),
+            Some(bytes) => {
+                regions.blocks.forget(address..address.saturating_add(bytes));
+                regions.private_blocks.hand_out(address, bytes);
+            }
+            None => regions.private_blocks.take_back(address),
         }
+    }
+
+    pub fn has_private_block(&self, address: Address) -> bool {
+        self.regions.lock().private_blocks.around(address).is_some()
     }
 
     /// Whether the driver knows this address only because it is being held back, or is padding or our own.

@@ -5,16 +5,19 @@
 use super::probe::{self, Probing};
 use super::{Checker, streams};
 use crate::process::Process;
+use crate::torch;
 use culprit_check_abi::{Check, Float, PROBE_UNWRITTEN, ProbeRange};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
 use culprit_stream_order::{Extent, Product, Step, Usage};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 thread_local! {
     /// The matrices of the product whose kernels this thread is launching.
     static UNDER_WAY: RefCell<Vec<Extent>> = const { RefCell::new(Vec::new()) };
+    /// Where its matrices start, whether or not it is followed.
+    static STARTS: Cell<Option<[Address; 3]>> = const { Cell::new(None) };
 }
 
 pub struct Operand {
@@ -29,6 +32,15 @@ pub struct UnderWay {
     stream: Handle,
     written: Vec<Extent>,
     probing: Option<(Probing, Vec<ProbeRange>)>,
+}
+
+/// Says which product this thread's launches are for, if any.
+pub fn set_matrices(starts: Option<[Address; 3]>) {
+    STARTS.set(starts);
+}
+
+pub fn being_captured() -> Option<Vec<Address>> {
+    STARTS.get().map(Vec::from)
 }
 
 pub fn is_under_way() -> bool {
@@ -61,6 +73,7 @@ impl Checker {
     ) -> Option<UnderWay> {
         let queue = streams::queue_of(process, stream)?;
         let matrices = operands.iter().map(|it| (it.name.into(), it.extent, it.usage)).collect();
+        torch::locals::name(process, || operands.iter().map(|it| it.extent.start));
         let step = Step::Product(queue, Product { call: call.into(), matrices });
         process.recorder.record(None, Event::HostEvent(HostEvent::Step(step)));
 
@@ -80,7 +93,7 @@ impl Checker {
             };
             of(usage).map(range).collect::<Option<Vec<_>>>()
         };
-        let scans = given.filter(|_| process.selected.has(Check::Nan));
+        let scans = given.filter(|_| probe::scans_floats(process));
         let (inputs, after) = scans.and_then(|_| floats(Usage::Read).zip(floats(Usage::Write))).unwrap_or_default();
         before.extend(inputs);
         // SAFETY: each range fits in a live buffer that this device reaches.

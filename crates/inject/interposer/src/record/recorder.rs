@@ -6,6 +6,7 @@ use crate::process::Process;
 use culprit_cuda_abi::Call;
 use culprit_journal::annotation::Annotation;
 use culprit_journal::event::{Event, Position, Record, StackId};
+use culprit_journal::torch::Scope;
 use culprit_journal::{Journal, STACK_SLOTS, Writer};
 use culprit_os::channel::Channel;
 use culprit_os::descriptors::Kept;
@@ -40,6 +41,8 @@ struct Output {
     objects_sent: u64,
     python_frames_sent: HashSet<u64>,
     python_excused: bool,
+    /// The last, with its thread.
+    scope_sent: Option<(u32, Scope)>,
 }
 
 impl Recorder {
@@ -59,7 +62,9 @@ impl Recorder {
 
     /// Records `event` with the calling thread's stack.
     pub fn record(&self, call: Option<Call>, event: Event) {
-        self.unwinder.capture(|stack| self.append(call, Some(stack), event));
+        let python = PythonStack::current();
+        let scope = crate::torch::scope::current(python);
+        self.unwinder.capture(|stack| self.append_in(call, Some(stack), python, scope, event));
     }
 
     /// Records an event whose stack nobody will ask for.
@@ -68,13 +73,23 @@ impl Recorder {
     }
 
     pub fn append(&self, call: Option<Call>, stack: Option<&Stack>, event: Event) {
+        self.append_in(call, stack, stack.and_then(|_| PythonStack::current()), None, event);
+    }
+
+    fn append_in(
+        &self,
+        call: Option<Call>,
+        stack: Option<&Stack>,
+        python: Option<PythonStack>,
+        scope: Option<Scope>,
+        event: Event,
+    ) {
         if let Some(process) = Process::existing() {
             process.checker.iter().for_each(|checker| checker.observe(process, &event));
             process.mirrors.observe(process, &event);
         }
         let thread = culprit_os::threads::id();
         let announcement = |event| Record { call: None, thread, stack: StackId(0), event };
-        let python = stack.and_then(|_| PythonStack::current());
         let native = stack.map(|stack| stack.id).unwrap_or_default();
         let id = python.map_or(native, |python| python.id(native));
         let mut output = self.output.lock();
@@ -95,6 +110,10 @@ impl Recorder {
             {
                 output.python_frames_sent.clear();
             }
+        }
+        if let Some(scope) = scope.filter(|scope| output.scope_sent != Some((thread, *scope))) {
+            let is_sent = self.write(&mut output, &announcement(Event::Annotation(Annotation::Scope(scope))));
+            output.scope_sent = is_sent.then_some((thread, scope));
         }
         if matches!(event, Event::Launched { .. }) {
             LAST_LAUNCH.set(self.position());

@@ -137,7 +137,11 @@ fn exponential(writer: &Writer, instruction: &Instruction) -> Option<Vec<Registe
 
 /// A power chooses a NaN if its base is negative and its exponent is not whole.
 fn power(writer: &Writer, index: usize, choice: &Instruction) -> Option<Vec<Register>> {
-    let is_nan = |operand: &Operand| matches!(operand, Operand::Literal(text) if NANS.contains(&text.as_str()));
+    // Machine code has no types for its constants.
+    let is_nan = |operand: &Operand| match operand {
+        Operand::Literal(text) => NANS.contains(&text.as_str()),
+        _ => *operand == Operand::Integer(0x7fff_ffff) && writer.whole.program.is_lifted(),
+    };
     (matches!(choice.name(), "mov" | "selp") && choice.operands.iter().any(is_nan)).then_some(())?;
     let sources = behind(writer, choice.operands[0].register()?);
     let is_its_own = |it: &&Instruction| {

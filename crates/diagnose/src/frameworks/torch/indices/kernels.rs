@@ -84,7 +84,7 @@ fn read(bytes: &[u8], offset: usize, size: usize) -> Option<i64> {
     }
 }
 
-fn integer(node: &Node, parameter: usize) -> Option<i64> {
+pub fn integer(node: &Node, parameter: usize) -> Option<i64> {
     let bytes = node.argument(parameter)?;
     read(bytes, 0, bytes.len())
 }

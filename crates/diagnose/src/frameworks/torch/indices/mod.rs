@@ -7,8 +7,11 @@ mod kernels;
 
 use crate::annotations::{View, cut_view};
 use crate::fault::{Saved, Suspect, Wanted};
-use crate::{Diagnoser, Layout};
+use crate::frameworks::inductor;
+use crate::process_state::Node;
+use crate::{Diagnoser, Lane, Layout};
 use culprit_images::dump::{Exception, Fault};
+use culprit_journal::event::Position;
 use culprit_report::{Array, Dtype, Evidence, Finding, Stored, words};
 use kernels::{Indices, Role};
 
@@ -32,9 +35,28 @@ pub struct Invalid {
     at: u64,
     value: i64,
     count: u64,
+    largest: i64,
+    /// The values count up by one, row by row, as positions in a sequence do.
+    counts_up: bool,
+}
+
+impl Invalid {
+    /// The value, if it was only to be read.
+    pub(super) fn read(self) -> Option<i64> {
+        (self.against == Valid::NOTHING).then_some(self.value)
+    }
+}
+
+/// A failed check of an index in a kernel of `torch.compile`.
+pub(crate) struct CompiledCheck {
+    pub size: Option<i64>,
+    /// The one that the index was loaded from.
+    parameter: Option<usize>,
 }
 
 impl Valid {
+    pub(super) const NOTHING: Self = Self { size: 0, wraps: false, ignored: Some(i64::MIN) };
+
     fn below(size: i64) -> Self {
         Self { size, wraps: false, ignored: None }
     }
@@ -55,9 +77,13 @@ impl Valid {
             _ => element.try_into().map_or(0, i64::from_le_bytes),
         });
         let is_valid = |value: i64| (self.lowest()..self.size).contains(&value) || Some(value) == self.ignored;
-        let mut bad = (0..).zip(values).filter(|(_, value)| !is_valid(*value));
-        let (at, value) = bad.next()?;
-        Some(Invalid { against: self, at, value, count: 1 + bad.count() as u64 })
+        let bad = (0..).zip(values.clone()).filter(|(_, value)| !is_valid(*value));
+        let ((at, value), first) = (bad.clone().next()?, values.clone().next()?);
+        let (count, largest) = bad.fold((0, value), |(count, largest), (_, value)| (count + 1, value.max(largest)));
+        let mut steps = values.clone().zip(values.skip(1));
+        // Some models start a little above zero.
+        let counts_up = (0..=2).contains(&first) && at > 3 && steps.all(|(a, b)| b == a.wrapping_add(1) || b == first);
+        Some(Invalid { against: self, at, value, count, largest, counts_up })
     }
 }
 
@@ -70,12 +96,8 @@ impl Indices {
         }
     }
 
-    /// Absent when the arguments were not what they were taken for.
-    fn view(&self) -> Option<View> {
-        let shape = self.lane.axes.iter().map(|(extent, _)| *extent).collect();
-        let name = if self.role == Role::Target { "targets" } else { "indices" };
-        let view = View::new(name.into(), self.dtype().name(), shape, vec![self.lane.clone()], true).ok()?;
-        (view.elements > 0 && self.valid.size >= 0).then_some(view)
+    fn name(&self) -> &'static str {
+        if self.role == Role::Target { "targets" } else { "indices" }
     }
 }
 
@@ -89,49 +111,93 @@ pub(crate) struct BadIndex<'a> {
 }
 
 impl Diagnoser<'_> {
+    pub(crate) fn compiled_check(&self, node: &Node, fault: &Fault) -> Option<CompiledCheck> {
+        let assertion = fault.assertion.as_ref()?;
+        let test = assertion.text.as_ref()?.strip_prefix("index out of bounds: ")?;
+        let (index, limit) = test.trim_start_matches("0 <= ").rsplit_once(" < ")?;
+        let source = assertion.file.as_ref().and_then(|file| self.environment.source(file)).unwrap_or_default();
+        let kernel = inductor::Kernel(&source);
+        let size = limit.parse().ok().or_else(|| kernels::integer(node, kernel.parameter(limit)?));
+        Some(CompiledCheck { size, parameter: crate::source::words(index).find_map(|word| kernel.source_of(word)) })
+    }
+
     /// The tensors that `suspect` may have failed its assertion on, and whether that much is certain.
     fn checked_by(&self, suspect: &Suspect, fault: Option<&Fault>) -> (Vec<Indices>, bool) {
         let Some(fault) = fault.filter(|fault| fault.exception == Exception::Assertion) else { return (vec![], false) };
-        let text = fault.assertion.as_ref().and_then(|assertion| assertion.text.as_deref());
-        // `torch.compile` writes the limit into the text, and does not say which argument the index came from.
-        let limit = text.and_then(|text| text.strip_prefix("index out of bounds: 0 <= ")?.rsplit_once(" < "));
-        let Some(size) = limit.and_then(|(_, size)| size.parse().ok()) else {
-            return (kernels::indices(&suspect.node, text), true);
+        let node = &suspect.node;
+        let Some(CompiledCheck { size: Some(size), parameter }) = self.compiled_check(node, fault) else {
+            return (kernels::indices(node, fault.assertion.as_ref().and_then(|it| it.text.as_deref())), true);
         };
-        let integers = suspect.pointers.iter().filter_map(|pointer| {
+        let indices =
+            |lane, element_bytes| Indices { lane, element_bytes, valid: Valid::wrapping(size), role: Role::Index };
+        let address = parameter.and_then(|parameter| node.pointer(parameter));
+        let pointers = suspect.pointers.iter().filter(|pointer| address.is_none_or(|it| it == pointer.address));
+        let named = Vec::from_iter(pointers.filter_map(|pointer| {
             let is_it = |view: &&std::rc::Rc<View>| {
                 view.span.start == pointer.address
                     && matches!(view.layout.stored, Stored::Plain(Dtype::I32 | Dtype::I64))
             };
             let Layout { stored, lanes } = &pointer.target.buffer()?.views.iter().find(is_it)?.layout;
-            let (lane, valid) = (lanes.first()?.clone(), Valid::wrapping(size));
-            Some(Indices { lane, element_bytes: stored.bytes(), valid, role: Role::Index })
-        });
-        (integers.collect(), false)
+            Some(indices(lanes.first()?.clone(), stored.bytes()))
+        }));
+        // A temporary, or the copy that a CUDA graph takes of its input.
+        let unnamed = || {
+            let (wrapper, line) = self.wrapper_of(&node.origin)?;
+            let source = self.environment.source(fault.assertion.as_ref()?.file.as_ref()?)?;
+            let bytes = inductor::Kernel(&source).integer_bytes(parameter?)?;
+            let axes = inductor::Launch::at(&wrapper, line)?.axes(parameter?)?;
+            let axes = axes.into_iter().map(|(extent, stride)| (extent, stride.saturating_mul(bytes as i64))).collect();
+            Some(indices(Lane { address: address?, axes }, bytes))
+        };
+        (if named.is_empty() { Vec::from_iter(unnamed()) } else { named }, address.is_some())
     }
 
-    /// Has the rescue search the suspects' indices: in the user's own tensor, or else in an array made for them.
+    /// Has the rescue search the suspects' indices, and the tensors that those with no name may be copies of.
     pub(crate) fn want_indices(&self, suspects: &[Suspect], fault: Option<&Fault>, wanted: &mut Vec<Wanted>) {
-        let all = suspects.iter().flat_map(|suspect| {
-            self.checked_by(suspect, fault).0.into_iter().map(|indices| (indices, suspect.times().1))
-        });
-        for (indices, time) in all.take(MOST_TENSORS) {
-            let Some(view) = indices.view() else { continue };
-            let is_same = |it: &&mut Wanted| {
-                (it.span(), it.dtype, it.array.bytes) == (view.span.clone(), indices.dtype(), view.stored_bytes())
-                    && it.valid.is_none_or(|valid| valid == indices.valid)
-            };
-            if let Some(same) = wanted.iter_mut().find(is_same) {
-                (same.valid, same.own) = (Some(indices.valid), true);
-            } else if let Some(segment) = self.state.buffers.find_segment(view.span.start, time) {
-                let parts = self.state.buffers.run_of(segment).iter().map(|part| part.allocation.clone()).collect();
-                let whole = self.whole(segment);
-                if view.span.end <= whole.end() {
-                    let mut cut = cut_view(&view, &self.want(&whole, parts, true));
-                    // The line is that of the memory around it.
-                    (cut.valid, cut.array.allocated) = (Some(indices.valid), None);
-                    wanted.push(cut);
-                }
+        let all = suspects
+            .iter()
+            .flat_map(|suspect| self.checked_by(suspect, fault).0.into_iter().map(move |indices| (indices, suspect)));
+        for (indices, suspect) in all.take(MOST_TENSORS) {
+            let (count, dtype) = (wanted.len(), indices.dtype());
+            self.want_searched(indices.name(), dtype, &indices.lane, indices.valid, suspect.times().1, wanted);
+            if let (others, [copy]) = wanted.split_at_mut(count)
+                && suspect.is_in_graph()
+            {
+                let is_alike =
+                    |it: &&mut Wanted| (it.dtype, &it.array.shape, it.valid) == (dtype, &copy.array.shape, None);
+                others.iter_mut().filter(is_alike).take(MOST_TENSORS).for_each(|it| it.valid = Some(indices.valid));
+            }
+        }
+    }
+
+    /// In the user's own tensor, or else in an array that is made for it.
+    pub(super) fn want_searched(
+        &self,
+        name: &str,
+        dtype: Dtype,
+        lane: &Lane,
+        valid: Valid,
+        time: Position,
+        wanted: &mut Vec<Wanted>,
+    ) {
+        let shape = lane.axes.iter().map(|(extent, _)| *extent).collect();
+        // The arguments may not have been what they were taken for.
+        let view = View::new(name.into(), dtype.name(), shape, vec![lane.clone()], true).ok();
+        let Some(view) = view.filter(|view| view.elements > 0 && valid.size >= 0) else { return };
+        let is_same = |it: &&mut Wanted| {
+            (it.span(), it.dtype, it.array.bytes) == (view.span.clone(), dtype, view.stored_bytes())
+                && it.valid.is_none_or(|own| own == valid)
+        };
+        if let Some(same) = wanted.iter_mut().find(is_same) {
+            (same.valid, same.own) = (Some(valid), true);
+        } else if let Some(segment) = self.state.buffers.find_segment(view.span.start, time) {
+            let parts = self.state.buffers.run_of(segment).iter().map(|part| part.allocation.clone()).collect();
+            let whole = self.whole(segment);
+            if view.span.end <= whole.end() {
+                let mut cut = cut_view(&view, &self.want(&whole, parts, true));
+                // The line is that of the memory around it.
+                (cut.valid, cut.array.allocated) = (Some(valid), None);
+                wanted.push(cut);
             }
         }
     }
@@ -146,10 +212,16 @@ impl Diagnoser<'_> {
         let (at, bad) = suspects.iter().enumerate().find_map(|(at, suspect)| {
             let (tensors, is_certain) = self.checked_by(suspect, fault);
             let mut found = tensors.iter().filter_map(|indices| {
-                let address = words::address(indices.lane.address);
+                let (address, all) = (words::address(indices.lane.address), saved);
                 saved.iter().filter(|saved| saved.array.address == address).find_map(|saved| {
                     let invalid = saved.invalid.filter(|invalid| invalid.against == indices.valid)?;
-                    Some(BadIndex { array: &saved.array, invalid, role: indices.role, is_certain })
+                    let is_original = |other: &&Saved| {
+                        saved.array.name == indices.name()
+                            && other.array.address != address
+                            && (other.invalid, &other.array.summary) == (saved.invalid, &saved.array.summary)
+                    };
+                    let array = &all.iter().find(is_original).unwrap_or(saved).array;
+                    Some(BadIndex { array, invalid, role: indices.role, is_certain })
                 })
             });
             Some((at, found.next().filter(|_| is_certain || found.next().is_none())?))
@@ -164,7 +236,8 @@ impl Diagnoser<'_> {
 impl BadIndex<'_> {
     /// `may_have_changed` says that later launches may have written to the indices before they were saved.
     pub(crate) fn describe(&self, finding: &mut Finding, may_have_changed: bool) {
-        let (Array { name, shape, .. }, Invalid { against, at, value, count }) = (self.array, self.invalid);
+        let (Array { name, shape, .. }, Invalid { against, at, value, count, largest, counts_up }) =
+            (self.array, self.invalid);
         let size = against.size;
         let (noun, message) = match self.role {
             Role::Index => ("indices", format!("index {value} is out of bounds for a dimension with size {size}")),
@@ -190,16 +263,27 @@ impl BadIndex<'_> {
         }
         notes.push(assertion);
         details.notes.set(notes);
-        let Array { name, bytes, address, allocated, .. } = self.array.clone();
-        details.buffer = Some(culprit_report::Buffer { name, bytes, address, allocated, freed: None });
+        let Array { bytes, address, allocated, .. } = self.array.clone();
+        details.buffer = Some(culprit_report::Buffer { name: name.clone(), bytes, address, allocated, freed: None });
         finding.evidence = if self.is_certain && !may_have_changed { Evidence::Observed } else { Evidence::Inferred };
+        let operator = details.operator.clone().unwrap_or_default();
+        let is_of_transformers =
+            operator.library_line.and_then(|site| site.file).is_some_and(|file| file.contains("/transformers/"));
+        let (needed, is_table) = (largest as u64 + 1, operator.name.as_deref() == Some("embedding"));
+        let is_of_positions = operator
+            .module
+            .is_some_and(|path| path.rsplit('.').next().is_some_and(|name| name.contains("pos") || name == "wpe"));
         finding.help.set([match (self.role, value) {
             (Role::Target, ..0) => format!("if {value} marks padding, give the loss ignore_index={value}"),
             (Role::Target, _) => "labels count from 0, and the model needs an output for each of them".into(),
             (Role::Index, ..0) => "replace padding and other negative markers before they are used as indices".into(),
-            (Role::Index, _) => {
-                format!("the table needs {} entries for this index: check its size against the data", value as u64 + 1)
-            }
+            (Role::Index, _) if counts_up || is_of_positions => format!(
+                "the sequence is longer than the table of positions: truncate it, or give the table at least {needed} entries"
+            ),
+            (Role::Index, _) if is_table && is_of_transformers && !name.contains("type") => format!(
+                "the table needs {needed} entries: after adding tokens, call model.resize_token_embeddings(len(tokenizer))"
+            ),
+            (Role::Index, _) => format!("the table needs {needed} entries for these indices: check its size against the data"),
         }]);
     }
 }

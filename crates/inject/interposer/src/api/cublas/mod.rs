@@ -98,11 +98,13 @@ fn before(call: &Call) -> Option<UnderWay> {
         checker.hold_to_buffer(process, matrix.extent()?, || matrix.described(&name));
     }
     let [Some(a), Some(b), Some(result)] = &matrices else { return None };
+    crate::checks::products::set_matrices(Some([a, b, result].map(|matrix| matrix.address)));
     let (operands, given) = are_followed(process).then(|| call.operands(checker, [a, b, result]))??;
     checker.begin_product(process, &name, stream_of(call)?, &operands, given)
 }
 
 fn after(call: &Call, under_way: Option<UnderWay>, status: c_int) -> Option<()> {
+    crate::checks::products::set_matrices(None);
     let process = Process::existing()?;
     if status == INVALID_VALUE {
         let event = HostEvent::Refused { call: call.name(), fault: call.fault(&call.matrices()) };

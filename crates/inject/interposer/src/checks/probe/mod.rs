@@ -58,6 +58,11 @@ impl Probing {
     }
 }
 
+/// A scan cannot tell a `GradScaler`'s overflows from anything worse.
+pub fn scans_floats(process: &Process) -> bool {
+    process.selected.has(Check::Nan) && !crate::torch::scope::is_scaled()
+}
+
 pub fn range(Extent { start, width, rows, layers }: Extent, holds: u32) -> ProbeRange {
     let (row_pitch, layer_pitch) = (rows.pitch, layers.pitch);
     ProbeRange { start, width, rows: rows.count, row_pitch, layers: layers.count, layer_pitch, holds }
@@ -102,7 +107,11 @@ impl Probes {
         self.is_used.store(true, Relaxed);
         let launch = LaunchMark { thread: culprit_os::threads::id(), before: process.recorder.position() };
         let launch_id = self.last_launch_id.fetch_add(1, Relaxed).wrapping_add(1).max(1);
-        let probed = ProbedLaunch { stream, launch, launch_id, given, shadow };
+        // It goes with the context that registered it.
+        let mailbox =
+            driver::relaxed(|| driver::mapped(process.mailbox()).or_else(|_| driver::map_journal(process.mailbox())));
+        let mailbox = mailbox.unwrap_or_default();
+        let probed = ProbedLaunch { stream, launch, launch_id, given, shadow, mailbox };
         // SAFETY: the caller's promise.
         unsafe { loaded.ok()?.queue(probed, ranges, false) }.ok()?;
         Some(Probing { prober, probed })
@@ -171,7 +180,7 @@ impl CheckedCall<'_> {
 
     pub(super) fn launch_unchecked(self, node: &KernelNode, stream: Handle) -> Code {
         let Self { process, checker, .. } = self;
-        let scans = process.selected.has(Check::Nan) && !products::is_under_way();
+        let scans = scans_floats(process) && !products::is_under_way();
         if !scans && !process.selected.has(Check::Guard) {
             return self.forward();
         }

@@ -16,6 +16,7 @@ struct Cell {
 };
 
 __device__ Cell cells[CELLS];
+__device__ unsigned is_waiting;
 
 __device__ bool is_float(unsigned holds) { return holds != PROBE_CANARY && holds != PROBE_UNWRITTEN; }
 __device__ unsigned size_of(unsigned holds) { return !is_float(holds) ? 1 : holds == F32 ? 4 : holds == F64 ? 8 : 2; }
@@ -56,14 +57,23 @@ __device__ Flaw flaw_of(u64 bits, unsigned holds, bool is_after) {
 }
 
 __device__ void post(const ProbeJob &job, unsigned index, unsigned holds, u64 address) {
-  volatile ProbeSlot &slot = job.results->slots[((job.launch_id * 2 + job.is_after) * PROBE_RANGES * FLAWS + index) % (PROBE_SLOTS - 1)];
+  // The supervisor saves the inputs of the first, which later work would overwrite.
+  const bool waits = is_float(holds) && job.mailbox && !peek(job.mailbox->first_non_finite.full) && !atomicExch(&is_waiting, 1);
+  const u32 place = ((job.launch_id * 2 + job.is_after) * PROBE_RANGES * FLAWS + index) % (PROBE_SLOTS - 1);
+  volatile ProbeSlot &slot = waits ? job.mailbox->first_non_finite : job.results->slots[place];
   if (slot.full) return;
   slot.holds = holds, slot.thread = job.thread, slot.is_after = job.is_after, slot.position = job.position;
   slot.address = address, slot.bits = load(address, size_of(holds));
   __threadfence_system();
-  slot.full = 1;
+  slot.full = POSTED;
   __threadfence_system();
   *(volatile unsigned *)&job.results->has_news = 1;
+  if (!waits) return;
+  const u64 start = now();
+  u64 heard = start;
+  u32 heartbeat = peek(job.mailbox->heartbeat);
+  while (slot.full == POSTED && now() - start < job.longest_wait && !is_abandoned(*job.mailbox, heartbeat, heard)) {}
+  atomicExch(&is_waiting, 0);
 }
 
 extern "C" __global__ void culprit_probe(ProbeJob job) {

@@ -1,7 +1,7 @@
 //! The kernel in `probe.cu`, and the host memory in which it reports.
 
 use crate::driver::cuda;
-use culprit_check_abi::{Float, PROBE_RANGES, PROBE_UNWRITTEN, ProbeJob, ProbeRange, ProbeResults, ProbeSlot};
+use culprit_check_abi::{PROBE_RANGES, ProbeJob, ProbeRange, ProbeResults, ProbeSlot};
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::host_checks::{HostEvent, LaunchMark};
@@ -29,6 +29,8 @@ pub struct ProbedLaunch {
     pub given: [bool; 2],
     /// The table of `--for init`'s shadow, or zero.
     pub shadow: Address,
+    /// As the device sees it, or zero.
+    pub mailbox: Address,
 }
 
 /// One context's probe.
@@ -37,6 +39,7 @@ pub struct Prober {
     /// Never freed, so that it can be read whatever has become of the context.
     results: &'static ProbeResults,
     results_on_device: Address,
+    longest_wait: u64,
 }
 
 impl Prober {
@@ -50,18 +53,21 @@ impl Prober {
             let flags = HOST_REGISTER_PORTABLE | HOST_REGISTER_DEVICE_MAP;
             cuda().cuMemHostRegister_v2(start, size_of::<Aligned>(), flags)?;
             let results_on_device = answer(|out| cuda().cuMemHostGetDevicePointer_v2(out, start, 0))?;
-            Ok(Self { function, results, results_on_device })
+            let longest_wait = crate::checks::state::longest_wait(crate::driver::current_device().unwrap_or_default());
+            Ok(Self { function, results, results_on_device, longest_wait })
         }
     }
 
     /// # Safety
     /// The context's kernels can read each range, and write each canary.
     pub unsafe fn queue(&self, probed: ProbedLaunch, ranges: &[ProbeRange], is_after: bool) -> Result<(), Code> {
-        let ProbedLaunch { stream, launch, launch_id, given, shadow } = probed;
+        let ProbedLaunch { stream, launch, launch_id, given, shadow, mailbox } = probed;
         ranges.chunks(PROBE_RANGES).try_for_each(|ranges| {
             let job = ProbeJob {
                 results: self.results_on_device as _,
+                mailbox: mailbox as _,
                 shadow: shadow as _,
+                longest_wait: self.longest_wait,
                 position: launch.before,
                 launch_id,
                 thread: launch.thread,
@@ -84,16 +90,10 @@ impl Prober {
             return Vec::new();
         }
         let read = |slot: &ProbeSlot| {
-            let launch = LaunchMark { thread: slot.thread.load(Relaxed), before: slot.position.load(Relaxed) };
-            let (address, is_after) = (slot.address.load(Relaxed), slot.is_after.load(Relaxed) != 0);
-            let holds = slot.holds.load(Relaxed);
-            let event = match Float::from_repr(holds) {
-                Some(float) => HostEvent::NonFinite { address, float, bits: slot.bits.load(Relaxed), launch },
-                None if holds == PROBE_UNWRITTEN => HostEvent::Unwritten { address, product: launch },
-                None => HostEvent::CanaryChanged { address, launch: Some(launch), is_after },
-            };
+            let order = (slot.position.load(Relaxed), slot.is_after.load(Relaxed), slot.address.load(Relaxed));
+            let event = HostEvent::probed(slot);
             slot.full.store(0, Release);
-            ((launch.before, is_after, address), event)
+            (order, event)
         };
         let mut all: Vec<_> = self.results.slots.iter().filter(|slot| slot.full.load(Acquire) != 0).map(read).collect();
         all.sort_by_key(|(order, _)| *order);

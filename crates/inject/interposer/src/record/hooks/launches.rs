@@ -17,6 +17,7 @@ pub fn launch(process: &'static Process, invocation: &Invocation) -> Code {
     let Some((node, stream)) = decode(invocation) else { return invocation.forward() };
     // SAFETY: the driver is about to read the same pointers.
     let launch = unsafe { read(process, &node) };
+    crate::torch::locals::name(process, || launch.words());
     if process.captures.includes(stream) {
         process.recorder.record(Some(invocation.call), Event::Captured(launch));
         return invocation.forward();

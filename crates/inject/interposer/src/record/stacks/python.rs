@@ -32,7 +32,11 @@ struct Layout {
     previous: usize,
     code: usize,
     progress: Progress,
+    locals: usize,
+    /// In a dictionary: a number that no other has had.
+    dictionary_tag: Option<usize>,
     /// In a code object. The name follows the file.
+    local_names: usize,
     flags: usize,
     first_line: usize,
     file: usize,
@@ -58,6 +62,9 @@ impl Layout {
             previous: 24,
             code: 32,
             progress: Progress::Count { at: 104, unit: 1 },
+            locals: 360,
+            dictionary_tag: Some(24),
+            local_names: 72,
             flags: 36,
             first_line: 40,
             file: 104,
@@ -70,6 +77,8 @@ impl Layout {
             frame_holder: Some(8),
             previous: 48,
             progress: Progress::Pointer { at: 56 },
+            locals: 72,
+            local_names: 96,
             flags: 48,
             first_line: 72,
             file: 112,
@@ -89,11 +98,11 @@ impl Layout {
         let v13 = Self { frame: 72, frame_holder: None, code_bytes: 200, ..v12 };
         Some(match minor {
             8 | 9 => v9,
-            10 => Self { progress: Progress::Count { at: 96, unit: 2 }, ..v9 },
+            10 => Self { progress: Progress::Count { at: 96, unit: 2 }, locals: 352, ..v9 },
             11 => v11,
             12 => v12,
             13 => v13,
-            14 | 15 => Self { code_bytes: 208, ..v13 },
+            14 | 15 => Self { code_bytes: 208, locals: 80, dictionary_tag: None, ..v13 },
             _ => return None,
         })
     }
@@ -102,15 +111,23 @@ impl Layout {
 /// # Safety
 /// There is a `T` at `offset` in the object at `address`.
 #[inline(always)]
-unsafe fn field<T>(address: usize, offset: usize) -> T {
+pub unsafe fn field<T>(address: usize, offset: usize) -> T {
     // SAFETY: the caller's promise.
     unsafe { ((address + offset) as *const T).read_unaligned() }
 }
 
+/// # Safety
+/// The object is alive.
+pub unsafe fn type_of(object: usize) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { field(object, OBJECT_TYPE) }
+}
+
 /// A frame's code object, and how many bytes into its instructions it has got.
 #[derive(Clone, Copy)]
-struct Frame {
-    code: usize,
+pub struct Frame {
+    address: usize,
+    pub code: usize,
     offset: i32,
 }
 
@@ -174,7 +191,7 @@ impl PythonStack {
         }
     }
 
-    fn frames(self) -> impl Iterator<Item = Frame> {
+    pub fn frames(self) -> impl Iterator<Item = Frame> {
         let layout = self.layout;
         // SAFETY: each frame in the chain is running or waiting for its callee, so it and its code are alive.
         let previous = |frame: &usize| Some(unsafe { field(*frame, layout.previous) }).filter(|frame| *frame != 0);
@@ -190,10 +207,47 @@ impl PythonStack {
                             field::<usize>(frame, at).wrapping_sub(code + layout.code_bytes) as i32
                         }
                     };
-                    Frame { code, offset }
+                    Frame { address: frame, code, offset }
                 })
             }
         })
+    }
+
+    /// The object in a function's variable, or zero. Its parameters come first.
+    pub fn local(self, frame: Frame, index: usize) -> usize {
+        // SAFETY: the frame is alive, and has this variable.
+        let word: usize = unsafe { field(frame.address, self.layout.locals + index * size_of::<usize>()) };
+        // From 3.14 on, the lowest bits are flags. Both are set in a small integer that has no object.
+        if word & 3 == 3 { 0 } else { word & !3 }
+    }
+
+    /// The name and the object of each variable of a function that has a value.
+    pub fn locals(self, frame: Frame) -> impl Iterator<Item = (usize, usize)> {
+        // SAFETY: the code object is alive, and has a tuple of names, whose items follow its fixed part.
+        let (names, count) = unsafe {
+            let tuple: usize = field(frame.code, self.layout.local_names);
+            (tuple + field::<usize>(type_of(tuple), TYPE_BASIC_SIZE), field::<usize>(tuple, OBJECT_LENGTH))
+        };
+        // SAFETY: as above.
+        let name = move |index: usize| unsafe { field(names, index * size_of::<usize>()) };
+        (0..count).map(move |index| (name(index), self.local(frame, index))).filter(|(_, object)| *object != 0)
+    }
+
+    /// Tells a dictionary in one of the frames from any earlier one at its address. Zero if nothing does.
+    pub fn dictionary_tag(self, dictionary: usize) -> u64 {
+        // SAFETY: the frame keeps it alive.
+        self.layout.dictionary_tag.filter(|_| dictionary != 0).map_or(0, |at| unsafe { field(dictionary, at) })
+    }
+
+    /// In the encoding that the interpreter has chosen for it.
+    pub fn file(self, frame: &Frame) -> &[u8] {
+        // SAFETY: the code object is alive, and holds a string there.
+        unsafe { self.characters(field(frame.code, self.layout.file)).0 }
+    }
+
+    pub fn function(self, frame: &Frame) -> &[u8] {
+        // SAFETY: the code object is alive, and holds a string there.
+        unsafe { self.characters(field(frame.code, self.layout.file + size_of::<usize>())).0 }
     }
 
     /// Equal for frames at the same instruction of the same code.
@@ -235,7 +289,7 @@ impl PythonStack {
     ///
     /// # Safety
     /// `string` is a `str` that outlives the result.
-    unsafe fn characters<'a>(self, string: usize) -> (&'a [u8], usize) {
+    pub unsafe fn characters<'a>(self, string: usize) -> (&'a [u8], usize) {
         // SAFETY: the caller's promise.
         unsafe {
             // In every version the lowest bits are: interned (2), width (3), compact (1), ASCII (1).
@@ -249,14 +303,19 @@ impl PythonStack {
         }
     }
 
+    /// # Safety
+    /// `string` is a live `str`.
+    pub unsafe fn text(self, string: usize) -> String {
+        // SAFETY: the caller's promise.
+        let (bytes, width) = unsafe { self.characters(string) };
+        let point = |bytes: &[u8]| bytes.iter().rev().fold(0, |point, byte| point << 8 | u32::from(*byte));
+        let character = |bytes| char::from_u32(point(bytes)).unwrap_or(char::REPLACEMENT_CHARACTER);
+        bytes.chunks(width).take(LONGEST_NAME).map(character).collect()
+    }
+
     fn describe(self, frame: Frame) -> PythonFrame {
-        let text = |offset| {
-            // SAFETY: the code object is alive, and holds a string there.
-            let (bytes, width) = unsafe { self.characters(field(frame.code, offset)) };
-            let point = |bytes: &[u8]| bytes.iter().rev().fold(0, |point, byte| point << 8 | u32::from(*byte));
-            let character = |bytes| char::from_u32(point(bytes)).unwrap_or(char::REPLACEMENT_CHARACTER);
-            bytes.chunks(width).take(LONGEST_NAME).map(character).collect()
-        };
+        // SAFETY: the code object is alive, and holds a string there.
+        let text = |offset| unsafe { self.text(field(frame.code, offset)) };
         // SAFETY: the code object is alive, and the offset is its frame's. This only reads the line table.
         let line = unsafe { (self.python.line_at)(frame.code, frame.offset) };
         let (file, function) = (text(self.layout.file), text(self.layout.file + size_of::<usize>()));

@@ -17,6 +17,8 @@ pub type Given = Vec<(Address, Bounds)>;
 #[derive(Default)]
 pub struct Captured {
     launches: HashMap<Vec<u8>, Given>,
+    /// For the launches of cuBLAS's products: where the matrices start.
+    matrices: HashMap<Vec<u8>, Vec<Address>>,
     bytes: usize,
 }
 
@@ -31,6 +33,15 @@ impl Captured {
             self.bytes += bytes;
             given.clone()
         });
+    }
+
+    pub fn add_matrices(&mut self, arguments: Vec<u8>, starts: Vec<Address>) {
+        self.bytes += arguments.len();
+        self.matrices.insert(arguments, starts);
+    }
+
+    pub fn matrices_of(&self, arguments: &[u8]) -> Vec<Address> {
+        self.matrices.get(arguments).cloned().unwrap_or_default()
     }
 
     pub fn of(&self, arguments: &[u8]) -> Given {
