@@ -1,4 +1,4 @@
-"""A step of some PyTorch work: `torch_step.py eager|compiled|generate|llama|resnet`.
+"""A step of some PyTorch work: `torch_step.py eager|compiled|generate|llama|resnet [detect_anomaly]`.
 
 For each line on stdin, prints the median seconds of ten steps.
 """
@@ -53,6 +53,7 @@ def seconds(step: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+torch.autograd.set_detect_anomaly("detect_anomaly" in sys.argv)
 chosen = work(sys.argv[1])
 for _ in sys.stdin:
     print(statistics.median(seconds(chosen) for _ in range(10)), flush=True)

@@ -1,5 +1,6 @@
 """Kernels that have only machine code get the findings, and give the results, that they do from PTX."""
 
+import functools
 import itertools
 import os
 import re
@@ -32,17 +33,31 @@ def spread(cases):
     return [pytest.param(it, *case.values, id=f"{case.id}-{it}", marks=marks_of(case)) for case, it in pairs]
 
 
-def machine_code(target, source):
+def machine_code(target, source, runs_on=()):
     version, architecture = target.split("-")
     if version != "13" and "CULPRIT_TEST_OLDER_NVCCS" not in os.environ:
         pytest.skip("CULPRIT_TEST_OLDER_NVCCS names no folder of older compilers")
     compiler = NVCC if version == "13" else f"{os.environ['CULPRIT_TEST_OLDER_NVCCS']}/{version}/bin/nvcc"
-    return build(source, "-arch=compute_75", f"-code={architecture}", *DEBUG, compiler=compiler)
+    return build(
+        source,
+        "-arch=compute_75",
+        "-code=" + ",".join(dict.fromkeys([architecture, *runs_on])),
+        *DEBUG,
+        compiler=compiler,
+    )
+
+
+@functools.cache
+def gpu_architecture():
+    listed = subprocess.check_output(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], text=True)
+    return "sm_" + listed.split()[0].replace(".", "")
 
 
 def lifted(culprit, target, source, *arguments, flags=()):
     environment = {"CULPRIT_TEST_LIFT": target.split("_")[1], **test_check.TWO_DEVICES}
-    return check(culprit, machine_code(target, source), *arguments, flags=flags, env=environment)
+    # A GPU loads a program only if that has code for it, though what then runs is lifted from the target's.
+    runs_on = [gpu_architecture()] if culprit.device == "gpu" else []
+    return check(culprit, machine_code(target, source, runs_on), *arguments, flags=flags, env=environment)
 
 
 def is_whole(result):
@@ -177,6 +192,27 @@ def test_a_sigmoid_is_not_called_the_cause_of_a_nan_that_its_kernel_was_given(cu
 def test_a_nan_is_followed_through_shared_memory_and_an_integer_is_not(culprit, route, count):
     findings = lifted(culprit, "13-sm_90", "memory/routes.cu", route, flags=["--for", "nan"]).findings
     assert [place(it["location"]) for it in findings] == [marked("memory/routes.cu", "made")] * count
+
+
+FUNCTIONS = "memory/functions.cu"
+MADE = {
+    "log 0 1": "log(0.0) is Inf",
+    "divide 0 0": "0.0 / 0.0 is NaN",
+    "pow -1 .5": "-1.0 to a power that is not whole",
+}
+HARMLESS = ["sigmoid -200 1", "masked -1 1", "divide inf 2", "divide nan 0"]
+
+
+@pytest.mark.parametrize("call", [*MADE, *HARMLESS])
+def test_a_function_of_the_maths_library_is_named_with_its_operands(culprit, call):
+    findings = lifted(culprit, "13-sm_90", FUNCTIONS, *call.split(), flags=["--for", "nan"]).findings
+    assert [it["label"].startswith(MADE[call]) for it in findings] == [True] * (call in MADE)
+
+
+def test_an_election_picks_one_lane_of_its_mask(culprit):
+    program = build("threads/elect.cu", "-arch=sm_90")
+    result = check(culprit, program, flags=["--for", "all"], env={"CULPRIT_TEST_LIFT": "90"})
+    assert (result.stdout, result.findings, is_whole(result)) == ("1 1\n", [], True)
 
 
 @pytest.mark.sim

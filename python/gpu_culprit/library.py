@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
+# In the supervisor's `Checks`.
+_BITS = {"nan": 1 << 4, "guard": 1 << 7}
+
 
 class Library:
     def __init__(self, path: str) -> None:
@@ -43,6 +46,8 @@ class Library:
         self.follow_torch = function(slow, "follow_torch", None, c_void_p, c_void_p, c_int)
         self.use_torch_pool = function(quick, "use_torch_pool", None, c_int)
         self.describe_torch = function(quick, "describe_torch", None, c_void_p)
+        self.masking_functions = function(quick, "masking_functions", None, c_void_p, c_size_t)
+        self._compiling = function(quick, "compiling", None, c_int)
         self._attach_ptx = function(slow, "attach_ptx", None, c_char_p, c_size_t, c_char_p)
 
     def attach_ptx(self, image: bytes, ptx: str | bytes) -> None:
@@ -63,6 +68,15 @@ class Library:
         finally:
             if pushed:
                 self.driver.cuCtxPopCurrent_v2(ctypes.byref(c_void_p()))
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """A compiler may time its kernels on made-up data, whose NaNs are no finding."""
+        self._compiling(1)
+        try:
+            yield
+        finally:
+            self._compiling(-1)
 
     @contextmanager
     def observe_calls(self) -> Iterator[ObservedCalls]:
@@ -112,6 +126,11 @@ def get() -> Library | None:
 def is_checking() -> bool:
     """Whether this is `culprit check`."""
     return os.environ.get("CULPRIT_CHECKS", "0") not in ("", "0")
+
+
+def checks(name: str) -> bool:
+    """Whether `culprit check` was asked for this."""
+    return int(os.environ.get("CULPRIT_CHECKS") or 0) & _BITS[name] != 0
 
 
 def encode(text: str) -> bytes:

@@ -135,7 +135,7 @@ impl Mailbox {
         let version = record.version.load(Acquire);
         let [problem, site, caller, launch_id, tag] =
             [&record.problem, &record.site, &record.caller, &record.launch_id, &record.tag].map(|it| it.load(Relaxed));
-        let launch_id = launch_id & !crate::SCALED_LAUNCH;
+        let launch_id = launch_id & !crate::LAUNCH_FLAGS;
         let [block, thread] = [&record.block, &record.thread].map(|it| it.each_ref().map(|it| it.load(Relaxed)));
         let (count, values) = (record.count.load(Relaxed), record.values.each_ref().map(|value| value.load(Relaxed)));
         fence(Acquire);

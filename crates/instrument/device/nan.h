@@ -70,7 +70,7 @@ INLINE bool may_be_mask(const NanOrigin& origin) {
 // A thread is about to store a NaN or an Inf, or with no address to hand one to another thread. `sites` has a bit for
 // the low bits of each site whose result can reach the value, and `sure_sites` for those whose result must.
 EXPORTED void __culprit_non_finite(u64 frame, u64 sites, u64 sure_sites, u64 address, u32 form, Place place) {
-  if (__isLocal(reinterpret_cast<void*>(address))) return;
+  if (__isLocal(reinterpret_cast<void*>(address)) || place.launch_id & QUIET_LAUNCH) return;
   const NanOrigin *origins = static_cast<NanOrigin*>(__cvta_local_to_generic(frame)), *first = nullptr;
   constexpr u32 SURE = 3;
   u32 best = 0;

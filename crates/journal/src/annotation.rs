@@ -57,6 +57,8 @@ pub enum Annotation {
     /// Holds for this thread's calls, until any thread has another.
     Scope(crate::torch::Scope),
     Local(crate::torch::Local),
+    /// Memory that is copied to the host ahead of this thread's next launch: each address, its bytes, and the copy's.
+    CopiedAhead(Vec<(Address, u64, Address)>),
     /// The process is waiting for its arrays to be saved, after a finding of its own.
     Save,
     /// An adapter's message. The interposer passes it on unread.

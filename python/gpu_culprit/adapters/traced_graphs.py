@@ -14,7 +14,8 @@ from .patching import Patches
 
 
 def wake(output_graph: ModuleType) -> None:
-    if library.get() is None or sys.modules["torch"].version.cuda is None:
+    interposer = library.get()
+    if interposer is None or sys.modules["torch"].version.cuda is None:
         return
 
     def compile_graph(original: Callable[..., Any], output: Any, module: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -23,7 +24,8 @@ def wake(output_graph: ModuleType) -> None:
                 code = output.root_tx.f_code
                 nodes = (node for node in module.graph.nodes if node.op.startswith("call_") and node.stack_trace)
                 messages.operations(f"{code.co_filename}:{code.co_name}", map(_describe, nodes))
-        return original(output, module, *arguments, **keywords)
+        with interposer.compiling():
+            return original(output, module, *arguments, **keywords)
 
     patches = Patches()
     patches.wrap(output_graph.OutputGraph, "call_user_compiler", compile_graph)

@@ -20,7 +20,8 @@ def wake(compiler: ModuleType) -> None:
         return
 
     def compile_program(original: Callable[..., Any], backend: Any, *arguments: Any, **keywords: Any) -> Any:
-        executable = original(backend, *arguments, **keywords)
+        with interposer.compiling():
+            executable = original(backend, *arguments, **keywords)
         with messages.listed_if_it_fails("the lines of a function that JAX has compiled"):
             for module in executable.hlo_modules() if backend.platform != "cpu" else ():
                 for kernel, operations in kernels(module.to_string()):

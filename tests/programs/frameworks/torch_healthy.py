@@ -101,6 +101,14 @@ def masks():
         assert masked.softmax(-1).isfinite().all()
 
 
+def norms():
+    """Their gradients divide by zero here, and then mend the result."""
+    rows = torch.zeros(4, 8, device="cuda", requires_grad=True)
+    unit = torch.nn.functional.normalize(rows)
+    (unit.sum() + rows.norm() + rows.std() + torch.atan2(rows, rows).sum()).backward()
+    assert rows.grad.isfinite().all()
+
+
 WAYS = {
     "fp16": lambda: trainer(fp16=True),
     "bf16": lambda: trainer(bf16=True),
@@ -111,6 +119,7 @@ WAYS = {
     "compiled": lambda: train(torch.compile(llama().cuda())),
     "generate": generate,
     "masks": masks,
+    "norms": norms,
 }
 torch.manual_seed(0)
 WAYS[sys.argv[1]]()

@@ -206,6 +206,20 @@ def unrecorded(side, source):
     return result, double(source)  # @reuse
 
 
+def overrun():
+    """A kernel of the program's own, whose tensor is gone by the time that anyone asks for its name."""
+    import ctypes
+
+    driver, module, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    short = torch.zeros(10).cuda()
+    body = "{ .reg .b64 %a; ld.param.u64 %a, [p]; st.global.u32 [%a+40], 1; ret; }"
+    text = f".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry k(.param .u64 p) {body}"
+    driver.cuModuleLoadData(ctypes.byref(module), text.encode())
+    driver.cuModuleGetFunction(ctypes.byref(kernel), module, b"k")
+    pointer = ctypes.c_void_p(short.data_ptr())
+    driver.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, ctypes.byref(ctypes.pointer(pointer)), None)
+
+
 def empty():
     totals = torch.zeros(64).cuda() if FIXED else torch.empty(64, device="cuda")
     totals.add_(1).cpu()  # @empty

@@ -5,6 +5,9 @@ pub const NAN_ORIGINS: usize = 4;
 
 /// Set in the id of a launch that may overflow by design, as a backward pass does under loss scaling.
 pub const SCALED_LAUNCH: u32 = 1 << 30;
+/// The same for one whose NaNs and Infs are all by design.
+pub const QUIET_LAUNCH: u32 = 1 << 29;
+pub const LAUNCH_FLAGS: u32 = SCALED_LAUNCH | QUIET_LAUNCH;
 
 /// An instruction at which a thread has made a NaN or an Inf.
 #[repr(C)]

@@ -9,7 +9,7 @@ use culprit_report::{Array, Stored, words};
 const SLACK: u64 = 4096;
 /// A launch's temporary may be in no block by the time of an array scan. Up to this size, the memory around it is
 /// saved.
-const LARGEST_AROUND_TEMPORARY: u64 = 64 << 20;
+const LARGEST_AROUND_TEMPORARY: u64 = 20 << 20;
 
 impl Buffer {
     /// The user's name for the buffer: its own, or that of the array that takes up most of it.

@@ -58,6 +58,7 @@ pub struct Annotations {
     pub(crate) operations: crate::frameworks::compiled::Operations,
     /// The names of the tensors that the last array scan found with no memory.
     pub(crate) without_storage: Vec<String>,
+    pub(crate) copies_ahead: crate::frameworks::torch::CopiesAhead,
 }
 
 impl Annotations {
@@ -161,6 +162,7 @@ impl ProcessState {
                 }
             }
             Annotation::Scope(scope) => annotations.scopes.enter(origin.thread, scope),
+            Annotation::CopiedAhead(copies) => annotations.copies_ahead.add(&origin, copies),
             Annotation::Local(local) => self.buffers.name_after_local(local),
             Annotation::Save => annotations.wants_save = true,
             Annotation::Json(json) => match serde_json::from_str(&json) {

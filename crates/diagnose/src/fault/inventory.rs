@@ -1,17 +1,19 @@
 //! The buffers that were live at the faulting launch, in the order in which they should be saved.
 
 use super::{Incident, Invalid, Suspect, Valid};
+use crate::annotations::{View, cut_view};
 use crate::pointers::Target;
 use crate::process_state::Buffer;
-use crate::{Diagnoser, Layout, source};
+use crate::{Diagnoser, Lane, Layout, source};
 use culprit_images::signature::{Class, Element, Number};
 use culprit_journal::event::{Allocation, Position};
-use culprit_report::{Array, Dtype, words};
+use culprit_report::{Array, Dtype, Stored, words};
 use std::collections::{HashMap, HashSet};
 
 const LARGEST_SMALL_MODEL: u64 = 64 << 20;
 /// A block with no name that is smaller than this is not worth leaving out.
 const SMALLEST_SPARE: u64 = 1 << 20;
+const LARGEST_TELLING_TABLE: u64 = 16 << 20;
 
 /// A buffer to save.
 #[derive(Clone)]
@@ -136,6 +138,10 @@ impl Diagnoser<'_> {
         wanted.retain(|wanted| wanted.array.bytes > 0);
         self.want_indices(&suspects, fault, &mut wanted);
         self.want_mask_count(&suspects, &mut wanted);
+        if fault.is_some_and(|fault| fault.assertion.is_some()) {
+            self.read_from_copies(&suspects, &mut wanted);
+        }
+        incident.result.inspect(|result| type_like_the_result(&mut wanted, *result));
         self.tell_apart(&mut wanted);
         spare_only_a_large_model(&mut wanted, fault.is_some_and(|fault| fault.assertion.is_some()));
         wanted.sort_by_key(|wanted| (!wanted.own, wanted.array.bytes));
@@ -184,6 +190,22 @@ impl Diagnoser<'_> {
     }
 }
 
+/// PyTorch gives its kernels untyped pointers. A temporary of the same size as the result has the result's type.
+fn type_like_the_result(wanted: &mut [Wanted], (address, dtype): (u64, &str)) {
+    let (Some(stored), Some(result)) = (Stored::named(dtype), wanted.iter().find(|it| it.span().contains(&address)))
+    else {
+        return;
+    };
+    let bytes = result.span().end - result.span().start;
+    for it in wanted.iter_mut().filter(|it| it.own && it.is_untyped && it.layout.is_some() && it.array.bytes == bytes) {
+        let shape = vec![bytes / stored.bytes()];
+        let lane = Lane::new(it.span().start, &shape, None, stored.bytes());
+        if let Ok(view) = View::new(it.array.name.clone(), dtype, shape, vec![lane], true) {
+            *it = cut_view(&view, it);
+        }
+    }
+}
+
 /// A small model is saved whole. Of a large one, the launch's own part is, unless that is large too and the launch only
 /// failed an assert: the table that an index was checked against says nothing of the index.
 fn spare_only_a_large_model(wanted: &mut [Wanted], is_assertion: bool) {
@@ -191,7 +213,7 @@ fn spare_only_a_large_model(wanted: &mut [Wanted], is_assertion: bool) {
     let is_large = wanted.iter().filter(|it| is_weights(it)).map(|it| it.array.bytes).fold(0, u64::saturating_add)
         > LARGEST_SMALL_MODEL;
     for it in wanted.iter_mut().filter(|it| is_weights(it)) {
-        let is_telling = it.own && (!is_assertion || it.valid.is_some() || it.array.bytes <= LARGEST_SMALL_MODEL);
+        let is_telling = it.own && (!is_assertion || it.valid.is_some() || it.array.bytes <= LARGEST_TELLING_TABLE);
         it.spare = it.spare.filter(|_| is_large && !is_telling);
     }
 }

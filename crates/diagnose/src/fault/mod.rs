@@ -51,6 +51,8 @@ pub struct Incident {
     pub is_replayed: bool,
     /// Addresses that the launches use, whether or not their arguments show it.
     pub operands: Vec<u64>,
+    /// Where a launch of PyTorch's has stored a float, and of which type.
+    pub result: Option<(u64, &'static str)>,
 }
 
 #[derive(Default)]

@@ -55,6 +55,7 @@ pub enum Failure {
     Index(Option<i64>),
     /// This instruction made a NaN or an Inf.
     Arithmetic(&'static str),
+    Other,
 }
 
 const INDEXING: &str =
@@ -74,7 +75,7 @@ impl Failure {
             Self::Arithmetic("sqrt" | "rsqrt") => &[ROOTS],
             Self::Arithmetic("log" | "lg2" | "pow") => &[LOGARITHMS],
             Self::Arithmetic("exp" | "ex2") => &[EXPONENTIALS],
-            Self::Arithmetic(_) => &[],
+            Self::Arithmetic(_) | Self::Other => &[],
         }
     }
 
@@ -126,7 +127,10 @@ impl Diagnoser<'_> {
                 places.push((sites, library, operation));
             }
         }
+        finding.help.forget(&[Topic::BuildOptions]);
         let details = &mut finding.details;
+        // That is only the start of the function that was compiled.
+        details.operator.iter_mut().for_each(|operator| operator.library_line = None);
         let [(sites, library, first)] = &places[..] else {
             let line = |(sites, library, it): &(Vec<Site>, Option<Site>, &Operation)| {
                 Some(format!("`{}` {}", it.name, library.as_ref().or(sites.first())?.at()))
@@ -144,7 +148,7 @@ impl Diagnoser<'_> {
             details.stack.dedup();
             details.location = Some(site.clone());
         }
-        operator.library_line = library.clone().or(operator.library_line.take());
+        operator.library_line = library.clone();
         if operations.iter().all(|other| other.module == first.module)
             && let (Some((path, class)), Some(compiled)) = (&first.module, &mut operator.module)
         {
@@ -157,7 +161,6 @@ impl Diagnoser<'_> {
             finding.message = finding.message.replace(&format!("`{kernel}`"), &subject);
             operator.name = Some(first.name.clone());
         }
-        finding.help.forget(&[Topic::BuildOptions]);
         if is_backward {
             finding.evidence = Evidence::Inferred;
         }

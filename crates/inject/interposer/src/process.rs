@@ -14,6 +14,7 @@ use crate::record::mirrors::Mirrors;
 use crate::record::recorder::Recorder;
 use crate::record::resources::Textures;
 use crate::snapshots::{Snapshots, Watcher};
+use crate::torch::full_card::FullCard;
 use culprit_check_abi::{Check, Checks, Mailbox};
 use culprit_cuda_abi::types::Handle;
 use culprit_journal::Journal;
@@ -54,6 +55,7 @@ pub struct Process {
     pub images: Images,
     pub libraries: Libraries,
     pub mirrors: Mirrors,
+    pub full_card: FullCard,
     pub textures: Textures,
     pub instrumenter: Instrumenter,
     pub printer: crate::checks::console::Printer,
@@ -159,6 +161,7 @@ impl Process {
             instrumenter,
             libraries: Libraries::default(),
             mirrors: Mirrors::default(),
+            full_card: FullCard::default(),
             textures: Textures::default(),
             managed: Managed::new(selected),
             snapshots: Snapshots::if_wanted(),

@@ -71,7 +71,7 @@ impl Machine<'_> {
 
             "BSSY" | "BSYNC" | "BREAK" | "BMOV" | "ENDCOLLECTIVE" => self.convergence(operands),
             "WARPSYNC" | "NOP" => self.warp_sync(operands),
-            "SHFL" | "VOTE" | "VOTEU" | "MATCH" | "REDUX" | "CREDUX" => self.warp_operation(operands),
+            "SHFL" | "ELECT" | "VOTE" | "VOTEU" | "MATCH" | "REDUX" | "CREDUX" => self.warp_operation(operands),
             "BAR" | "B2R" => self.barrier(operands),
             "NANOSLEEP" | "ACQBULK" | "PREEXIT" => self.scheduling(operands),
 

@@ -145,7 +145,10 @@ impl<'a> Machine<'a> {
         Ok(match self.note() {
             Some(Note::ActiveLanes) => Some(self.compilers_mask()),
             Some(Note::Group(register)) => Some(self.claim_sync().unwrap_or_else(|| self.group(register))),
-            None if is_in_helper => Some(self.claim_sync().unwrap_or_else(|| self.group(None))),
+            // An election has no note, and follows a `WARPSYNC` unless the warp is together anyway.
+            None if is_in_helper || self.general_name() == "ELECT" => {
+                Some(self.claim_sync().unwrap_or_else(|| self.group(None)))
+            }
             None if is_vote => None,
             _ => refuse!("`{}` for lanes that it does not name", self.instruction().opcode),
         })
@@ -186,6 +189,10 @@ impl<'a> Machine<'a> {
                     self.set(verdict, self.text(text, &arguments, &[Type::Predicate])[0])?;
                 }
                 Ok(())
+            }
+            ("ELECT", [is_elected, lane, all]) if all.truth() == Some(true) => {
+                let results = self.text("elect.sync #0|#1, ?0", &[mask], &[Type::B32, Type::Predicate]);
+                self.set(lane, results[0]).and_then(|()| self.set(is_elected, results[1]))
             }
             ("MATCH", [all_agree @ .., result, value]) if all_agree.len() < 2 => {
                 let value = self.sized(value, self.take("U64"))?;

@@ -9,7 +9,7 @@ from typing import Any
 from ... import library, messages
 from .. import Unsupported, version_of
 from ..patching import Patches
-from . import allocator, guard, modules, out_of_memory, scope, tensors
+from . import allocator, guard, masking, modules, out_of_memory, scope, tensors
 
 
 def wake(torch: ModuleType) -> None:
@@ -33,9 +33,11 @@ def wake(torch: ModuleType) -> None:
         with messages.listed_if_it_fails("the tensors inside PyTorch's allocator"):
             tensors.install(torch)
             modules.install(torch)
+            if library.checks("nan"):
+                masking.install(torch, interposer)
             if torch.cuda.get_allocator_backend() == "native":
                 allocator.install(torch, interposer)
-                if guard.is_wanted():
+                if library.checks("guard"):
                     guard.install(torch, interposer)
                 else:
                     out_of_memory.install(torch)

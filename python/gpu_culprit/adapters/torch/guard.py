@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -16,12 +15,6 @@ _COST = (
     "culprit: --guard switches PyTorch's cache off: each tensor takes at least 2 MiB, each free waits for the GPU, "
     "memory_allocated() does not count them, and they cannot be sent to another process"
 )
-# Its bit in the supervisor's `Checks`.
-_GUARD = 1 << 7
-
-
-def is_wanted() -> bool:
-    return int(os.environ.get("CULPRIT_CHECKS") or 0) & _GUARD != 0
 
 
 def install(torch: ModuleType, interposer: Library) -> None:

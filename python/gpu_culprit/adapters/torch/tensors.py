@@ -31,16 +31,18 @@ def install(torch: ModuleType) -> None:
 def _weights(torch: ModuleType) -> Iterator[int]:
     """The ids of the tensors, other than parameters, that belong to a model: its buffers, and its optimizers' state."""
     for _, owner in census.find([torch.nn.Module, torch.optim.Optimizer]):
-        waiting = [owner]
+        # Accelerate's optimizer wraps the real one.
+        inner = object.__getattribute__(owner, "__dict__").get("optimizer")
+        waiting = [owner, *([inner] if id(torch.optim.Optimizer) in map(id, variables.bases(inner)) else [])]
         seen: set[int] = set()
         while waiting:
             members = object.__getattribute__(waiting.pop(), "__dict__")
             state = members.get("state") if "param_groups" in members else None
             groups = [members.get("_buffers"), *(dict.values(state) if isinstance(state, dict) else ())]
             yield from (id(each) for group in groups if isinstance(group, dict) for each in dict.values(group))
-            inner = [each for each in dict.values(members.get("_modules", {})) if each is not None]
-            waiting += [each for each in inner if id(each) not in seen]
-            seen.update(map(id, inner))
+            children = [each for each in dict.values(members.get("_modules", {})) if each is not None]
+            waiting += [each for each in children if id(each) not in seen]
+            seen.update(map(id, children))
 
 
 def read(torch: ModuleType, name: str, tensor: Any) -> list[Array | Unsaved]:

@@ -102,7 +102,9 @@ impl Diagnoser<'_> {
             self.state.work.is_finished(work) || (work.queue.marker != 0 && reached(work.queue.marker))
         };
         let launch = all.get(all.iter().rposition(is_over).map_or(0, |last| last + 1)).or(all.last());
-        Incident::about(Vec::from_iter(launch.map(|work| work.origin.position)))
+        let result = nan::stored_type(report).filter(|_| launch.is_some_and(|work| work.origin.scope.is_some()));
+        let result = result.map(|dtype| (report.access.address, dtype));
+        Incident { result, ..Incident::about(Vec::from_iter(launch.map(|work| work.origin.position))) }
     }
 
     /// `saved` is what the rescue has found so far. There is no verdict on a record that has been overwritten.

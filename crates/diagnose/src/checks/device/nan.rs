@@ -59,6 +59,17 @@ fn ends_logarithm(arithmetic: Arithmetic, operands: &[u64]) -> bool {
     arithmetic.opcode == "fma" && operands[1..].iter().all(|bits| values(arithmetic.operands, *bits) == [f64::INFINITY])
 }
 
+/// The dtype of the NaN or the Inf that a report is about.
+pub(super) fn stored_type(report: &DeviceReport) -> Option<&'static str> {
+    let Detail::NonFinite(made) = report.detail else { return None };
+    Some(match Real::numbered(made.stored & 0xff)? {
+        Real::F16 | Real::F16Pair => "float16",
+        Real::Bf16 | Real::Bf16Pair => "bfloat16",
+        Real::F32 => "float32",
+        Real::F64 => "float64",
+    })
+}
+
 /// The operation that an instruction is a part of.
 pub(super) fn source_opcode(arithmetic: Arithmetic, operands: &[u64]) -> &'static str {
     if ends_logarithm(arithmetic, operands) { "log" } else { arithmetic.opcode }

@@ -90,7 +90,12 @@ impl Diagnoser<'_> {
         let may_be_equal = matches!(race.conflict, Conflict::SameValue | Conflict::Uncompared);
         let is_shared = seen.bounds().owner() == Owner::Shared;
         let is_doubtful = report.problem == Problem::DoubtfulRace || race.common_scope == CommonScope::SameWarp;
-        if (may_be_equal && later.is_a_librarys() && earlier.is_a_librarys())
+        // Triton lays out shared memory by itself. The lanes that have summed the same terms, each in its own order, store
+        // sums that differ in their rounding, and any of them will do.
+        let is_tritons = is_shared && self.referent(seen).is_some_and(|it| it.described.name == "global_smem");
+        let is_one_store = site == Some(report.site) && [race.usage, race.other_usage] == [RaceUsage::Write; 2];
+        if (is_tritons && is_one_store)
+            || (may_be_equal && later.is_a_librarys() && earlier.is_a_librarys())
             || (seen.prebuilt_by.is_some() && (may_be_equal || (is_shared && is_doubtful)))
         {
             return None;

@@ -36,7 +36,9 @@ impl Products {
         };
         let mut finding = diagnoser.non_finite_product(origin, product, address, float, bits)?;
         let read = product.matrices.iter().filter(|(.., usage)| *usage == Usage::Read);
-        let inputs = read.filter_map(|(_, extent, _)| diagnoser.state.buffers.find(extent.start, origin.position));
+        let inputs = read.filter_map(|(_, extent, _)| {
+            Some((extent.start, diagnoser.state.buffers.find(extent.start, origin.position)?))
+        });
         diagnoser.name_inputs(&mut finding, origin, &Vec::from_iter(inputs), saved);
         Some(finding)
     }

@@ -332,7 +332,11 @@ impl Diagnoser<'_> {
             STREAM_PER_THREAD => format!("the default stream of thread {}", operation.stream.thread),
             handle => format!("stream {}", words::address(handle)),
         };
-        let (name, queued) = (self.actor_name(operation), at(&operation.origin));
+        let (name, mut queued) = (self.actor_name(operation), at(&operation.origin));
+        // A compiled function's launches all have the line that it starts at.
+        let caller =
+            self.wrapper_of(&operation.origin).and_then(|_| self.trace(&operation.origin).sites.get(1).cloned());
+        queued.extend(caller.map(|site| format!(", called {}", site.at())));
         if operation.graph.is_none() {
             return format!("{name}{queued}, in {stream}");
         }

@@ -1,5 +1,6 @@
 //! Findings in PyTorch's terms.
 
+mod full_card;
 mod graphs;
 pub mod indices;
 mod masked_scatter;
@@ -8,11 +9,13 @@ mod probabilities;
 pub mod scopes;
 mod values;
 
+pub use full_card::CopiesAhead;
 pub use graphs::GraphInputs;
 pub use operators::Calls;
 
 use crate::Diagnoser;
 use crate::fault::{Saved, Suspect};
+use crate::frameworks::compiled::Failure;
 use culprit_report::{Finding, Kind, Site, Topic};
 
 impl Diagnoser<'_> {
@@ -31,6 +34,9 @@ impl Diagnoser<'_> {
         };
         if rest.iter().take(64).all(is_alike) {
             self.add_operator(finding, &made, &submitted);
+        }
+        if let ([only], false) = (suspects, matches!(finding.kind, Kind::NonFinite | Kind::DeviceAssert)) {
+            self.point_into_compiled_code(finding, &only.node, Failure::Other);
         }
         self.explain_probabilities(finding, suspects, saved);
         self.explain_masked_scatter(finding, suspects, saved);

@@ -3,13 +3,19 @@
 use crate::Diagnoser;
 use crate::fault::{Saved, Suspect};
 use crate::process_state::{Buffer, Origin};
-use culprit_report::Finding;
+use culprit_report::{Array, Finding, words};
 
 const MOST_INPUTS: usize = 4;
 
 impl Diagnoser<'_> {
-    /// `buffers` are those of the work that was queued at `origin`, but for the one that it wrote.
-    pub(crate) fn name_inputs(&self, finding: &mut Finding, origin: &Origin, buffers: &[&Buffer], saved: &[Saved]) {
+    /// `given` are the pointers of the work that was queued at `origin`, with their buffers, but for the one that it wrote.
+    pub(crate) fn name_inputs(
+        &self,
+        finding: &mut Finding,
+        origin: &Origin,
+        given: &[(u64, &Buffer)],
+        saved: &[Saved],
+    ) {
         let previous = self.state.work.queued().rfind(|work| work.origin.position < origin.position);
         // What was allocated for this very launch is another of its results.
         let is_result = |buffer: &Buffer| {
@@ -18,8 +24,12 @@ impl Diagnoser<'_> {
                 && self.site_of(&buffer.allocated) == self.site_of(origin)
         };
         let mut inputs: Vec<String> = Vec::new();
-        for buffer in buffers.iter().filter(|buffer| buffer.is_block && !is_result(buffer)) {
+        for (address, buffer) in given.iter().filter(|(_, buffer)| buffer.is_block && !is_result(buffer)) {
             let arrays = saved.iter().filter(|saved| saved.buffer == buffer.number).map(|saved| &saved.array);
+            // Several tensors may be parts of one block.
+            let starts_there = |array: &&Array| array.address == words::address(*address);
+            let is_exact = arrays.clone().any(|array| starts_there(&array));
+            let arrays = arrays.filter(|array| !is_exact || starts_there(array));
             for array in arrays.filter(|array| array.dtype.starts_with("float") || buffer.views.is_empty()) {
                 let range = array.range().filter(|_| array.dtype.starts_with("float"));
                 let contents = array.non_finite().or(range.map(|(min, max)| format!("{min} to {max}")));
@@ -38,20 +48,23 @@ impl Diagnoser<'_> {
     pub(crate) fn explain_value(&self, finding: &mut Finding, suspect: &Suspect, saved: &[Saved], was_given: bool) {
         let result =
             finding.details.access.as_ref().and_then(|it| culprit_report::recipe::address(it.address.as_ref()?));
-        let buffers = suspect.pointers.iter().filter_map(|pointer| pointer.target.buffer());
-        let inputs = Vec::from_iter(buffers.filter(|buffer| result.is_none_or(|result| !buffer.contains(result))));
+        let buffers = suspect.pointers.iter().filter_map(|pointer| Some((pointer.address, pointer.target.buffer()?)));
+        let inputs = Vec::from_iter(buffers.filter(|(_, buffer)| result.is_none_or(|result| !buffer.contains(result))));
         // The list of inputs says as much, and the result is not yet whole.
         finding.details.notes.forget(&[culprit_report::Topic::PossibleNan]);
         self.name_inputs(finding, &suspect.node.origin, &inputs, saved);
         if was_given {
-            let is_bad = |buffer: &&&Buffer| {
+            let is_bad = |buffer: &&Buffer| {
                 let mut own = saved.iter().filter(|saved| saved.buffer == buffer.number);
-                buffer.views.is_empty() || own.any(|saved| saved.array.non_finite().is_some())
+                saved.is_empty() || own.any(|saved| saved.array.non_finite().is_some())
             };
-            let writer = |buffer: &&Buffer| {
+            let writer = |buffer: &Buffer| {
                 Some(format!("`{}` {}", self.name(buffer), self.last_writer(buffer, suspect.times().0)?.1))
             };
-            finding.details.notes.extend(inputs.iter().filter(is_bad).filter_map(writer).take(2));
+            finding
+                .details
+                .notes
+                .extend(inputs.iter().map(|(_, buffer)| *buffer).filter(is_bad).filter_map(writer).take(2));
         }
     }
 }

@@ -10,7 +10,7 @@ use super::state::CheckState;
 use crate::driver::{self, cuda};
 use crate::record::hooks::graphs::either_handle;
 use crate::record::hooks::launches;
-use culprit_check_abi::{GRAPH_BYTES, SCALED_LAUNCH, SERIAL_WORD, scratch_bytes};
+use culprit_check_abi::{GRAPH_BYTES, QUIET_LAUNCH, SERIAL_WORD, scratch_bytes};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Argument, Call, Code, answer};
@@ -38,7 +38,7 @@ struct Executable {
     /// Of the oldest bounds.
     epoch: Option<u32>,
     /// What its nodes' launch ids have added to them.
-    scaled: u32,
+    flags: u32,
     finish: Option<Arc<Finish>>,
     /// Whether it uses an allocator's blocks, which the supervisor then follows.
     has_blocks: bool,
@@ -179,7 +179,8 @@ impl CheckedCall<'_> {
         // SAFETY: the caller's promise.
         let ((mut prepared, arguments), launch) =
             unsafe { (self.prepare(&node, true)?, launches::read(process, &node)) };
-        let launch_id = launch.launch_id();
+        let is_quiet = checker.regions.lock().captured.is_quiet(&launch.arguments);
+        let launch_id = launch.launch_id() | if is_quiet { QUIET_LAUNCH } else { 0 };
         prepared.captured = Some(checker.regions.lock().captured.of(&launch.arguments));
         let Prepared { state, loaded, .. } = &prepared;
         let copy = |(value, parameter): (&*const c_void, &Parameter)| {
@@ -251,7 +252,7 @@ impl CheckedCall<'_> {
             let mut executables = self.checker.graphs.executables.lock();
             let finish = executables.get(&graph).and_then(|old| old.finish.clone());
             let old =
-                executables.insert(graph, Executable { nodes, kernels, epoch: None, scaled: 0, finish, has_blocks });
+                executables.insert(graph, Executable { nodes, kernels, epoch: None, flags: 0, finish, has_blocks });
             drop(executables);
             self.checker.graphs.give_up(old.into_iter().flat_map(|old| old.nodes.into_values()));
         }
@@ -301,7 +302,7 @@ impl CheckedCall<'_> {
         let (Self { process, checker, .. }, stream) = (self, self.invocation.own_stream());
         let is_captured = process.captures.includes(stream);
         let now = checker.regions.lock().epoch;
-        let scaled = if crate::torch::scope::is_scaled() { SCALED_LAUNCH } else { 0 };
+        let flags = crate::torch::quiet::launch_flags();
         let mut executables = checker.graphs.executables.lock();
         let (mut due, mut finish, mut has_blocks) = (Vec::<Checked>::new(), None, false);
         // Each launch has serial numbers of its own.
@@ -309,8 +310,8 @@ impl CheckedCall<'_> {
         if let Some(executable) = executables.get_mut(&self.invocation.executable()).filter(|_| !is_captured) {
             process.mailbox().count_launches(executable.kernels, executable.nodes.len() as u64);
             has_blocks = executable.has_blocks;
-            let is_rescaled = std::mem::replace(&mut executable.scaled, scaled) != scaled;
-            if executable.epoch.replace(now) != Some(now) || is_numbered || is_rescaled {
+            let has_new_flags = std::mem::replace(&mut executable.flags, flags) != flags;
+            if executable.epoch.replace(now) != Some(now) || is_numbered || has_new_flags {
                 due.extend(executable.nodes.values().cloned());
                 finish = executable.finish.clone();
             }
@@ -328,7 +329,7 @@ impl CheckedCall<'_> {
         for run in due.chunk_by(|a, b| a.place + size_of_place(&a.prepared) == b.place) {
             let mut words = Vec::new();
             for checked in run {
-                let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id | scaled);
+                let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id | flags);
                 context[SERIAL_WORD] = serials.next().unwrap_or_default();
                 let _ = checker.upload(process, &checked.prepared.state, epoch);
                 words.resize(((checked.place - run[0].place) / 8) as usize, 0);

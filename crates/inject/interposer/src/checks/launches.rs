@@ -7,7 +7,8 @@ use super::{CheckedCall, Checker};
 use crate::driver;
 use crate::process::Process;
 use crate::record::hooks::launches;
-use culprit_check_abi::{Bounds, Gap, InstrumentedKernel, Owner, SCALED_LAUNCH, SERIAL_WORD, SharedPlan, serials_of};
+use crate::torch::quiet;
+use culprit_check_abi::{Bounds, Gap, InstrumentedKernel, Owner, SERIAL_WORD, SharedPlan, serials_of};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::{Address, KernelNode, LaunchConfig, pointer_attribute};
 use culprit_cuda_abi::{Code, Role};
@@ -177,6 +178,9 @@ impl CheckedCall<'_> {
             if let Some(starts) = super::products::being_captured() {
                 regions.captured.add_matrices(launch.arguments.clone(), starts);
             }
+            if quiet::is_masked() {
+                regions.captured.add_quiet(launch.arguments.clone());
+            }
             regions.capture(launch);
             drop(regions);
             return self.forward();
@@ -198,8 +202,7 @@ impl CheckedCall<'_> {
             checker.collect_scans(process);
             self.mark_new_arguments(&node, stream);
         }
-        let scaled = if crate::torch::scope::is_scaled() { SCALED_LAUNCH } else { 0 };
-        let (mut context, epoch) = checker.context(&prepared, launch_id | scaled);
+        let (mut context, epoch) = checker.context(&prepared, launch_id | quiet::launch_flags());
         context[SERIAL_WORD] = checker.number(process, state, &[*serials], stream)[0];
         arguments.0.push(context.as_ptr().cast());
         let (pointers, config) =

@@ -64,7 +64,10 @@ impl Recorder {
     pub fn record(&self, call: Option<Call>, event: Event) {
         let python = PythonStack::current();
         let scope = crate::torch::scope::current(python);
-        self.unwinder.capture(|stack| self.append_in(call, Some(stack), python, scope, event));
+        self.unwinder.capture(|stack| {
+            crate::torch::quiet::note_stack(stack.frames());
+            self.append_in(call, Some(stack), python, scope, event);
+        });
     }
 
     /// Records an event whose stack nobody will ask for.
@@ -87,6 +90,7 @@ impl Recorder {
         if let Some(process) = Process::existing() {
             process.checker.iter().for_each(|checker| checker.observe(process, &event));
             process.mirrors.observe(process, &event);
+            process.full_card.observe(&event);
         }
         let thread = culprit_os::threads::id();
         let announcement = |event| Record { call: None, thread, stack: StackId(0), event };

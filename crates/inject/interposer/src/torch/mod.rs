@@ -1,7 +1,9 @@
 //! Reads PyTorch's state from inside its driver calls, where no Python may run. Its adapter says where things are.
 
 mod allocator;
+pub mod full_card;
 pub mod locals;
+pub mod quiet;
 pub mod scope;
 
 use std::sync::OnceLock;

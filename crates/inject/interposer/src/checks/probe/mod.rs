@@ -58,9 +58,9 @@ impl Probing {
     }
 }
 
-/// A scan cannot tell a `GradScaler`'s overflows from anything worse.
+/// A scan cannot tell the NaNs and Infs that are by design from the others.
 pub fn scans_floats(process: &Process) -> bool {
-    process.selected.has(Check::Nan) && !crate::torch::scope::is_scaled()
+    process.selected.has(Check::Nan) && crate::torch::quiet::launch_flags() == 0
 }
 
 pub fn range(Extent { start, width, rows, layers }: Extent, holds: u32) -> ProbeRange {

@@ -46,7 +46,10 @@ pub fn submit(process: &Process, invocation: &Invocation, stream: Handle, event:
     };
     let event = event(queue);
     match &event {
-        Event::Launched { launch, .. } => process.mirrors.before_launch(process, queue.stream.context, launch, stream),
+        Event::Launched { launch, .. } => {
+            process.mirrors.before_launch(process, queue.stream.context, launch, stream);
+            process.full_card.before_launch(process, launch, queue.stream, stream);
+        }
         Event::GraphLaunched { graph, .. } => process.mirrors.before_graph(process, *graph, stream),
         _ => {}
     }

@@ -5,7 +5,7 @@
 
 use culprit_check_abi::Bounds;
 use culprit_cuda_abi::types::Address;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Of the launches' arguments. Past this all are forgotten, and a graph that is made from them gets whole buffers' bounds.
 const MOST_BYTES: usize = 64 << 20;
@@ -19,6 +19,8 @@ pub struct Captured {
     launches: HashMap<Vec<u8>, Given>,
     /// For the launches of cuBLAS's products: where the matrices start.
     matrices: HashMap<Vec<u8>, Vec<Address>>,
+    /// Those whose NaNs and Infs are by design.
+    quiet: HashSet<Vec<u8>>,
     bytes: usize,
 }
 
@@ -38,6 +40,15 @@ impl Captured {
     pub fn add_matrices(&mut self, arguments: Vec<u8>, starts: Vec<Address>) {
         self.bytes += arguments.len();
         self.matrices.insert(arguments, starts);
+    }
+
+    pub fn add_quiet(&mut self, arguments: Vec<u8>) {
+        self.bytes += arguments.len();
+        self.quiet.insert(arguments);
+    }
+
+    pub fn is_quiet(&self, arguments: &[u8]) -> bool {
+        self.quiet.contains(arguments)
     }
 
     pub fn matrices_of(&self, arguments: &[u8]) -> Vec<Address> {
