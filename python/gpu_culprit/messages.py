@@ -106,6 +106,11 @@ def block(address: int, size: int, frames: Iterable[tuple[str, int, str]] = ()) 
     _tell("block", {"address": address, "bytes": size, "frames": stack})
 
 
+def segment(address: int) -> None:
+    """The buffer at this address is a caching allocator's. What is in none of its blocks is not worth saving."""
+    _tell("segment", address)
+
+
 def internal(address: int, name: str) -> None:
     """Names the buffer at this address as the framework's own, of which only the named arrays are worth saving."""
     _tell("internal", {"address": address, "name": name})

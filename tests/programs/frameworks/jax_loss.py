@@ -8,11 +8,11 @@ import jax.numpy as jnp
 
 @jax.jit
 def loss(rows, less):
-    sums = rows.sum(-1) - less
-    return jnp.log(sums).mean()  # @log
+    rest = rows * 64 - less
+    return jnp.log(rest)  # @log
 
 
-rows = jnp.ones((3, 64))
+rows = jnp.ones(3)
 if sys.argv[1] == "describe":
     from gpu_culprit.adapters.xla import kernels
 

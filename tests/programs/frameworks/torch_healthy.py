@@ -12,8 +12,8 @@ import transformers  # noqa: E402
 VOCABULARY, LENGTH, STEPS = 512, 64, 6
 
 
-def llama():
-    shape = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2}
+def llama(layers=2):
+    shape = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": layers, "num_attention_heads": 2}
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=VOCABULARY, **shape))
 
 
@@ -116,7 +116,7 @@ WAYS = {
     "lightning": lightning,
     "ddp": lambda: distributed(torch.nn.parallel.DistributedDataParallel),
     "fsdp": lambda: distributed(sharded),
-    "compiled": lambda: train(torch.compile(llama().cuda())),
+    "compiled": lambda: train(torch.compile(llama(1).cuda())),
     "generate": generate,
     "masks": masks,
     "norms": norms,

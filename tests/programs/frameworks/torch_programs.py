@@ -16,6 +16,8 @@ def large_model():
         weight.grad = torch.zeros(weight.shape).cuda()
         optimizer.state[weight]["momentum_buffer"] = torch.zeros(weight.shape).cuda()
     field, tokens = torch.ones(2048, 2048).cuda(), torch.tensor([3, 100, 5]).cuda()
+    # This leaves a segment in the cache that has no tensor in it.
+    torch.empty(64 << 20, dtype=torch.uint8, device="cuda")
     print(model[0](tokens).cpu(), field.shape)
 
 

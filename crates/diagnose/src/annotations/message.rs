@@ -33,6 +33,8 @@ pub enum Message {
         address: Address,
         name: String,
     },
+    /// The buffer at this address is a caching allocator's, whether or not it has blocks in it now.
+    Segment(Address),
     /// What a replay calls the block that starts at this address, when it has no one type.
     BlockName {
         address: Address,

@@ -201,6 +201,7 @@ impl ProcessState {
                 let stack = (!frames.is_empty()).then(|| Rc::new(python_stack(frames)));
                 self.buffers.find_block(address, bytes, Origin { stack, ..origin });
             }
+            Message::Segment(address) => self.buffers.mark_segment(address),
             Message::BlockName { address, name } => self.buffers.name_block(address, name),
             Message::Internal { address, name } => self.buffers.mark_internal(address, name),
             Message::Racy { address, bytes } => annotations.racy = address..address.saturating_add(bytes),

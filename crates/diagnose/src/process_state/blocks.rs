@@ -211,6 +211,10 @@ impl Buffers {
         }
     }
 
+    pub fn mark_segment(&mut self, address: Address) {
+        holder(&mut self.live, address).into_iter().for_each(|segment| segment.is_cut_up = true);
+    }
+
     pub fn name_block(&mut self, address: Address, name: String) {
         self.blocks.live.entry(address).and_modify(|block| block.internal = Some(name.into()));
     }

@@ -116,11 +116,35 @@ impl<'a> Machine<'a> {
         if let Some(lanes) = self.known_lanes() {
             return lanes;
         }
-        let lanes = self.effect(Form::Text("activemask.b32 #0".into(), vec![Type::B32]), &[], false, None);
+        let form = |text: &str| Form::Text(text.into(), vec![Type::B32]);
+        let lanes = match self.is_warp_whole() {
+            true => self.effect(
+                form("vote.sync.ballot.b32 #0, $0, ?1"),
+                &[self.truth(true), self.word(u32::MAX)],
+                false,
+                None,
+            ),
+            false => self.effect(form("activemask.b32 #0"), &[], false, None),
+        };
         let lanes = self.result(lanes, 0, Type::B32);
         self.set_slot(ACTIVE, lanes);
         self.asked_lanes.set(Some((self.guard, lanes)));
         lanes
+    }
+
+    /// Whether a barrier in its block shows that all the lanes which have not exited are here. The compiler relies on that
+    /// across the barrier, and the lifted code would not have them together unasked.
+    fn is_warp_whole(&self) -> bool {
+        let gathers = |it: &&Instruction| matches!(it.name(), "BAR" | "WARPSYNC" | "ENDCOLLECTIVE");
+        let is_barrier = |it: &Instruction| it.name() == "BAR" && it.guard.is_none();
+        let before = self.instructions[self.block().start..self.at].iter().rfind(gathers);
+        let mut later = self.instructions[self.at..self.block().end].iter();
+        let after = later.find(|it| gathers(it) || it.name() == "BSYNC");
+        let is_collective = self.instructions[self.block()].iter().any(|it| it.opcode.contains("COLLECTIVE"));
+        self.guard.is_none()
+            && !is_collective
+            && !self.kernel.function_at(self.at).starts_with("__cuda_sm")
+            && before.into_iter().chain(after).any(is_barrier)
     }
 
     fn known_lanes(&self) -> Option<Value> {
@@ -215,6 +239,10 @@ impl<'a> Machine<'a> {
                     Form::Text(format!("redux.sync.{how} #0, $0, ?1"), vec![Type::B32]),
                     self.note() != Some(Note::ActiveLanes),
                 );
+                // The assembler takes a mask from `activemask` to be the same in all the lanes that come here together, and
+                // would give each of two groups the sum of both. With the lane's own bit added it cannot tell.
+                let own_bit = || self.name(Type::B32, "%lanemask_eq");
+                let mask = if is_needed { mask } else { self.or(mask, own_bit()) };
                 let reduction = self.effect(form, &[self.bits(value)?, mask], is_needed, None);
                 self.set(result, self.result(reduction, 0, Type::B32))
             }

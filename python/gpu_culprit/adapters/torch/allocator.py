@@ -40,6 +40,7 @@ def install(torch: ModuleType, interposer: Library) -> None:
 def _list_blocks(torch: ModuleType) -> None:
     for segment in torch.cuda.memory_snapshot():
         address = segment["address"]
+        messages.segment(address)
         for block in segment["blocks"]:
             if block["state"] != "inactive":
                 # There are frames only if the program records the allocator's history.
