@@ -11,7 +11,14 @@ pytest.register_assert_rewrite("stress")
 from stress import Workspace  # noqa: E402
 
 # These files have the longest tests. They go first, so that no worker is left alone with one at the end.
-SLOW = {"test_framework_kernels.py", "test_torch.py", "test_torch_models.py", "test_corpus.py", "test_nan_routes.py", "test_taichi.py"}
+SLOW = {
+    "test_framework_kernels.py",
+    "test_torch.py",
+    "test_torch_models.py",
+    "test_corpus.py",
+    "test_nan_routes.py",
+    "test_taichi.py",
+}
 
 
 def pytest_addoption(parser):

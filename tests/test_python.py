@@ -34,6 +34,20 @@ def test_failed_calls_point_at_the_users_line(culprit, python):
     assert stack[0]["function"] == "größe_数" and "tensor.poke" in stack[0]["source"]
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_modules_their_calls_and_local_tensors_are_read_from_the_frames(culprit, python):
+    command = "check", "--device", culprit.device, "--for", "init", "--out", "case", "--", python, FOLDER / "modules.py"
+    result = culprit(*command)
+    counts_calls = subprocess.run([python, "-c", "import sys; sys.exit(sys.version_info < (3, 14))"]).returncode
+    operator = result.finding["operator"]
+    assert (operator["module"], operator["model"], operator.get("call")) == (
+        "model.layer",
+        "model",
+        3 if counts_calls else None,
+    )
+    assert result.arrays["hidden"].shape == (2, 3)
+
+
 @pytest.mark.parametrize("is_installed", [True, False])
 def test_a_package_is_a_library_wherever_it_was_installed(culprit, tmp_path, is_installed):
     (tmp_path / "libs/minigpu").mkdir(parents=True)

@@ -1,6 +1,6 @@
 //! A run's findings, and how the program's fate settles the doubtful ones.
 
-use culprit_report::{Datum, Effect, Finding, Kind, Process, Severity};
+use culprit_report::{Datum, Effect, Finding, Kind, Process, Severity, Topic};
 
 /// A program that fails in a thousand different places gains nothing from a longer report.
 const MOST_FINDINGS: usize = 1000;
@@ -116,8 +116,14 @@ impl Verdicts {
     /// A model's first NaN or Inf soon spreads to all its tensors. Says whether this comes after that one.
     /// A warning stands as the first for other warnings only.
     pub fn fold_non_finite(&mut self, later: &Finding) -> bool {
+        let is_pytorchs = match &later.details.kernel {
+            Some(kernel) => kernel.library.as_deref() == Some("PyTorch"),
+            None => later.details.operator.is_some(),
+        };
+        let may_follow = is_pytorchs || later.help.iter().any(|help| help.is(Topic::PassedOn));
         let is_first = |Verdict { finding: it, .. }: &Verdict| {
-            [it, later].iter().all(|it| it.kind == Kind::NonFinite && it.details.operator.is_some())
+            may_follow
+                && [&it.kind, &later.kind] == [&Kind::NonFinite; 2]
                 && it.details.process == later.details.process
                 && (it.severity == Severity::Error || later.severity != Severity::Error)
         };
@@ -145,7 +151,9 @@ impl Verdicts {
             let place = own_line.map_or(&details.stack[..], std::slice::from_ref);
             let buffer = details.buffer.as_ref().map(|buffer| (&buffer.name, &buffer.allocated));
             let kernel = details.kernel.as_ref().map(|kernel| &kernel.name);
-            (&it.kind, &details.process, kernel, place, buffer, details.call.is_some())
+            // Operators share their kernels.
+            let operator = details.operator.as_ref().and_then(|operator| operator.stack.first());
+            (&it.kind, &details.process, kernel, place, buffer, details.call.is_some(), operator)
         }
         self.all.iter().position(|old| key(&old.finding) == key(finding))
     }
@@ -228,7 +236,7 @@ fn follows(earlier: &Finding, later: &Finding, is_independent: bool) -> bool {
     let shares_data = old.came_from.iter().filter(|it| it.is_outlier).any(is_shared);
     // An index that was computed from floats goes bad with a simulation's state, and then any array may be wrong.
     let is_state_bad = old.came_from.iter().any(|it| it.is_float() && (it.is_outlier || !it.is_argument))
-        || old.notes.iter().any(|note| note.is(culprit_report::Topic::Runaway));
+        || old.notes.iter().any(|note| note.is(Topic::Runaway));
     is_same_line || shares_data || (is_frameworks && is_state_bad && !is_independent)
 }
 

@@ -21,6 +21,8 @@ sparse!(
         backward_passes: u64,
         /// The innermost line of the library between the user's line and PyTorch.
         library_line: Option<Site>,
+        /// The user's calls that led to it, innermost first.
+        stack: Vec<Site>,
         /// It is in a backward pass. The other fields, and the finding's line, are then those of the forward pass.
         is_backward: bool,
         /// The line that started that backward pass.

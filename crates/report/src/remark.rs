@@ -18,6 +18,7 @@ open_enum!(
         CameFrom = "came-from",
         Runaway = "runaway",
 PossibleNan = "possible-nan",
+        PassedOn = "passed-on",
         PossibleIndex = "possible-index",
         PossibleOverflow = "possible-overflow",
     }

@@ -1,4 +1,4 @@
-"""Tells the lines of the operations that `torch.compile` has traced. It traces in each run, whatever its caches hold."""
+"""Tells the lines of the operations that `torch.compile` traces, which it does in each run despite its caches."""
 
 from __future__ import annotations
 

@@ -143,9 +143,9 @@ impl Diagnoser<'_> {
         let operator = details.operator.get_or_insert_default();
         // With no frame of the user's, the innermost may be a library's.
         if let Some(site) = sites.first().filter(|site| Some(*site) != library.as_ref()) {
-            details.stack.retain(|outer| outer.function != site.function || outer.file != site.file);
-            details.stack.splice(..0, sites.iter().cloned());
-            details.stack.dedup();
+            operator.stack.retain(|outer| outer.function != site.function || outer.file != site.file);
+            operator.stack.splice(..0, sites.iter().cloned());
+            operator.stack.dedup();
             details.location = Some(site.clone());
         }
         operator.library_line = library.clone();

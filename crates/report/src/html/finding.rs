@@ -77,6 +77,7 @@ fn facts(finding: &Finding, recordings: &[Recording]) -> Markup {
             dd {
                 @if let Some(name) = &operator.name { code { (clip(name, 300)) } }
                 @for fact in operator.describe() { div { (prose(&fact)) } }
+                @if operator.stack.len() > 1 { (stack(&operator.stack)) }
             }
         }
         @if let Some(kernel) = &details.kernel {

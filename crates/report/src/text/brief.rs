@@ -36,6 +36,7 @@ impl Finding {
         details.stack.drain(..inner);
         let frames: usize = details.stack.chunk_by(|a, b| a == b).take(MOST_FRAMES).map(<[_]>::len).sum();
         details.stack.truncate(frames);
+        details.operator.iter_mut().for_each(|operator| operator.stack.truncate(MOST_FRAMES));
         brief
     }
 }

@@ -39,7 +39,13 @@ pub fn finding(finding: &Finding, with_process: bool, colour: bool) -> String {
         layout.fact(&format!("the GPU reported: {exception}"));
     }
     details.notes.texts().for_each(|note| layout.fact(note));
-    layout.stack(&details.stack);
+    // A kernel's own frames say more than its launch's.
+    let callers = details
+        .operator
+        .as_ref()
+        .map(|operator| &operator.stack)
+        .filter(|stack| stack.first() == details.location.as_ref());
+    layout.stack(callers.filter(|stack| !stack.is_empty()).unwrap_or(&details.stack));
     layout.launches(details);
     layout.history(details);
     if let Some(call) = &details.surfaced {

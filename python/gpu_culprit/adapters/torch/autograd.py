@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 _MOST_NODES = 200_000
+_saved_attributes: dict[type, list[str]] = {}
 
 
 def roots(torch: ModuleType, found: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -32,7 +32,9 @@ def nodes(root: Any, seen: set[Any], uses: Counter[Any]) -> Iterator[Any]:
 
 
 def saved(torch: ModuleType, node: Any) -> Iterator[Any]:
-    for name in _saved_attributes(type(node)):
+    if type(node) not in _saved_attributes:
+        _saved_attributes[type(node)] = [name for name in dir(type(node)) if name.startswith("_raw_saved_")]
+    for name in _saved_attributes[type(node)]:
         try:
             found = getattr(node, name)
         except RuntimeError:
@@ -41,8 +43,3 @@ def saved(torch: ModuleType, node: Any) -> Iterator[Any]:
         for each in found if isinstance(found, tuple) else [found]:
             if isinstance(tensor := getattr(each, "data", None), torch.Tensor):
                 yield tensor
-
-
-@functools.cache
-def _saved_attributes(cls: type) -> list[str]:
-    return [name for name in dir(cls) if name.startswith("_raw_saved_")]

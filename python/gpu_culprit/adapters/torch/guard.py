@@ -21,7 +21,8 @@ def install(torch: ModuleType, interposer: Library) -> None:
     if not hasattr(torch.cuda.memory, "caching_allocator_enable"):
         messages.not_checked("guards around each of PyTorch's tensors", "this version cannot switch its cache off")
         return
-    enable_cache, capturing = torch._C._cuda_cudaCachingAllocator_enable, set[int]()
+    enable_cache = torch._C._cuda_cudaCachingAllocator_enable
+    capturing: set[int] = set()
 
     def use_cache(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """A graph's memory, and a `MemPool`'s, can only come from the cache."""

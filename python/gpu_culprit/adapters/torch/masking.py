@@ -32,4 +32,5 @@ def install(torch: ModuleType, interposer: Library) -> None:
     nodes = [f"{node[:-1]}Backward{node[-1]}" for node in _NODES.split()]
     names = [_APPLY.format(len(node), node) for node in nodes] + _FORWARD
     ranges = [system.function_range(getattr(library, name)) for name in names if hasattr(library, name)]
-    interposer.masking_functions((c_uint64 * 2 * len(ranges))(*ranges), len(ranges))
+    edges = [edge for each in ranges for edge in each]
+    interposer.masking_functions((c_uint64 * len(edges))(*edges), len(ranges))

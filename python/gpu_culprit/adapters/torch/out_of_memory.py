@@ -68,7 +68,8 @@ class _Blocks:
     """The allocator's live blocks, each of which counts once."""
 
     def __init__(self, torch: ModuleType, device: int) -> None:
-        self.torch, self.sizes = torch, dict[int, int]()
+        self.torch = torch
+        self.sizes: dict[int, int] = {}
         for segment in torch.cuda.memory_snapshot():
             address = segment["address"]
             for block in segment["blocks"]:
@@ -91,9 +92,11 @@ def _holders(torch: ModuleType, device: int, used: int) -> tuple[list[str], str 
 
     Also gives the variable whose autograd graph holds most of the memory, if that graph spans many passes.
     """
-    blocks, seen = _Blocks(torch, device), set[Any]()
+    blocks = _Blocks(torch, device)
+    seen: set[Any] = set()
     found = [(re.split(r"(?<!^self)[.\[]", name)[0], tensor) for name, tensor in census.find([torch.Tensor])]
-    held, count, kept, passes = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
+    tallies: list[Counter[str]] = [Counter() for _ in range(4)]
+    held, count, kept, passes = tallies
     for variable, tensor in found:
         for amount in blocks.take(variable, tensor):
             held[variable] += amount

@@ -7,7 +7,7 @@ use crate::pointers::Target;
 use culprit_check_abi::nan_origin::*;
 use culprit_check_abi::{Arithmetic, Detail, DeviceReport, NonFinite, Problem, Real};
 use culprit_report::words::{self, address as hex};
-use culprit_report::{Access, Finding, Kind};
+use culprit_report::{Access, Finding, Kind, Topic};
 
 impl SiteTables {
     /// What a device report amounts to, given the `earlier` ones: a NaN or an Inf that has now reached a buffer may be
@@ -81,7 +81,8 @@ impl Diagnoser<'_> {
         (passed.stored & (STORES_NAN | MAY_BE_MEANT | MAY_BE_NO_FLOAT) == STORES_NAN).then_some(())?;
         let message = format!("{} was given a NaN, and culprit did not see it made", seen.subject);
         let finding = Finding::new(Kind::NonFinite, message).label("this only passed it on").warning().inferred();
-        let mut finding = finding.help("it came from the host, or from a kernel that is not checked, such as cuDNN's");
+        let mut finding = finding
+            .help(Topic::PassedOn.says("it came from the host, or from a kernel that is not checked, such as cuDNN's"));
         let address = Some(hex(seen.address()));
         finding.details.access = Some(Access { operation: "write".into(), address, ..Access::default() });
         Some(finding)

@@ -33,7 +33,9 @@ impl GraphInputs {
             let block = |(node, address)| {
                 let node = diagnoser.state.work.graph_node(graph, node).filter(|node| node.origin.stack.is_some())?;
                 let (block, time) = (buffers.find(address, node.origin.position)?, node.origin.position);
-                (block.is_block && block.was_live(time, time)).then(|| (node.clone(), block.clone()))
+                // Other allocators free a graph's blocks while it is captured, and PyTorch keeps those in a private pool.
+                let is_pytorchs = || diagnoser.trace(&block.allocated).library.as_deref() == Some("PyTorch");
+                (block.is_block && block.was_live(time, time) && is_pytorchs()).then(|| (node.clone(), block.clone()))
             };
             inputs.blocks = inputs.addresses.drain(..).filter_map(block).collect();
             inputs.blocks.sort_by_key(|(node, block)| (block.number, node.origin.position));

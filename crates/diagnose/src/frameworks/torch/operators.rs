@@ -119,13 +119,14 @@ impl Diagnoser<'_> {
         let counted = self.forward_of(submitted).map_or(submitted, |(forward, _)| forward).scope.clone();
         let (counted, modules) = (counted.unwrap_or_default(), &self.state.annotations.scopes.modules);
         let module = source.scope.as_ref().and_then(|scope| modules.get(&scope.module));
-        let operator = Operator {
+        let mut operator = Operator {
             name: self.operator_name(made),
             module: module.map(|module| module.path.clone()),
             module_class: module.map(|module| module.class.clone()),
             model: modules.get(&counted.model).map(|model| model.path.clone()),
             call: counted.call,
-            is_after_call: counted.module == 0,
+            is_after_call: counted.module == 0 && counted.call.is_some(),
+            stack: Vec::new(),
             backward_passes: submitted.scope.as_ref().map_or(0, |scope| scope.backward_passes),
             library_line: source.stack.as_ref().and_then(|stack| self.library_site(&stack.python)),
             is_backward: own.is_backward,
@@ -134,7 +135,7 @@ impl Diagnoser<'_> {
         let details = &mut finding.details;
         let has_kernels_line = details.location.is_some() && details.location != self.site_of(made);
         if !has_kernels_line {
-            (details.location, details.stack) = (self.site_of(source), self.trace(source).sites.clone());
+            (details.location, operator.stack) = (self.site_of(source), self.trace(source).sites.clone());
             if let Some((_, Some(other))) = &forward {
                 let note =
                     format!("the forward operator launched nothing, and was between {} and here", other.describe());
