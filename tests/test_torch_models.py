@@ -26,8 +26,9 @@ def python_of(version):
     return os.environ["CULPRIT_TEST_TORCHES"].split(":")[OTHERS.index(version)]
 
 
-def run(culprit, scenario, *arguments, checks=None, fails=(), version=None):
-    program, environment = (python_of(version), MODELS, scenario, *arguments), mock_kernels(culprit, *fails)
+def run(culprit, scenario, *arguments, checks=None, fails=(), version=None, variables=()):
+    program = python_of(version), MODELS, scenario, *arguments
+    environment = {**mock_kernels(culprit, *fails), **dict(variables)}
     if checks is None:
         return culprit.run(*program, env=environment)
     return check(culprit, *program, flags=["--for", checks] if checks else [], env=environment, timeout=300)
@@ -104,6 +105,11 @@ def test_a_tensor_has_its_own_bounds_and_its_functions_name_for_it(culprit, vers
     assert (finding["kind"], finding["buffer"]["name"], finding["buffer"]["bytes"]) == ("out-of-bounds", "short", 40)
 
 
+def test_a_negated_logarithm_is_found_in_the_newest_compilers_code(culprit):
+    finding = run(culprit, "compiled_logarithm", checks="nan", version="newest").finding
+    assert (place(finding["location"]), finding["label"][:10]) == (marked(MODELS, "log"), "log(-0.25)")
+
+
 def test_a_sequence_that_outgrows_its_table_is_told_so(culprit):
     result = run(culprit, "positions", fails=SMALL_INDEX)
     assert "longer than the table of positions" in result.words and "at least 15 entries" in result.words
@@ -114,7 +120,9 @@ def test_a_sequence_that_outgrows_its_table_is_told_so(culprit):
     [("unordered", ["consume", "produce"], "wait_stream"), ("unrecorded", ["reuse", "borrow"], "record_stream")],
 )
 def test_a_race_between_streams_has_both_lines_and_pytorchs_cure(culprit, scenario, marks, words):
-    result = run(culprit, scenario, checks="race")
+    # With nothing cached, autotuning loads several kernels of one name.
+    empty_cache = {"TORCHINDUCTOR_CACHE_DIR": str(culprit.folder / "torchinductor_cache")}
+    result = run(culprit, scenario, checks="race", variables=empty_cache)
     later, earlier = (marked(MODELS, mark) for mark in marks)
     assert (result.finding["kind"], result.finding["severity"]) == ("data-race", "error")
     assert later in map(place, result.finding["stack"]) and "{}:{}".format(*earlier) in result.finding["notes"][0]

@@ -22,7 +22,8 @@ pub enum RequestKind {
     Started,
     /// PTX to load in place of these images, if instrumented kernels will need to know where its functions are.
     Replacement,
-    InstrumentedKernel(Variant, Urgency),
+    /// With the handle by which the program launches the original.
+    InstrumentedKernel(Variant, Urgency, culprit_cuda_abi::types::Handle),
     /// PTX that holds the kernel [`MARK`](culprit_check_abi::MARK). The request needs no images.
     Marker,
     /// What the kernel of this mangled name declares of its parameters. The request needs no images.

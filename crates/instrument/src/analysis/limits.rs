@@ -49,7 +49,7 @@ pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) 
             program.is_lifted() && code.instructions().any(|it| it.has("shared")),
             "an overflow from one shared array into the next, with only machine code",
         ),
-        (nan && program.is_lifted(), "a NaN or an Inf that machine code gives as a constant, as a power does"),
+        (nan && program.is_lifted(), "a NaN or an Inf that machine code gives as a constant"),
         (
             sync && program.is_lifted() && code.instructions().any(|it| matches!(it.name(), "shfl" | "vote")),
             "a wrong warp mask that machine code has not kept",

@@ -12,6 +12,7 @@ mod source;
 
 use crate::config::Config;
 use culprit_check_abi::{Check, Variant};
+use culprit_cuda_abi::types::Handle;
 use culprit_journal::coverage::{Obstacle, Refusal};
 use culprit_journal::instrumenter::{Answer, InstrumentRequest, RequestKind, Urgency};
 use culprit_replay::variables;
@@ -95,9 +96,9 @@ impl Instrumenter {
                 texts => variables::by_kernel(texts),
             }),
             RequestKind::Replacement => self.replacement(request),
-            RequestKind::InstrumentedKernel(variant, urgency) => {
-                let (variant, urgency) = (variant.clone(), *urgency);
-                return self.kernel(request, variant, urgency);
+            RequestKind::InstrumentedKernel(variant, urgency, handle) => {
+                let (variant, urgency, handle) = (variant.clone(), *urgency, *handle);
+                return self.kernel(request, variant, urgency, handle);
             }
         };
         (answer, None)
@@ -113,7 +114,7 @@ impl Instrumenter {
         Answer::Replacement { ptx, has_machine_code }
     }
 
-    fn kernel(&mut self, request: InstrumentRequest, variant: Variant, urgency: Urgency) -> Made {
+    fn kernel(&mut self, request: InstrumentRequest, variant: Variant, urgency: Urgency, handle: Handle) -> Made {
         let new = Module::new(self.config, request, variant.compiled_for);
         let known = self
             .latest
@@ -135,7 +136,7 @@ impl Instrumenter {
             }
             let make = move || {
                 catching(|| {
-                    keeper.inspect(|keeper| keeper.keep(&module, &variant.kernel));
+                    keeper.inspect(|keeper| keeper.keep(&module, &variant.kernel, handle));
                     if is_tuned { module.tuned(&variant) } else { module.soonest(&variant) }
                 })
             };

@@ -82,6 +82,7 @@ fn logarithm<'a>(writer: &Writer<'_, 'a>, choice: &Instruction) -> Option<Vec<Re
         |operand: &Operand| operand.register().into_iter().flat_map(|it| setters(writer, it)).map(|(_, it)| it);
     let step_back = |it: &'a Instruction| match it.name() {
         "selp" | "mul" => it.operands.iter().skip(1).take(2).flat_map(set_by).collect(),
+        "xor" if super::types::flips_sign(it) => set_by(&it.operands[1]).collect(),
         _ => vec![it],
     };
     let sources = set_by(otherwise).flat_map(step_back).flat_map(step_back);

@@ -75,6 +75,11 @@ pub fn whole(writer: &Writer, index: usize, value: Register) -> Register {
     }
 }
 
+/// Compilers negate a float as mere bits.
+pub fn flips_sign(xor: &Instruction) -> bool {
+    xor.has("b32") && matches!(xor.operands.last(), Some(Operand::Integer(bits)) if *bits as u32 == 1 << 31)
+}
+
 pub fn of(writer: &Writer, value: Register) -> Option<Typed> {
     let bits = writer.body.bytes(value) * 8;
     let (mut seen, mut pending) = (HashSet::from([value]), vec![(value, false)]);
@@ -87,6 +92,7 @@ pub fn of(writer: &Writer, value: Register) -> Option<Typed> {
             let (sources, is_guess): (Vec<Register>, _) = match setter.name() {
                 "mov" | "shfl" => (copied(1), is_guess),
                 "cvt" if setter.has("u16") && setter.has("u32") => (copied(1), is_guess),
+                "xor" if flips_sign(setter) => (copied(1), is_guess),
                 "selp" | "prmt" => (copied(2), is_guess),
                 "ld" | "ldmatrix" => (last_stored(writer, index, setter).unwrap_or_default(), true),
                 _ => continue,

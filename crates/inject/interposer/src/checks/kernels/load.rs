@@ -75,7 +75,7 @@ impl Original {
         process.instrumenter.ask(
             &self.source,
             architecture(),
-            RequestKind::InstrumentedKernel(variant.clone(), urgency),
+            RequestKind::InstrumentedKernel(variant.clone(), urgency, self.handle),
         )
     }
 

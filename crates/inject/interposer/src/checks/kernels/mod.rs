@@ -45,6 +45,8 @@ pub struct InstrumentedKernels {
 /// One of the program's kernels, in one context.
 pub struct Original {
     name: String,
+    /// As the program launches it.
+    handle: Handle,
     function: Handle,
     /// Its module in this context, and the module or library that the program loaded.
     module: Handle,
@@ -112,7 +114,7 @@ impl Original {
             return Err(Obstacle::Other.because("the driver does not describe it"));
         };
         let (name, (usual_shape, forms, retired)) = (process.kernels.name(handle), Default::default());
-        Ok(Arc::new(Self { name, function, module, owner, source, max_threads, usual_shape, forms, retired }))
+        Ok(Arc::new(Self { name, handle, function, module, owner, source, max_threads, usual_shape, forms, retired }))
     }
 
     fn variant(&self, (for_graph, registers, shape): Form) -> Variant {
