@@ -6,7 +6,9 @@ use culprit_journal::nvidia;
 use culprit_os::names::{C_LIBRARIES, INSTALLED};
 use culprit_report::words::file_name;
 
-const PACKAGED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/lib/python", "/.triton/", "/torchinductor_"];
+/// Where `torch.compile` writes the code that it generates.
+pub(crate) const INDUCTOR_CACHE: &str = "/torchinductor_";
+const PACKAGED: [&str; 5] = ["/site-packages/", "/dist-packages/", "/lib/python", "/.triton/", INDUCTOR_CACHE];
 const HEADERS: [&str; 12] = [
     "/usr/include/",
     "/usr/lib/gcc/",

@@ -1,5 +1,6 @@
 //! The user's own lines in a Python stack.
 
+use crate::library::INDUCTOR_CACHE;
 use crate::process_state::Stack;
 use crate::{Diagnoser, Environment};
 use culprit_journal::STACK_SLOTS;
@@ -10,7 +11,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 /// Where compilers write the Python that they generate, and culprit's own package.
-const GENERATED: [&str; 4] = ["/torchinductor_", "/.triton/", "/gpu_culprit/", "/torch_compile_"];
+const GENERATED: [&str; 4] = [INDUCTOR_CACHE, "/.triton/", "/gpu_culprit/", "/torch_compile_"];
 
 const FRAMEWORKS: [&str; 4] = ["torch", "triton", "jax", "jaxlib"];
 

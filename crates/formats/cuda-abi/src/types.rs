@@ -20,6 +20,7 @@ pub const LOCATION_PART_OF_DEVICE: u32 = 6;
 pub const SOURCE_ACCESS_IN_STREAM_ORDER: u32 = 1;
 pub const ACCESS_READ_WRITE: u32 = 3;
 pub const IPC_LAZY_PEER_ACCESS: u32 = 1;
+pub const HOST_ALLOC_PORTABLE: u32 = 1;
 pub const HOST_REGISTER_PORTABLE: u32 = 1;
 pub const HOST_REGISTER_DEVICE_MAP: u32 = 2;
 

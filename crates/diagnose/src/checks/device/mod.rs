@@ -11,6 +11,7 @@ mod sync;
 
 use crate::fault::{Incident, Saved, Suspect, cause};
 use crate::frameworks::compiled::Failure;
+use crate::library::INDUCTOR_CACHE;
 use crate::process_state::{Node, Queued, Task};
 use crate::{Diagnoser, Verdict};
 use culprit_check_abi as checks;
@@ -168,7 +169,7 @@ impl Diagnoser<'_> {
         }
         details.count = (report.count > 1).then_some(report.count);
         let is_generated =
-            stack.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.contains("/torchinductor_"));
+            stack.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.contains(INDUCTOR_CACHE));
         if site.frames.first().is_some_and(|frame| frame.is_nearby) && !is_generated {
             details.notes.push("the compiler gave this instruction no line, so this is the nearest one before it");
         }

@@ -3,6 +3,7 @@
 use super::memory::Referent;
 use super::{Reported, SiteTables};
 use crate::Diagnoser;
+use crate::library::INDUCTOR_CACHE;
 use crate::pointers::Target;
 use culprit_check_abi::nan_origin::*;
 use culprit_check_abi::{Arithmetic, Detail, DeviceReport, NonFinite, Problem, Real};
@@ -109,7 +110,7 @@ impl Diagnoser<'_> {
         let is_generated = self
             .device_site(seen.site_tables, store_site)
             .and_then(|site| site.file)
-            .is_none_or(|file| file.contains("/torchinductor_"));
+            .is_none_or(|file| file.contains(INDUCTOR_CACHE));
         let line = if is_generated { String::new() } else { self.at_line(seen, store_site) };
         if let (Target::Live(buffer), Some(described)) = (&target, described) {
             let offset = address - array.as_ref().map_or(buffer.start(), |array| array.range.start);

@@ -22,18 +22,15 @@ impl Diagnoser<'_> {
     /// For a finding about a kernel, once it has its line.
     pub(crate) fn put_in_frameworks_terms(&self, finding: &mut Finding, suspects: &[Suspect], saved: &[Saved]) {
         let Some((first, rest)) = suspects.split_first() else { return };
-        let origins = |suspect: &'_ Suspect| {
-            let submitted = suspect.first.map_or(&suspect.node.origin, |work| &work.origin);
-            (suspect.node.origin.clone(), submitted.clone())
-        };
-        let (made, submitted) = origins(first);
+        let made = &first.node.origin;
+        let submitted = first.first.map_or(made, |work| &work.origin);
         // The kernels of one operator, or of one graph that is compiled code, may all be in question.
         let is_alike = |other: &Suspect| {
-            self.operator_name(&other.node.origin) == self.operator_name(&made)
-                && self.site_of(&other.node.origin) == self.site_of(&made)
+            self.operator_name(&other.node.origin) == self.operator_name(made)
+                && self.site_of(&other.node.origin) == self.site_of(made)
         };
         if rest.iter().take(64).all(is_alike) {
-            self.add_operator(finding, &made, &submitted);
+            self.add_operator(finding, made, submitted);
         }
         if let ([only], false) = (suspects, matches!(finding.kind, Kind::NonFinite | Kind::DeviceAssert)) {
             self.point_into_compiled_code(finding, &only.node, Failure::Other);

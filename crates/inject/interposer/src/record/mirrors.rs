@@ -9,7 +9,7 @@ use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_check_abi::VariableUse;
 use culprit_cuda_abi::answer;
-use culprit_cuda_abi::types::{Address, Handle};
+use culprit_cuda_abi::types::{Address, HOST_ALLOC_PORTABLE, Handle};
 use culprit_journal::event::{Event, Launch, Memory, Mirror};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
@@ -28,7 +28,6 @@ const MOST_BYTES: u64 = 512 << 20;
 const MOST_SURVEYED: usize = 1024;
 /// A larger module has too many kernels to lift, and is not even sent to the supervisor.
 const LARGEST_WITHOUT_PTX: usize = 512 << 10;
-const PORTABLE: u32 = 1;
 
 #[derive(Clone, Copy)]
 struct Use {
@@ -281,7 +280,7 @@ impl Mirrors {
         arena.taken = Some(arena.taken + piece).filter(|taken| *taken <= MOST_BYTES)?;
         drop(state);
         // SAFETY: the pointer is to a local.
-        let start = answer(|out| unsafe { cuda().cuMemHostAlloc(out, piece as usize, PORTABLE) }).ok()?;
+        let start = answer(|out| unsafe { cuda().cuMemHostAlloc(out, piece as usize, HOST_ALLOC_PORTABLE) }).ok()?;
         if aligned < piece {
             self.state.lock().arenas.entry(context).or_default().room = start + aligned..start + piece;
         }

@@ -8,7 +8,7 @@ use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::launch::Stream;
-use culprit_cuda_abi::types::{Address, Handle};
+use culprit_cuda_abi::types::{Address, HOST_ALLOC_PORTABLE, Handle};
 use culprit_journal::annotation::Annotation;
 use culprit_journal::event::{Event, Launch, Memory};
 use culprit_os::sync::Mutex;
@@ -21,7 +21,6 @@ const ROOM_FOR_A_CONTEXT: usize = 640 << 20;
 const COPY_BYTES: u64 = 256 << 10;
 const COPIES: usize = 6;
 const MOST_STREAMS: usize = 16;
-const PORTABLE: u32 = 1;
 const INDEXING: [&str; 6] = ["index", "gather", "scatter", "Embedding", "embedding", "nll_loss"];
 
 #[derive(Default)]
@@ -82,7 +81,8 @@ impl FullCard {
         }
         drop(places);
         // SAFETY: the pointer is to a local.
-        let take = || answer(|out| unsafe { cuda().cuMemHostAlloc(out, COPIES * COPY_BYTES as usize, PORTABLE) });
+        let take =
+            || answer(|out| unsafe { cuda().cuMemHostAlloc(out, COPIES * COPY_BYTES as usize, HOST_ALLOC_PORTABLE) });
         let place = driver::relaxed(take).ok();
         *self.places.lock().entry(stream).or_insert(place)
     }

@@ -35,10 +35,11 @@ struct Layout {
     locals: usize,
     /// In a dictionary: a number that no other has had.
     dictionary_tag: Option<usize>,
-    /// In a code object. The name follows the file.
+    /// In a code object.
     local_names: usize,
     flags: usize,
     first_line: usize,
+    /// The name follows it.
     file: usize,
     line_table: usize,
     /// A code object's fixed part. From 3.11 on, its instructions follow.
