@@ -106,10 +106,9 @@ def test_the_fixed_version_computes_the_same_and_gets_no_finding(culprit, source
     assert result.stdout == culprit.run(program, scenario, "fixed").stdout
 
 
-def test_other_checks_say_that_they_leave_out_matrices_and_blame_none(culprit):
+def test_two_streams_that_store_tiles_with_their_rows_in_turns_do_not_race(culprit):
     result = check(culprit, build(TILES, *OPTIMISED), "halves", flags=["--for", "race,init"])
-    assert (result.status, result.findings) == (0, [])
-    assert sorted(gap["what"].split()[0] for gap in result.report["unchecked"]) == ["races", "unwritten", "unwritten"]
+    assert (result.status, result.findings, result.report["unchecked"]) == (0, [], [])
 
 
 def test_a_loop_that_is_unrolled_into_too_many_tiles_is_said_to_be_checked_in_part(culprit):

@@ -13,7 +13,7 @@ from harness import NVCC, PROGRAMS, ROOT, build
 INSTRUMENTER = ROOT / "target" / "debug" / "examples" / "instrument"
 SOURCES = [
     *(f"memory/{name}.cu" for name in ["bounds", "heap", "hidden", "legal", "tiles"]),
-    *["corpus/bits.cu", "corpus/narrow.cu", "matrices.cu"],
+    *["corpus/bits.cu", "corpus/narrow.cu", "matrices.cu", "threads/tiles.cu"],
 ]
 pytestmark = [
     pytest.mark.sim,
@@ -77,7 +77,7 @@ def test_cub_and_libcu(tmp_path):
     assemble([build("corpus/library.cu", "-ptx", "-arch=compute_90", "-lineinfo")], tmp_path, ["memory", "compact"])
 
 
-@pytest.mark.parametrize("source", ["memory/legal.cu", "memory/tiles.cu", "corpus/narrow.cu"])
+@pytest.mark.parametrize("source", ["memory/legal.cu", "memory/tiles.cu", "corpus/narrow.cu", "threads/copies.cu"])
 def test_the_compact_form(tmp_path, source):
     assemble([build(source, "-ptx", "-arch=compute_90", "-lineinfo")], tmp_path, ["all,compact"])
 

@@ -7,6 +7,8 @@ using u64 = unsigned long long;
 using i64 = long long;
 constexpr u32 ASSERTIONS = 64;
 constexpr u32 ASSERTION_BYTES = 2320;
+constexpr u32 MISSING_WAIT_AT = 24;
+constexpr u32 COPY_QUEUES = 3;
 constexpr u8 CANARY_BYTE = 203;
 constexpr u32 SITE_BITS = 24;
 constexpr u32 DOUBTFUL = (1 << SITE_BITS);
@@ -99,6 +101,8 @@ enum Conflict : u32 { SAME_VALUE = 1, VOLATILE, STALE_READ, SCOPE_TOO_NARROW, PL
 enum DivergenceKind : u32 { OTHER_BARRIER, EXITED_BLOCK, COUNT_TOO_LARGE, OUTSIDE_MASK, OTHER_MASK, OTHER_OPERATION, ABSENT, EXITED_WARP, };
 enum Gap : u32 { UNCHECKED_RAN, HEAP_UNTRACKED, TABLE_INCOMPLETE, THREAD_ENDED, INNER_POINTER, };
 enum MissingSync : u32 { UNACQUIRED = 1, OTHER_UNACQUIRED, FENCE_TOO_NARROW, UNRELEASED, UNORDERED, };
+enum CopyQueue : u32 { LOADS, SOURCES, STORES, };
+enum MissingWait : u32 { NO_COMMIT = 1, NO_GROUP_WAIT, NO_MBARRIER_WAIT, NO_BARRIER_AFTER_WAIT, NO_SOURCE_WAIT, NO_STORE_WAIT, };
 enum Problem : u32 { BAD_ACCESS, MISALIGNED, BAD_CALL, HEAP_EXHAUSTED, BAD_FREE, UNWRITTEN, NON_FINITE, NON_FINITE_SHARED, NON_FINITE_RELAYED, NON_FINITE_MASK, NON_FINITE_PASSED, RACE, DOUBTFUL_RACE, DIVERGENCE, DOUBTFUL_DIVERGENCE, TRAP, STACK_OVERFLOW, DEAD_TEXTURE, };
 enum RaceUsage : u32 { READ, WRITE, VOLATILE_READ, VOLATILE_WRITE, POLL, SIGNAL, UPDATE, SUM, };
 enum Scope : u32 { OF_BLOCK, OF_DEVICE, };
@@ -122,6 +126,8 @@ struct AccessQuestion { u64 base; i64 low; i64 high; u32 tag; int offset; u32 fo
 struct Refusals { u64 owner; u32 count; };
 struct FrameHeader { AccessQuestion question; Refusals refusals; u32 stack_used; };
 struct NanOrigin { u32 site; u32 caller; u32 form; u64 operands[3]; };
+struct Batches { u32 current; u32 waited; u64 commits; };
+struct Copier { Batches queues[COPY_QUEUES]; };
 struct NanStep { u32 site; u32 code; u32 flags; u8 places[4]; };
 struct ProbeResults { u32 has_news; ProbeSlot slots[PROBE_SLOTS]; };
 struct ProbeRange { u64 start; u64 width; u64 rows; u64 row_pitch; u64 layers; u64 layer_pitch; u32 holds; };

@@ -1,5 +1,6 @@
 //! The instructions of a checked kernel that can be reported, and what is known of each.
 
+use crate::{Purpose, Surroundings};
 use serde::{Deserialize, Serialize};
 
 /// An instruction that can be reported. Alike ones on one line share a site.
@@ -9,6 +10,8 @@ pub struct Site {
     pub frames: Vec<Frame>,
     pub operation: Operation,
     pub root: Root,
+    /// Only the race check works it out.
+    pub purpose: Option<Purpose>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,6 +63,8 @@ pub struct SiteTable {
     pub kernel: String,
     /// From machine code.
     pub is_lifted: bool,
+    /// Triton compiled it.
+    pub is_tritons: bool,
     /// Site `n` is at `n - 1`.
     pub sites: Vec<Site>,
     pub variables: Vec<Variable>,
@@ -72,6 +77,8 @@ pub struct SiteTable {
     pub uses_heap: bool,
     /// For each site, how it is tied to the kernel's loads.
     pub dependencies: Vec<LoadDependencies>,
+    /// For each site, under the race check.
+    pub surroundings: Vec<Surroundings>,
     /// Which axes of its thread's index the kernel reads, and then which of its block's.
     pub reads_index: [[bool; 3]; 2],
 }

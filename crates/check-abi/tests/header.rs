@@ -6,6 +6,7 @@ use std::path::Path;
 
 /// These and what they hold.
 const TYPES: &str = "Bounds CommonScope Conflict Constants DivergenceKind Float FrameHeader Gap MissingSync NanOrigin \
+                     Copier CopyQueue MissingWait \
                      NanStep Owner ProbeJob Problem RaceThread RaceUsage Region Scope SyncThread Texture WatchJob";
 
 const START: &str = "// Generated from this crate's Rust source by tests/header.rs. Do not edit it.

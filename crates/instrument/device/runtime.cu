@@ -4,6 +4,7 @@
 // drops there.
 // `tests/runtime.rs` says how to make `runtime.ptx` again.
 #include "assertions.h"
+#include "copies.h"
 #include "faults.h"
 #include "init.h"
 #include "memory.h"

@@ -19,6 +19,7 @@ mod checks;
 mod ir;
 mod sites;
 mod taichi;
+mod triton;
 
 pub use analysis::needs::KernelNeeds;
 pub use analysis::provenance::{Goal, Load, Provenance};

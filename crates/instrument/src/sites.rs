@@ -1,6 +1,6 @@
 //! Numbers the instructions that can be reported.
 
-use culprit_check_abi::{Frame, LoadDependencies, Site};
+use culprit_check_abi::{Frame, LoadDependencies, Site, Surroundings};
 use std::collections::HashMap;
 
 pub struct Sites {
@@ -9,20 +9,23 @@ pub struct Sites {
     pub all: Vec<Site>,
     /// Beside each of those.
     pub dependencies: Vec<LoadDependencies>,
+    pub surroundings: Vec<Surroundings>,
 }
 
 impl Sites {
     pub fn new(is_header: fn(&str) -> bool) -> Self {
-        Self { is_header, numbers: HashMap::new(), all: Vec::new(), dependencies: Vec::new() }
+        Self { is_header, numbers: HashMap::new(), all: Vec::new(), dependencies: Vec::new(), surroundings: Vec::new() }
     }
 
     /// From one. The copies that unrolling makes of an instruction get the same number.
-    pub fn number(&mut self, site: Site, dependencies: LoadDependencies) -> u32 {
+    pub fn number(&mut self, site: Site, dependencies: LoadDependencies, surroundings: Surroundings) -> u32 {
         let number = *self.numbers.entry(site).or_insert_with_key(|site| {
             self.all.push(site.clone());
             self.dependencies.push(LoadDependencies::default());
+            self.surroundings.push(Surroundings::default());
             self.all.len() as u32
         });
+        self.surroundings[number as usize - 1].merge(surroundings);
         let all = &mut self.dependencies[number as usize - 1];
         all.own |= dependencies.own;
         all.inputs |= dependencies.inputs;

@@ -203,7 +203,7 @@ __global__ void swap_loop(int* sum) {
 
 __global__ void largest(int* best) {
   int value = blockIdx.x * THREADS + threadIdx.x;
-  if (value > *best) atomicMax(best, value);
+  if (value > *static_cast<volatile int*>(best)) atomicMax(best, value);
 }
 
 // The launches before this one left their marks on the same words.

@@ -1,6 +1,7 @@
 //! What each check keeps and reports.
 
 mod assertion;
+mod copies;
 mod guard;
 mod memory;
 mod nan;
@@ -9,6 +10,7 @@ mod race;
 mod sync;
 
 pub use assertion::*;
+pub use copies::*;
 pub use guard::*;
 pub use memory::*;
 pub use nan::*;

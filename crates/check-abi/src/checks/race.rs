@@ -1,6 +1,6 @@
 //! `--for race`. The device's `race.h` and `order.h` say how it works.
 
-use crate::VALUES;
+use crate::{MISSING_WAIT_AT, MissingWait, VALUES};
 
 pub const STAMP_BITS: u32 = 15;
 /// Of a store whose value is compared with another's.
@@ -123,6 +123,8 @@ pub enum CommonScope {
 pub struct Race {
     pub conflict: Conflict,
     pub missing_sync: MissingSync,
+    /// The earlier access is an asynchronous copy that may still be under way. It may be the same thread's.
+    pub missing_wait: Option<MissingWait>,
     pub common_scope: CommonScope,
     pub usage: RaceUsage,
     pub other_usage: RaceUsage,
@@ -143,13 +145,16 @@ impl Race {
         let (field, has) = (|at: u32| how as u32 >> at & 7, |flag: u32| how as u32 & flag != 0);
         let triple = |word: u64| [word as u32, (word >> 32) as u16 as u32, (word >> 48) as u32];
         let other = ConflictingAccess { site: (how >> 32) as u32, block: triple(block), thread: triple(thread) };
+        let missing_wait = MissingWait::from_repr(field(MISSING_WAIT_AT));
+        let is_possible = |scope: &CommonScope| *scope != CommonScope::SameThread || missing_wait.is_some();
         Some(Self {
+            missing_wait,
             missing_sync: MissingSync::from_repr(field(0))?,
             conflict: match Conflict::from_repr(field(4))? {
                 Conflict::SameValue if !has(COMPARED) => Conflict::Uncompared,
                 conflict => conflict,
             },
-            common_scope: CommonScope::from_repr(field(12)).filter(|scope| *scope != CommonScope::SameThread)?,
+            common_scope: CommonScope::from_repr(field(12)).filter(is_possible)?,
             usage: RaceUsage::from_repr(field(16))?,
             other_usage: RaceUsage::from_repr(field(20))?,
             other: (!has(ANONYMOUS)).then_some(other),

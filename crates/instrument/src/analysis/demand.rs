@@ -52,6 +52,12 @@ impl Body {
         if self.is_trusted { Vec::new() } else { instruction.accesses(is_predicate) }
     }
 
+    /// With those that are tested in another way or not at all: a matrix's first row, and a bulk copy's destination.
+    pub fn all_accesses(&self, instruction: &Instruction) -> Vec<Access> {
+        let matrix = self.matrix(instruction).map(|it| it.access);
+        self.accesses(instruction).into_iter().chain(matrix).chain(instruction.bulk_destination()).collect()
+    }
+
     /// What an instruction puts into the function's result: each operand, its offset, and its size.
     pub fn returned<'a>(&self, instruction: &'a Instruction) -> Vec<(&'a Operand, i64, u32)> {
         match instruction.operands.first() {
@@ -77,8 +83,7 @@ impl Demands<'_> {
         for step in &body.steps {
             match &step.action {
                 Action::Instruction(instruction) => {
-                    let matrix = body.matrix(instruction).map(|it| it.access);
-                    for access in body.accesses(instruction).into_iter().chain(matrix) {
+                    for access in body.all_accesses(instruction) {
                         let uses = match access.operation {
                             Operation::Read => READ,
                             Operation::Write => WRITTEN,

@@ -2,7 +2,7 @@
 
 use crate::Program;
 use crate::ir::code::{Code, Instruction};
-use culprit_check_abi::Check::{self, Init, Nan, Race, Sync};
+use culprit_check_abi::Check::{self, Nan, Race, Sync};
 use culprit_check_abi::Checks;
 use culprit_ptx::StateSpace;
 
@@ -12,7 +12,7 @@ fn is_barrier(it: &Instruction) -> bool {
     matches!(it.name(), "bar" | "barrier") && !it.has("warp")
 }
 
-const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
+const BY_INSTRUCTION: [(Check, Test, &str); 8] = [
     (
         Race,
         |it| it.name() == "st" && !it.is_in_parameters() && !it.has("local") && it.element_bytes() < 4,
@@ -20,13 +20,7 @@ const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
     ),
     (Sync, |it| is_barrier(it) && it.operands.len() == 2, "which threads come to a barrier that has a count"),
     (Nan, |it| it.opcode.contains(".approx"), "a NaN that a function of the maths library returns as a constant"),
-    (Init, Instruction::moves_matrix, "unwritten memory in a tensor core's tiles"),
-    (Race, Instruction::moves_matrix, "races on a tensor core's tiles"),
-    (
-        Race,
-        |it| it.opcode.starts_with("cp.async"),
-        "a missing wait for an asynchronous copy, or a race with a bulk one",
-    ),
+    (Race, Instruction::copies_in_bulk, "most races on the global memory of a bulk copy"),
     (Race, |it| matches!(it.name(), "membar" | "fence"), "a race that a flag or a lock happened to order in this run"),
     (Nan, |it| matches!(it.name(), "mma" | "wmma" | "wgmma"), "a NaN that a tensor core makes or passes on"),
     (Nan, |it| it.opcode.starts_with("cp.async.bulk"), "a NaN that a bulk copy stores"),

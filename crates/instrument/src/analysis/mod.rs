@@ -1,6 +1,7 @@
 //! What is worked out about a kernel before any of it is printed.
 
 pub mod blocks;
+pub mod branches;
 pub mod demand;
 pub mod footprint;
 pub mod gather;

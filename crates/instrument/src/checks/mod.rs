@@ -13,8 +13,8 @@ use crate::emit::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::ir::access::Access;
 use crate::ir::code::{Body, Instruction};
 use culprit_check_abi::{
-    CONSTANTS, Check, Checks, Constants, PAGE_SHIFT, RaceThread, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap, SharedNeed,
-    SyncThread,
+    CONSTANTS, Check, Checks, Constants, Copier, PAGE_SHIFT, RaceThread, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap,
+    SharedNeed, SyncThread,
 };
 pub use init::{stores_addresses, writes_unseen};
 use std::mem::offset_of;
@@ -53,6 +53,11 @@ pub trait CheckPass {
         Ok(())
     }
 
+    /// The whole warp is about to move a matrix. Its accesses follow, and only then `before`.
+    fn before_matrix(&mut self, writer: &mut Writer) -> Result<()> {
+        Ok(())
+    }
+
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
         Ok(())
     }
@@ -67,6 +72,7 @@ pub fn passes(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
     let all: Vec<(Check, Box<dyn CheckPass>)> = vec![
         (Check::Sync, Box::new(sync::Sync::default())),
         (Check::Race, Box::new(race::Race::default())),
+        (Check::Race, Box::new(race::Copies)),
         (Check::Init, Box::new(init::Init::default())),
         (Check::Nan, Box::new(nan::Nan::default())),
     ];
@@ -89,10 +95,11 @@ pub enum Setting {
 
 const SETTINGS: usize = 2;
 /// What each pass keeps in a thread's frame, at most.
-const THREAD_STATE_BYTES: [(Check, usize); 4] = [
+const THREAD_STATE_BYTES: [(Check, usize); 5] = [
     (Check::Init, init::STATE_BYTES),
     (Check::Sync, size_of::<SyncThread>()),
     (Check::Race, size_of::<RaceThread>()),
+    (Check::Race, size_of::<Copier>()),
     (Check::Nan, nan::STATE_BYTES),
 ];
 

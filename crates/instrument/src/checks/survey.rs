@@ -1,15 +1,22 @@
 //! What the race and sync checks must know of a whole instrumented kernel before they print any of it.
 
 use super::meeting::Barrier;
+use super::race::purposes::Purposes;
 use super::race::usage::Usages;
+use super::race::{Copying, surroundings};
+use crate::emit::Whole;
 use crate::emit::function::Writer;
-use crate::ir::code::{Body, Code, Instruction};
-use culprit_check_abi::{Frame, RaceUsage, SERIAL_WORD};
+use crate::ir::code::{Body, Instruction};
+use culprit_check_abi::{Check, Frame, Operation, Purpose, RaceUsage, SERIAL_WORD, Surroundings};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 pub struct Survey {
     /// For each function.
     pub usages: Vec<Usages>,
+    purposes: Vec<Purposes>,
+    surroundings: Vec<Vec<Surroundings>>,
+    pub copying: Copying,
     /// Something other than a barrier of the whole block can pass accesses on to another warp.
     pub releases: bool,
     pub polls: bool,
@@ -39,23 +46,33 @@ fn bits(barrier: &Barrier) -> u16 {
 }
 
 impl Survey {
-    fn of(code: &Code) -> Self {
+    fn of(&Whole { program, code, plans, .. }: &Whole) -> Self {
         let own = || code.bodies.iter().filter(|body| !body.is_trusted).flat_map(Body::instructions);
         let counted = code.instructions().filter_map(Instruction::barrier).filter(|barrier| barrier.threads.is_some());
         let counted = counted.fold(0, |all, barrier| all | bits(&barrier));
         let releases = counted != 0 || own().any(|(_, instruction)| instruction.releases());
-        let usages: Vec<Usages> = code.bodies.iter().map(|body| Usages::of(body, releases)).collect();
+        let purposes =
+            plans.iter().enumerate().map(|(at, plan)| Purposes::of(program, code, at, &plan.trace, releases));
+        let purposes = Vec::from_iter(purposes);
+        let usages = Vec::from_iter(code.bodies.iter().zip(&purposes).map(|(body, it)| Usages::of(body, it, releases)));
         let own_usages = usages.iter().zip(&code.bodies).filter(|(_, body)| !body.is_trusted);
         let polls =
             own_usages.flat_map(|(usages, _)| usages.observations()).any(|usage| usage != RaceUsage::VolatileRead);
         let has_warp_meetings = code.instructions().any(|instruction| instruction.meeting_mask().is_some());
-        let mut survey = Self { usages, releases, polls, has_warp_meetings, counted, barriers: Vec::new() };
-        for body in &code.bodies {
+        let (copying, surroundings, barriers) = (Copying::of(code), Vec::new(), Vec::new());
+        let mut survey =
+            Self { usages, purposes, surroundings, copying, releases, polls, has_warp_meetings, counted, barriers };
+        for (number, body) in code.bodies.iter().enumerate() {
+            let mut numbers = HashMap::new();
             for (index, instruction) in body.instructions() {
-                let place =
-                    instruction.barrier().filter(|it| survey.is_whole(it)).map(|_| BarrierPlace::of(body, index));
-                survey.barriers.extend(place.filter(|place| !survey.barriers.contains(place)));
+                if instruction.barrier().is_some_and(|it| survey.is_whole(&it)) {
+                    let (place, all) = (BarrierPlace::of(body, index), &mut survey.barriers);
+                    let known = all.iter().position(|it| *it == place);
+                    numbers.insert(index, known.unwrap_or(all.len()));
+                    all.extend(known.is_none().then_some(place));
+                }
             }
+            survey.surroundings.push(surroundings::of(body, number == 0, |step| numbers.get(&step).copied()));
         }
         survey
     }
@@ -68,8 +85,20 @@ impl Survey {
 
 impl Writer<'_, '_> {
     pub(super) fn survey(&mut self) -> Rc<Survey> {
-        let code = self.whole.code;
-        self.whole.survey.get_or_insert_with(|| Rc::new(Survey::of(code))).clone()
+        let survey = self.whole.survey.clone().unwrap_or_else(|| Rc::new(Survey::of(self.whole)));
+        self.whole.survey.insert(survey).clone()
+    }
+
+    /// What a finding of the race check needs to know of a site.
+    pub fn race_facts(&mut self, index: usize, operation: Operation) -> (Option<Purpose>, Surroundings) {
+        if !self.whole.options.checks.has(Check::Race) {
+            return Default::default();
+        }
+        let (survey, number) = (self.survey(), self.whole.code.numbers[&self.body.symbol]);
+        let is_copy =
+            self.body.steps[index].action.instruction().is_some_and(|it| it.name() == "cp" && !it.has("bulk_group"));
+        let copy = (is_copy && operation == Operation::Write).then_some(Purpose::Copy);
+        (copy.or(survey.purposes[number].at(index)), survey.surroundings[number][index])
     }
 
     /// A register with the serial number of the launch's first thread, in the kernel.

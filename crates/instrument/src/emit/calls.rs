@@ -29,8 +29,17 @@ impl Writer<'_, '_> {
     }
 
     pub fn site(&mut self, index: usize, operation: Operation, root: Root) -> u32 {
-        let site = Site { frames: self.body.steps[index].frames.to_vec(), operation, root };
-        self.whole.sites.number(site, self.sources.dependencies(self.body, index))
+        let (purpose, surroundings) = self.race_facts(index, operation);
+        let site = Site { frames: self.body.steps[index].frames.to_vec(), operation, root, purpose };
+        self.whole.sites.number(site, self.sources.dependencies(self.body, index), surroundings)
+    }
+
+    /// Whether a step is in a kernel whose shared memory a library has laid out.
+    pub fn is_in_library(&self, index: usize) -> bool {
+        let (frames, program) = (&self.body.steps[index].frames, self.whole.program);
+        let has_line = frames.iter().any(|frame| frame.line.is_some());
+        let is_librarys = if has_line { self.whole.sites.users(frames).is_none() } else { program.is_lifted() };
+        self.is_kernel && (is_librarys || crate::triton::has_compiled(program, self.body))
     }
 
     pub fn is_users(&self, index: usize) -> bool {

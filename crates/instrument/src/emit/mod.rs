@@ -203,7 +203,9 @@ pub fn instrumented(
     let table = SiteTable {
         kernel: options.variant.kernel.clone(),
         is_lifted: program.is_lifted(),
+        is_tritons: crate::triton::has_compiled(program, kernel),
         sites: whole.sites.all,
+        surroundings: whole.sites.surroundings,
         dependencies: whole.sites.dependencies,
         limits: whole.limits.into_iter().map(str::to_owned).collect(),
         loads_pointers: whole.runtime.contains("__culprit_bounds"),

@@ -20,11 +20,13 @@ impl Writer<'_, '_> {
             },
             None => (self.emitter.value(bits, &format!("mov.u{bits}"), "0"), bits),
         };
-        Ok(if own_bits == bits {
-            register
-        } else {
-            self.emitter.value(bits, &format!("cvt.u{bits}.u{own_bits}"), &register)
-        })
+        let mut sized = |register: String, own_bits| match own_bits == bits {
+            true => register,
+            false => self.emitter.value(bits, &format!("cvt.u{bits}.u{own_bits}"), &register),
+        };
+        let base = sized(register, own_bits);
+        let Some(further) = access.further.clone().map(|further| sized(further, 32)) else { return Ok(base) };
+        Ok(self.emitter.value(bits, &format!("add.s{bits}"), &format!("{base}, {further}")))
     }
 
     /// A register with the generic address of an access's first byte.

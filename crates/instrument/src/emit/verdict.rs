@@ -80,17 +80,6 @@ impl Writer<'_, '_> {
     /// Writes the runtime's `AccessQuestion` at the start of the frame. The runtime works out the address, because the
     /// compiler would hoist any arithmetic here out of its loop, and spend registers on it.
     pub fn ask(&mut self, index: usize, instruction: &Instruction, access: &Access) -> Result<()> {
-        self.ask_further(index, instruction, access, None)
-    }
-
-    /// The same, of the place that lies a 64-bit register's bytes further on.
-    pub fn ask_further(
-        &mut self,
-        index: usize,
-        instruction: &Instruction,
-        access: &Access,
-        further: Option<&str>,
-    ) -> Result<()> {
         let (window, bits) = match access.space {
             Space::Shared => (Owner::Shared, 32),
             Space::Local => (Owner::Local, 32),
@@ -106,11 +95,11 @@ impl Writer<'_, '_> {
         // In a `-G` build an atomic is a function of its own, which cannot see that its caller rounded the address.
         let may_be_rounded = instruction.used_bytes.is_some() || (instruction.name() == "atom" && !self.is_kernel);
         let marks = marks | if may_be_rounded { ROUNDED } else { 0 };
-        let bounds = self.bounds(&flow, (bits == 64).then_some(&base))?;
-        let base = further.map_or(base.clone(), |further| {
-            let further = self.emitter.value(bits, &format!("cvt.u{bits}.u64"), further);
-            self.emitter.value(bits, &format!("add.s{bits}"), &format!("{base}, {further}"))
-        });
+        let pointer = match access.further {
+            Some(_) => self.base(&Access { further: None, ..access.clone() }, bits)?,
+            None => base.clone(),
+        };
+        let bounds = self.bounds(&flow, (bits == 64).then_some(&pointer))?;
         let place = self.place(index, access.operation, root, marks);
         // An access of no bytes is always good.
         let mut bytes = self.operand(&access.bytes)?;

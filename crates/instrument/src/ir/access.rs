@@ -24,6 +24,8 @@ pub struct Access {
     pub alignment: u32,
     /// A predicate that makes the access not happen.
     pub unless: Option<Operand>,
+    /// A 32-bit register of the checks' own, with the bytes from the base to this lane's part of a matrix.
+    pub further: Option<String>,
 }
 
 const BULK_COPIES: [&str; 2] = ["cp.async.bulk.shared", "cp.async.bulk.global"];
@@ -64,6 +66,25 @@ impl Instruction {
         self.modifiers().any(|modifier| modifier.starts_with("param"))
     }
 
+    /// An address operand, as an access. One in a cluster's shared memory is taken to be in the block's own.
+    pub fn place(&self, operand: usize, operation: Operation, bytes: Operand) -> Option<Access> {
+        let Operand::Address(base, offset) = self.operands.get(operand)? else { return None };
+        let space = self.modifiers().find_map(space).map_or(Space::Generic, |it| it.unwrap_or(Space::Shared));
+        let (base, offset) = (base.clone(), *offset);
+        Some(Access { space, operation, base, offset, bytes, alignment: 1, unless: None, further: None })
+    }
+
+    /// Whether it copies a given number of bytes between global and shared memory.
+    pub fn copies_in_bulk(&self) -> bool {
+        BULK_COPIES.iter().any(|opcode| self.opcode.starts_with(opcode))
+    }
+
+    /// The write of a bulk copy that could go to any block of the cluster, and so has no bounds to test.
+    pub fn bulk_destination(&self) -> Option<Access> {
+        let is_clustered = self.opcode.starts_with("cp.async.bulk.shared::cluster");
+        self.place(0, Operation::Write, self.operands.get(2).filter(|_| is_clustered)?.clone())
+    }
+
     /// `is_predicate` tells an operand's type.
     pub fn accesses(&self, is_predicate: impl Fn(&Operand) -> bool) -> Vec<Access> {
         let mut spaces = self.modifiers().filter_map(space);
@@ -76,6 +97,7 @@ impl Instruction {
                 bytes: bytes.clone(),
                 alignment,
                 unless: None,
+                further: None,
             }),
             _ => None,
         };
@@ -99,7 +121,7 @@ impl Instruction {
                 let read = access(1, Operation::Read, fewer.unwrap_or(size), bytes as u32);
                 write.into_iter().chain(read.map(|read| Access { unless: unless.cloned(), ..read })).collect()
             }
-            ("cp", Some(size)) if BULK_COPIES.iter().any(|opcode| self.opcode.starts_with(opcode)) => {
+            ("cp", Some(size)) if self.copies_in_bulk() => {
                 let write = access(0, Operation::Write, size, 16);
                 write.into_iter().chain(access(1, Operation::Read, size, 16)).collect()
             }

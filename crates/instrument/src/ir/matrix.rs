@@ -4,6 +4,9 @@ use super::access::{self, Access, Space};
 use super::code::{Body, Instruction, Operand};
 use culprit_check_abi::Operation;
 
+/// Of a function's loads, and of its stores. An unrolled product has thousands, which would take ptxas many minutes.
+pub const MOST_MATRICES: usize = 128;
+
 pub struct Matrix {
     /// The first row's.
     pub access: Access,
@@ -50,6 +53,13 @@ impl Instruction {
 }
 
 impl Body {
+    /// Whether it stores a matrix that the checks are not shown.
+    pub fn hides_matrix_stores(&self) -> bool {
+        let is_store = |it: &&Instruction| it.name() == "stmatrix" || it.opcode.starts_with("wmma.store");
+        let mut stores = self.instructions().map(|(_, it)| it).filter(is_store).enumerate();
+        stores.any(|(number, store)| number >= MOST_MATRICES || self.matrix(store).is_none())
+    }
+
     pub fn matrix(&self, instruction: &Instruction) -> Option<Matrix> {
         if self.is_trusted || !instruction.moves_matrix() {
             return None;
@@ -69,7 +79,7 @@ impl Body {
         };
         let space = instruction.modifiers().find_map(access::space).unwrap_or(Some(Space::Generic))?;
         let bytes = Operand::Integer((bits / 8).into());
-        let access = Access { space, operation, base, offset, bytes, alignment, unless: None };
+        let access = Access { space, operation, base, offset, bytes, alignment, unless: None, further: None };
         Some(Matrix { access, rows, placing })
     }
 }

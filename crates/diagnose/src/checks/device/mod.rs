@@ -45,6 +45,11 @@ impl SiteTables {
         Some((site_table, site_table.sites.get((number - first - 1) as usize)?))
     }
 
+    fn surroundings(&self, number: u32) -> Option<checks::Surroundings> {
+        let (site_table, _) = self.site(number)?;
+        site_table.surroundings.get((number - self.first_site(number)? - 1) as usize).copied()
+    }
+
     /// The number before the first site of the instrumented kernel that has this one.
     fn first_site(&self, number: u32) -> Option<u32> {
         self.kernels.iter().map(|(first, _)| *first).rfind(|first| *first < number)

@@ -28,10 +28,9 @@ const LONGEST_RUN: i64 = 4096;
 /// The runs' bases wait in the frame during the slow calls. One instruction can start two runs.
 pub const STATE_BYTES: usize = 8 * (MOST_RUNS + 2);
 /// Instructions that write shared memory unseen.
-const SHARED_WRITERS: [&str; 8] =
-    ["stmatrix", "st.bulk", "wmma.store", "cp.async.bulk", "cp.reduce", "mbarrier", "mapa", "tcgen05"];
+const SHARED_WRITERS: [&str; 6] = ["st.bulk", "cp.async.bulk", "cp.reduce", "mbarrier", "mapa", "tcgen05"];
 /// And global memory.
-const GLOBAL_WRITERS: [&str; 5] = ["wmma.store", "cp.async.bulk.global", "cp.reduce", "multimem", "tensormap"];
+const GLOBAL_WRITERS: [&str; 4] = ["cp.async.bulk.global", "cp.reduce", "multimem", "tensormap"];
 
 #[derive(Default)]
 pub struct Init {
@@ -62,8 +61,10 @@ struct Read {
     when: Option<String>,
 }
 
+/// Whether it has one of these instructions, or a store of a matrix that is as hidden.
 fn has_any(code: &Code, opcodes: &[&str]) -> bool {
-    code.instructions().any(|it| opcodes.iter().any(|opcode| it.opcode.starts_with(opcode)))
+    code.bodies.iter().any(Body::hides_matrix_stores)
+        || code.instructions().any(|it| opcodes.iter().any(|opcode| it.opcode.starts_with(opcode)))
 }
 
 pub fn writes_unseen(code: &Code) -> bool {
@@ -148,8 +149,11 @@ impl Run {
     ) -> Result<()> {
         let &Read { index, ref access, need, .. } = read;
         let results = writer.instructions(index..index + 1).flat_map(|(_, load)| load.results()).collect();
+        // A library's product leaves the rows of a tile unwritten whose results it drops.
+        let is_librarys_tile =
+            writer.instructions(index..index + 1).any(|(_, it)| it.moves_matrix()) && writer.is_in_library(index);
         let is_used = access.operation == Operation::Atomic
-            || scanned.is_disjoint(&results) && writer.liveness.is_sure_to_use(index, results);
+            || !is_librarys_tile && scanned.is_disjoint(&results) && writer.liveness.is_sure_to_use(index, results);
         let root = writer.root(access);
         let place = writer.place(index, access.operation, root, if is_used { 0 } else { DOUBTFUL });
         let address = writer.emitter.offset(64, base, access.offset);
@@ -235,9 +239,7 @@ impl CheckPass for Init {
         Ok(())
     }
 
-    fn before(&mut self, writer: &mut Writer, _: usize, instruction: &Instruction) -> Result<()> {
-        let reads_matrix = writer.body.matrix(instruction).is_some_and(|it| it.access.operation == Operation::Read);
-        writer.whole.skipped.extend(reads_matrix.then_some("unwritten bytes in matrix loads"));
+    fn before(&mut self, writer: &mut Writer, _: usize, _: &Instruction) -> Result<()> {
         if self.due.len() >= MOST_RUNS { self.settle(writer) } else { Ok(()) }
     }
 
@@ -261,6 +263,9 @@ impl CheckPass for Init {
         unless_filled(writer, run.argument.as_ref(), |writer| {
             for (spot, when) in &run.spots {
                 Bits::at(writer, spot, access.offset, when.as_deref()).clear(writer, bytes);
+                if i64::from(access.alignment) < bytes {
+                    Bits::at(writer, spot, access.offset + bytes - 1, when.as_deref()).clear_back(writer, bytes);
+                }
             }
         })
     }

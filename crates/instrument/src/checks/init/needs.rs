@@ -80,6 +80,9 @@ impl Needs {
         if access.operation == Operation::Atomic {
             return Need { used: if instruction.has("exch") { 0 } else { all }, span: (0, 0) };
         }
+        if instruction.moves_matrix() {
+            return Need { used: all, span: (0, 0) };
+        }
         let (mut needed, mut copies, width) = (0, false, instruction.element_bytes());
         let elements = if instruction.name() == "cp" { Vec::new() } else { instruction.elements() };
         for (index, (element, _)) in elements.into_iter().enumerate() {

@@ -117,12 +117,24 @@ impl Bits {
         writer.emitter.value(32, "shf.l.wrap.b32", &format!("0, {mask}, {}", self.address))
     }
 
-    /// For a write of this many bytes, which is aligned.
+    /// For a write of this many bytes, as far as their bits are in one word.
     pub fn clear(&self, writer: &mut Writer, bytes: i64) {
-        let (bits, own) = (self.load(writer, 0), self.shifted(writer, u32::MAX >> (32 - bytes)));
+        let own = self.shifted(writer, u32::MAX >> (32 - bytes));
+        self.clear_bits(writer, &own);
+    }
+
+    /// The same, for a write that ends here.
+    pub fn clear_back(&self, writer: &mut Writer, bytes: i64) {
+        let above = writer.emitter.value(32, "not.b32", &self.address);
+        let own = writer.emitter.value(32, "shf.r.wrap.b32", &format!("{}, 0, {above}", u32::MAX << (32 - bytes)));
+        self.clear_bits(writer, &own);
+    }
+
+    fn clear_bits(&self, writer: &mut Writer, own: &str) {
+        let bits = self.load(writer, 0);
         let unwritten = writer.emitter.value(32, "and.b32", &format!("{bits}, {own}"));
         let is_first = writer.emitter.value(1, "setp.ne.u32", &format!("{unwritten}, 0"));
-        let rest = writer.emitter.value(32, "not.b32", &own);
+        let rest = writer.emitter.value(32, "not.b32", own);
         emit!(writer.emitter, "@{is_first} red.{}.and.b32 [{}], {rest};", self.space, self.word);
     }
 }

@@ -1,7 +1,10 @@
 //! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
 
 mod brief;
+mod copies;
 mod phases;
+pub mod purposes;
+pub mod surroundings;
 pub mod usage;
 
 use super::CheckPass;
@@ -13,6 +16,7 @@ use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
 use crate::ir::code::{Instruction, Operand};
 use brief::Brief;
+pub use copies::{Copies, Copying};
 use culprit_check_abi::{
     ANY_DIGEST, DIGEST_BITS, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS, Scope,
     ShadowMap,
@@ -63,7 +67,7 @@ fn usage_of(writer: &mut Writer, index: usize, access: &Access) -> (RaceUsage, b
 
 fn role_of(writer: &Writer, survey: &Survey, index: usize) -> Role {
     let Some(instruction) = writer.body.steps[index].action.instruction() else { return Role::Other };
-    let accesses = writer.body.accesses(instruction);
+    let accesses = writer.body.all_accesses(instruction);
     let may_write = |access: &Access| {
         access.operation != Operation::Read && matches!(writer.space_of(access), Space::Shared | Space::Generic)
     };
@@ -140,6 +144,31 @@ fn digests(writer: &mut Writer, instruction: &Instruction) -> Result<String> {
     Ok(all)
 }
 
+/// A mark has room for one site, so it is the user's own line.
+fn blamed_site(writer: &mut Writer, index: usize, access: &Access) -> String {
+    let root = writer.root(access);
+    let place = writer.place(index, access.operation, root, 0);
+    let [_, _, (_, site), (_, caller)] = place.fields();
+    let has_caller = (caller != "0").then(|| writer.emitter.value(1, "setp.ne.u32", &format!("{caller}, 0")));
+    has_caller.map_or(site.into(), |it| writer.emitter.value(32, "selp.b32", &format!("{caller}, {site}, {it}")))
+}
+
+/// Before the lanes in `mask` meet. The register `must_compare` then says whether [`finish_meeting`] has work to do.
+fn start_meeting(writer: &mut Writer, mask: &str, must_compare: &str) {
+    let (state, here) = (state(writer), writer.lanes_here());
+    let arguments: [Argument; 3] = [&[(64, &state)], &[(32, mask)], &[(32, &here)]];
+    writer.call_runtime("__culprit_meet", &arguments, &[(32, must_compare)]);
+}
+
+fn finish_meeting(writer: &mut Writer, must_compare: &str) -> Result<()> {
+    let must_compare = writer.emitter.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));
+    writer.rarely(&must_compare, |writer| {
+        let state = state(writer);
+        writer.call_runtime("__culprit_met", &[&[(64, &state)]], &[]);
+        Ok(())
+    })
+}
+
 /// The runtime has one for each of the commonest accesses.
 fn quick_function(usage: RaceUsage, space: Space, bytes: i64) -> String {
     let (verb, space) = match (usage, space) {
@@ -157,7 +186,7 @@ impl Race {
     fn find_harmless(&mut self, writer: &mut Writer) -> Result<()> {
         let (mut known, mut unknown) = (Vec::<(Fixed, u8)>::new(), 0);
         for (index, instruction) in writer.body.instructions() {
-            for access in writer.body.accesses(instruction) {
+            for access in writer.body.all_accesses(instruction) {
                 let uses = match usage_of(writer, index, &access) {
                     _ if !matches!(writer.space_of(&access), Space::Generic | Space::Global) => continue,
                     (RaceUsage::Read | RaceUsage::VolatileRead, _) => READS,
@@ -210,12 +239,7 @@ impl Race {
         };
         let (flow, address) = (writer.flow_of(access), writer.address(access)?);
         let root = writer.root(access);
-        let place = writer.place(index, access.operation, root.clone(), 0);
-        // A mark has room for one site, so it is the user's own line.
-        let [_, _, (_, site), (_, caller)] = place.fields();
-        let has_caller = (caller != "0").then(|| writer.emitter.value(1, "setp.ne.u32", &format!("{caller}, 0")));
-        let blamed = has_caller
-            .map_or(site.into(), |it| writer.emitter.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
+        let blamed = blamed_site(writer, index, access);
         let form = (bytes << 16 | i64::from(is_narrow) << 8 | usage as i64).to_string();
         let function = quick_function(usage, access.space, bytes);
         let here = writer.lanes_here();
@@ -263,7 +287,7 @@ impl CheckPass for Race {
             true => TICK_BITS_BESIDE_PHASES,
         };
         let traits = if survey.releases { RELEASES } else { u32::from(survey.polls) * HAS_POLLED };
-        if tick_bits == 0 && writer.whole.code.bodies.len() == 1 && !writer.is_compact() {
+        if tick_bits == 0 && writer.whole.code.bodies.len() == 1 && !writer.is_compact() && !survey.copying.has_any() {
             self.brief = Some(Brief::new(writer, traits));
         } else {
             let (state, serial) = (state(writer), writer.first_serial());
@@ -282,15 +306,14 @@ impl CheckPass for Race {
     fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
         let (survey, guard) = (writer.survey(), writer.guard(instruction));
         self.pending = None;
-        writer.whole.skipped.extend(instruction.moves_matrix().then_some("races with matrix loads and stores"));
         // A `__syncwarp` always counts, since other lanes may come to it from accesses elsewhere.
-        let is_repeat = |mask: &Operand| instruction.name() != "bar" && has_just_met(writer, index, mask);
+        let always_counts = instruction.name() == "bar" || instruction.moves_matrix();
+        let is_repeat = |mask: &Operand| !always_counts && has_just_met(writer, index, mask);
         if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {
             let must_compare = self.pending.insert(writer.emitter.value(32, "mov.u32", "0"));
             return writer.only_if(guard.as_deref(), |writer| {
-                let (state, mask, here) = (state(writer), writer.operand(mask)?, writer.lanes_here());
-                let arguments: [Argument; 3] = [&[(64, &state)], &[(32, &mask)], &[(32, &here)]];
-                writer.call_runtime("__culprit_meet", &arguments, &[(32, must_compare)]);
+                let mask = writer.operand(mask)?;
+                start_meeting(writer, &mask, must_compare);
                 Ok(())
             });
         }
@@ -315,7 +338,6 @@ impl CheckPass for Race {
 
     fn access(&mut self, writer: &mut Writer, index: usize, access: &Access, when: Option<&str>) -> Result<()> {
         let is_bulk = writer.body.steps[index].action.instruction().is_some_and(|it| it.has("bulk"));
-        writer.whole.skipped.extend(is_bulk.then_some("races with bulk copies"));
         let (Some(may_race), Operand::Integer(bytes @ 1..), false) =
             (self.may_race(writer, index, access), access.bytes.clone(), is_bulk)
         else {
@@ -330,6 +352,14 @@ impl CheckPass for Race {
         writer.only_if(when, |writer| self.touch(writer, index, access, bytes))?;
         writer.caller.lanes = all;
         Ok(())
+    }
+
+    /// Any lane may move any of its bytes, so the warp counts as meeting both before and after the accesses.
+    fn before_matrix(&mut self, writer: &mut Writer) -> Result<()> {
+        let must_compare = writer.emitter.narrow();
+        start_meeting(writer, "-1", &must_compare);
+        writer.emitter.line("bar.warp.sync -1;");
+        finish_meeting(writer, &must_compare)
     }
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
@@ -348,9 +378,7 @@ impl CheckPass for Race {
             }
             Some(barrier) => (barrier.waits, Some(Scope::OfBlock)),
             None if instruction.meeting_mask().is_some() => {
-                let Some(must_compare) = self.pending.take() else { return Ok(()) };
-                let must_compare = writer.emitter.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));
-                return writer.rarely(&must_compare, |writer| call(writer, "__culprit_met"));
+                return self.pending.take().map_or(Ok(()), |must_compare| finish_meeting(writer, &must_compare));
             }
             None => {
                 let observes = instruction.awaits() || usages(&survey, writer).observes(index);

@@ -140,6 +140,7 @@ fn site_table() -> SiteTable {
     }];
     let tile = Variable { name: "tile".into(), bytes: 64, alignment: 4, is_shared: true };
     let roots = [Root::Argument { parameter: 0, offset: 0 }, Root::Variable(tile.clone()), Root::Various];
-    let sites = roots.map(|root| Site { frames: frames.clone(), operation: Operation::Write, root }).into();
+    let sites =
+        roots.map(|root| Site { frames: frames.clone(), operation: Operation::Write, root, purpose: None }).into();
     SiteTable { kernel: super::records::KERNEL.into(), sites, variables: vec![tile], ..SiteTable::default() }
 }
