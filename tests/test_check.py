@@ -42,7 +42,7 @@ CASES = [
     case(BOUNDS, "shared", "out-of-bounds", "shared", "first", 128, "shared array `first`"),
     case(BOUNDS, "dynamic", "out-of-bounds", "dynamic", "room", 32, "in bytes, not elements"),
     case(BOUNDS, "generic", "out-of-bounds", "generic", "near", 128),
-    case(BOUNDS, "local", "out-of-bounds", "local", "local variables"),
+    case(BOUNDS, "local", "out-of-bounds", "local", "local array"),
     case(BOUNDS, "misaligned", "misaligned", "misaligned", "x", 6),
     case(BOUNDS, "null", "null-pointer", "poke", words="`out`, which is null"),
     case(BOUNDS, "host", "host-pointer", "poke", words="`out`, which points to host memory"),

@@ -23,6 +23,7 @@ WAITS = {
     "barrier": "wait on the copy's barrier",
     "bulk": "wait on the copy's barrier",
     "one-waits": "without waiting for an asynchronous copy to it",
+    "early": "wait",
     "source": "cp.async.bulk.wait_group.read 0",
     "stored": "with no `.read`",
 }
@@ -38,11 +39,6 @@ def assert_wait_is_missed(result, scenario):
 @pytest.mark.usefixtures("either_form")
 def test_a_use_before_the_wait_is_found(culprit, scenario):
     assert_wait_is_missed(check(culprit, build(COPIES, *HOPPER), scenario, flags=RACE), scenario)
-
-
-def test_a_stage_that_is_handed_back_too_early_races_with_its_next_copy(culprit):
-    result = check(culprit, build(COPIES, *HOPPER), "roles", flags=RACE)
-    assert result.status == 1 and {it["buffer"]["name"] for it in result.findings} == {"tiles"}
 
 
 @pytest.mark.parametrize("scenario", [*WAITS, "roles"])

@@ -12,7 +12,7 @@ from harness import NVCC, PROGRAMS, ROOT, build
 
 INSTRUMENTER = ROOT / "target" / "debug" / "examples" / "instrument"
 SOURCES = [
-    *(f"memory/{name}.cu" for name in ["bounds", "heap", "hidden", "legal", "tiles"]),
+    *(f"memory/{name}.cu" for name in ["bounds", "heap", "hidden", "legal", "locals", "tiles"]),
     *["corpus/bits.cu", "corpus/narrow.cu", "matrices.cu", "threads/tiles.cu"],
 ]
 pytestmark = [

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import test_came_from
 import test_check
+import test_copies_and_tiles
+import test_race_advice
 import test_races
 import test_values
 from frameworks import FOLDER, PYTHON, need
@@ -33,14 +35,14 @@ def spread(cases):
     return [pytest.param(it, *case.values, id=f"{case.id}-{it}", marks=marks_of(case)) for case, it in pairs]
 
 
-def machine_code(target, source, runs_on=()):
+def machine_code(target, source, runs_on=(), ptx="compute_75"):
     version, architecture = target.split("-")
     if version != "13" and "CULPRIT_TEST_OLDER_NVCCS" not in os.environ:
         pytest.skip("CULPRIT_TEST_OLDER_NVCCS names no folder of older compilers")
     compiler = NVCC if version == "13" else f"{os.environ['CULPRIT_TEST_OLDER_NVCCS']}/{version}/bin/nvcc"
     return build(
         source,
-        "-arch=compute_75",
+        f"-arch={ptx}",
         "-code=" + ",".join(dict.fromkeys([architecture, *runs_on])),
         *DEBUG,
         compiler=compiler,
@@ -53,11 +55,11 @@ def gpu_architecture():
     return "sm_" + listed.split()[0].replace(".", "")
 
 
-def lifted(culprit, target, source, *arguments, flags=()):
+def lifted(culprit, target, source, *arguments, flags=(), ptx="compute_75"):
     environment = {"CULPRIT_TEST_LIFT": target.split("_")[1], **test_check.TWO_DEVICES}
     # A GPU loads a program only if that has code for it, though what then runs is lifted from the target's.
     runs_on = [gpu_architecture()] if culprit.device == "gpu" else []
-    return check(culprit, machine_code(target, source, runs_on), *arguments, flags=flags, env=environment)
+    return check(culprit, machine_code(target, source, runs_on, ptx), *arguments, flags=flags, env=environment)
 
 
 def is_whole(result):
@@ -97,6 +99,21 @@ def test_a_race_is_found(culprit, target, scenario, mark, other, buffer, words, 
     assert (finding["kind"], place(finding["location"])) == ("data-race", marked(test_races.RACES, mark))
     # Machine code need not keep a `__syncwarp`, so a race within a warp is only suspected.
     assert finding["severity"] == ("warning" if scenario in ("warp", "halves") else severity)
+
+
+@pytest.mark.parametrize("scenario", ["take", "own", "peak", "tallest", "histogram"])
+def test_an_update_in_two_steps_needs_an_atomic(culprit, scenario):
+    result = lifted(culprit, "13-sm_90", test_race_advice.ADVICE, scenario, flags=test_races.RACE)
+    test_race_advice.assert_atomic_is_advised(result, scenario)
+
+
+@pytest.mark.parametrize("scenario", ["own", "others", "stages", "tail"])
+@pytest.mark.parametrize("version", [[], ["fixed"]], ids=["faulty", "fixed"])
+def test_a_copy_is_followed_to_its_wait(culprit, scenario, version):
+    source, arguments = test_copies_and_tiles.COPIES, [scenario, *version]
+    result = lifted(culprit, "13-sm_90", source, *arguments, flags=test_races.RACE, ptx="compute_80")
+    assert [place(it["location"]) for it in result.findings] == ([] if version else [marked(source, scenario)])
+    assert is_whole(result)
 
 
 @pytest.mark.parametrize("target", ["13-sm_75", "13-sm_90", "13-sm_120", "12.9-sm_86"])

@@ -23,6 +23,7 @@ ATOMICS = {
     "mark": "call the atomic without the test",
     "tallest": "one step with atomicMax",
     "shortest": "one step with atomicMin",
+    "in-front": "one step with atomicMax",
     "hottest": "fetch_max",
     "coldest": "fetch_min",
     "where": "one 64-bit word",

@@ -47,14 +47,18 @@ pub enum Root {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Variable {
-    /// Mangled.
+    /// Mangled. Empty for one in a frame, unless the debug information has it.
     pub name: String,
     /// Zero for dynamic shared memory.
     pub bytes: u64,
     /// Of an element, as far as the alignment tells.
     pub alignment: u32,
     pub is_shared: bool,
+    pub is_local: bool,
 }
+
+/// How LLVM's name for a function's whole frame starts.
+pub const FRAME_PREFIX: &str = "__local_depot";
 
 /// What the supervisor keeps of an instrumented kernel, to make sense of its reports.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -54,7 +54,8 @@ pub fn marker() -> Result<String> {
 
 impl Program {
     pub fn instrumented(&self, options: &Options) -> Result<(InstrumentedKernel, SiteTable)> {
-        let code = analysis::gather::gather(self, &options.variant.kernel)?;
+        let mut code = analysis::gather::gather(self, &options.variant.kernel)?;
+        code.bodies.iter_mut().for_each(|body| body.split_frame(self));
         let traces = analysis::demand::settle(self, &code);
         emit::instrumented(self, &code, &traces, options)
     }

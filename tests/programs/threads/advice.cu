@@ -92,6 +92,13 @@ KERNEL(shortest) {
   x[I] = least;
 }
 
+// The result is in the same array as the candidates.
+KERNEL(in_front) {
+  if (!BUG) atomicMax(x, x[1 + I]);
+  else if (x[1 + I] > x[0])
+    x[0] = x[1 + I];  // @in-front
+}
+
 KERNEL(hottest) {
   float *best = reinterpret_cast<float*>(x), own = in[I];
   if (!BUG) Shared<float>(*best).fetch_max(own, cuda::memory_order_relaxed);
@@ -127,7 +134,7 @@ KERNEL(fresh_count) {
 
 KERNEL(fresh_peak) {
   volatile int* best = x;
-  if (!BUG) atomicMax(x, in[I]);
+  if constexpr (!BUG) atomicMax(x, in[I]);
   else if (*best < in[I]) *best = in[I];  // @fresh-peak
 }
 
@@ -287,7 +294,7 @@ int main(int argc, char** argv) {
   RUN("fresh-peak", fresh_peak, 2) RUN("sell", sell, 1) RUN("claim", claim, 1) RUN("set-bits", set_bits, 1)
   RUN("clear-bits", clear_bits, 1) RUN("parity", parity, 1) RUN("product", product, 1) RUN("scale", scale, 1)
   RUN("branch", branch, 1) RUN("refill", refill, 1) RUN("unfenced", unfenced, 1) RUN("scan", scan, 1)
-  RUN("namesake", namesake, 1)
+  RUN("namesake", namesake, 1) RUN("in-front", in_front, 1)
   SCENARIO("look-before-locking") look_before_locking<<<4, 32>>>(x);
   SCENARIO("make-once") make_once<<<4, 32>>>(x);
   SCENARIO("look-first") look_first<<<2, THREADS>>>(x, in);

@@ -190,8 +190,21 @@ KERNEL(one_waits) {
   if (T < 32) x[I] = tile[T];  // @one-waits
 }
 
+// The first warp may read before the copy has even begun.
+KERNEL(early) {
+  __shared__ alignas(16) int tile[THREADS];
+  __shared__ Barrier barrier;
+  if (T == 0) init(&barrier, THREADS);
+  ON_HOPPER(cuda::ptx::fence_proxy_async());
+  __syncthreads();
+  if (T == THREADS - 1) cuda::memcpy_async(tile, in, cuda::aligned_size_t<16>(sizeof tile), barrier);
+  if (!BUG) barrier.arrive_and_wait();
+  if (T < 32) x[I] = tile[T];  // @early
+  if (BUG) barrier.arrive_and_wait();
+}
+
 // The second warp fills two stages, which the first hands back through barriers of their own.
-KERNEL(roles) {
+__global__ void roles(int* x, const int* in) {
   __shared__ alignas(16) int tiles[2][THREADS];
   __shared__ Barrier full[2], empty[2];
   if (T < 2) init(&full[T], 33), init(&empty[T], 33);
@@ -207,9 +220,8 @@ KERNEL(roles) {
     }
     if (round == 0) (void)empty[0].arrive(), (void)empty[1].arrive();
     full[round % 2].arrive_and_wait();
-    if (BUG) (void)empty[round % 2].arrive();
-    sum += tiles[round % 2][T];  // @roles
-    if (!BUG) (void)empty[round % 2].arrive();
+    sum += tiles[round % 2][T];
+    (void)empty[round % 2].arrive();
   }
   x[I] = sum;
 }
@@ -254,7 +266,8 @@ int main(int argc, char** argv) {
     RUN("own", own) RUN("others", others) RUN("uncommitted", uncommitted) RUN("late", late) RUN("no-barrier", no_barrier)
     RUN("overwritten", overwritten) RUN("stages", stages) RUN("tail", tail) RUN("group", group)
     RUN("block-pipeline", block_pipeline) RUN("barrier", barrier) RUN("bulk", bulk) RUN("one-waits", one_waits)
-    RUN("roles", roles) RUN("source", source) RUN("stored", stored)
+    RUN("early", early) RUN("source", source) RUN("stored", stored)
+    SCENARIO("roles") roles<<<3, THREADS>>>(x, in);
   }
   return finish(x, N * sizeof(int));
 }

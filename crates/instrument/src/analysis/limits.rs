@@ -1,10 +1,9 @@
 //! What the checks cannot see in a kernel that they do check, so that the report of a run with that kernel can say so.
 
 use crate::Program;
-use crate::ir::code::{Code, Instruction};
+use crate::ir::code::{Body, Code, Instruction};
 use culprit_check_abi::Check::{self, Nan, Race, Sync};
 use culprit_check_abi::Checks;
-use culprit_ptx::StateSpace;
 
 type Test = fn(&Instruction) -> bool;
 
@@ -30,11 +29,8 @@ const BY_INSTRUCTION: [(Check, Test, &str); 8] = [
 pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) -> Vec<&'static str> {
     let by_instruction =
         BY_INSTRUCTION.iter().filter(|(check, test, _)| checks.has(*check) && code.instructions().any(test));
-    // The compiler joins a function's arrays into one frame. A frame that only holds `printf`'s arguments is never read.
-    let has_arrays = code.bodies.iter().any(|body| {
-        body.locals.iter().any(|variable| variable.space == StateSpace::Local)
-            && body.instructions().any(|(_, it)| it.name() == "ld" && (it.has("local") || is_debug_build))
-    });
+    // A frame that only holds `printf`'s arguments is never read.
+    let has_joined_arrays = program.is_lifted() && code.instructions().any(|it| it.name() == "ld" && it.has("local"));
     let barriers = code.instructions().filter(|it| is_barrier(it)).count();
     let may_pass_many_barriers = barriers > 0 && code.instructions().any(|it| it.name() == "bra");
     let [race, nan, sync] = [Race, Nan, Sync].map(|check| checks.has(check));
@@ -48,7 +44,11 @@ pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) 
             sync && program.is_lifted() && code.instructions().any(|it| matches!(it.name(), "shfl" | "vote")),
             "a wrong warp mask that machine code has not kept",
         ),
-        (has_arrays, "an overflow from one local array into the next"),
+        (has_joined_arrays, "an overflow from one local array into the next, with only machine code"),
+        (
+            code.bodies.iter().any(Body::stores_local_address),
+            "an overflow of a local array whose address is kept in memory",
+        ),
         (race && may_pass_many_barriers, "a block's races in global memory after hundreds of barriers"),
         (race && code.uses_heap(), "races in blocks from the device heap"),
         (nan && is_debug_build, "a NaN from the maths library or in a half, in a -G build"),

@@ -70,6 +70,7 @@ impl<'a> Writer<'_, 'a> {
     pub fn declared(&self, name: &Name) -> Option<(&'a Variable, &'a str)> {
         let (program, body) = (self.whole.program, self.body);
         match name {
+            Name::Local(index) if let Some(part) = body.parts.get(index) => Some((&body.locals[*index], &part.name)),
             Name::Local(index) => {
                 Some((&body.locals[*index], &program.units[body.symbol.unit()].text[body.locals[*index].name]))
             }

@@ -75,7 +75,7 @@ impl Writer<'_, '_> {
         }
         // Without machine code: its arrays, and the values that the caller needs again.
         let estimate = || {
-            let arrays = code.bodies[number].locals.iter().filter(|it| it.space == StateSpace::Local);
+            let arrays = code.bodies[number].own_locals().map(|(_, it)| it).filter(|it| it.space == StateSpace::Local);
             let kept: u32 = self.liveness.after(index).iter().map(|register| self.body.bytes(*register)).sum();
             let arrays = arrays.map(|it| it.bytes()).sum::<u64>().min(1 << 24) as u32;
             arrays + (RETURN_ADDRESS_BYTES + if self.is_kernel { 0 } else { kept }).next_multiple_of(8)

@@ -65,7 +65,8 @@ impl<'w, 'a> Writer<'w, 'a> {
         let text = &whole.program.units[body.symbol.unit()].text;
         let name =
             |(index, variable): (usize, &Variable)| format!("{}${index}", text[variable.name].trim_start_matches('%'));
-        let locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
+        let mut locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
+        body.parts.iter().for_each(|(&index, part)| locals[index] = format!("{}+{}", locals[part.frame], part.offset));
         let (registers, declarations) = print::registers(&body.registers, &locals);
         let (emitter, cold, passing, carried, deferred, depth_aside, matrices_tested) = Default::default();
         let (is_kernel, latest, line) = (number == 0, None, None);
@@ -135,8 +136,8 @@ impl<'w, 'a> Writer<'w, 'a> {
         self.emitter.separate_warp_operations();
         let prologue = self.caller.prologue(&mut self.emitter);
         let mut text = std::mem::take(&mut self.declarations) + &self.emitter.declarations();
-        for index in self.body.parameters + usize::from(self.body.has_result)..self.locals.len() {
-            text += &format!("\t{};\n", print::declaration(&self.body.locals[index], &self.locals[index]));
+        for (index, variable) in self.body.own_locals().skip(self.body.parameters + usize::from(self.body.has_result)) {
+            text += &format!("\t{};\n", print::declaration(variable, &self.locals[index]));
         }
         if self.is_kernel {
             text += &format!("\t.local .align 8 .b8 {FRAME}[{}];\n", self.whole.frame_bytes);

@@ -80,8 +80,8 @@ impl<'a> Symbols<'a> {
     /// For a report.
     pub fn describe(&mut self, name: &str, variable: &Variable) -> checks::Variable {
         let (bytes, alignment) = (variable.bytes(), variable.alignment());
-        let is_shared = variable.space == StateSpace::Shared;
-        let described = checks::Variable { name: name.to_owned(), bytes, alignment, is_shared };
+        let [is_shared, is_local] = [StateSpace::Shared, StateSpace::Local].map(|space| variable.space == space);
+        let described = checks::Variable { name: name.to_owned(), bytes, alignment, is_shared, is_local };
         if !self.described.contains(&described) {
             self.described.push(described.clone());
         }

@@ -1,5 +1,6 @@
 //! Functions in the form that the passes work on: every name resolved, no scopes, and each call as one step.
 
+use super::frames::Part;
 use super::program::Symbol;
 use culprit_check_abi::Frame;
 use culprit_ptx::{Type, Variable};
@@ -18,6 +19,8 @@ pub struct Body {
     pub registers: Vec<Declared>,
     /// The function's parameters, then its result, then the variables that it declares.
     pub locals: Vec<Variable>,
+    /// The locals that lie in its frame, once that has been split.
+    pub parts: HashMap<usize, Part>,
     pub parameters: usize,
     pub has_result: bool,
     /// It is there only because of culprit, so its accesses are not checked.

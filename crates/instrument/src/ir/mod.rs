@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod code;
+pub mod frames;
 pub mod matrix;
 pub mod program;
 pub mod read;

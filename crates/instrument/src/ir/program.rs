@@ -1,5 +1,6 @@
 //! The PTX texts that make up a module, with their symbols linked.
 
+use super::frames::{self, Starts};
 use crate::{Result, Unsupported};
 use culprit_ptx::{Datum, Function, Linkage, Module, OperandKind, StatementKind, Variable};
 use std::collections::HashMap;
@@ -15,6 +16,14 @@ pub struct Unit {
     pub module: Module,
     /// What each name means here. A name that is only declared here is in the program's `shared`.
     own: HashMap<String, Symbol>,
+    frames: OnceLock<HashMap<String, Starts>>,
+}
+
+impl Unit {
+    pub(crate) fn described_frames(&self) -> &HashMap<String, Starts> {
+        let debug_info = self.module.sections.iter().find(|section| &self.text[section.name] == ".debug_info");
+        self.frames.get_or_init(|| frames::described_in(debug_info.map_or("", |section| &self.text[section.body])))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -67,7 +76,7 @@ impl Program {
                 self.shared.entry(text[alias].to_owned()).or_insert(symbol);
             }
         }
-        self.units.push(Unit { text, module, own });
+        self.units.push(Unit { text, module, own, frames: OnceLock::new() });
         Ok(())
     }
 

@@ -71,13 +71,14 @@ impl Reported<'_> {
     }
 
     /// The variable with these bounds.
-    fn variable(&self, bytes: u64, is_shared: bool) -> Option<&checks::Variable> {
+    fn variable(&self, bytes: u64, owner: Owner) -> Option<&checks::Variable> {
         if let Root::Variable(variable) = &self.site.root {
             return Some(variable);
         }
         let dynamic = self.suspect.map(|suspect| u64::from(suspect.node.launch.shape.shared_bytes));
         let fits = |it: &&checks::Variable| {
-            it.is_shared == is_shared && (it.bytes == bytes || (it.bytes == 0 && dynamic == Some(bytes)))
+            [it.is_shared, it.is_local] == [owner == Owner::Shared, owner == Owner::Local]
+                && (it.bytes == bytes || (it.bytes == 0 && dynamic == Some(bytes)))
         };
         let mut fitting = self.site_table.variables.iter().filter(fits);
         fitting.next().filter(|_| fitting.next().is_none())
@@ -112,10 +113,15 @@ impl Diagnoser<'_> {
             Referent { element, ..plain(&format!("{sort}`{name}`"), &name) }
         };
         Some(match owner {
-            Owner::Local => plain("its local variables", "local variables"),
+            Owner::Local => match seen.variable(bytes, owner).map(|it| &*it.name) {
+                _ if seen.site_table.is_lifted => plain("its local variables", "local variables"),
+                None | Some("") => plain("a local array", "local array"),
+                Some(name) if name.starts_with(checks::FRAME_PREFIX) => plain("its local variables", "local variables"),
+                Some(name) => plain(&format!("local array `{name}`"), name),
+            },
             Owner::Shared if seen.site_table.is_lifted => plain("its shared memory", "shared memory"),
             Owner::Shared => {
-                seen.variable(bytes, true).map_or_else(|| plain("a shared array", "shared memory"), variable)
+                seen.variable(bytes, owner).map_or_else(|| plain("a shared array", "shared memory"), variable)
             }
             Owner::HeapBlock | Owner::FreedHeapBlock => {
                 let mut block = plain(&format!("a heap block of {}", words::bytes(bytes)), "heap block");
@@ -138,7 +144,7 @@ impl Diagnoser<'_> {
                     }
                 }
                 Some(buffer) => self.buffer_referent(seen, buffer),
-                None => seen.variable(bytes, false).map_or_else(|| plain("a buffer", "a buffer"), variable),
+                None => seen.variable(bytes, owner).map_or_else(|| plain("a buffer", "a buffer"), variable),
             },
         })
     }
@@ -289,7 +295,8 @@ impl Diagnoser<'_> {
                 .note(format!("that address is byte {into} of `{name}`, so the GPU itself would not have objected"));
         }
         let wrapped = wrapped(seen, referent, offset);
-        let is_dynamic = seen.variable(referent.described.bytes, true).is_some_and(|it| it.is_shared && it.bytes == 0);
+        let is_dynamic =
+            seen.variable(referent.described.bytes, Owner::Shared).is_some_and(|it| it.is_shared && it.bytes == 0);
         let indexed = pointer.map_or(&referent.words, |it| &it.label);
         let help = match seen.bounds().owner() {
             _ if wrapped.is_some() && offset > 0 => {

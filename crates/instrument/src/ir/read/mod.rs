@@ -42,7 +42,8 @@ pub fn body(program: &Program, symbol: Symbol) -> Result<Body> {
     drop_unused_labels(&mut steps);
     let (parameters, has_result) = (function.parameters.len(), !function.results.is_empty());
     let is_trusted = crate::taichi::is_trusted(program.name(symbol));
-    Ok(Body { symbol, registers: names.registers, locals: names.locals, parameters, has_result, is_trusted, steps })
+    let (registers, locals, parts) = (names.registers, names.locals, Default::default());
+    Ok(Body { symbol, registers, locals, parts, parameters, has_result, is_trusted, steps })
 }
 
 /// A debug build has a label for nearly every line, and each would end a run of instructions that share their checks.

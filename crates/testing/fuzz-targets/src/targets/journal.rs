@@ -138,7 +138,7 @@ fn site_table() -> SiteTable {
         function: super::records::KERNEL.into(),
         ..Frame::default()
     }];
-    let tile = Variable { name: "tile".into(), bytes: 64, alignment: 4, is_shared: true };
+    let tile = Variable { name: "tile".into(), bytes: 64, alignment: 4, is_shared: true, is_local: false };
     let roots = [Root::Argument { parameter: 0, offset: 0 }, Root::Variable(tile.clone()), Root::Various];
     let sites =
         roots.map(|root| Site { frames: frames.clone(), operation: Operation::Write, root, purpose: None }).into();

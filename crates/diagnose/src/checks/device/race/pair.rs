@@ -160,9 +160,14 @@ impl Pair {
     /// What both threads do to the word, if one atomic could do it for both.
     pub fn update(&self) -> Option<Update> {
         let is_open = |side: &Side| side.stack.is_empty() || side.operation() == Operation::Atomic;
+        let tests =
+            |it| matches!(it, Update::TestedAdd | Update::Claim | Update::Minimum { .. } | Update::Maximum { .. });
         match self.sides().map(Side::update) {
             [Some(one), Some(other)] if one == other => Some(one),
-            [Some(_), Some(_)] => self.by_line().is_none().then_some(Update::Other),
+            // Two lines that only compute may be two stages, with a barrier missing between them.
+            [Some(one), Some(other)] => {
+                (self.by_line().is_none() || tests(one) || tests(other)).then_some(Update::Other)
+            }
             [Some(update), None] => is_open(&self.later).then_some(update),
             [None, Some(update)] => is_open(&self.earlier).then_some(update),
             [None, None] => None,

@@ -46,8 +46,9 @@ impl Function<'_> {
         } else if atomic.instruction.has("exch") {
             // It does no harm for two threads to do exactly the same.
             let given = self.fixed_by(atomic.address);
-            let is_alike =
-                |it: &Touch| [it.inputs(), it.address.registers()].concat().iter().all(|it| self.is_alike(*it, &given));
+            let is_alike = |it: &Touch| {
+                [it.inputs(), it.address.registers()].concat().iter().all(|it| self.is_alike(*it, &given, &["%n"]))
+            };
             match (is_alike(atomic), self.compares_with(reach, atomic)) {
                 (false, true) => Guard::Replace,
                 (true, _) if !counts && beside.into_iter().all(is_alike) => Guard::Harmless,
@@ -77,10 +78,16 @@ impl Function<'_> {
         })
     }
 
-    /// Whether a register is equal in all threads that agree on `given`, if memory stays as it is.
-    fn is_alike(&self, register: Register, given: &BTreeSet<Register>) -> bool {
+    pub(super) fn is_one_for_block(&self, address: &Operand) -> bool {
+        address.registers().into_iter().all(|it| self.is_alike(it, &BTreeSet::new(), &["%n", "%ctaid"]))
+    }
+
+    /// Whether a register is equal in all threads that agree on `given` and on the special registers whose names start
+    /// with one of `special`, if memory stays as it is.
+    fn is_alike(&self, register: Register, given: &BTreeSet<Register>, special: &[&str]) -> bool {
         let setter = |register| self.values.only_setter(register).filter(|_| !given.contains(&register));
-        let is_own = |name: &Name| matches!(name, Name::Special(name) if !name.starts_with("%n"));
+        let is_own =
+            |name: &Name| matches!(name, Name::Special(name) if !special.iter().any(|it| name.starts_with(it)));
         let is_common = |it: &Instruction| match it.name() {
             "ld" => !it.has("local") && (self.is_kernel || !it.is_in_parameters()),
             _ => it.is_pure() && !it.operands.iter().flat_map(Operand::names).any(is_own),

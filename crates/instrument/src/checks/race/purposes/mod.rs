@@ -21,6 +21,8 @@ const NEAREST: usize = 4;
 #[derive(Default)]
 pub struct Purposes {
     all: HashMap<usize, Purpose>,
+    /// For a read, the write whose purpose it shares.
+    leads_to: HashMap<usize, usize>,
     guesses: HashSet<usize>,
 }
 
@@ -157,6 +159,17 @@ impl<'a> Function<'a> {
     }
 }
 
+/// Of a write that two reads lead to. A volatile word, or any in a debug build, is read once for the test and once for the sum.
+fn both(earlier: Purpose, later: Purpose) -> Purpose {
+    match (earlier, later) {
+        (Purpose::Update(Update::Other | Update::Claim), Purpose::Update(Update::Add)) => {
+            Purpose::Update(Update::TestedAdd)
+        }
+        (Purpose::Guard(Guard::Add), _) => earlier,
+        _ => later,
+    }
+}
+
 impl Purposes {
     /// `releases` says that the kernel has fences, so that any volatile word may be a flag.
     pub fn of(program: &Program, code: &Code, number: usize, trace: &Trace, releases: bool) -> Self {
@@ -202,8 +215,8 @@ impl Purposes {
             if read.is_volatile() && (may_wait || is_sound()) {
                 continue;
             }
-            self.all.entry(read.step).or_insert(purpose);
-            self.all.insert(write.step, purpose);
+            self.leads_to.entry(read.step).or_insert(write.step);
+            self.all.insert(write.step, self.all.get(&write.step).map_or(purpose, |known| both(*known, purpose)));
             if is_extreme || (purpose == Purpose::Guard(Guard::Harmless) && write.instruction.has_any(&["min", "max"]))
             {
                 let stores = function.beside(&reach, write).into_iter().filter(|it| it.operation == Operation::Write);
@@ -213,7 +226,7 @@ impl Purposes {
     }
 
     pub fn at(&self, step: usize) -> Option<Purpose> {
-        self.all.get(&step).copied()
+        self.all.get(self.leads_to.get(&step).unwrap_or(&step)).copied()
     }
 
     /// Whether it is a read whose value an atomic will confirm, as before a compare-and-swap.

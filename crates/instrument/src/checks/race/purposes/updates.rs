@@ -17,7 +17,9 @@ impl Function<'_> {
         let setters = || sources.iter().flat_map(|it| self.values.setters(*it));
         let mut loads =
             setters().filter_map(|(step, _)| self.touches.get(&step)).filter(|it| it.operation == Operation::Read);
-        if (test.is_none() && !reach.feeds(store)) || loads.any(|it| it.array == read.array && it.word != read.word) {
+        let is_step =
+            loads.any(|it| it.array == read.array && it.word != read.word) && !self.is_one_for_block(read.address);
+        if is_step || (test.is_none() && !reach.feeds(store)) {
             return None;
         }
         let tested = test.zip(guard).and_then(|(test, guard)| {
