@@ -57,6 +57,8 @@ CASES = [
     case("compiled_logarithm", "nan", "non-finite", "log", "`log` made a NaN", "`shares[2]` = -0.125"),
     case("captured_logarithm", "nan", "non-finite", "log", "`log` made a NaN", marks=GPU),
     case("overflow", "nan", "non-finite", "product", "`matmul` made an Inf in `scores`", "`keys` (89.0", marks=GPU),
+    case("negative_overflow", "nan", "non-finite", "penalty", "-120000.0", marks=GPU),
+    case("compiled_overflow", "nan", "non-finite", "penalty", "-120000.0"),
     case("given", "nan", "non-finite", "given", "did not see it made", "`features` may last have been", marks=GPU),
     case("empty", "init", "uninitialized-read", "empty", "`add_` read from `totals`", marks=GPU),
     case("stale", "", "use-after-free", "replay", "a CUDA graph uses `inputs`, which has been freed"),
@@ -108,6 +110,12 @@ def test_a_tensor_has_its_own_bounds_and_its_functions_name_for_it(culprit, vers
 def test_a_negated_logarithm_is_found_in_the_newest_compilers_code(culprit):
     finding = run(culprit, "compiled_logarithm", checks="nan", version="newest").finding
     assert (place(finding["location"]), finding["label"][:10]) == (marked(MODELS, "log"), "log(-0.25)")
+
+
+@pytest.mark.parametrize("scenario, kinds", [("lowered_mask", []), ("own_mask", ["non-finite"])])
+def test_only_pytorchs_kernels_may_lower_a_mask(culprit, scenario, kinds):
+    result = run(culprit, scenario, checks="nan")
+    assert [it["kind"] for it in result.findings] == kinds and result.report["coverage"]["checked"] > 0
 
 
 def test_a_sequence_that_outgrows_its_table_is_told_so(culprit):

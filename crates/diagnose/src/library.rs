@@ -24,15 +24,16 @@ const HEADERS: [&str; 12] = [
     "/.cargo/",
 ];
 
+const PYTORCH: &str = "PyTorch";
 /// Namespaces and name prefixes, with the library that each belongs to.
 const NAMES: [(&str, &str); 7] = [
     ("thrust::", "Thrust"),
     ("cub::", "CUB"),
-    ("at::", "PyTorch"),
-    ("c10::", "PyTorch"),
+    ("at::", PYTORCH),
+    ("c10::", PYTORCH),
     ("cutlass::", "CUTLASS"),
     ("cudarc::", "cudarc"),
-    ("torch", "PyTorch"),
+    ("torch", PYTORCH),
 ];
 
 pub fn is_object(path: &str) -> bool {
@@ -70,6 +71,10 @@ pub fn of_object(path: &str) -> Option<&'static str> {
 /// Whether the kernel is one of NVIDIA's libraries', which are neither rewritten nor replayed.
 pub fn is_nvidias(kernel: &culprit_report::Kernel) -> bool {
     kernel.library.as_deref().is_some_and(nvidia::is_library)
+}
+
+pub fn is_pytorchs(kernel: &culprit_report::Kernel) -> bool {
+    kernel.library.as_deref() == Some(PYTORCH)
 }
 
 /// The library that a function with this qualified name belongs to.

@@ -57,14 +57,30 @@ INLINE bool is_overflow(const NanOrigin& origin) {
   return origin.form & FROM_INF || !(origin.form & MADE_NAN || divides);
 }
 
-// Whether it took the lowest float, half or bfloat lower still. Halves are added as floats, and then converted.
-INLINE bool may_be_mask(const NanOrigin& origin) {
-  constexpr u32 F32_OPERANDS = 4, LOWEST_HALF = 0xc77fe000, LOWEST_BFLOAT = 0xff7f0000, NEGATIVE_INFINITY = 0xff800000;
-  const u32 from = opcode_of(origin) == CONVERSION ? LOWEST_HALF : LOWEST_BFLOAT;
-  bool is_low = false;
+// Whether a float is what programs mask with, with a score added at most. That is the lowest float or bfloat. What is
+// narrowed may also be the lowest half, or two of those, or a round number from -1e9 down.
+INLINE bool is_mask(float value, bool is_narrowed) {
+  constexpr float LOWEST_BFLOAT = -3.3895314e38f, LOWEST_HALF = -65504, LARGEST_SCORE = 1024;
+  if (value <= LOWEST_BFLOAT) return isfinite(value);
+  bool is_low = fabsf(value - LOWEST_HALF + LARGEST_SCORE / 2) <= LARGEST_SCORE / 2 || fabsf(value - 2 * LOWEST_HALF) <= LARGEST_SCORE;
 #pragma unroll 1
-  for (u32 which = origin.form >> 8 & 3; which--;) is_low |= u32(origin.operands[which]) - from < NEGATIVE_INFINITY - from;
-  return is_low && (origin.form >> 4 & 15) == F32_OPERANDS;
+  for (float round = -1e9f; round > LOWEST_BFLOAT; round *= 10) is_low |= fabsf(value - round) <= round * -1e-5f;
+  return is_low && is_narrowed;
+}
+
+// Whether it took a mask lower still. Halves are added as floats, and then converted, perhaps two at once.
+INLINE bool may_be_mask(const NanOrigin& origin) {
+  constexpr u32 F32_OPERANDS = 4;
+  constexpr float FIRST_TOO_LARGE = 65520;
+  const bool is_narrowed = opcode_of(origin) == CONVERSION, is_to_half = is_narrowed && (origin.form & 15) < 2;
+  bool has_mask = false, has_overflow = false;
+#pragma unroll 1
+  for (u32 which = origin.form >> 8 & 3; which--;) {
+    const float value = __uint_as_float(origin.operands[which]);
+    if (is_mask(value, is_narrowed)) has_mask = true;
+    else has_overflow |= is_to_half && isfinite(value) && fabsf(value) >= FIRST_TOO_LARGE;
+  }
+  return has_mask && !has_overflow && (origin.form >> 4 & 15) == F32_OPERANDS;
 }
 
 // A thread is about to store a NaN or an Inf, or with no address to hand one to another thread. `sites` has a bit for

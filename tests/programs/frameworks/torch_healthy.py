@@ -97,6 +97,7 @@ def masks():
         scores.half() + hidden.half() * lowest,
         scores.masked_fill(hidden, torch.finfo(torch.float32).min).bfloat16(),
         scores.masked_fill(hidden, torch.finfo(torch.float32).min) / 0.7,
+        (scores + hidden * -1e9).half(),
     ]:
         assert masked.softmax(-1).isfinite().all()
 

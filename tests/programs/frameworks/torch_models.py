@@ -152,6 +152,25 @@ def overflow():
         model(torch.full((2, 16, 32), size, dtype=torch.half).cuda()).cpu()
 
 
+def penalty(errors):
+    return errors * -300  # @penalty
+
+
+def negative_overflow(wrap=lambda function: function):
+    wrap(penalty)(torch.tensor([1, 2 if FIXED else 400], dtype=torch.half).cuda()).cpu()
+
+
+def lowered_mask():
+    scores, mask = torch.tensor([[1, -100], [0, torch.finfo(torch.half).min]], dtype=torch.half).cuda()
+    torch.compile(torch.add)(scores, mask).cpu()
+
+
+def own_mask():
+    """The same sum in a kernel of the program's own, of which culprit cannot know that it masks."""
+    lowest = torch.tensor([torch.finfo(torch.float).min]).cuda()
+    launch_own("ld.global.f32 %f, [%a]; add.f32 %f, %f, %f; st.global.f32 [%a], %f;", lowest.data_ptr())
+
+
 def given():
     features = torch.tensor([1.0, 2.0 if FIXED else torch.nan, 3.0]).cuda()  # @upload
     (features * 2 + 1).cpu()  # @given
@@ -206,18 +225,22 @@ def unrecorded(side, source):
     return result, double(source)  # @reuse
 
 
-def overrun():
-    """A kernel of the program's own, whose tensor is gone by the time that anyone asks for its name."""
+def launch_own(instructions, address):
     import ctypes
 
     driver, module, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
-    short = torch.zeros(10).cuda()
-    body = "{ .reg .b64 %a; ld.param.u64 %a, [p]; st.global.u32 [%a+40], 1; ret; }"
+    body = "{ .reg .b64 %a; .reg .f32 %f; ld.param.u64 %a, [p]; " + instructions + " ret; }"
     text = f".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry k(.param .u64 p) {body}"
     driver.cuModuleLoadData(ctypes.byref(module), text.encode())
     driver.cuModuleGetFunction(ctypes.byref(kernel), module, b"k")
-    pointer = ctypes.c_void_p(short.data_ptr())
+    pointer = ctypes.c_void_p(address)
     driver.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, ctypes.byref(ctypes.pointer(pointer)), None)
+
+
+def overrun():
+    """A kernel of the program's own, whose tensor is gone by the time that anyone asks for its name."""
+    short = torch.zeros(10).cuda()
+    launch_own("st.global.u32 [%a+40], 1;", short.data_ptr())
 
 
 def empty():
@@ -249,6 +272,7 @@ SCENARIOS = {
     "scaled_root": lambda: root(scaler=torch.amp.GradScaler()),
     "compiled_logarithm": lambda: logarithm(torch.compile),
     "captured_logarithm": lambda: logarithm(captured),
+    "compiled_overflow": lambda: negative_overflow(torch.compile),
     "unordered": lambda: streams(unordered),
     "unrecorded": lambda: streams(unrecorded),
 }

@@ -130,12 +130,15 @@ impl Diagnoser<'_> {
         let prebuilt_by = kernel.as_ref().and_then(|kernel| kernel.library.clone()).filter(|_| is_prebuilt);
         let seen =
             Reported { report, site_tables, site_table, site, subject, prebuilt_by, suspect: suspects.first(), saved };
-        let is_pytorchs = suspects.first().is_some_and(|suspect| suspect.node.origin.scope.is_some());
+        let is_generated =
+            stack.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.contains(INDUCTOR_CACHE));
+        let may_have_tensors = suspects.first().is_some_and(|suspect| suspect.node.origin.scope.is_some());
+        let is_pytorchs = is_generated || kernel.as_ref().is_some_and(crate::library::is_pytorchs);
         let finding = match (report.problem, report.detail) {
             (Problem::NonFiniteShared, _) => return None,
             (Problem::NonFiniteMask, _) if is_pytorchs => return None,
             (Problem::NonFiniteRelayed | Problem::NonFinitePassed, Detail::NonFinite(passed)) => {
-                self.passed_on_nan(&seen, passed).filter(|_| is_pytorchs)?
+                self.passed_on_nan(&seen, passed).filter(|_| may_have_tensors)?
             }
             (_, Detail::Race(_)) if self.state.annotations.racy.contains(&seen.address()) => return None,
             (_, Detail::Race(race)) => self.data_race(&seen, &mut stack, race)?,
@@ -168,8 +171,6 @@ impl Diagnoser<'_> {
             details.label += &format!("{comma}{}", by_thread(report.thread, report.block));
         }
         details.count = (report.count > 1).then_some(report.count);
-        let is_generated =
-            stack.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.contains(INDUCTOR_CACHE));
         if site.frames.first().is_some_and(|frame| frame.is_nearby) && !is_generated {
             details.notes.push("the compiler gave this instruction no line, so this is the nearest one before it");
         }
@@ -180,7 +181,7 @@ impl Diagnoser<'_> {
         self.put_in_frameworks_terms(finding, &suspects, saved);
         if let (Detail::NonFinite(made), Some(suspect)) = (report.detail, suspects.first()) {
             let arithmetic = Arithmetic::decode(made.form);
-            if is_pytorchs {
+            if may_have_tensors {
                 self.explain_value(finding, suspect, saved, arithmetic.is_none() || made.form & FROM_INF != 0);
             }
             if let Some(arithmetic) = arithmetic {

@@ -291,9 +291,9 @@ impl Diagnoser<'_> {
                 format!("`{}` was freed{freed}, and the allocator did not wait for that stream", old.name).into(),
             );
         }
-        match pair[1].origin.scope {
-            Some(_) if is_reused => finding.help.push("call tensor.record_stream(stream) for the stream that still uses it, or keep it alive until you have waited for that stream"),
-            Some(_) if !in_one_graph => finding.help.push("before the second, make its stream wait: second_stream.wait_stream(first_stream), where the default one is torch.cuda.default_stream()"),
+        match self.is_by_pytorch(&buffer.allocated) || self.is_by_pytorch(&pair[1].origin) {
+            true if is_reused => finding.help.push("call tensor.record_stream(stream) for the stream that still uses it, or keep it alive until you have waited for that stream"),
+            true if !in_one_graph => finding.help.push("before the second, make its stream wait: second_stream.wait_stream(first_stream), where the default one is torch.cuda.default_stream()"),
             _ => finding.help.set(fixes(pair, in_one_graph)),
         }
         (finding.details.access, finding.details.buffer) = (Some(access), Some(self.describe_buffer(buffer)));

@@ -18,6 +18,8 @@ pub struct Calls {
     dispatched: Vec<String>,
     /// The node of the backward pass, unless Python defines it.
     node: Option<String>,
+    /// Whether any of them is PyTorch's. Once that is imported, other libraries' calls have a scope too.
+    is_pytorchs: bool,
 }
 
 impl Calls {
@@ -72,11 +74,18 @@ impl Diagnoser<'_> {
             let path = String::from_utf8_lossy(&object.path);
             if annotations::is_interpreter(&path) {
                 break;
-            } else if ["libtorch_cpu", "libtorch_python"].iter().any(|it| words::file_name(&path).starts_with(it)) {
+            }
+            let is_in = |libraries: [&str; 2]| libraries.iter().any(|it| words::file_name(&path).starts_with(it));
+            calls.is_pytorchs |= is_in(["libtorch", "libc10"]);
+            if is_in(["libtorch_cpu", "libtorch_python"]) {
                 self.environment.frames(object, address).iter().for_each(|frame| calls.read(&frame.raw_name));
             }
         }
         calls
+    }
+
+    pub(crate) fn is_by_pytorch(&self, origin: &Origin) -> bool {
+        self.calls(origin).is_pytorchs
     }
 
     pub(crate) fn operator_name(&self, origin: &Origin) -> Option<String> {
@@ -85,7 +94,7 @@ impl Diagnoser<'_> {
 
     /// What to call a tensor that no variable is known to have held.
     pub(crate) fn name_after_operator(&self, block: &Buffer) -> Option<String> {
-        let origin = Some(&block.allocated).filter(|origin| block.is_block && origin.scope.is_some())?;
+        let origin = Some(&block.allocated).filter(|origin| block.is_block && self.is_by_pytorch(origin))?;
         // Compiled code allocates by itself.
         let maker = self.operator_name(origin).or_else(|| self.site_of(origin)?.function);
         let maker = maker.filter(|name| !name.starts_with('<')).unwrap_or("unnamed".into());

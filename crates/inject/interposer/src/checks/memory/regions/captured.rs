@@ -5,7 +5,7 @@
 
 use culprit_check_abi::Bounds;
 use culprit_cuda_abi::types::Address;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 /// Of the launches' arguments. Past this all are forgotten, and a graph that is made from them gets whole buffers' bounds.
 const MOST_BYTES: usize = 64 << 20;
@@ -13,49 +13,58 @@ const MOST_BYTES: usize = 64 << 20;
 /// Each pointer among a launch's arguments that is in a live block, with that block's bounds.
 pub type Given = Vec<(Address, Bounds)>;
 
+#[derive(Default)]
+struct Launch {
+    given: Option<Given>,
+    /// For one of cuBLAS's products: where the matrices start.
+    matrices: Vec<Address>,
+    /// Its NaNs and Infs are by design.
+    is_quiet: bool,
+}
+
 /// By the launch's arguments, which is all that its node is sure to have in common with it.
 #[derive(Default)]
 pub struct Captured {
-    launches: HashMap<Vec<u8>, Given>,
-    /// For the launches of cuBLAS's products: where the matrices start.
-    matrices: HashMap<Vec<u8>, Vec<Address>>,
-    /// Those whose NaNs and Infs are by design.
-    quiet: HashSet<Vec<u8>>,
+    launches: HashMap<Vec<u8>, Launch>,
     bytes: usize,
 }
 
 impl Captured {
-    pub fn add(&mut self, arguments: Vec<u8>, given: Given) {
-        if self.bytes > MOST_BYTES {
-            *self = Self::default();
+    fn launch(&mut self, arguments: Vec<u8>) -> &mut Launch {
+        if !self.launches.contains_key(&arguments) {
+            if self.bytes > MOST_BYTES {
+                *self = Self::default();
+            }
+            self.bytes += arguments.len() + size_of::<Launch>();
         }
-        let bytes = arguments.len() + size_of_val(&given[..]);
-        // Two launches that cannot be told apart keep only the bounds that they agree on.
-        self.launches.entry(arguments).and_modify(|old| old.retain(|it| given.contains(it))).or_insert_with(|| {
-            self.bytes += bytes;
-            given.clone()
-        });
+        self.launches.entry(arguments).or_default()
+    }
+
+    pub fn add(&mut self, arguments: Vec<u8>, given: Given) {
+        match &mut self.launch(arguments).given {
+            // Two launches that cannot be told apart keep only the bounds that they agree on.
+            Some(old) => old.retain(|it| given.contains(it)),
+            first => self.bytes += size_of_val(&first.insert(given)[..]),
+        }
     }
 
     pub fn add_matrices(&mut self, arguments: Vec<u8>, starts: Vec<Address>) {
-        self.bytes += arguments.len();
-        self.matrices.insert(arguments, starts);
+        self.launch(arguments).matrices = starts;
     }
 
     pub fn add_quiet(&mut self, arguments: Vec<u8>) {
-        self.bytes += arguments.len();
-        self.quiet.insert(arguments);
+        self.launch(arguments).is_quiet = true;
     }
 
     pub fn is_quiet(&self, arguments: &[u8]) -> bool {
-        self.quiet.contains(arguments)
+        self.launches.get(arguments).is_some_and(|it| it.is_quiet)
     }
 
     pub fn matrices_of(&self, arguments: &[u8]) -> Vec<Address> {
-        self.matrices.get(arguments).cloned().unwrap_or_default()
+        self.launches.get(arguments).map(|it| it.matrices.clone()).unwrap_or_default()
     }
 
     pub fn of(&self, arguments: &[u8]) -> Given {
-        self.launches.get(arguments).cloned().unwrap_or_default()
+        self.launches.get(arguments).and_then(|it| it.given.clone()).unwrap_or_default()
     }
 }
