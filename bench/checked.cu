@@ -3,13 +3,13 @@
 #include <thrust/device_vector.h>
 #include <thrust/sort.h>
 
-#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <random>
 #include <vector>
 
 #include "six_kernels.cuh"
+#include "timed.cuh"
 
 struct Node {
     const Node* next;
@@ -48,7 +48,6 @@ extern "C" __global__ void column_density(int n, const float* positions, const i
     out[i] = sum;
 }
 
-static int launches;
 static std::mt19937 bits;
 
 template <class T, class Fill> static thrust::device_vector<T> filled(int n, Fill fill) {
@@ -58,19 +57,6 @@ template <class T, class Fill> static thrust::device_vector<T> filled(int n, Fil
 }
 
 template <class T> static T* raw(thrust::device_vector<T>& vector) { return vector.data().get(); }
-
-// The first launch is not timed, since it compiles.
-template <class Launch> static void time(const char* name, Launch launch) {
-    cudaEvent_t start, end;
-    float milliseconds;
-    cudaEventCreate(&start), cudaEventCreate(&end);
-    launch();
-    cudaEventRecord(start);
-    for (int round = 0; round < launches; round++) launch();
-    cudaEventRecord(end);
-    if (cudaEventSynchronize(end) != cudaSuccess || cudaEventElapsedTime(&milliseconds, start, end) != cudaSuccess) exit(1);
-    printf("%s %g\n", name, milliseconds / 1e3 / std::max(launches, 1));
-}
 
 int main(int count, char** words) {
     launches = atoi(words[1]);

@@ -50,6 +50,15 @@ def show(title: str, figures: dict[str, float], plain: dict[str, float]) -> floa
     return mean
 
 
+def races(check: list[str], command: list[str], plain: dict[str, float], racing: str) -> None:
+    """The race check without what it gains from equal launches, and on kernels that race."""
+    show("culprit, race, each launch as the first", measure(["env", "CULPRIT_TEST_NO_REPEATS=1", *command]), plain)
+    command = [*check, "--for", "race", "--error-exitcode", "0", "--", racing]
+    warm_up(command)
+    base, checked = measure([*check, "--", racing]), measure(command)
+    print("kernels that race:", ", ".join(f"{name} {checked[name] / base[name]:.2f}" for name in base))
+
+
 def start_up(command: list[str]) -> float:
     """The least time of a run that does next to nothing, with the caches warm."""
 
@@ -67,7 +76,8 @@ def main(culprit: str, device: str = "gpu") -> None:
         program, on_gpu = f"{folder}/checked", device == "gpu"
         query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader", "--id=0"]
         sm = subprocess.check_output(query, text=True).strip().replace(".", "") if on_gpu else "90"
-        subprocess.run(["nvcc", "-O3", "-lineinfo", f"-arch=sm_{sm}", HERE / "checked.cu", "-o", program], check=True)
+        for name in ["checked", "racing"]:
+            subprocess.run(["nvcc", "-O3", "-lineinfo", f"-arch=sm_{sm}", HERE / f"{name}.cu", "-o", name], check=True)
         size = ["20"] if on_gpu else ["2", "64"]
         unchecked = [] if on_gpu else [culprit, "run", "--device", device, "--"]
         check = [culprit, "check", "--device", device]
@@ -79,6 +89,8 @@ def main(culprit: str, device: str = "gpu") -> None:
             command = [*check, *["--for", name] * (name != "memory"), "--", program, *size]
             warm_up(command)
             ours = show(f"culprit, {name}", measure(command), plain)
+            if name == "race":
+                races(check, command, plain, f"{folder}/racing")
             if tool and on_gpu and shutil.which("compute-sanitizer"):
                 shrink = SHRINK.get(tool, "1")
                 peer = ["compute-sanitizer", "--tool", tool, *["--kernel-name-exclude", "kns=cub"] * (name != "memory")]

@@ -197,6 +197,8 @@ def test_a_nan_is_followed_through_shared_memory_and_an_integer_is_not(culprit, 
 FUNCTIONS = "memory/functions.cu"
 MADE = {
     "log 0 1": "log(0.0) is Inf",
+    "log64 0 1": "log(0.0) is Inf in f64",
+    "log64 -1 1": "log(-1.0) is NaN in f64",
     "divide 0 0": "0.0 / 0.0 is NaN",
     "pow -1 .5": "-1.0 to a power that is not whole",
 }

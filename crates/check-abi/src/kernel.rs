@@ -16,8 +16,8 @@ pub const CONSTANTS: &str = "__culprit_instrumented";
 /// The interposer fills these in. The address of each of [`InstrumentedKernel::variables`] follows them.
 #[repr(C)]
 pub struct Constants {
-    state: *mut crate::State,
-    first_site: u64,
+    pub state: *mut crate::State,
+    pub first_site: u64,
     pub init_table: *const u64,
     race_table: *const u64,
 }
@@ -84,6 +84,8 @@ pub struct InstrumentedKernel {
     pub first_site: u32,
     /// A bit for each [`ShadowMap`](super::ShadowMap) that it uses.
     pub shadow_maps: u32,
+    /// For the race check, two launches of one shape are equal if these and their pointers' bounds are.
+    pub pattern_arguments: Vec<ArgumentBytes>,
     pub shared: SharedNeed,
     pub uses_heap: bool,
     /// It writes global memory in a way that `--for init` does not see.
@@ -142,6 +144,14 @@ impl SharedNeed {
         let span = (static_bytes + own + SLACK).next_multiple_of(128);
         SharedPlan { own, span, total: own.next_multiple_of(16) + 16 + span / 8 * self.per_eight + self.fixed }
     }
+}
+
+/// A part of one of a kernel's arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ArgumentBytes {
+    pub parameter: u32,
+    pub offset: u32,
+    pub bytes: u32,
 }
 
 /// Eight bytes of a kernel's arguments that it may use as a pointer.

@@ -7,6 +7,8 @@ use culprit_cuda_abi::launch::Shape;
 /// Where the number of a launch's first thread is, among the words of an instrumented kernel's own argument. Zero
 /// leaves it unchecked.
 pub const SERIAL_WORD: usize = 1;
+/// Is added to that number if an equal launch has been watched for races.
+pub const REPEATED: u64 = 1;
 /// A mark has room for twice this many numbers. So a launch gets no more, and marks are wiped this often.
 pub const MOST_NUMBERED: u64 = 1 << 27;
 

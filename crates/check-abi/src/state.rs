@@ -12,6 +12,7 @@ pub const SCRATCH_AT: u64 = (TABLE_AT + TABLE_BYTES) as u64 + GRAPH_BYTES;
 
 pub const HOLDINGS: usize = 1024;
 pub const TALLIES: usize = 4096;
+pub const DOUBTED: usize = 1024;
 pub const PASSABLE: usize = 32;
 pub const QUARANTINE: usize = 1024;
 pub const TEXTURES: u64 = 4096;
@@ -38,6 +39,10 @@ pub struct State {
     passable: [u64; PASSABLE],
     quarantine: [u64; QUARANTINE],
     tallies: [Tally; TALLIES],
+    /// By a kernel's first site: a bit for each group of its accesses in which threads have stored equal values.
+    pub doubted: [u32; DOUBTED],
+    /// By a site: twice its number once its races have been counted often enough, and one more if they are errors.
+    counted: [u32; TALLIES],
 }
 
 const _: () = assert!(size_of::<State>() <= TEXTURES_AT);

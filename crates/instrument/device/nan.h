@@ -26,7 +26,8 @@ EXPORTED void __culprit_note_origins(u64 frame, u64 values, u64 steps, u32 calle
     u32 given = FINITE, made = finiteness(value(step, 0), step->code & 15);
 #pragma unroll 1
     for (u32 which = step->code >> 8 & 3; which; which--) given = max(given, finiteness(value(step, which), real));
-    if (step->flags & IS_POWER && !((real == 5 ? __longlong_as_double(value(step, 1)) : __uint_as_float(value(step, 1))) < 0)) made = FINITE;
+    const double first = real == 5 ? __longlong_as_double(value(step, 1)) : __uint_as_float(value(step, 1));
+    if ((step->flags & IS_POWER && !(first < 0)) || (step->flags & IS_LOGARITHM && !(first <= 0))) made = FINITE;
     if (given == FINITE && made >= (step->flags & IS_ABSORBED ? NOT_A_NUMBER : INFINITE)) {
       maker = step, form = step->code | (made == NOT_A_NUMBER ? MADE_NAN : 0);
     } else if (!form && made == NOT_A_NUMBER && given != NOT_A_NUMBER) {

@@ -227,6 +227,32 @@ template <class Decide> INLINE bool update(const Visit& visit, Decide decide) {
   }
 }
 
+INLINE bool holds(u64 address, u32 bytes, u32 value) {
+  if (bytes == 1) return peek(*reinterpret_cast<unsigned char*>(address)) == value % (1 << 8);
+  if (bytes == 2) return peek(*reinterpret_cast<unsigned short*>(address)) == value % (1 << 16);
+  return peek(*reinterpret_cast<u32*>(address)) == value;
+}
+
+// What is known of the races at a site once they have been counted often enough. A kernel that races in its inner loop
+// then has no need of the slow path.
+enum Counted : u32 { AS_WARNINGS, AS_ERRORS, NOT_COUNTED };
+
+INLINE u32& counted_entry(u32 site) { return state().counted[numbered(site) % TALLIES]; }
+INLINE Counted counted(u32 site) { return Counted(min(counted_entry(site) ^ 2 * numbered(site), NOT_COUNTED)); }
+
+INLINE bool is_agreed(Mark mark) { return is_store(mark.usage()) && mark.flags() & AGREED; }
+
+// Whether meeting `old` can only give another finding like those that have been counted.
+INLINE bool is_nothing_new(const Touch& touch, const Visit& visit, Mark old) {
+  const Counted so_far = counted(touch.site);
+  if (so_far != AS_WARNINGS) return so_far == AS_ERRORS;
+  const CommonScope distance = distance_to(touch.me, visit.index_of(old));
+  if (touch.me.traits & RELEASES || is_behind(touch.me, distance, visit.clock_of(old))) return false;
+  const Conflict conflict = conflict_of(old, visit.mine, distance);
+  if (conflict == SAME_VALUE) return touch.bytes() <= 4 && is_agreed(old) && holds(touch.address, touch.bytes(), touch.digests >> 32);
+  return conflict && conflict < SCOPE_TOO_NARROW && (is_store(old.usage()) || !(old.flags() & DISPLACED_PLAIN));
+}
+
 // The common cases, in which no other thread is in the way. It calls nothing, so it has no registers to save. If one
 // lane needs `__culprit_settle` all go there, so that code which counts on its lanes staying together still can. The
 // result is then one more than the number of words that this lane has settled, and otherwise zero.
@@ -238,7 +264,10 @@ INLINE u32 touch_quickly(const Touch& touch, bool is_shared, u32 here) {
 #pragma unroll 1
   for (; cells && is_settled && 4 * word < touch.bytes(); word++) {
     const Visit visit = touch.visit(cells, word, is_shared);
-    is_settled = update(visit, [&](Mark old) { return visit.follow_quickly(old); });
+    is_settled = update(visit, [&](Mark old) {
+      const Mark next = visit.follow_quickly(old);
+      return !next.bits && is_nothing_new(touch, visit, old) ? old : next;
+    });
   }
   return __any_sync(here, !is_settled) ? max(word + is_settled, 1u) : 0;
 }
@@ -286,7 +315,11 @@ EXPORTED u32 __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 di
     const u32 so_far = me.finding;
     const u64 other_so_far = me.other;
     me.finding = 0;
-    update(visit, [&](Mark old) { return visit.follow(old); });
+    update(visit, [&](Mark old) {
+      const Mark next = visit.follow(old);
+      // Otherwise all the threads that store one value would queue to put their marks here.
+      return is_agreed(next) && is_agreed(old) && counted(site) != NOT_COUNTED ? old : next;
+    });
     const Mark other = {me.other};
     // Only a plain store is made early, and the other must have written all of these bytes.
     const bool can_compare = other.usage() == WRITE && (other.flags() & DIGEST) != ANY_DIGEST &&
@@ -318,7 +351,16 @@ INLINE void tell_race(Thread& me, u32 form, Bounds bounds, Place place) {
   // The first element tells the most, and one with both threads known more still.
   const u64 rank = u64(me.finding & ANONYMOUS || is_echo(me, place)) << 63 | (me.address - bounds.low) << 16 >> 1;
   const u32 problem = me.finding & CERTAIN ? RACE : DOUBTFUL_RACE;
+  const u32 site = place.caller ? place.caller : place.site, group = form >> GROUP_AT & GROUPS;
+  u32& doubted = state().doubted[__culprit_instrumented.first_site % DOUBTED];
+  if (group && (me.finding >> 4 & 7) == SAME_VALUE && !(peek(doubted) >> (group - 1) & 1)) atomicOr(&doubted, 1 << (group - 1));
   me.finding = 0;
+  const Tally* tally = tally_of(key_of(problem, bounds.tag, place), false);
+  if (tally && peek(tally->count) >= COUNTED_EXACTLY) {
+    // Each multiprocessor that comes here stores it again, which also renews the copy in its own cache.
+    const u32 entry = 2 * numbered(site) + (problem == RACE), old = peek(counted_entry(site));
+    return poke(counted_entry(site), old / 2 == entry / 2 ? old | entry : entry);
+  }
   report({problem, bounds.tag, place, rank,
           {me.address, form >> 16, u64(bounds.low), u64(bounds.high), 0, how, their_thread, their_block}});
 }
@@ -338,12 +380,6 @@ enum Comparison : u32 { EQUAL, DIFFERENT, NOT_COMPARED };
 struct Stored {
   u32 words[MOST_WORDS];
 };
-
-INLINE bool holds(u64 address, u32 bytes, u32 value) {
-  if (bytes == 1) return peek(*reinterpret_cast<unsigned char*>(address)) == value % (1 << 8);
-  if (bytes == 2) return peek(*reinterpret_cast<unsigned short*>(address)) == value % (1 << 16);
-  return peek(*reinterpret_cast<u32*>(address)) == value;
-}
 
 INLINE void store(u64 address, u32 bytes, u32 value) {
   if (bytes == 1) poke(*reinterpret_cast<unsigned char*>(address), value);

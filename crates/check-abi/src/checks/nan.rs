@@ -46,6 +46,8 @@ pub mod nan_step {
     pub const HAS_CALLER: u32 = 4;
     pub const ENDS_LINE: u32 = 8;
     pub const IS_LAST: u32 = 16;
+    /// The ending of the library's logarithm. Machine code may compute it for any argument, and keep it for a bad one only.
+    pub const IS_LOGARITHM: u32 = 32;
 }
 
 /// A NaN or an Inf that was stored. `form` and `operands` are its origin's.

@@ -11,6 +11,11 @@ pub const ANY_DIGEST: u32 = (1 << DIGEST_BITS) - 1;
 /// A mark keeps the remainder of its site's number by this.
 pub const MARK_SITES: u32 = 512;
 
+/// A kernel has at most this many groups of accesses that are not always watched. An access's form has the number of its
+/// own at this bit, counted from one.
+pub const GROUPS: u32 = 31;
+pub const GROUP_AT: u32 = 11;
+
 /// A thread's traits. The rewriter gives the first, or else the last if the kernel has any poll. Otherwise the thread
 /// earns them.
 pub const RELEASES: u32 = 1;

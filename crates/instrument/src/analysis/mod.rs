@@ -13,4 +13,4 @@ pub mod slice;
 pub mod sources;
 pub mod strides;
 pub mod trace;
-pub mod uniform;
+pub mod variation;

@@ -4,7 +4,7 @@ use super::meeting::Barrier;
 use super::race::usage::Usages;
 use crate::emit::function::Writer;
 use crate::ir::code::{Body, Code, Instruction};
-use culprit_check_abi::{Frame, RaceUsage, SERIAL_WORD};
+use culprit_check_abi::{Frame, REPEATED, RaceUsage, SERIAL_WORD};
 use std::rc::Rc;
 
 pub struct Survey {
@@ -74,7 +74,15 @@ impl Writer<'_, '_> {
 
     /// A register with the serial number of the launch's first thread, in the kernel.
     pub(super) fn first_serial(&mut self) -> String {
-        self.context(64, SERIAL_WORD * 8)
+        let word = self.context(64, SERIAL_WORD * 8);
+        self.emitter.value(64, "and.b64", &format!("{word}, {}", !REPEATED as i64))
+    }
+
+    /// A predicate that holds unless an equal launch has been watched, in the kernel.
+    pub(super) fn is_new_launch(&mut self) -> String {
+        let word = self.context(32, SERIAL_WORD * 8);
+        let bit = self.emitter.value(32, "and.b32", &format!("{word}, {REPEATED}"));
+        self.emitter.value(1, "setp.eq.u32", &format!("{bit}, 0"))
     }
 
     /// A register with the lanes that are here together.

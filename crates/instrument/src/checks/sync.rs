@@ -4,7 +4,7 @@ use super::CheckPass;
 use super::meeting::Barrier;
 use super::survey::BarrierPlace;
 use crate::Result;
-use crate::analysis::uniform::divergent_blocks;
+use crate::analysis::variation::{Between, Variation};
 use crate::emit::function::Writer;
 use crate::ir::code::{Instruction, Operand};
 use culprit_check_abi::SyncThread;
@@ -106,8 +106,8 @@ impl CheckPass for Sync {
         let survey = writer.survey();
         if writer.whole.code.bodies.len() == 1 && !survey.barriers.is_empty() {
             let (body, blocks) = (writer.body, &writer.liveness.blocks);
-            let (divergent, mut barriers) =
-                (divergent_blocks(body, blocks), body.instructions().filter(|(_, it)| it.barrier().is_some()));
+            let divergent = Variation::new(body, blocks, Between::Threads).blocks;
+            let mut barriers = body.instructions().filter(|(_, it)| it.barrier().is_some());
             self.are_barriers_uniform = barriers.all(|(index, it)| it.guard.is_none() && !divergent[blocks.of(index)]);
         }
         if writer.is_kernel && (survey.has_warp_meetings || !survey.barriers.is_empty()) {

@@ -33,7 +33,7 @@ use crate::ir::code::{Code, System};
 use crate::sites::Sites;
 use crate::{Options, Program, Result, Unsupported};
 use culprit_check_abi::{
-    BlockShape, Bounds, FrameHeader, InstrumentedKernel, PrecomputedRange, SharedNeed, SiteTable, Slot,
+    ArgumentBytes, BlockShape, Bounds, FrameHeader, InstrumentedKernel, PrecomputedRange, SharedNeed, SiteTable, Slot,
 };
 use culprit_cuda_abi::launch::Parameter;
 use culprit_ptx::Variable;
@@ -85,6 +85,7 @@ pub struct Whole<'a> {
     pub thread_state: Vec<(&'static str, usize)>,
     pub shared_rooms: Vec<(&'static str, SharedNeed)>,
     pub shadow_maps: u32,
+    pub pattern_arguments: Vec<ArgumentBytes>,
     pub survey: Option<std::rc::Rc<crate::checks::Survey>>,
     pub runtime: BTreeSet<String>,
     pub skipped: BTreeSet<&'static str>,
@@ -137,6 +138,7 @@ pub fn instrumented(
         thread_state: Vec::new(),
         shared_rooms: Vec::new(),
         shadow_maps: 0,
+        pattern_arguments: Vec::new(),
         survey: None,
         shape: None,
         outlines: Default::default(),
@@ -191,6 +193,7 @@ pub fn instrumented(
         variables: whole.symbols.borrowed(),
         first_site: 0,
         shadow_maps: whole.shadow_maps,
+        pattern_arguments: whole.pattern_arguments,
         shared: whole.shared_rooms.iter().map(|(_, need)| *need).sum(),
         uses_heap: code.uses_heap(),
         writes_unseen: crate::checks::writes_unseen(code),

@@ -102,10 +102,7 @@ impl Diagnoser<'_> {
         let mut finding = Finding::new(Kind::NonFinite, format!("{} made {made}{into}", seen.subject));
         if let Some(arithmetic) = Arithmetic::decode(form) {
             let (label, help) = describe(arithmetic, &operands, is_nan);
-            // Machine code has a double in two registers, and the logarithm's steps work on one of them.
-            let has_operands =
-                !(seen.site_table.is_lifted && (arithmetic.opcode, arithmetic.operands) == ("log", Real::F64));
-            finding = finding.label(if has_operands { &label } else { "in a logarithm" }).help(help);
+            finding = finding.label(&label).help(help);
         }
         let is_generated = self
             .device_site(seen.site_tables, store_site)

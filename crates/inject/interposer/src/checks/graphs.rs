@@ -10,7 +10,7 @@ use super::state::CheckState;
 use crate::driver::{self, cuda};
 use crate::record::hooks::graphs::either_handle;
 use crate::record::hooks::launches;
-use culprit_check_abi::{GRAPH_BYTES, QUIET_LAUNCH, SERIAL_WORD, scratch_bytes};
+use culprit_check_abi::{GRAPH_BYTES, QUIET_LAUNCH, scratch_bytes};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Argument, Call, Code, answer};
@@ -330,7 +330,9 @@ impl CheckedCall<'_> {
             let mut words = Vec::new();
             for checked in run {
                 let (mut context, epoch) = checker.context(&checked.prepared, checked.launch_id | flags);
-                context[SERIAL_WORD] = serials.next().unwrap_or_default();
+                // One node does not stand for another, which may be switched off.
+                let pattern = checked.prepared.pattern.map(|pattern| (pattern, checked.place));
+                checked.prepared.loaded.watched.number(&mut context, serials.next().unwrap_or_default(), pattern);
                 let _ = checker.upload(process, &checked.prepared.state, epoch);
                 words.resize(((checked.place - run[0].place) / 8) as usize, 0);
                 words.extend(context);

@@ -3,12 +3,12 @@
 use super::kernels::Loaded;
 use super::memory::regions::captured::Given;
 use super::state::{self, CheckState};
-use super::{CheckedCall, Checker};
+use super::{CheckedCall, Checker, repeats};
 use crate::driver;
 use crate::process::Process;
 use crate::record::hooks::launches;
 use crate::torch::quiet;
-use culprit_check_abi::{Bounds, Gap, InstrumentedKernel, Owner, SERIAL_WORD, SharedPlan, serials_of};
+use culprit_check_abi::{Bounds, Check, Gap, InstrumentedKernel, Owner, SharedPlan, serials_of};
 use culprit_cuda_abi::launch::Parameter;
 use culprit_cuda_abi::types::{Address, KernelNode, LaunchConfig, pointer_attribute};
 use culprit_cuda_abi::{Code, Role};
@@ -37,6 +37,8 @@ pub struct Prepared {
     /// How many serial numbers it takes.
     pub serials: u64,
     pub pointers: Vec<Address>,
+    /// Under `--for race`, it is the same for launches whose arguments lead to the same accesses.
+    pub pattern: Option<u64>,
     /// For a graph's node, which has only these of an allocator's blocks.
     pub captured: Option<Given>,
 }
@@ -163,7 +165,10 @@ impl CheckedCall<'_> {
         // SAFETY: the caller's promise.
         let arguments = unsafe { Arguments::of(self.process, node, &loaded.kernel) }?;
         let pointers = arguments.pointers(&loaded.kernel);
-        Some((Prepared { state, loaded, shared, serials: serials_of(shape), pointers, captured: None }, arguments))
+        let pattern =
+            self.process.selected.has(Check::Race).then(|| repeats::pattern_of(&loaded.kernel, shape, &arguments));
+        let serials = serials_of(shape);
+        Some((Prepared { state, loaded, shared, serials, pointers, pattern, captured: None }, arguments))
     }
 
     pub(super) fn launch(self) -> Code {
@@ -203,7 +208,7 @@ impl CheckedCall<'_> {
             self.mark_new_arguments(&node, stream);
         }
         let (mut context, epoch) = checker.context(&prepared, launch_id | quiet::launch_flags());
-        context[SERIAL_WORD] = checker.number(process, state, &[*serials], stream)[0];
+        loaded.watched.number(&mut context, checker.number(process, state, &[*serials], stream)[0], prepared.pattern);
         arguments.0.push(context.as_ptr().cast());
         let (pointers, config) =
             (arguments.0.as_ptr() as u64, (invocation.call.role() == Role::LaunchEx).then(|| invocation.pointee(0)));

@@ -17,6 +17,7 @@ mod memory;
 mod probe;
 pub mod products;
 mod race;
+mod repeats;
 mod shadows;
 mod state;
 pub mod streams;
@@ -111,6 +112,10 @@ impl CheckedCall<'_> {
             (_, Call::cuMemGetAddressRange_v2) => self.report_range(),
             (_, Call::cuStreamAttachMemAsync | Call::cuStreamAttachMemAsync_ptsz) => self.attach(),
             (_, Call::cuTensorMapEncodeTiled) => self.encode_tensor_map(),
+            (_, Call::cuGraphNodeSetEnabled) => {
+                repeats::forget_all();
+                self.forward()
+            }
             (_, Call::cuCtxGetLimit) => self.report_limit(),
             (_, call) if OLD_LAUNCHES.contains(&call) => self.launch_by_old_call(),
             (_, call) if maps_unseen_memory(call) => {

@@ -77,15 +77,17 @@ fn test(writer: &mut Writer, value: &str, real: Real, or_infinite: bool) -> Stri
     emitter.value(1, &format!("setp.{comparison}.or.u32"), &format!("{high}, {exponent}, {found}"))
 }
 
-/// The same of a result. The library's power may choose its NaN first, and only then look at the sign of the base.
+/// The same of a result. The library's power and logarithm may choose their NaN first, and only then look at the sign.
 fn test_result(writer: &mut Writer, made: &Made, or_infinite: bool) -> String {
     let Arithmetic { opcode, result: real, .. } = made.arithmetic;
     let found = test(writer, &writer.register(made.result), real, or_infinite);
-    if opcode != "pow" {
-        return found;
-    }
+    let comparison = match opcode {
+        "pow" => "lt",
+        "log" => "le",
+        _ => return found,
+    };
     let (bits, base) = (real.layout().0, &made.operands[0]);
-    writer.emitter.value(1, &format!("setp.lt.and.f{bits}"), &format!("{base}, 0.0, {found}"))
+    writer.emitter.value(1, &format!("setp.{comparison}.and.f{bits}"), &format!("{base}, 0.0, {found}"))
 }
 
 fn either(writer: &mut Writer, tests: impl IntoIterator<Item = String>) -> Option<String> {

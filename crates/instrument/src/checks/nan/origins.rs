@@ -42,6 +42,7 @@ pub fn note(writer: &mut Writer, all: &[Made]) -> Result<()> {
         let flags = [
             (made.is_absorbed, nan_step::IS_ABSORBED),
             (made.arithmetic.opcode == "pow", nan_step::IS_POWER),
+            (made.arithmetic.opcode == "log", nan_step::IS_LOGARITHM),
             (!writer.is_users(made.index), nan_step::HAS_CALLER),
             (all.get(number + 1).is_none_or(|next| key(next) != key(made)), nan_step::ENDS_LINE),
             (number + 1 == all.len(), nan_step::IS_LAST),

@@ -27,12 +27,15 @@ pub struct Brief {
 }
 
 impl Brief {
-    pub fn new(writer: &mut Writer, traits: u32) -> Self {
+    pub fn new(writer: &mut Writer, traits: u32, is_active: Option<&str>) -> Result<Self> {
         let (serial, emitter) = (writer.first_serial(), &mut writer.emitter);
         let (clock, written) = (emitter.value(32, "mov.u32", "0"), emitter.value(64, "mov.u64", "0"));
         let brief = Self { fields: std::array::from_fn(|_| emitter.narrow()), clock, written, traits };
-        writer.call_runtime("__culprit_brief", &[&[(64, &serial)]], &brief.fields());
-        brief
+        writer.only_if(is_active, |writer| {
+            writer.call_runtime("__culprit_brief", &[&[(64, &serial)]], &brief.fields());
+            Ok(())
+        })?;
+        Ok(brief)
     }
 
     fn fields(&self) -> [(u32, &str); 5] {

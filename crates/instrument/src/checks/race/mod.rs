@@ -1,41 +1,31 @@
 //! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
 
 mod brief;
+mod pattern;
 mod phases;
 pub mod usage;
+mod watched;
 
 use super::CheckPass;
 use super::survey::Survey;
 use crate::Result;
-use crate::analysis::trace::{Fixed, Flow};
 use crate::emit::emitter::Argument;
 use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
 use crate::ir::code::{Instruction, Operand};
 use brief::Brief;
 use culprit_check_abi::{
-    ANY_DIGEST, DIGEST_BITS, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS, Scope,
+    ANY_DIGEST, DIGEST_BITS, GROUP_AT, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS, Scope,
     ShadowMap,
 };
-use phases::Role;
-use std::collections::{HashMap, HashSet};
 use usage::Usages;
+use watched::{Watched, When};
 
 const TICK_BITS_BESIDE_PHASES: u32 = 6;
 
-/// What a kernel does through a pointer.
-const READS: u8 = 1;
-const WRITES: u8 = 2;
-const ATOMICS: u8 = 4;
-const MOST_COMPARED: usize = 12;
-
 #[derive(Default)]
 pub struct Race {
-    /// The pointers whose accesses can race only if another of the kernel's leads to the same buffer, with the
-    /// predicate that says so. There is none if no other could.
-    harmless: HashMap<Fixed, Option<String>>,
-    /// The steps whose reads of shared memory no write can meet.
-    quiet: HashSet<usize>,
+    watched: Watched,
     /// For after the instruction: the address of the lock that it tries, or whether its lanes have clocks to compare.
     pending: Option<String>,
     brief: Option<Brief>,
@@ -59,20 +49,6 @@ fn usage_of(writer: &mut Writer, index: usize, access: &Access) -> (RaceUsage, b
     let plain = if access.operation == Operation::Read { RaceUsage::Read } else { RaceUsage::Write };
     let usage = usages(&writer.survey(), writer).at(index).unwrap_or(plain);
     (usage, writer.body.steps[index].action.instruction().is_some_and(|it| it.scope() == Scope::OfBlock))
-}
-
-fn role_of(writer: &Writer, survey: &Survey, index: usize) -> Role {
-    let Some(instruction) = writer.body.steps[index].action.instruction() else { return Role::Other };
-    let accesses = writer.body.accesses(instruction);
-    let may_write = |access: &Access| {
-        access.operation != Operation::Read && matches!(writer.space_of(access), Space::Shared | Space::Generic)
-    };
-    match (instruction.barrier(), &accesses[..]) {
-        (Some(barrier), _) if survey.is_whole(&barrier) => Role::Barrier { is_guarded: instruction.guard.is_some() },
-        _ if accesses.iter().any(may_write) => Role::Write,
-        (_, [read]) if writer.space_of(read) == Space::Shared => Role::Read,
-        _ => Role::Other,
-    }
 }
 
 /// Whether the same lanes have just met, with no access since.
@@ -124,14 +100,21 @@ fn known_value(writer: &mut Writer, index: usize) -> Result<Option<Vec<String>>>
     Ok(words.map(|words| words.into_iter().chain(std::iter::repeat("0".into())).take(MOST_WORDS).collect()))
 }
 
-/// A register with a digest of each word that an instruction stores. A copy's source stands for its value.
+/// A register with a digest of each word that an instruction stores, and in its high half that word if there is only one. A
+/// copy's source stands for its value.
 fn digests(writer: &mut Writer, instruction: &Instruction) -> Result<String> {
     let words = match &writer.body.accesses(instruction)[..] {
         [_, source] => Some(vec![writer.base(source, 32).map(|it| writer.emitter.offset(32, it, source.offset))?; 4]),
         _ => stored_words(writer, instruction)?,
     };
     let Some(words) = words else { return Ok("-1".into()) };
-    let mut all = "0".to_owned();
+    let mut all = match &words[..] {
+        [only] => {
+            let zero = writer.emitter.copy(32, "0");
+            writer.emitter.copy(64, &format!("{{{zero}, {only}}}"))
+        }
+        _ => "0".to_owned(),
+    };
     for (index, word) in words.iter().enumerate() {
         let digest = writer.emitter.value(32, "rem.u32", &format!("{word}, {ANY_DIGEST}"));
         let digest = writer.emitter.value(64, "cvt.u64.u32", &digest);
@@ -153,52 +136,10 @@ fn quick_function(usage: RaceUsage, space: Space, bytes: i64) -> String {
 }
 
 impl Race {
-    /// Most reads are of buffers that the launch does not write, and most atomics of ones that only atomics touch.
-    fn find_harmless(&mut self, writer: &mut Writer) -> Result<()> {
-        let (mut known, mut unknown) = (Vec::<(Fixed, u8)>::new(), 0);
-        for (index, instruction) in writer.body.instructions() {
-            for access in writer.body.accesses(instruction) {
-                let uses = match usage_of(writer, index, &access) {
-                    _ if !matches!(writer.space_of(&access), Space::Generic | Space::Global) => continue,
-                    (RaceUsage::Read | RaceUsage::VolatileRead, _) => READS,
-                    (RaceUsage::Write | RaceUsage::VolatileWrite, _) | (_, true) => WRITES,
-                    _ => ATOMICS,
-                };
-                match writer.flow_of(&access) {
-                    Flow::Fixed(fixed) if let Some((_, all)) = known.iter_mut().find(|(it, _)| *it == fixed) => {
-                        *all |= uses
-                    }
-                    Flow::Fixed(fixed) if fixed != Fixed::Unbounded => known.push((fixed, uses)),
-                    _ => unknown |= uses,
-                }
-            }
-        }
-        for (fixed, uses) in known.iter().filter(|(_, uses)| matches!(*uses, READS | ATOMICS) && unknown & !uses == 0) {
-            let conflicting: Vec<&Fixed> = known.iter().filter(|(_, other)| other != uses).map(|(it, _)| it).collect();
-            if conflicting.len() > MOST_COMPARED {
-                continue;
-            }
-            let (own, mut overlaps) = (writer.bounds(&Flow::Fixed(fixed.clone()), None)?, None);
-            for other in conflicting {
-                let (other, emitter) = (writer.bounds(&Flow::Fixed(other.clone()), None)?, &mut writer.emitter);
-                let below = emitter.value(1, "setp.lt.s64", &format!("{}, {}", own.low, other.high));
-                let both = emitter.value(1, "setp.lt.and.s64", &format!("{}, {}, {below}", other.low, own.high));
-                overlaps =
-                    Some(overlaps.map_or(both.clone(), |any| emitter.value(1, "or.pred", &format!("{any}, {both}"))));
-            }
-            self.harmless.insert(fixed.clone(), overlaps);
-        }
-        Ok(())
-    }
-
-    /// Nothing if the access cannot race, and else the predicate under which it can, if that is not always.
-    fn may_race(&self, writer: &Writer, index: usize, access: &Access) -> Option<Option<&str>> {
-        match (writer.space_of(access), writer.flow_of(access)) {
-            (Space::Local | Space::Constant, _) => None,
-            (Space::Shared, _) => (!self.quiet.contains(&index)).then_some(None),
-            (_, Flow::Fixed(fixed)) if let Some(overlaps) = self.harmless.get(&fixed) => overlaps.as_deref().map(Some),
-            _ => Some(None),
-        }
+    /// The predicate under which an instruction is made by a thread that watches anything.
+    fn guard(&self, writer: &mut Writer, instruction: &Instruction) -> Option<String> {
+        let guard = writer.guard(instruction);
+        self.watched.is_active.clone().map(|is_active| writer.emitter.and(is_active, guard.as_deref())).or(guard)
     }
 
     fn touch(&self, writer: &mut Writer, index: usize, access: &Access, bytes: i64) -> Result<()> {
@@ -216,7 +157,8 @@ impl Race {
         let has_caller = (caller != "0").then(|| writer.emitter.value(1, "setp.ne.u32", &format!("{caller}, 0")));
         let blamed = has_caller
             .map_or(site.into(), |it| writer.emitter.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
-        let form = (bytes << 16 | i64::from(is_narrow) << 8 | usage as i64).to_string();
+        let group = if let When::InGroup(group) = self.watched.when(writer, index, access) { group + 1 } else { 0 };
+        let form = (bytes << 16 | i64::from(group << GROUP_AT) | i64::from(is_narrow) << 8 | usage as i64).to_string();
         let function = quick_function(usage, access.space, bytes);
         let here = writer.lanes_here();
         let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)], [(32, &here)]];
@@ -249,7 +191,7 @@ impl Race {
 
 impl CheckPass for Race {
     fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> bool {
-        self.may_race(writer, index, access).is_some()
+        self.watched.when(writer, index, access) != When::Never
     }
 
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
@@ -263,20 +205,21 @@ impl CheckPass for Race {
             true => TICK_BITS_BESIDE_PHASES,
         };
         let traits = if survey.releases { RELEASES } else { u32::from(survey.polls) * HAS_POLLED };
-        if tick_bits == 0 && writer.whole.code.bodies.len() == 1 && !writer.is_compact() {
-            self.brief = Some(Brief::new(writer, traits));
-        } else {
+        let is_alone = writer.whole.code.bodies.len() == 1;
+        if is_alone {
+            self.watched = Watched::new(writer)?;
+        }
+        let is_active = self.watched.is_active.as_deref();
+        if tick_bits == 0 && is_alone && !writer.is_compact() {
+            return Brief::new(writer, traits, is_active).map(|brief| self.brief = Some(brief));
+        }
+        writer.only_if(is_active, |writer| {
             let (state, serial) = (state(writer), writer.first_serial());
             let (ticks, traits) = (((1 << tick_bits) - 1).to_string(), traits.to_string());
             let arguments = [[(64, &*state)], [(64, &serial)], [(32, &ticks)], [(32, &traits)]];
             writer.call_runtime("__culprit_begin", &arguments.each_ref().map(|it| &it[..]), &[]);
-        }
-        if writer.whole.code.bodies.len() > 1 {
-            return Ok(());
-        }
-        let roles: Vec<Role> = (0..writer.body.steps.len()).map(|index| role_of(writer, &survey, index)).collect();
-        self.quiet = phases::quiet_reads(&writer.liveness.blocks, &roles);
-        self.find_harmless(writer)
+            Ok(())
+        })
     }
 
     fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
@@ -287,6 +230,7 @@ impl CheckPass for Race {
         let is_repeat = |mask: &Operand| instruction.name() != "bar" && has_just_met(writer, index, mask);
         if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {
             let must_compare = self.pending.insert(writer.emitter.value(32, "mov.u32", "0"));
+            let (must_compare, guard) = (&must_compare.clone(), self.guard(writer, instruction));
             return writer.only_if(guard.as_deref(), |writer| {
                 let (state, mask, here) = (state(writer), writer.operand(mask)?, writer.lanes_here());
                 let arguments: [Argument; 3] = [&[(64, &state)], &[(32, &mask)], &[(32, &here)]];
@@ -316,11 +260,13 @@ impl CheckPass for Race {
     fn access(&mut self, writer: &mut Writer, index: usize, access: &Access, when: Option<&str>) -> Result<()> {
         let is_bulk = writer.body.steps[index].action.instruction().is_some_and(|it| it.has("bulk"));
         writer.whole.skipped.extend(is_bulk.then_some("races with bulk copies"));
-        let (Some(may_race), Operand::Integer(bytes @ 1..), false) =
-            (self.may_race(writer, index, access), access.bytes.clone(), is_bulk)
-        else {
-            return Ok(());
+        let (Operand::Integer(bytes @ 1..), false) = (access.bytes.clone(), is_bulk) else { return Ok(()) };
+        let may_race = match self.watched.when(writer, index, access) {
+            When::Never => return Ok(()),
+            When::InGroup(group) => Some(self.watched.test(writer, group)),
+            When::Always => None,
         };
+        let may_race = may_race.as_deref();
         writer.whole.shadow_maps |= u32::from(writer.space_of(access) != Space::Shared) << ShadowMap::Race as u32;
         let when = when.map(|when| writer.emitter.and(when.into(), may_race));
         let (when, all) = (when.as_deref().or(may_race), writer.caller.lanes.clone());
@@ -341,6 +287,7 @@ impl CheckPass for Race {
         };
         let (observes, acquired) = match instruction.barrier() {
             Some(barrier) if survey.is_whole(&barrier) => {
+                let guard = if self.brief.is_some() { guard } else { self.guard(writer, instruction) };
                 return writer.only_if(guard.as_deref(), |writer| match &self.brief {
                     Some(brief) => brief.next_phase(writer),
                     None => call(writer, "__culprit_next_phase"),

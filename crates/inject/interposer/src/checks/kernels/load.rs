@@ -3,6 +3,7 @@
 use super::tuning::Tuning;
 use super::{Occupancy, Original, architecture, attribute};
 use crate::checks::Checker;
+use crate::checks::repeats::WatchedLaunches;
 use crate::checks::state::CheckState;
 use crate::driver::{self, cuda, variable};
 use crate::process::Process;
@@ -38,6 +39,7 @@ pub struct Loaded {
     pub(super) caps: Mutex<HashMap<Occupancy, Option<u32>>>,
     /// For a provisional form, until it has been replaced.
     pub(super) tuning: Mutex<Option<Tuning>>,
+    pub watched: WatchedLaunches,
 }
 
 impl Loaded {
@@ -155,8 +157,8 @@ impl Original {
         constants.extend(places.iter().map(|(address, _)| *address));
         let function = self.prepare(module, state, &constants);
         let tuning = Mutex::new((kernel.form == Form::Provisional).then(|| Tuning::new(variant, kernel.is_compact)));
-        let mut loaded =
-            Loaded { function: 0, module, kernel, shared_bytes: AtomicU32::new(0), caps: Mutex::default(), tuning };
+        let (shared_bytes, caps, watched) = Default::default();
+        let mut loaded = Loaded { function: 0, module, kernel, shared_bytes, caps, tuning, watched };
         loaded.function = function.inspect_err(|_| loaded.unload(state.context.handle)).map_err(failed_with)?;
         Ok(loaded)
     }
