@@ -58,7 +58,7 @@ CASES = [
     case("captured_logarithm", "nan", "non-finite", "log", "`log` made a NaN", marks=GPU),
     case("overflow", "nan", "non-finite", "product", "`matmul` made an Inf in `scores`", "`keys` (89.0", marks=GPU),
     case("negative_overflow", "nan", "non-finite", "penalty", "-120000.0", marks=GPU),
-    case("compiled_overflow", "nan", "non-finite", "penalty", "-120000.0"),
+    case("compiled_overflow", "nan", "non-finite", "penalty", "`mul` made an Inf"),
     case("given", "nan", "non-finite", "given", "did not see it made", "`features` may last have been", marks=GPU),
     case("empty", "init", "uninitialized-read", "empty", "`add_` read from `totals`", marks=GPU),
     case("stale", "", "use-after-free", "replay", "a CUDA graph uses `inputs`, which has been freed"),

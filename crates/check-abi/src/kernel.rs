@@ -84,6 +84,8 @@ pub struct InstrumentedKernel {
     pub first_site: u32,
     /// A bit for each [`ShadowMap`](super::ShadowMap) that it uses.
     pub shadow_maps: u32,
+    /// The race check has found that it writes global memory only through its slots, so no other buffer needs a shadow.
+    pub writes_only_slots: bool,
     /// For the race check, two launches of one shape are equal if these and their pointers' bounds are.
     pub pattern_arguments: Vec<ArgumentBytes>,
     pub shared: SharedNeed,

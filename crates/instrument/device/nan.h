@@ -69,19 +69,23 @@ INLINE bool is_mask(float value, bool is_narrowed) {
   return is_low && is_narrowed;
 }
 
-// Whether it took a mask lower still. Halves are added as floats, and then converted, perhaps two at once.
+// Whether it took a mask lower still. Halves may be added as floats, and then converted, perhaps two at once.
 INLINE bool may_be_mask(const NanOrigin& origin) {
   constexpr u32 F32_OPERANDS = 4;
   constexpr float FIRST_TOO_LARGE = 65520;
+  constexpr u32 LOWEST_HALF = 0xfbff, LOWEST_BFLOAT = 0xff7f;
+  const u32 real = origin.form >> 4 & 15, lowest = real < 2 ? LOWEST_HALF : LOWEST_BFLOAT;
   const bool is_narrowed = opcode_of(origin) == CONVERSION, is_to_half = is_narrowed && (origin.form & 15) < 2;
   bool has_mask = false, has_overflow = false;
 #pragma unroll 1
   for (u32 which = origin.form >> 8 & 3; which--;) {
-    const float value = __uint_as_float(origin.operands[which]);
-    if (is_mask(value, is_narrowed)) has_mask = true;
+    const u32 bits = origin.operands[which];
+    const float value = __uint_as_float(bits);
+    if (real < F32_OPERANDS) has_mask |= (bits & 0xffff) == lowest || (real % 2 && bits >> 16 == lowest);
+    else if (is_mask(value, is_narrowed)) has_mask = true;
     else has_overflow |= is_to_half && isfinite(value) && fabsf(value) >= FIRST_TOO_LARGE;
   }
-  return has_mask && !has_overflow && (origin.form >> 4 & 15) == F32_OPERANDS;
+  return has_mask && !has_overflow && real <= F32_OPERANDS;
 }
 
 // A thread is about to store a NaN or an Inf, or with no address to hand one to another thread. `sites` has a bit for

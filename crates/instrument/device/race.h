@@ -123,6 +123,8 @@ struct Visit {
     const bool is_alone = is_own_store ? !(old.flags() & AGREED) : old.usage() == READ && distance == SAME_THREAD && !old.flags();
     if (is_store(mine.usage())) return {is_alone && mine.usage() == WRITE ? mine.bits : 0};
     if (is_own_store && old.stamp() == mine.stamp() && mine.usage() == READ) return old;
+    // An atomic on a word that only this thread has read.
+    if (mine.usage() >= UPDATE && distance == SAME_THREAD && !modifies(old.usage()) && !is_flag(old.usage()) && !old.flags()) return mine;
     // One more reader or adder.
     if (old.usage() != mine.usage() || old.part() != mine.part() || old.flags() > SPREAD || mine.flags()) return Mark::none();
     if (old.stamp() != mine.stamp() && (distance != SAME_GRID || me().traits & RELEASES)) return Mark::none();

@@ -26,7 +26,9 @@ impl Between {
             Self::Launches => (&["%tid", "%lane", "%ctaid"], &["param"]),
         };
         let is_common = |name: &Name| match name {
-            Name::Special(name) => ["%ntid", "%nctaid", "WARP_SZ"].iter().chain(specials).any(|it| name.starts_with(it)),
+            Name::Special(name) => {
+                ["%ntid", "%nctaid", "WARP_SZ"].iter().chain(specials).any(|it| name.starts_with(it))
+            }
             _ => true,
         };
         let reads_constant = instruction.name() == "ld" && instruction.has_any(spaces);

@@ -13,13 +13,20 @@ use crate::emit::{DYNAMIC_SHARED, FRAME, FRAME_HEADER, KERNEL_HEADER};
 use crate::ir::access::Access;
 use crate::ir::code::{Body, Instruction};
 use culprit_check_abi::{
-    CONSTANTS, Check, Checks, Constants, PAGE_SHIFT, RaceThread, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap, SharedNeed,
-    SyncThread,
+    CONSTANTS, Check, Checks, Constants, PAGE_SHIFT, SHADOW_ALIGNMENT, SHADOW_SLOTS, ShadowMap, SharedNeed, SyncThread,
 };
 pub use init::{stores_addresses, writes_unseen};
 use std::mem::offset_of;
-use std::ops::Range;
 pub use survey::Survey;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Calls {
+    Never,
+    /// Only in the rare launch in which this 32-bit register has any of these bits. The pass makes no such call while
+    /// [`Writer::skips_rare_calls`] holds.
+    Rarely(String, u32),
+    Often,
+}
 
 /// A new one is made for each function. What it keeps from one function to the next goes in the thread's frame.
 ///
@@ -33,9 +40,9 @@ pub trait CheckPass {
         !is_plain
     }
 
-    /// Whether it calls the runtime each time that this access is made.
-    fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> bool {
-        false
+    /// Whether it calls the runtime when this access is made.
+    fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> Calls {
+        Calls::Never
     }
 
     /// At the start of the function.
@@ -92,7 +99,7 @@ const SETTINGS: usize = 2;
 const THREAD_STATE_BYTES: [(Check, usize); 4] = [
     (Check::Init, init::STATE_BYTES),
     (Check::Sync, size_of::<SyncThread>()),
-    (Check::Race, size_of::<RaceThread>()),
+    (Check::Race, race::STATE_BYTES),
     (Check::Nan, nan::STATE_BYTES),
 ];
 
@@ -108,9 +115,10 @@ impl Writer<'_, '_> {
         self.passes.iter().any(|pass| pass.waits_for_tests(instruction, is_plain))
     }
 
-    pub fn calls_within(&self, steps: Range<usize>) -> bool {
-        let calls = |index, access: &Access| self.passes.iter().any(|pass| pass.calls_at(self, index, access));
-        self.instructions(steps).any(|(index, it)| self.body.accesses(it).iter().any(|access| calls(index, access)))
+    pub fn calls_at(&self, index: usize, instruction: &Instruction) -> Calls {
+        let accesses = self.body.accesses(instruction);
+        let all = accesses.iter().flat_map(|access| self.passes.iter().map(|pass| pass.calls_at(self, index, access)));
+        all.max().unwrap_or(Calls::Never)
     }
 
     pub fn enter_passes(&mut self) -> Result<()> {

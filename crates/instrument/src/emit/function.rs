@@ -46,6 +46,8 @@ pub struct Writer<'w, 'a> {
     pub passes: Vec<Box<dyn CheckPass>>,
     pub deferred: HashMap<&'static str, checks::DeferredStart>,
     pub caller: Caller,
+    /// The code at hand runs only in launches that have none of the passes' rare calls there.
+    pub skips_rare_calls: bool,
     /// The step that is being printed, and whether its instruction has been.
     pub position: (usize, bool),
     /// The atomics that can do without their results.
@@ -72,6 +74,7 @@ impl<'w, 'a> Writer<'w, 'a> {
         Self {
             passes: checks::passes(whole.options.checks, body),
             caller: Caller::new(if whole.options.variant.is_compact { &registers } else { &[] }),
+            skips_rare_calls: false,
             usual_registers: None,
             position: (0, false),
             reductions: unread_atomics(whole.code, body),
@@ -116,10 +119,8 @@ impl<'w, 'a> Writer<'w, 'a> {
                 steps[index..].iter().take_while(|step| straight_run::can_hold(self.body, &step.action)).count();
             match length {
                 0 => self.step(index)?,
-                _ if self.is_compact() || self.calls_within(index..index + length) => {
-                    self.singly(index..index + length)?
-                }
-                _ => self.straight_run(index..index + length)?,
+                _ if self.is_compact() => self.singly(index..index + length)?,
+                _ => self.around_calls(index..index + length)?,
             }
             self.each_pass(|pass, writer| pass.settle(writer))?;
             if self.emitter.text.len() + self.cold.len() > MOST_BYTES[usize::from(self.is_compact())] {

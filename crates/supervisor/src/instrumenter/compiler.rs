@@ -7,19 +7,22 @@
 use super::cache;
 use culprit_cuda_abi::{Code, ptx};
 use culprit_os::library::Library;
+use culprit_os::sync::Mutex;
 use culprit_os::{files, names, process, shared_memory};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::ffi::{CString, c_char, c_void};
-use std::io::{self, Seek, Write};
-use std::process::{Command, ExitCode};
-use std::sync::LazyLock;
+use std::fs::File;
+use std::io::{self, Write};
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
 /// Names a compiler that is to be used on the simulator too, for tests.
 pub const TEST_VARIABLE: &str = "CULPRIT_TEST_COMPILER";
 const LONGEST_COMPILE: Duration = Duration::from_secs(600);
 const FIRST_WITH_SHORT_CUTS: [u32; 2] = [12, 9];
+const EMPTY_KERNEL: &str = ".version 6.0\n.target sm_50\n.address_size 64\n.entry empty() { ret; }";
 const MOST_THREADS: usize = 8;
 /// A value of `nvPTXCompileResult`.
 const UNSUPPORTED_VERSION: i32 = 7;
@@ -68,6 +71,45 @@ pub enum Failure {
     Other,
 }
 
+/// A process that waits for its job. Its output is in memory, so it needs nobody to read what it writes.
+struct Worker {
+    process: Child,
+    output: File,
+}
+
+impl Worker {
+    fn start(priority: Priority) -> io::Result<Self> {
+        let (output, mut command) = (shared_memory::new("culprit-cubin")?, Command::new(process::own_executable()));
+        command.arg("compile-worker").stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(Stdio::null());
+        if priority != Priority::Background {
+            process::tie_to_this_thread(&mut command);
+        }
+        let process = command.spawn()?;
+        if priority != Priority::Awaited {
+            process::lower_priority(process.id());
+        }
+        Ok(Self { process, output })
+    }
+
+    /// Starting one takes a third of a small kernel's time, so from the first call on one is kept ready.
+    fn spare() -> Option<Self> {
+        static READY: LazyLock<Mutex<mpsc::Receiver<Worker>>> = LazyLock::new(|| {
+            let (sender, receiver) = mpsc::sync_channel(0);
+            // Its workers are tied to this thread, so it must not end before them.
+            let supply = move || loop {
+                match Worker::start(Priority::Awaited) {
+                    Ok(worker) => _ = sender.send(worker),
+                    Err(_) => std::thread::park(),
+                }
+            };
+            let _ = std::thread::Builder::new().spawn(supply);
+            Mutex::new(receiver)
+        });
+        let mut worker = READY.lock().try_recv().ok()?;
+        matches!(worker.process.try_wait(), Ok(None)).then_some(worker)
+    }
+}
+
 impl Job {
     /// Without `lines`, a kernel's machine code stays the same when only its place in the file changes.
     pub fn new(ptx: &str, architecture: u32, is_compact: bool, lines: bool) -> Self {
@@ -94,20 +136,12 @@ impl Job {
         self.cached().map_or_else(|| attempt(true).or_else(|_| attempt(false)), Ok)
     }
 
-    /// The worker's files are in memory, so it holds none of our pipes and needs nobody to read what it writes.
     fn in_worker(&self, priority: Priority, is_optimised: bool) -> io::Result<Result<Vec<u8>, Failure>> {
-        let (mut input, output) = (shared_memory::new("culprit-ptx")?, shared_memory::new("culprit-cubin")?);
-        input.write_all(&postcard::to_stdvec(&(self, is_optimised)).map_err(io::Error::other)?)?;
-        input.rewind()?;
-        let mut command = Command::new(process::own_executable());
-        command.arg("compile-worker").stdin(input).stdout(output.try_clone()?).stderr(std::process::Stdio::null());
-        if priority != Priority::Background {
-            process::tie_to_this_thread(&mut command);
-        }
-        let mut worker = command.spawn()?;
-        if priority != Priority::Awaited {
-            process::lower_priority(worker.id());
-        }
+        let spare = (priority == Priority::Awaited).then(Worker::spare).flatten();
+        let Worker { process: mut worker, output } = spare.map_or_else(|| Worker::start(priority), Ok)?;
+        let job = postcard::to_stdvec(&(self, is_optimised)).map_err(io::Error::other)?;
+        // Its status says why it did not take the job.
+        let _ = worker.stdin.take().map(|mut input| input.write_all(&job));
         Ok(match worker.wait()? {
             status if status.success() => Ok(files::read_all(&output)?),
             status if process::signal_of(&status).is_some() => Err(Failure::Crashed),
@@ -160,13 +194,15 @@ fn call_compiler(ptx: &str, options: &[CString]) -> Option<Result<Vec<u8>, (Code
 
 /// The worker. It reads a job from stdin, and writes the machine code to stdout and to the cache.
 pub fn main() -> ExitCode {
-    let _ = std::thread::Builder::new().spawn(|| {
-        std::thread::sleep(LONGEST_COMPILE);
-        process::exit_now(1)
-    });
     let work = || {
+        // The compiler sets itself up on its first call.
+        call_compiler(EMPTY_KERNEL, &[]);
         let mut bytes = Vec::new();
         io::copy(&mut io::stdin(), &mut bytes).ok()?;
+        let _ = std::thread::Builder::new().spawn(|| {
+            std::thread::sleep(LONGEST_COMPILE);
+            process::exit_now(1)
+        });
         let (job, is_optimised) = postcard::from_bytes::<(Job, bool)>(&bytes).ok()?;
         let machine_code = cache::made_once(job.key(), || job.here(is_optimised))?;
         io::stdout().write_all(&machine_code).and_then(|()| io::stdout().flush()).ok()

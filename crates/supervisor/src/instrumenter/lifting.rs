@@ -45,7 +45,9 @@ impl MachineCode {
             return Err(Obstacle::NoPtx.because("culprit found neither PTX nor machine code for it"));
         };
         let code = code_of(&cubin, kernel)?;
-        let (decoder, listings) = decode(&[&code], files)?;
+        let decoders = Decoder::all("/".as_ref(), files);
+        decoders.iter().take(1).for_each(|likeliest| likeliest.prepare_for_more(&code));
+        let (decoder, listings) = decode(&[&code], decoders)?;
         decoder.prepare_for_more(&code);
         log::debug!("decoded {kernel}");
         lifted(&code, &listings[0])
@@ -65,7 +67,7 @@ impl MachineCode {
         let is_small = cubin.functions().iter().map(|it| it.code.len()).sum::<usize>() <= MOST_FOR_VARIABLES;
         let kernels = cubin.functions().iter().filter(|it| it.is_kernel && is_small);
         let codes = Vec::from_iter(kernels.flat_map(|it| code_of(&cubin, it.name)));
-        let (_, listings) = decode(&Vec::from_iter(&codes), files)?;
+        let (_, listings) = decode(&Vec::from_iter(&codes), Decoder::all("/".as_ref(), files))?;
         Ok(codes.iter().zip(&listings).flat_map(|(code, listing)| lifted(code, listing)).collect())
     }
 }
@@ -81,9 +83,9 @@ fn code_of<'a>(cubin: &Cubin<'a>, kernel: &str) -> Result<Kernel<'a>, Refusal> {
     }
 }
 
-fn decode<'a>(codes: &[&Kernel], files: impl Iterator<Item = &'a str>) -> Result<(Decoder, Vec<Listing>), Refusal> {
+fn decode(codes: &[&Kernel], decoders: Vec<Decoder>) -> Result<(Decoder, Vec<Listing>), Refusal> {
     let mut why = "it has only machine code, and culprit found no nvdisasm to read that".to_owned();
-    for decoder in Decoder::all("/".as_ref(), files) {
+    for decoder in decoders {
         match decoder.listings(codes) {
             Ok(listings) => return Ok((decoder, listings)),
             Err(error) => {

@@ -165,6 +165,7 @@ impl CheckedCall<'_> {
         // SAFETY: the caller's promise.
         let arguments = unsafe { Arguments::of(self.process, node, &loaded.kernel) }?;
         let pointers = arguments.pointers(&loaded.kernel);
+        self.checker.shadow_for_races(self.process, &state, &loaded.kernel, &pointers);
         let pattern =
             self.process.selected.has(Check::Race).then(|| repeats::pattern_of(&loaded.kernel, shape, &arguments));
         let serials = serials_of(shape);

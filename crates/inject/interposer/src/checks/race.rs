@@ -1,10 +1,13 @@
 //! Numbers the threads of each launch, for the race and sync checks.
 
 use super::Checker;
+use super::launches::LOWEST_MEMORY;
 use super::state::CheckState;
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use culprit_check_abi::{Check, MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, ShadowMap, scratch_bytes};
+use culprit_check_abi::{
+    Check, InstrumentedKernel, MARKS_BYTES, MOST_NUMBERED, NOTES_BYTES, Owner, ShadowMap, scratch_bytes,
+};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Code, answer};
 use culprit_journal::coverage::Note;
@@ -22,6 +25,34 @@ pub struct Serials {
 }
 
 impl Checker {
+    /// Only the buffers that are written can have a race. Leaving out the rest saves memory, and the time to wipe it.
+    pub(super) fn shadow_for_races(
+        &self,
+        process: &Process,
+        state: &CheckState,
+        kernel: &InstrumentedKernel,
+        pointers: &[Address],
+    ) {
+        if kernel.shadow_maps & 1 << ShadowMap::Race as u32 == 0 {
+            return;
+        }
+        let regions = self.regions.lock();
+        let buffer = |pointer| {
+            let bounds =
+                regions.bounds(pointer, state.context.device, false).filter(|it| it.owner() == Owner::Buffer)?;
+            Some(bounds.low as u64..bounds.high as u64)
+        };
+        let written = kernel.slots.iter().zip(pointers).filter(|(slot, it)| slot.writes && **it >= LOWEST_MEMORY);
+        // A pointer to the end of one buffer may be that to the start of the next.
+        let buffers = written.flat_map(|(_, &it)| [Some(buffer(it)), buffer(it - 1).map(Some)]).flatten();
+        let buffers: Option<Vec<_>> = buffers.collect();
+        drop(regions);
+        match buffers.filter(|_| kernel.writes_only_slots) {
+            Some(buffers) => _ = self.shadow(process, state, ShadowMap::Race, &buffers),
+            None => self.shadow_all(process, state, ShadowMap::Race),
+        }
+    }
+
     /// Gives the first serial number of each of these launches, which `stream` is about to get together. Each wants so
     /// many.
     pub(super) fn number(&self, process: &Process, state: &CheckState, wanted: &[u64], stream: Handle) -> Vec<u64> {

@@ -6,8 +6,8 @@ mod phases;
 pub mod usage;
 mod watched;
 
-use super::CheckPass;
 use super::survey::Survey;
+use super::{Calls, CheckPass};
 use crate::Result;
 use crate::emit::emitter::Argument;
 use crate::emit::function::Writer;
@@ -15,12 +15,13 @@ use crate::ir::access::{Access, Space};
 use crate::ir::code::{Instruction, Operand};
 use brief::Brief;
 use culprit_check_abi::{
-    ANY_DIGEST, DIGEST_BITS, GROUP_AT, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS, Scope,
-    ShadowMap,
+    ANY_DIGEST, DIGEST_BITS, GROUP_AT, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS,
+    Scope, ShadowMap,
 };
 use usage::Usages;
 use watched::{Watched, When};
 
+pub const STATE_BYTES: usize = size_of::<RaceThread>() + watched::STATE_BYTES;
 const TICK_BITS_BESIDE_PHASES: u32 = 6;
 
 #[derive(Default)]
@@ -181,8 +182,13 @@ impl Race {
             let stored: Option<Vec<_>> = words.as_ref().map(|words| words.iter().map(|it| (32, &**it)).collect());
             let arguments = numbers.iter().map(|it| &it[..]).chain([&bounds[..], &place]).chain(stored.as_deref());
             let function = if stored.is_some() { "__culprit_settle_store" } else { "__culprit_settle" };
-            self.brief.iter().for_each(|brief| brief.unfold(writer, &state));
-            writer.call_runtime(function, &arguments.collect::<Vec<_>>(), &[]);
+            writer.parked(|writer| {
+                self.watched.parked(writer, |writer| {
+                    self.brief.iter().for_each(|brief| brief.unfold(writer, &state));
+                    writer.call_runtime(function, &arguments.collect::<Vec<_>>(), &[]);
+                });
+                Ok(())
+            })?;
             self.brief.iter().for_each(|brief| brief.fold(writer, &state));
             Ok(())
         })
@@ -190,8 +196,8 @@ impl Race {
 }
 
 impl CheckPass for Race {
-    fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> bool {
-        self.watched.when(writer, index, access) != When::Never
+    fn calls_at(&self, writer: &Writer, index: usize, access: &Access) -> Calls {
+        self.watched.calls(self.watched.when(writer, index, access))
     }
 
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {

@@ -7,14 +7,16 @@ use super::pattern::{Pattern, Patterns};
 use super::phases::{self, Role};
 use super::usage_of;
 use crate::Result;
-use crate::analysis::trace::{Fixed, Flow};
+use crate::analysis::trace::{DOUBTFUL, Fixed, Flow};
+use crate::checks::Calls;
 use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
-use crate::ir::code::Instruction;
+use crate::ir::code::{Instruction, Name};
 use culprit_check_abi::{CONSTANTS, Constants, DOUBTED, GROUPS, RaceUsage, State};
 use std::collections::HashMap;
 use std::mem::offset_of;
 
+pub const STATE_BYTES: usize = 8;
 /// With how many other pointers one is compared.
 const MOST_COMPARED: usize = 12;
 /// Where all blocks have one pattern, this many are watched, and then each one whose number is a multiple of this. One would do,
@@ -73,6 +75,8 @@ pub struct Watched {
     pointers: HashMap<Fixed, When>,
     /// A register with a bit for each group.
     bits: String,
+    /// Those of the groups that can race only if two pointers lead to one buffer.
+    rare: u32,
     /// A predicate that says whether the thread watches anything. There is none if it always does.
     pub is_active: Option<String>,
 }
@@ -93,19 +97,26 @@ fn role_of(writer: &mut Writer, patterns: &Patterns, index: usize) -> Role {
     uses.map_or(Role::Other, |uses| Role::Access(uses, patterns.at(index)))
 }
 
+/// The pointer whose buffer an access is sure to be in.
+fn origin(writer: &Writer, access: &Access) -> Option<Fixed> {
+    let may_stray = matches!(access.base, Some(Name::Register(it)) if writer.plan.trace.marks[it.0] & DOUBTFUL != 0);
+    let Flow::Fixed(fixed) = writer.flow_of(access) else { return None };
+    (fixed != Fixed::Unbounded && !may_stray).then_some(fixed)
+}
+
 /// The pointers whose origins are known, and what is done through all others.
 fn pointers(writer: &mut Writer, patterns: &Patterns) -> (Vec<Pointer>, Uses) {
     let (mut known, mut unknown) = (Vec::<Pointer>::new(), Uses::default());
     for (index, instruction) in writer.body.instructions() {
         for access in accesses(writer, instruction, [Space::Global, Space::Generic]) {
             let (uses, depends_on_data) = (Uses::of(writer, index, &access), patterns.at(index) == Pattern::OfData);
-            match writer.flow_of(&access) {
-                Flow::Fixed(fixed) if let Some(it) = known.iter_mut().find(|it| it.fixed == fixed) => {
+            match origin(writer, &access) {
+                Some(fixed) if let Some(it) = known.iter_mut().find(|it| it.fixed == fixed) => {
                     it.uses = it.uses.with(uses);
                     it.depends_on_data |= depends_on_data;
                 }
-                Flow::Fixed(fixed) if fixed != Fixed::Unbounded => known.push(Pointer { fixed, uses, depends_on_data }),
-                _ => unknown = unknown.with(uses),
+                Some(fixed) => known.push(Pointer { fixed, uses, depends_on_data }),
+                None => unknown = unknown.with(uses),
             }
         }
     }
@@ -163,9 +174,14 @@ impl Watched {
         }
         // Most reads are of buffers that the launch does not write, and most atomics of ones that only atomics touch.
         let ((known, unknown), mut groups) = (pointers(writer, &patterns), SHARED_GROUPS..GROUPS);
+        let is_argument = |it: &Pointer| matches!(it.fixed, Fixed::Parameter { .. });
+        writer.whole.writes_only_slots = !unknown.conflict_with(Uses::READS)
+            && known.iter().all(|it| is_argument(it) || it.uses == Uses::READS)
+            && writer.plan.parameters.len() == writer.whole.slots;
         for own in known.iter().filter(|it| !it.uses.conflict_with(unknown)) {
             let races_alone = own.uses.conflict_with(own.uses);
-            let matters = |other: &&Pointer| other.uses.conflict_with(own.uses) && (other.depends_on_data || !races_alone);
+            let matters =
+                |other: &&Pointer| other.uses.conflict_with(own.uses) && (other.depends_on_data || !races_alone);
             let others = Vec::from_iter(known.iter().filter(matters));
             if !races_alone && others.is_empty() {
                 this.pointers.insert(own.fixed.clone(), When::Never);
@@ -173,9 +189,14 @@ impl Watched {
                 && !(races_alone && own.depends_on_data)
                 && let Some(group) = groups.next()
             {
-                races_alone.then(|| this.set(writer, group, &is_new));
+                if races_alone {
+                    this.set(writer, group, &is_new);
+                } else {
+                    this.rare |= 1 << group;
+                }
                 for other in others {
-                    let (overlaps, is_fixed) = (overlap(writer, [own, other])?, !own.depends_on_data && !other.depends_on_data);
+                    let (overlaps, is_fixed) =
+                        (overlap(writer, [own, other])?, !own.depends_on_data && !other.depends_on_data);
                     let when = writer.emitter.and(overlaps, is_fixed.then_some(&is_unsettled));
                     this.set(writer, group, &when);
                 }
@@ -202,12 +223,31 @@ impl Watched {
             Some(Pattern::OfData) => When::Always,
             Some(pattern) => When::InGroup(*pattern as u32),
         });
-        match (writer.space_of(access), writer.flow_of(access)) {
-            (Space::Local | Space::Constant, _) => When::Never,
-            (Space::Shared, _) => in_shared,
-            (_, Flow::Fixed(fixed)) => self.pointers.get(&fixed).copied().unwrap_or(When::Always),
-            _ => When::Always,
+        let when = match writer.space_of(access) {
+            Space::Local | Space::Constant => When::Never,
+            Space::Shared => in_shared,
+            _ => origin(writer, access).and_then(|it| self.pointers.get(&it).copied()).unwrap_or(When::Always),
+        };
+        if writer.skips_rare_calls && matches!(self.calls(when), Calls::Rarely(..)) { When::Never } else { when }
+    }
+
+    pub fn calls(&self, when: When) -> Calls {
+        match when {
+            When::Never => Calls::Never,
+            When::InGroup(group) if self.rare >> group & 1 != 0 => Calls::Rarely(self.bits.clone(), 1 << group),
+            _ => Calls::Often,
         }
+    }
+
+    /// Keeps the bits in the frame during a slow call, so that the compiler does not spill them on the quick path.
+    pub fn parked(&self, writer: &mut Writer, call: impl FnOnce(&mut Writer)) {
+        if self.bits.is_empty() || writer.is_compact() {
+            return call(writer);
+        }
+        let (frame, at) = (writer.frame(), writer.thread_state("race groups", STATE_BYTES));
+        emit!(writer.emitter, "st.local.b32 [{frame}+{at}], {};", self.bits);
+        call(writer);
+        emit!(writer.emitter, "ld.local.b32 {}, [{frame}+{at}];", self.bits);
     }
 
     /// A predicate that says whether this thread watches a group.

@@ -12,7 +12,7 @@ use crate::driver::{self, cuda};
 use crate::process::Process;
 use crate::record::images::{Image, Source};
 use crate::record::libraries;
-use culprit_check_abi::{BlockShape, Gap, ShadowMap, SharedPlan, Variant};
+use culprit_check_abi::{BlockShape, Gap, SharedPlan, Variant};
 use culprit_cuda_abi::launch::Shape;
 use culprit_cuda_abi::types::{Handle, device_attribute, function_attribute};
 use culprit_cuda_abi::{Argument, Call, Code, answer, ptx};
@@ -218,9 +218,6 @@ impl Checker {
             let Some((loaded, plan)) = chosen else { return Ok(None) };
             if loaded.kernel.shared != Default::default() && plan.span == 0 {
                 self.leave_out_shared(process, &original.name);
-            }
-            if loaded.kernel.shadow_maps & 1 << ShadowMap::Race as u32 != 0 {
-                self.shadow_all(process, &state, ShadowMap::Race);
             }
             Ok(Some((state, loaded, plan)))
         });
