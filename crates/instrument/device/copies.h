@@ -288,12 +288,17 @@ EXPORTED void __culprit_copy(u64 state, u64 copier, u64 address, u32 bytes, u32 
 // They get marks as any access does, which finds the threads that come before the copy.
 INLINE bool sample_copy(u64 state, u64 address, u32 bytes, u32 site, RaceUsage usage) {
   constexpr u32 SAMPLES = 32;
+  Thread& me = in_frame<Thread>(state);
+  // The readers poll the copy's mbarrier. Unless this thread has met one since its barrier, that tells it nothing.
+  const u32 traits = me.traits;
+  if (me.mates_known <= me.phase()) me.traits &= ~(HAS_MET | HAS_POLLED);
 #pragma unroll 1
-  for (u32 at = 0; at < bytes && !in_frame<Thread>(state).finding; at += (bytes / 4 + SAMPLES - 1) / SAMPLES * 4) {
+  for (u32 at = 0; at < bytes && !me.finding; at += (bytes / 4 + SAMPLES - 1) / SAMPLES * 4) {
     __culprit_follow(state, address + at, site, 4 << 16 | usage, ANY_DIGEST, 0, nullptr);
-    if (!in_frame<Thread>(state).finding) __culprit_use_shared(state, address + at, 4, usage == WRITE, true);
+    if (!me.finding) __culprit_use_shared(state, address + at, 4, usage == WRITE, true);
   }
-  return in_frame<Thread>(state).finding;
+  me.traits = traits;
+  return me.finding;
 }
 
 // Before a bulk copy to shared memory. Its mbarrier hands the bytes over, so it releases.

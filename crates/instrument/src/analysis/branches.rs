@@ -17,16 +17,14 @@ pub struct Branches<'a> {
 impl<'a> Branches<'a> {
     pub fn new(body: &Body, blocks: &'a Blocks) -> Self {
         let (count, node) = (blocks.count(), NodeIndex::<u32>::new);
-        let ends = |block: usize| {
-            let last = body.steps[blocks.steps(block).end - 1].action.instruction();
-            block + 1 == count || last.is_some_and(|it| matches!(it.name(), "ret" | "exit" | "trap"))
+        // A trap ends the whole launch, so the ways that lead to one do not count.
+        let ends = |block: usize| match body.steps[blocks.steps(block).end - 1].action.instruction() {
+            Some(last) if last.name() == "trap" && last.guard.is_none() => false,
+            last => block + 1 == count || last.is_some_and(|it| matches!(it.name(), "ret" | "exit")),
         };
         let ways = |block: usize| blocks.successors(block).iter().copied().chain(ends(block).then_some(count));
         let backward = (0..count).flat_map(|block| ways(block).map(move |next| (node(next), node(block))));
-        let mut graph = DiGraph::<(), ()>::from_edges(backward);
-        if count == 0 {
-            graph.add_node(());
-        }
+        let graph = DiGraph::<(), ()>::from_edges(backward.chain([(node(count), node(count))]));
         let mut is_in_loop = Vec::from_iter((0..count).map(|block| blocks.successors(block).contains(&block)));
         let cycles = kosaraju_scc(&graph).into_iter().filter(|cycle| cycle.len() > 1);
         cycles.flatten().for_each(|block| is_in_loop[block.index()] = true);

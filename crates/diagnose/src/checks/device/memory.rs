@@ -115,7 +115,7 @@ impl Diagnoser<'_> {
         Some(match owner {
             Owner::Local => match seen.variable(bytes, owner).map(|it| &*it.name) {
                 _ if seen.site_table.is_lifted => plain("its local variables", "local variables"),
-                None | Some("") => plain("a local array", "local array"),
+                None | Some("") => plain("a local array", "local variables"),
                 Some(name) if name.starts_with(checks::FRAME_PREFIX) => plain("its local variables", "local variables"),
                 Some(name) => plain(&format!("local array `{name}`"), name),
             },

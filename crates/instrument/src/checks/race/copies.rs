@@ -1,13 +1,17 @@
 //! Shows `device/copies.h` the asynchronous copies, the waits for them, and the accesses that may come too early.
 
+use super::pattern::Pattern;
+use super::phases::Role;
 use super::{blamed_site, state};
 use crate::Result;
-use crate::checks::CheckPass;
+use crate::checks::{Calls, CheckPass};
 use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
 use crate::ir::code::{Code, Instruction, Operand};
 use culprit_check_abi::CopyQueue::{self, *};
 use culprit_check_abi::{Copier, Operation, RaceUsage};
+
+pub const STATE_BYTES: usize = size_of::<Copier>();
 
 /// The sorts of copy that are followed in a kernel.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -34,6 +38,12 @@ impl Copying {
         self != Self::default()
     }
 
+    /// What it depends on whether a wait is missed. A copy outlasts barriers, so every access to shared memory counts.
+    pub(super) fn pattern(self, roles: &[Role]) -> Option<Pattern> {
+        let patterns = roles.iter().filter_map(|role| if let Role::Access(_, it) = role { Some(*it) } else { None });
+        patterns.chain(self.bulk_stores.then_some(Pattern::OfData)).max().filter(|_| self.has_any())
+    }
+
     fn queues(self) -> impl Iterator<Item = CopyQueue> {
         [Loads, Sources, Stores].into_iter().filter(move |it| if *it == Loads { self.loads } else { self.bulk_stores })
     }
@@ -49,8 +59,14 @@ fn call(writer: &mut Writer, function: &str, numbers: &[(u32, &str)], result: Op
     writer.call_runtime(function, &Vec::from_iter(all.iter().map(|it| &it[..])), &result);
 }
 
+/// Runs what `write` prints only if the predicate `when` holds, in a thread that watches anything.
+fn if_watching(writer: &mut Writer, when: Option<&str>, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+    let both = writer.watches_races.clone().map(|watches| writer.emitter.and(watches, when));
+    writer.only_if(both.as_deref().or(when), write)
+}
+
 fn copier(writer: &mut Writer) -> String {
-    writer.state_address("copier", size_of::<Copier>())
+    writer.state_address("copier", STATE_BYTES)
 }
 
 /// A register with the generic address of the mbarrier that is an instruction's last address.
@@ -106,17 +122,20 @@ fn may_meet_copy(writer: &Writer, access: &Access) -> [bool; 2] {
 }
 
 impl CheckPass for Copies {
-    fn calls_at(&self, writer: &Writer, _: usize, access: &Access) -> bool {
-        may_meet_copy(writer, access).contains(&true)
+    fn calls_at(&self, writer: &Writer, _: usize, access: &Access) -> Calls {
+        if may_meet_copy(writer, access).contains(&true) { Calls::Often } else { Calls::Never }
     }
 
     fn enter(&mut self, writer: &mut Writer) -> Result<()> {
         let copying = writer.survey().copying;
-        if writer.is_kernel && copying.has_any() {
+        if !writer.is_kernel || !copying.has_any() {
+            return Ok(());
+        }
+        if_watching(writer, None, |writer| {
             let (copier, queues) = (copier(writer), copying.queues().map(|it| 1 << it as u32).sum::<u32>());
             call(writer, "__culprit_start_copies", &[(64, &copier), (32, &queues.to_string())], None);
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn before(&mut self, writer: &mut Writer, _: usize, instruction: &Instruction) -> Result<()> {
@@ -130,7 +149,7 @@ impl CheckPass for Copies {
             return Ok(());
         }
         let guard = writer.guard(instruction);
-        writer.only_if(guard.as_deref(), |writer| {
+        if_watching(writer, guard.as_deref(), |writer| {
             let copier = copier(writer);
             if !counts {
                 let address = mbarrier(writer, instruction)?;
@@ -164,13 +183,17 @@ impl CheckPass for Copies {
         if instruction.copies_in_bulk() {
             // Every bulk copy has its source among its accesses, and only some their destination.
             let is_due = access.operation == Operation::Read && (instruction.has("bulk_group") || copying.bulk_loads);
-            return if is_due { writer.only_if(when, |writer| bulk_copy(writer, index, instruction)) } else { Ok(()) };
+            return if is_due {
+                if_watching(writer, when, |writer| bulk_copy(writer, index, instruction))
+            } else {
+                Ok(())
+            };
         }
         let [in_shared, in_global] = may_meet_copy(writer, access);
         if !in_shared && !in_global {
             return Ok(());
         }
-        writer.only_if(when, |writer| {
+        if_watching(writer, when, |writer| {
             let (address, bytes) = (writer.address(access)?, writer.operand(&access.bytes)?);
             let (modifies, is_copy) = (access.operation != Operation::Read, instruction.name() == "cp");
             if in_global {
@@ -196,7 +219,7 @@ impl CheckPass for Copies {
         let Some(&has_passed) = instruction.results().first() else { return Ok(()) };
         let (has_passed, guard) = (writer.register(has_passed), writer.guard(instruction));
         let when = writer.emitter.and(has_passed, guard.as_deref());
-        writer.only_if(Some(&when), |writer| {
+        if_watching(writer, Some(&when), |writer| {
             let address = mbarrier(writer, instruction)?;
             call(writer, "__culprit_pass_mbarrier", &[(64, &address)], None);
             Ok(())

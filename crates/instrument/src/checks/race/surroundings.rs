@@ -2,7 +2,7 @@
 
 use crate::analysis::blocks::Blocks;
 use crate::analysis::branches::Branches;
-use crate::analysis::uniform::divergent_blocks;
+use crate::analysis::variation::{Between, Variation};
 use crate::ir::code::Body;
 use culprit_check_abi::Surroundings;
 use std::collections::HashMap;
@@ -12,7 +12,8 @@ pub fn of(body: &Body, is_kernel: bool, barrier_at: impl Fn(usize) -> Option<usi
     let blocks = Blocks::new(body);
     let branches = Branches::new(body, &blocks);
     // Any caller of a function may be in a branch.
-    let divergent = if is_kernel { divergent_blocks(body, &blocks) } else { vec![true; blocks.count()] };
+    let divergent =
+        if is_kernel { Variation::new(body, &blocks, Between::Threads).blocks } else { vec![true; blocks.count()] };
     let mut all = vec![Surroundings::default(); body.steps.len()];
     let (mut entering, mut pending) = (HashMap::from([(0, 1u64)]), Vec::from_iter(0..blocks.count().min(1)));
     while let Some(block) = pending.pop() {
