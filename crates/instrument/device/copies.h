@@ -34,6 +34,11 @@ constexpr u32 STATE_BITS = CLOCK_BITS + 1;
 
 // A word's record has the copy's site above its sort, and that above its batch or tie.
 enum CopySort : u32 { INTO_BY_BATCH = 1, INTO_BY_MBARRIER, OUT_OF };
+// Beside a batch: the copy that was there before had not been waited for.
+constexpr u32 OVERTAKES = LAST_BATCH + 1;
+
+INLINE u32 record_of(u32 site, CopySort sort, u32 batch) { return site % MARK_SITES << 20 | sort << 18 | batch & TIE; }
+INLINE CopySort sort_of(u32 record) { return CopySort(record >> 18 & 3); }
 
 INLINE u32 shared_offset(u64 address) { return u32(__cvta_generic_to_shared(reinterpret_cast<void*>(address))) % SHARED_BYTES; }
 
@@ -184,36 +189,43 @@ INLINE bool follows_wait(Thread& me, u32 waiter, u32 clock) {
 }
 
 // A wait by any lane of its own warp counts, since only one lane's is kept.
-INLINE MissingWait judge_tie(const Ledger& ledger, u32 tie) {
+INLINE bool is_tie_over(const Ledger& ledger, u32 tie) {
   Thread& me = ledger.me;
   const u32 slot = (tie & TIE) >> EPOCH_BITS, next = (tie & LAST_EPOCH) + 1, warps = me.stride / LANES;
-  const Mbarrier before = {peek(ledger.mbarrier(slot))};
-  if (!before.entry.is_known(me) || before.epoch() > next || before.epoch() == LAST_EPOCH) return OVER;
-  if (before.epoch() < next) return NO_MBARRIER_WAIT;
+  const Mbarrier now = {peek(ledger.mbarrier(slot))};
+  if (!now.entry.is_known(me) || now.epoch() > next || now.epoch() == LAST_EPOCH) return true;
 #pragma unroll 1
-  for (u32 turn = 0; turn < warps; turn++) {
+  for (u32 turn = 0; turn < warps && now.epoch() == next; turn++) {
     const Entry seen = {peek(ledger.sighting((thread_rank() / LANES + turn) % warps, slot))};
-    if (!seen.is_known(me)) return OVER;
+    if (!seen.is_known(me)) return true;
     const u32 epoch = seen.value() >> CLOCK_BITS, clock = seen.value() % (1 << CLOCK_BITS);
-    if (epoch > next || (epoch == next && (turn == 0 || follows_wait(me, seen.writer(me), clock)))) return OVER;
+    if (epoch > next || (epoch == next && (turn == 0 || follows_wait(me, seen.writer(me), clock)))) return true;
   }
-  return NO_BARRIER_AFTER_WAIT;
+  return false;
 }
 
-INLINE MissingWait judge_batch(const Ledger& ledger, u32 queue, u32 index, u32 number) {
+// The copying thread may have run ahead to a later wait. So a missing barrier is blamed only if this thread has passed
+// the same wait, as `has_waited` says.
+INLINE MissingWait judge_batch(const Ledger& ledger, u32 queue, u32 index, u32 number, bool has_waited) {
   u32 state = ledger.batch_state(queue, index, number);
-  if (state < OPEN) return follows_wait(ledger.me, index, state) ? OVER : NO_BARRIER_AFTER_WAIT;
-  if (state == OPEN && queue != LOADS) return queue == SOURCES ? NO_SOURCE_WAIT : NO_STORE_WAIT;
+  if (state == FORGOTTEN || (state < OPEN && follows_wait(ledger.me, index, state))) return OVER;
+  if (queue != LOADS) return queue == SOURCES ? NO_SOURCE_WAIT : NO_STORE_WAIT;
+  if (state < OPEN) return has_waited ? NO_BARRIER_AFTER_WAIT : NO_GROUP_WAIT;
   if (state == OPEN) return ledger.batch_state(queue, index, number + 1) == FORGOTTEN ? NO_COMMIT : NO_GROUP_WAIT;
   // The mbarriers of its later batches cover this one too.
-  MissingWait missing = OVER;
 #pragma unroll 1
   for (; (state & ~TIE) == TIED; state = ledger.batch_state(queue, index, ++number)) {
-    const MissingWait own = judge_tie(ledger, state);
-    if (!own) return OVER;
-    if (!missing) missing = own;
+    if (is_tie_over(ledger, state)) return OVER;
   }
-  return state == OPEN ? missing : OVER;
+  return state == OPEN ? NO_MBARRIER_WAIT : OVER;
+}
+
+INLINE MissingWait judge_record(const Ledger& ledger, const Copier& own, Entry record) {
+  const u32 value = record.value(), number = value & LAST_BATCH;
+  if (sort_of(value) == INTO_BY_MBARRIER) return is_tie_over(ledger, value) ? OVER : NO_MBARRIER_WAIT;
+  const u32 queue = sort_of(value) == OUT_OF ? SOURCES : LOADS;
+  const MissingWait missing = judge_batch(ledger, queue, record.writer(ledger.me), number, own.queues[queue].waited > number);
+  return missing == NO_GROUP_WAIT && value & OVERTAKES ? OVERTAKING : missing;
 }
 
 INLINE bool keep_missing(Thread& me, MissingWait missing, Entry copy, u32 site, u32 usage, u64 address) {
@@ -225,7 +237,7 @@ INLINE bool keep_missing(Thread& me, MissingWait missing, Entry copy, u32 site, 
 
 // Before an access to shared memory. One copy may follow another to the same place. Says whether the thread now has a
 // finding.
-EXPORTED u32 __culprit_use_shared(u64 state, u64 address, u32 bytes, u32 modifies, u32 is_copy) {
+EXPORTED u32 __culprit_use_shared(u64 state, u64 copier, u64 address, u32 bytes, u32 modifies, u32 is_copy) {
   const Ledger ledger(state);
   Thread& me = ledger.me;
   if (!me.count || !__isShared(reinterpret_cast<void*>(address))) return false;
@@ -235,10 +247,9 @@ EXPORTED u32 __culprit_use_shared(u64 state, u64 address, u32 bytes, u32 modifie
     const Entry record = {peek(ledger.record(shared_offset(address) + at))};
     if (record.bits == judged || !record.is_known(me)) continue;
     judged = record.bits;
-    const u32 value = record.value(), sort = value >> 18 & 3;
+    const u32 value = record.value(), sort = sort_of(value);
     if (sort == OUT_OF ? !modifies : modifies && is_copy) continue;
-    const MissingWait missing = sort == INTO_BY_MBARRIER ? judge_tie(ledger, value)
-                                : judge_batch(ledger, sort == OUT_OF ? SOURCES : LOADS, record.writer(me), value & TIE);
+    const MissingWait missing = judge_record(ledger, in_frame<Copier>(copier), record);
     if (keep_missing(me, missing, record, value >> 20, sort == OUT_OF ? READ : WRITE, address + at)) return true;
   }
   return false;
@@ -258,7 +269,7 @@ EXPORTED u32 __culprit_use_global(u64 state, u64 address) {
     __threadfence_block();
     const auto is_its = [&](Entry other) { return other.is_known(me) && other.writer(me) == start.writer(me); };
     if (into >= length.value() || !is_its(length) || !is_its(copy) || peek(ledger.store_row(row, 0)) != start.bits) continue;
-    const MissingWait missing = judge_batch(ledger, STORES, start.writer(me), copy.value() & TIE);
+    const MissingWait missing = judge_batch(ledger, STORES, start.writer(me), copy.value() & LAST_BATCH, false);
     if (keep_missing(me, missing, copy, copy.value() >> 20, WRITE, address)) return true;
   }
   return false;
@@ -267,8 +278,6 @@ EXPORTED u32 __culprit_use_global(u64 state, u64 address) {
 EXPORTED void __culprit_tell_race(u64 state, u32 form, Bounds bounds, Place place) {
   tell_race(in_frame<Thread>(state), form, bounds, place);
 }
-
-INLINE u32 record_of(u32 site, CopySort sort, u32 batch) { return site % MARK_SITES << 20 | sort << 18 | batch & TIE; }
 
 INLINE void record_copy(const Ledger& ledger, u64 address, u32 bytes, u32 record) {
   const u32 start = shared_offset(address);
@@ -281,12 +290,16 @@ INLINE void record_copy(const Ledger& ledger, u64 address, u32 bytes, u32 record
 EXPORTED void __culprit_copy(u64 state, u64 copier, u64 address, u32 bytes, u32 site) {
   const Ledger ledger(state);
   if (!ledger.me.count) return;
-  record_copy(ledger, address, bytes, record_of(site, INTO_BY_BATCH, in_frame<Copier>(copier).queues[LOADS].current));
+  const Batches& own = in_frame<Copier>(copier).queues[LOADS];
+  const Entry old = {peek(ledger.record(shared_offset(address)))};
+  const bool is_own = old.is_known(ledger.me) && old.writer(ledger.me) == ledger.me.index && sort_of(old.value()) == INTO_BY_BATCH;
+  const bool overtakes = is_own && (old.value() & LAST_BATCH) >= own.waited && own.waited + RING > own.current;
+  record_copy(ledger, address, bytes, record_of(site, INTO_BY_BATCH, own.current | overtakes * OVERTAKES));
 }
 
 // One thread makes a whole bulk copy, and would take milliseconds to judge each word. So it takes some, evenly spread.
 // They get marks as any access does, which finds the threads that come before the copy.
-INLINE bool sample_copy(u64 state, u64 address, u32 bytes, u32 site, RaceUsage usage) {
+INLINE bool sample_copy(u64 state, u64 copier, u64 address, u32 bytes, u32 site, RaceUsage usage) {
   constexpr u32 SAMPLES = 32;
   Thread& me = in_frame<Thread>(state);
   // The readers poll the copy's mbarrier. Unless this thread has met one since its barrier, that tells it nothing.
@@ -295,17 +308,17 @@ INLINE bool sample_copy(u64 state, u64 address, u32 bytes, u32 site, RaceUsage u
 #pragma unroll 1
   for (u32 at = 0; at < bytes && !me.finding; at += (bytes / 4 + SAMPLES - 1) / SAMPLES * 4) {
     __culprit_follow(state, address + at, site, 4 << 16 | usage, ANY_DIGEST, 0, nullptr);
-    if (!me.finding) __culprit_use_shared(state, address + at, 4, usage == WRITE, true);
+    if (!me.finding) __culprit_use_shared(state, copier, address + at, 4, usage == WRITE, true);
   }
   me.traits = traits;
   return me.finding;
 }
 
 // Before a bulk copy to shared memory. Its mbarrier hands the bytes over, so it releases.
-EXPORTED u32 __culprit_copy_in(u64 state, u64 address, u32 bytes, u32 site, u64 mbarrier) {
+EXPORTED u32 __culprit_copy_in(u64 state, u64 copier, u64 address, u32 bytes, u32 site, u64 mbarrier) {
   const Ledger ledger(state);
   if (!ledger.me.count || bytes < 16) return false;
-  const bool has_finding = sample_copy(state, address, bytes, site, WRITE);
+  const bool has_finding = sample_copy(state, copier, address, bytes, site, WRITE);
   const u32 tie = set_copies(ledger, mbarrier, true);
   if (tie != FORGOTTEN) record_copy(ledger, address, bytes, record_of(site, INTO_BY_MBARRIER, tie));
   __culprit_release(state, OF_BLOCK);
@@ -316,7 +329,7 @@ EXPORTED u32 __culprit_copy_in(u64 state, u64 address, u32 bytes, u32 site, u64 
 EXPORTED u32 __culprit_copy_out(u64 state, u64 copier, u64 address, u32 bytes, u32 site, u64 target, u32 target_site) {
   const Ledger ledger(state);
   if (!ledger.me.count || bytes < 16) return false;
-  const bool has_finding = sample_copy(state, address, bytes, site, READ);
+  const bool has_finding = sample_copy(state, copier, address, bytes, site, READ);
   const Batches* own = in_frame<Copier>(copier).queues;
   record_copy(ledger, address, bytes, record_of(site, OUT_OF, own[SOURCES].current));
   const u32 row = hash(target) % STORE_ROWS;

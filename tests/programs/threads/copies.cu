@@ -118,6 +118,22 @@ KERNEL(tail) {
   x[I] = sum;
 }
 
+// One stage more is under way than there are buffers.
+KERNEL(overtaken) {
+  __shared__ int tiles[STAGES][THREADS];
+  auto pipe = cuda::make_pipeline();
+  int sum = 0;
+  for (int round = 0, fetched = 0; round < ROUNDS; round++) {
+    for (; fetched < ROUNDS && fetched < round + STAGES + BUG; fetched++) {
+      cuda::memcpy_async(&tiles[fetched % STAGES][T], &in[fetched * THREADS + T], cuda::aligned_size_t<4>(4), pipe);
+      pipe.producer_commit();
+    }
+    pipe.consumer_wait();
+    sum += tiles[round % STAGES][T];  // @overtaken
+  }
+  x[I] = sum;
+}
+
 KERNEL(group) {
   __shared__ alignas(16) int tile[THREADS];
   auto block = cg::this_thread_block();
@@ -266,7 +282,7 @@ int main(int argc, char** argv) {
     RUN("own", own) RUN("others", others) RUN("uncommitted", uncommitted) RUN("late", late) RUN("no-barrier", no_barrier)
     RUN("overwritten", overwritten) RUN("stages", stages) RUN("tail", tail) RUN("group", group)
     RUN("block-pipeline", block_pipeline) RUN("barrier", barrier) RUN("bulk", bulk) RUN("one-waits", one_waits)
-    RUN("early", early) RUN("source", source) RUN("stored", stored)
+    RUN("overtaken", overtaken) RUN("early", early) RUN("source", source) RUN("stored", stored)
     SCENARIO("roles") roles<<<3, THREADS>>>(x, in);
   }
   return finish(x, N * sizeof(int));

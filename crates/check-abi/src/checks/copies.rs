@@ -39,8 +39,10 @@ pub enum MissingWait {
     NoCommit = 1,
     NoGroupWait,
     NoMbarrierWait,
-    /// Another thread has waited for it, and nothing orders the access after that.
+    /// Its thread and the one that uses it have both waited for the group, and have not met since.
     NoBarrierAfterWait,
     NoSourceWait,
     NoStoreWait,
+    /// It was started while an earlier one to the same place was still under way.
+    Overtaking,
 }

@@ -29,8 +29,11 @@ const BY_INSTRUCTION: [(Check, Test, &str); 8] = [
 pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) -> Vec<&'static str> {
     let by_instruction =
         BY_INSTRUCTION.iter().filter(|(check, test, _)| checks.has(*check) && code.instructions().any(test));
-    // A frame that only holds `printf`'s arguments is never read.
     let has_joined_arrays = program.is_lifted() && code.instructions().any(|it| it.name() == "ld" && it.has("local"));
+    // A frame that only holds `printf`'s arguments is never read.
+    let reads_frame =
+        |body: &Body| body.instructions().any(|(_, it)| it.name() == "ld" && (it.has("local") || is_debug_build));
+    let loses_bounds = code.bodies.iter().any(|body| reads_frame(body) && body.stores_local_address());
     let barriers = code.instructions().filter(|it| is_barrier(it)).count();
     let may_pass_many_barriers = barriers > 0 && code.instructions().any(|it| it.name() == "bra");
     let [race, nan, sync] = [Race, Nan, Sync].map(|check| checks.has(check));
@@ -45,10 +48,7 @@ pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) 
             "a wrong warp mask that machine code has not kept",
         ),
         (has_joined_arrays, "an overflow from one local array into the next, with only machine code"),
-        (
-            code.bodies.iter().any(Body::stores_local_address),
-            "an overflow of a local array whose address is kept in memory",
-        ),
+        (loses_bounds, "an overflow of a local array whose address is kept in memory"),
         (race && may_pass_many_barriers, "a block's races in global memory after hundreds of barriers"),
         (race && code.uses_heap(), "races in blocks from the device heap"),
         (nan && is_debug_build, "a NaN from the maths library or in a half, in a -G build"),

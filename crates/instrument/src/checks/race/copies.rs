@@ -104,13 +104,20 @@ fn bulk_copy(writer: &mut Writer, index: usize, instruction: &Instruction) -> Re
     let (Some(source), Some(target)) = (of(Operation::Read), of(Operation::Write)) else { return Ok(()) };
     let (to, bytes, site) =
         (writer.address(target)?, writer.operand(&target.bytes)?, blamed_site(writer, index, target));
+    let copier = copier(writer);
     if instruction.has("bulk_group") {
-        let (copier, from, source_site) = (copier(writer), writer.address(source)?, blamed_site(writer, index, source));
+        let (from, source_site) = (writer.address(source)?, blamed_site(writer, index, source));
         let numbers = [(64, &*copier), (64, &from), (32, &bytes), (32, &source_site), (64, &to), (32, &site)];
         return judge(writer, index, source, "__culprit_copy_out", &numbers);
     }
     let mbarrier = mbarrier(writer, instruction)?;
-    judge(writer, index, target, "__culprit_copy_in", &[(64, &to), (32, &bytes), (32, &site), (64, &mbarrier)])
+    judge(
+        writer,
+        index,
+        target,
+        "__culprit_copy_in",
+        &[(64, &copier), (64, &to), (32, &bytes), (32, &site), (64, &mbarrier)],
+    )
 }
 
 /// Whether an access may be to shared memory that a copy has, and whether to global memory.
@@ -194,18 +201,18 @@ impl CheckPass for Copies {
             return Ok(());
         }
         if_watching(writer, when, |writer| {
-            let (address, bytes) = (writer.address(access)?, writer.operand(&access.bytes)?);
+            let (copier, address, bytes) = (copier(writer), writer.address(access)?, writer.operand(&access.bytes)?);
             let (modifies, is_copy) = (access.operation != Operation::Read, instruction.name() == "cp");
             if in_global {
                 judge(writer, index, access, "__culprit_use_global", &[(64, &address)])?;
             }
             if in_shared && (!is_copy || copying.bulk_stores) {
                 let [modifies, is_copy] = [modifies, is_copy].map(|it| u8::from(it).to_string());
-                let numbers = [(64, &*address), (32, &bytes), (32, &modifies), (32, &is_copy)];
+                let numbers = [(64, &*copier), (64, &address), (32, &bytes), (32, &modifies), (32, &is_copy)];
                 judge(writer, index, access, "__culprit_use_shared", &numbers)?;
             }
             if is_copy && modifies {
-                let (copier, site) = (copier(writer), blamed_site(writer, index, access));
+                let site = blamed_site(writer, index, access);
                 call(writer, "__culprit_copy", &[(64, &copier), (64, &address), (32, &bytes), (32, &site)], None);
             }
             Ok(())

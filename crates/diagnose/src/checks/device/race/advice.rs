@@ -1,4 +1,4 @@
-//! What cures a race. `tests/test_race_advice.py` follows each of these.
+//! What cures a race. The tests follow each of these.
 
 use super::pair::Pair;
 use culprit_check_abi::{CommonScope, Conflict, Guard, MissingSync, MissingWait, Operation, Purpose, Update};
@@ -36,10 +36,14 @@ fn wait_for(missing: MissingWait) -> String {
             "have the copying thread wait first, with {GROUP_WAIT} (a count of N leaves the latest N groups under way); {others}"
         ),
         MissingWait::NoMbarrierWait => {
-            "wait on the copy's barrier first, with its arrive_and_wait(), mbarrier.try_wait or the pipeline's consumer_wait()".into()
+            "wait on the copy's barrier first, with its arrive_and_wait(), mbarrier.try_wait or the pipeline's consumer_wait(); \
+             if only some threads wait, put __syncthreads() after that".into()
         }
         MissingWait::NoBarrierAfterWait => {
             "put __syncthreads() after the wait, where every thread of the block reaches it: a wait holds only its own thread".into()
+        }
+        MissingWait::Overtaking => {
+            "keep no more stages under way than there are buffers: copy into one only once its last copy has been waited for and read".into()
         }
         MissingWait::NoSourceWait => {
             format!("have the copying thread commit the copy and wait with cp.async.bulk.wait_group.read 0; {others}")

@@ -225,14 +225,19 @@ impl Pair {
                 "that thread had not committed the copy or waited for it, and a barrier does not wait for a copy"
             }
             (Some(MissingWait::NoGroupWait), _) => {
-                "no wait of that thread's had covered the copy's group, and a barrier does not wait for a copy"
+                "no wait by that thread for the copy's group is ordered before this, and a barrier does not wait for a copy"
             }
-            (Some(MissingWait::NoMbarrierWait), _) => "no thread had waited on the copy's mbarrier since",
+            (Some(MissingWait::NoMbarrierWait), _) => "no wait on the copy's mbarrier is ordered before this",
             (Some(MissingWait::NoBarrierAfterWait), _) => {
-                "another thread did wait for the copy, but nothing orders this access after that wait"
+                "that thread did wait for the copy, but nothing orders this access after that wait"
             }
-            (Some(MissingWait::NoSourceWait), _) => "that thread had not waited for the copy to read its source",
-            (Some(MissingWait::NoStoreWait), _) => "that thread had not waited for the copy to write its destination",
+            (Some(MissingWait::NoSourceWait), _) => "no wait for the copy to read its source is ordered before this",
+            (Some(MissingWait::NoStoreWait), _) => {
+                "no wait for the copy to write its destination is ordered before this"
+            }
+            (Some(MissingWait::Overtaking), _) => {
+                "that copy began before an earlier one to the same place had been waited for, and its own group has not been"
+            }
             (_, Some(Guard::Add | Guard::Claim)) => {
                 "the test and the atomic are two steps, so several threads can pass the test before any of them makes its atomic"
             }
