@@ -48,6 +48,22 @@ extern "C" __global__ void column_density(int n, const float* positions, const i
     out[i] = sum;
 }
 
+// Which elements of its shared memory it writes depends on the data.
+extern "C" __global__ void block_sort(const int* values, int* out) {
+    __shared__ int tile[2 * BLOCK];
+    const int t = threadIdx.x, first = 2 * BLOCK * blockIdx.x;
+    tile[t] = values[first + t], tile[t + BLOCK] = values[first + t + BLOCK];
+    for (int size = 2; size <= 2 * BLOCK; size *= 2) {
+        for (int stride = size / 2; stride > 0; stride /= 2) {
+            __syncthreads();
+            const int at = 2 * t - (t & (stride - 1)), low = tile[at], high = tile[at + stride];
+            if ((low > high) == !(at & size)) tile[at] = high, tile[at + stride] = low;
+        }
+    }
+    __syncthreads();
+    out[first + t] = tile[t], out[first + t + BLOCK] = tile[t + BLOCK];
+}
+
 static std::mt19937 bits;
 
 template <class T, class Fill> static thrust::device_vector<T> filled(int n, Fill fill) {
@@ -83,6 +99,7 @@ int main(int count, char** words) {
     time("cached_density", [&] { column_density<<<(few + BLOCK - 1) / BLOCK, BLOCK>>>(few, raw(x), raw(nearest), raw(y)); });
     time("reduction", [&] { reduction<<<n / BLOCK, BLOCK>>>(n, raw(x), raw(y)); });
     time("sort", [&] { keys = values, thrust::sort(keys.begin(), keys.end()); });
+    time("block_sort", [&] { block_sort<<<n / 8 / BLOCK, BLOCK>>>(raw(values), raw(out)); });
     time("chase", [&] { chase<<<(few + BLOCK - 1) / BLOCK, BLOCK>>>(few, raw(nodes), 32, raw(out)); });
 
     size_t free_bytes, total;
