@@ -19,6 +19,7 @@ mod checks;
 mod ir;
 mod sites;
 mod taichi;
+mod triton;
 
 pub use analysis::needs::KernelNeeds;
 pub use analysis::provenance::{Goal, Load, Provenance};
@@ -53,7 +54,8 @@ pub fn marker() -> Result<String> {
 
 impl Program {
     pub fn instrumented(&self, options: &Options) -> Result<(InstrumentedKernel, SiteTable)> {
-        let code = analysis::gather::gather(self, &options.variant.kernel)?;
+        let mut code = analysis::gather::gather(self, &options.variant.kernel)?;
+        code.bodies.iter_mut().for_each(|body| body.split_frame(self));
         let traces = analysis::demand::settle(self, &code);
         emit::instrumented(self, &code, &traces, options)
     }

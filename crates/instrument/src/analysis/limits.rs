@@ -1,10 +1,9 @@
 //! What the checks cannot see in a kernel that they do check, so that the report of a run with that kernel can say so.
 
 use crate::Program;
-use crate::ir::code::{Code, Instruction};
-use culprit_check_abi::Check::{self, Init, Nan, Race, Sync};
+use crate::ir::code::{Body, Code, Instruction};
+use culprit_check_abi::Check::{self, Nan, Race, Sync};
 use culprit_check_abi::Checks;
-use culprit_ptx::StateSpace;
 
 type Test = fn(&Instruction) -> bool;
 
@@ -12,7 +11,7 @@ fn is_barrier(it: &Instruction) -> bool {
     matches!(it.name(), "bar" | "barrier") && !it.has("warp")
 }
 
-const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
+const BY_INSTRUCTION: [(Check, Test, &str); 8] = [
     (
         Race,
         |it| it.name() == "st" && !it.is_in_parameters() && !it.has("local") && it.element_bytes() < 4,
@@ -20,13 +19,7 @@ const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
     ),
     (Sync, |it| is_barrier(it) && it.operands.len() == 2, "which threads come to a barrier that has a count"),
     (Nan, |it| it.opcode.contains(".approx"), "a NaN that a function of the maths library returns as a constant"),
-    (Init, Instruction::moves_matrix, "unwritten memory in a tensor core's tiles"),
-    (Race, Instruction::moves_matrix, "races on a tensor core's tiles"),
-    (
-        Race,
-        |it| it.opcode.starts_with("cp.async"),
-        "a missing wait for an asynchronous copy, or a race with a bulk one",
-    ),
+    (Race, Instruction::copies_in_bulk, "most races on the global memory of a bulk copy"),
     (Race, |it| matches!(it.name(), "membar" | "fence"), "a race that a flag or a lock happened to order in this run"),
     (Nan, |it| matches!(it.name(), "mma" | "wmma" | "wgmma"), "a NaN that a tensor core makes or passes on"),
     (Nan, |it| it.opcode.starts_with("cp.async.bulk"), "a NaN that a bulk copy stores"),
@@ -36,11 +29,8 @@ const BY_INSTRUCTION: [(Check, Test, &str); 10] = [
 pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) -> Vec<&'static str> {
     let by_instruction =
         BY_INSTRUCTION.iter().filter(|(check, test, _)| checks.has(*check) && code.instructions().any(test));
-    // The compiler joins a function's arrays into one frame. A frame that only holds `printf`'s arguments is never read.
-    let has_arrays = code.bodies.iter().any(|body| {
-        body.locals.iter().any(|variable| variable.space == StateSpace::Local)
-            && body.instructions().any(|(_, it)| it.name() == "ld" && (it.has("local") || is_debug_build))
-    });
+    // A frame that only holds `printf`'s arguments is never read.
+    let has_joined_arrays = program.is_lifted() && code.instructions().any(|it| it.name() == "ld" && it.has("local"));
     let barriers = code.instructions().filter(|it| is_barrier(it)).count();
     let may_pass_many_barriers = barriers > 0 && code.instructions().any(|it| it.name() == "bra");
     let [race, nan, sync] = [Race, Nan, Sync].map(|check| checks.has(check));
@@ -54,7 +44,11 @@ pub fn of(program: &Program, code: &Code, checks: Checks, is_debug_build: bool) 
             sync && program.is_lifted() && code.instructions().any(|it| matches!(it.name(), "shfl" | "vote")),
             "a wrong warp mask that machine code has not kept",
         ),
-        (has_arrays, "an overflow from one local array into the next"),
+        (has_joined_arrays, "an overflow from one local array into the next, with only machine code"),
+        (
+            code.bodies.iter().any(Body::stores_local_address),
+            "an overflow of a local array whose address is kept in memory",
+        ),
         (race && may_pass_many_barriers, "a block's races in global memory after hundreds of barriers"),
         (race && code.uses_heap(), "races in blocks from the device heap"),
         (nan && is_debug_build, "a NaN from the maths library or in a half, in a -G build"),

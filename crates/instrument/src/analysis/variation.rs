@@ -1,10 +1,8 @@
 //! Finds what differs between threads, between blocks or between launches: the registers, and the code that only some reach.
 
 use super::blocks::Blocks;
+use super::branches::Branches;
 use crate::ir::code::{Action, Body, Instruction, Name, Operand};
-use petgraph::algo::dominators;
-use petgraph::graph::{DiGraph, NodeIndex};
-use std::collections::HashSet;
 
 /// What is compared.
 #[derive(Clone, Copy)]
@@ -47,17 +45,7 @@ pub struct Variation {
 
 impl Variation {
     pub fn new(body: &Body, blocks: &Blocks, between: Between) -> Self {
-        let (count, node) = (blocks.count(), NodeIndex::<u32>::new);
-        // A trap ends the whole launch, so the ways that lead to one do not count.
-        let ends = |block: usize| match body.steps[blocks.steps(block).end - 1].action.instruction() {
-            Some(last) if last.name() == "trap" && last.guard.is_none() => false,
-            last => block + 1 == count || last.is_some_and(|it| matches!(it.name(), "ret" | "exit")),
-        };
-        let ways = |block: usize| blocks.successors(block).iter().copied().chain(ends(block).then_some(count));
-        let backward = (0..count).flat_map(|block| ways(block).map(move |next| (node(next), node(block))));
-        let backward = DiGraph::<(), ()>::from_edges(backward.chain([(node(count), node(count))]));
-        let meetings = dominators::simple_fast(&backward, node(count));
-
+        let (count, branches) = (blocks.count(), Branches::new(body, blocks));
         let mut varies = Vec::from_iter(body.registers.iter().map(|it| it.local.is_some()));
         let (mut divergent, mut has_parted, mut changed) = (vec![false; count], vec![false; count], true);
         while std::mem::take(&mut changed) {
@@ -72,14 +60,7 @@ impl Variation {
                     }
                     let parts = !is_alike && step.action.instruction().is_some_and(Instruction::leaves_block);
                     if parts && !std::mem::replace(&mut has_parted[block], true) {
-                        let meeting = meetings.immediate_dominator(node(block)).map(NodeIndex::index);
-                        let (mut pending, mut seen) = (blocks.successors(block).to_vec(), HashSet::new());
-                        while let Some(next) = pending.pop() {
-                            if Some(next) != meeting && seen.insert(next) {
-                                divergent[next] = true;
-                                pending.extend(blocks.successors(next));
-                            }
-                        }
+                        branches.decided_by(block).into_iter().for_each(|next| divergent[next] = true);
                         changed = true;
                     }
                 }

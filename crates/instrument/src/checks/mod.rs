@@ -60,6 +60,11 @@ pub trait CheckPass {
         Ok(())
     }
 
+    /// The whole warp is about to move a matrix. Its accesses follow, and only then `before`.
+    fn before_matrix(&mut self, writer: &mut Writer) -> Result<()> {
+        Ok(())
+    }
+
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
         Ok(())
     }
@@ -74,6 +79,7 @@ pub fn passes(checks: Checks, body: &Body) -> Vec<Box<dyn CheckPass>> {
     let all: Vec<(Check, Box<dyn CheckPass>)> = vec![
         (Check::Sync, Box::new(sync::Sync::default())),
         (Check::Race, Box::new(race::Race::default())),
+        (Check::Race, Box::new(race::Copies)),
         (Check::Init, Box::new(init::Init::default())),
         (Check::Nan, Box::new(nan::Nan::default())),
     ];

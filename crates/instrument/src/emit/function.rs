@@ -46,6 +46,8 @@ pub struct Writer<'w, 'a> {
     pub passes: Vec<Box<dyn CheckPass>>,
     pub deferred: HashMap<&'static str, checks::DeferredStart>,
     pub caller: Caller,
+    /// The predicate under which the race check has begun in this thread, if that is not always.
+    pub watches_races: Option<String>,
     /// The code at hand runs only in launches that have none of the passes' rare calls there.
     pub skips_rare_calls: bool,
     /// The step that is being printed, and whether its instruction has been.
@@ -67,7 +69,8 @@ impl<'w, 'a> Writer<'w, 'a> {
         let text = &whole.program.units[body.symbol.unit()].text;
         let name =
             |(index, variable): (usize, &Variable)| format!("{}${index}", text[variable.name].trim_start_matches('%'));
-        let locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
+        let mut locals: Vec<String> = body.locals.iter().enumerate().map(name).collect();
+        body.parts.iter().for_each(|(&index, part)| locals[index] = format!("{}+{}", locals[part.frame], part.offset));
         let (registers, declarations) = print::registers(&body.registers, &locals);
         let (emitter, cold, passing, carried, deferred, depth_aside, matrices_tested) = Default::default();
         let (is_kernel, latest, line) = (number == 0, None, None);
@@ -76,6 +79,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             caller: Caller::new(if whole.options.variant.is_compact { &registers } else { &[] }),
             skips_rare_calls: false,
             usual_registers: None,
+            watches_races: None,
             position: (0, false),
             reductions: unread_atomics(whole.code, body),
             proven: HashSet::new(),
@@ -136,8 +140,8 @@ impl<'w, 'a> Writer<'w, 'a> {
         self.emitter.separate_warp_operations();
         let prologue = self.caller.prologue(&mut self.emitter);
         let mut text = std::mem::take(&mut self.declarations) + &self.emitter.declarations();
-        for index in self.body.parameters + usize::from(self.body.has_result)..self.locals.len() {
-            text += &format!("\t{};\n", print::declaration(&self.body.locals[index], &self.locals[index]));
+        for (index, variable) in self.body.own_locals().skip(self.body.parameters + usize::from(self.body.has_result)) {
+            text += &format!("\t{};\n", print::declaration(variable, &self.locals[index]));
         }
         if self.is_kernel {
             text += &format!("\t.local .align 8 .b8 {FRAME}[{}];\n", self.whole.frame_bytes);

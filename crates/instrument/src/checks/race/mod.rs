@@ -1,8 +1,11 @@
 //! `--for race`: shows `device/race.h` each access, and `device/order.h` all that can order two of them.
 
 mod brief;
+mod copies;
 mod pattern;
 mod phases;
+pub mod purposes;
+pub mod surroundings;
 pub mod usage;
 mod watched;
 
@@ -14,6 +17,7 @@ use crate::emit::function::Writer;
 use crate::ir::access::{Access, Space};
 use crate::ir::code::{Instruction, Operand};
 use brief::Brief;
+pub use copies::{Copies, Copying};
 use culprit_check_abi::{
     ANY_DIGEST, DIGEST_BITS, GROUP_AT, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS,
     Scope, ShadowMap,
@@ -21,7 +25,7 @@ use culprit_check_abi::{
 use usage::Usages;
 use watched::{Watched, When};
 
-pub const STATE_BYTES: usize = size_of::<RaceThread>() + watched::STATE_BYTES;
+pub const STATE_BYTES: usize = size_of::<RaceThread>() + watched::STATE_BYTES + copies::STATE_BYTES;
 const TICK_BITS_BESIDE_PHASES: u32 = 6;
 
 #[derive(Default)]
@@ -124,6 +128,31 @@ fn digests(writer: &mut Writer, instruction: &Instruction) -> Result<String> {
     Ok(all)
 }
 
+/// A mark has room for one site, so it is the user's own line.
+fn blamed_site(writer: &mut Writer, index: usize, access: &Access) -> String {
+    let root = writer.root(access);
+    let place = writer.place(index, access.operation, root, 0);
+    let [_, _, (_, site), (_, caller)] = place.fields();
+    let has_caller = (caller != "0").then(|| writer.emitter.value(1, "setp.ne.u32", &format!("{caller}, 0")));
+    has_caller.map_or(site.into(), |it| writer.emitter.value(32, "selp.b32", &format!("{caller}, {site}, {it}")))
+}
+
+/// Before the lanes in `mask` meet. The register `must_compare` then says whether [`finish_meeting`] has work to do.
+fn start_meeting(writer: &mut Writer, mask: &str, must_compare: &str) {
+    let (state, here) = (state(writer), writer.lanes_here());
+    let arguments: [Argument; 3] = [&[(64, &state)], &[(32, mask)], &[(32, &here)]];
+    writer.call_runtime("__culprit_meet", &arguments, &[(32, must_compare)]);
+}
+
+fn finish_meeting(writer: &mut Writer, must_compare: &str) -> Result<()> {
+    let must_compare = writer.emitter.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));
+    writer.rarely(&must_compare, |writer| {
+        let state = state(writer);
+        writer.call_runtime("__culprit_met", &[&[(64, &state)]], &[]);
+        Ok(())
+    })
+}
+
 /// The runtime has one for each of the commonest accesses.
 fn quick_function(usage: RaceUsage, space: Space, bytes: i64) -> String {
     let (verb, space) = match (usage, space) {
@@ -152,12 +181,7 @@ impl Race {
         };
         let (flow, address) = (writer.flow_of(access), writer.address(access)?);
         let root = writer.root(access);
-        let place = writer.place(index, access.operation, root.clone(), 0);
-        // A mark has room for one site, so it is the user's own line.
-        let [_, _, (_, site), (_, caller)] = place.fields();
-        let has_caller = (caller != "0").then(|| writer.emitter.value(1, "setp.ne.u32", &format!("{caller}, 0")));
-        let blamed = has_caller
-            .map_or(site.into(), |it| writer.emitter.value(32, "selp.b32", &format!("{caller}, {site}, {it}")));
+        let blamed = blamed_site(writer, index, access);
         let group = if let When::InGroup(group) = self.watched.when(writer, index, access) { group + 1 } else { 0 };
         let form = (bytes << 16 | i64::from(group << GROUP_AT) | i64::from(is_narrow) << 8 | usage as i64).to_string();
         let function = quick_function(usage, access.space, bytes);
@@ -215,8 +239,9 @@ impl CheckPass for Race {
         if is_alone {
             self.watched = Watched::new(writer)?;
         }
+        writer.watches_races = self.watched.is_active.clone();
         let is_active = self.watched.is_active.as_deref();
-        if tick_bits == 0 && is_alone && !writer.is_compact() {
+        if tick_bits == 0 && is_alone && !writer.is_compact() && !survey.copying.has_any() {
             return Brief::new(writer, traits, is_active).map(|brief| self.brief = Some(brief));
         }
         writer.only_if(is_active, |writer| {
@@ -231,16 +256,15 @@ impl CheckPass for Race {
     fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
         let (survey, guard) = (writer.survey(), writer.guard(instruction));
         self.pending = None;
-        writer.whole.skipped.extend(instruction.moves_matrix().then_some("races with matrix loads and stores"));
         // A `__syncwarp` always counts, since other lanes may come to it from accesses elsewhere.
-        let is_repeat = |mask: &Operand| instruction.name() != "bar" && has_just_met(writer, index, mask);
+        let always_counts = instruction.name() == "bar" || instruction.moves_matrix();
+        let is_repeat = |mask: &Operand| !always_counts && has_just_met(writer, index, mask);
         if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {
             let must_compare = self.pending.insert(writer.emitter.value(32, "mov.u32", "0"));
             let (must_compare, guard) = (&must_compare.clone(), self.guard(writer, instruction));
             return writer.only_if(guard.as_deref(), |writer| {
-                let (state, mask, here) = (state(writer), writer.operand(mask)?, writer.lanes_here());
-                let arguments: [Argument; 3] = [&[(64, &state)], &[(32, &mask)], &[(32, &here)]];
-                writer.call_runtime("__culprit_meet", &arguments, &[(32, must_compare)]);
+                let mask = writer.operand(mask)?;
+                start_meeting(writer, &mask, must_compare);
                 Ok(())
             });
         }
@@ -265,7 +289,6 @@ impl CheckPass for Race {
 
     fn access(&mut self, writer: &mut Writer, index: usize, access: &Access, when: Option<&str>) -> Result<()> {
         let is_bulk = writer.body.steps[index].action.instruction().is_some_and(|it| it.has("bulk"));
-        writer.whole.skipped.extend(is_bulk.then_some("races with bulk copies"));
         let (Operand::Integer(bytes @ 1..), false) = (access.bytes.clone(), is_bulk) else { return Ok(()) };
         let may_race = match self.watched.when(writer, index, access) {
             When::Never => return Ok(()),
@@ -282,6 +305,17 @@ impl CheckPass for Race {
         writer.only_if(when, |writer| self.touch(writer, index, access, bytes))?;
         writer.caller.lanes = all;
         Ok(())
+    }
+
+    /// Any lane may move any of its bytes, so the warp counts as meeting both before and after the accesses.
+    fn before_matrix(&mut self, writer: &mut Writer) -> Result<()> {
+        let must_compare = writer.emitter.copy(32, "0");
+        writer.only_if(self.watched.is_active.as_deref(), |writer| {
+            start_meeting(writer, "-1", &must_compare);
+            Ok(())
+        })?;
+        writer.emitter.line("bar.warp.sync -1;");
+        finish_meeting(writer, &must_compare)
     }
 
     fn after(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {
@@ -301,9 +335,7 @@ impl CheckPass for Race {
             }
             Some(barrier) => (barrier.waits, Some(Scope::OfBlock)),
             None if instruction.meeting_mask().is_some() => {
-                let Some(must_compare) = self.pending.take() else { return Ok(()) };
-                let must_compare = writer.emitter.value(1, "setp.ne.u32", &format!("{must_compare}, 0"));
-                return writer.rarely(&must_compare, |writer| call(writer, "__culprit_met"));
+                return self.pending.take().map_or(Ok(()), |must_compare| finish_meeting(writer, &must_compare));
             }
             None => {
                 let observes = instruction.awaits() || usages(&survey, writer).observes(index);

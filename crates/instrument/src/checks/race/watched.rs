@@ -82,7 +82,7 @@ pub struct Watched {
 }
 
 fn accesses(writer: &Writer, instruction: &Instruction, spaces: [Space; 2]) -> Vec<Access> {
-    let mut all = writer.body.accesses(instruction);
+    let mut all = writer.body.all_accesses(instruction);
     all.retain(|access| spaces.contains(&writer.space_of(access)));
     all
 }
@@ -165,10 +165,11 @@ impl Watched {
         let is_unsettled = writer.emitter.value(1, "setp.ne.or.u32", &format!("{bits}, 0, {is_new}"));
         let mut this = Self { shared, bits, ..Self::default() };
 
+        let of_copies = survey.copying.pattern(&roles);
         let is_sampled = is_sampled_block(writer);
         let is_sampled = writer.emitter.and(is_sampled, Some(&is_new));
         for (pattern, when) in [(Pattern::OfThread, &is_sampled), (Pattern::OfBlock, &is_new)] {
-            if this.shared.iter().flat_map(HashMap::values).any(|it| *it == pattern) {
+            if this.shared.iter().flat_map(HashMap::values).any(|it| *it == pattern) || of_copies == Some(pattern) {
                 this.set(writer, pattern as u32, when);
             }
         }
@@ -204,9 +205,9 @@ impl Watched {
             }
         }
         let is_steady = |(index, it): (usize, &Instruction)| {
-            writer.body.accesses(it).iter().any(|access| this.when(writer, index, access) == When::Always)
+            writer.body.all_accesses(it).iter().any(|access| this.when(writer, index, access) == When::Always)
         };
-        if !survey.releases && !writer.body.instructions().any(is_steady) {
+        if !survey.releases && of_copies != Some(Pattern::OfData) && !writer.body.instructions().any(is_steady) {
             this.is_active = Some(writer.emitter.value(1, "setp.ne.u32", &format!("{}, 0", this.bits)));
         }
         writer.whole.pattern_arguments = patterns.arguments;
