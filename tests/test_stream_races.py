@@ -23,10 +23,19 @@ ERRORS = {
     "overwritten": ("data", 0),
 }
 WARNINGS = {"same_value": "same values", "conditional": "depends on the data", "scattered": "which bytes"}
+VARIABLES_SOURCE = "variable_races.cu"
+VARIABLES = {
+    "shared": "gain",
+    "rewritten": "gain",
+    "not_arrived": "offsets",
+    "kernels": "last",
+    "before_any_launch": "gain",
+    "before_first_launch": "gain",
+}
 
 
-def check(culprit, *arguments, built=DEBUG, flags=("--for", "race")):
-    program = build(SOURCE, *built)
+def check(culprit, *arguments, built=DEBUG, flags=("--for", "race"), source=SOURCE):
+    program = build(source, *built)
     return culprit("check", "--device", culprit.device, "--out", "case", *flags, "--", program, *arguments)
 
 
@@ -76,3 +85,18 @@ def test_a_kernel_that_cannot_be_read_gives_only_a_warning(culprit):
 
 def test_streams_are_looked_at_only_when_asked_for(culprit):
     assert check(culprit, "copies", flags=()).findings == []
+
+
+@pytest.mark.parametrize("scenario", VARIABLES)
+def test_a_variable_that_two_streams_use_is_one_error(culprit, scenario):
+    finding = check(culprit, scenario, source=VARIABLES_SOURCE).finding
+    assert (finding["kind"], finding["severity"]) == ("data-race", "error")
+    assert place(finding["location"]) == marked(VARIABLES_SOURCE, scenario)
+    assert finding["buffer"]["name"] == VARIABLES[scenario]
+    assert all(advice in "\n".join(finding["help"]) for advice in ["cudaStreamWaitEvent", "kernel argument"])
+
+
+@pytest.mark.parametrize("words", [*(f"{name} order" for name in VARIABLES), "shared argument", "apart"])
+def test_a_variable_that_is_used_in_order_or_by_parts_is_clean(culprit, words):
+    result = check(culprit, *words.split(), source=VARIABLES_SOURCE)
+    assert (result.status, result.findings) == (0, [])

@@ -3,6 +3,7 @@
 use culprit_images::fatbin::{Architecture, Kind};
 use culprit_images::host::{CallOrdinal, HostFrame};
 use culprit_journal::event::{Device, Launch, Object};
+use culprit_journal::host_checks::NamedVariable;
 use culprit_stream_order::{Aim, Footprint};
 use std::rc::Rc;
 
@@ -51,8 +52,13 @@ pub trait Environment {
     }
 
     /// What a launch of the kernel with this mangled name touches, if it has PTX.
-    fn footprint(&self, _kernel: &str, _: &Launch, _: Option<Aim>) -> Option<Footprint> {
+    fn footprint(&self, _kernel: &str, _: &Launch, _: &[NamedVariable], _: Option<Aim>) -> Option<Footprint> {
         None
+    }
+
+    /// Whether that kernel has a volatile access, or one of the whole system's scope, by which to talk to the host.
+    fn may_signal(&self, _kernel: &str, _: &Launch) -> bool {
+        false
     }
 
     /// The other processes that hold memory on the device.

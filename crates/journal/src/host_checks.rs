@@ -4,7 +4,7 @@ use crate::event::Position;
 use culprit_check_abi::{Float, PROBE_UNWRITTEN, ProbeSlot};
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
-use culprit_stream_order::Step;
+use culprit_stream_order::{Movement, Step};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -51,7 +51,7 @@ pub enum HostEvent {
         graph: Handle,
         addresses: Vec<(Handle, Address)>,
     },
-    /// A graph that has some is being launched.
+    /// A graph is about to be launched.
     Replayed(Handle),
     Hint(String),
     /// Memory that a call describes is not all in `holder`, the buffer or the allocator's block in which it starts.
@@ -69,6 +69,16 @@ pub enum HostEvent {
     Unchecked {
         what: String,
         why: String,
+    },
+    /// The record's stack is the one that made the access.
+    Accessed(HostAccess),
+    /// A copy or a fill has gone into a graph.
+    CapturedMove(Movement),
+    /// The variables that a kernel names, in the context in which this thread is about to use it.
+    Variables {
+        kernel: Handle,
+        context: Handle,
+        variables: Vec<NamedVariable>,
     },
 }
 
@@ -113,6 +123,24 @@ pub struct Touch {
     pub in_callback: bool,
     /// The signal that it is dying of, when the device itself has these rules.
     pub signal: Option<i32>,
+}
+
+/// A host access to pinned or managed memory that unfinished work may use.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostAccess {
+    pub address: Address,
+    /// Of an instruction's, only the first is known.
+    pub bytes: u64,
+    pub wrote: bool,
+    pub in_callback: bool,
+}
+
+/// A `__device__` or `__constant__` variable that a kernel's code names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NamedVariable {
+    pub symbol: String,
+    pub address: Address,
+    pub may_write: bool,
 }
 
 /// Memory that a call describes by its sizes, such as a matrix.

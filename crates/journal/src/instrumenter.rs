@@ -33,6 +33,8 @@ pub enum RequestKind {
     /// The stack that each function of a recursive kernel takes. If the images have no machine code that tells, the
     /// answer is the PTX to make some from.
     Frames(Variant),
+    /// What a launch of the kernel of this mangled name touches of a buffer. The request needs no images.
+    Outline(String, crate::event::Launch, std::ops::Range<u64>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +62,7 @@ pub enum Answer {
     /// By the kernel's symbol. One that uses no variable is left out.
     Variables(Vec<(String, Vec<VariableUse>)>),
     Frames(Vec<(String, u32)>),
+    Outline(culprit_stream_order::Outline),
     /// Leave things as they are, for this reason.
     Refused(Refusal),
 }

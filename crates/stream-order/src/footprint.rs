@@ -3,6 +3,7 @@
 use super::Extent;
 use culprit_cuda_abi::types::Address;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
@@ -13,6 +14,43 @@ pub struct Footprint {
     pub is_sample: bool,
     /// Whether it loops on an atomic or volatile read, by which it can wait for other work.
     pub polls: bool,
+}
+
+/// The bytes of one buffer that some work may touch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    pub parts: Vec<(Extent, Usage)>,
+    /// The parts hold other bytes too.
+    pub is_rough: bool,
+}
+
+impl Outline {
+    const MOST_PARTS: usize = 256;
+
+    /// For work of which nothing is known.
+    pub fn whole(buffer: &Range<Address>) -> Self {
+        Self { parts: vec![(Extent::linear(buffer.start, buffer.end - buffer.start), Usage::Write)], is_rough: true }
+    }
+}
+
+impl Footprint {
+    pub fn outline(&self, buffer: &Range<Address>) -> Outline {
+        let is_inside = |span: &&Span| buffer.contains(&span.extent.start);
+        let exact = self.spans.iter().filter(is_inside).map(|span| (span.extent, span.usage));
+        let rest = |span: &Span| (Extent::linear(span.extent.start, buffer.end - span.extent.start), span.usage);
+        let mut parts: Vec<_> = exact.chain(self.loose.iter().filter(is_inside).map(rest)).collect();
+        let is_rough =
+            self.is_sample || self.loose.iter().any(|it| is_inside(&it)) || parts.len() > Outline::MOST_PARTS;
+        if is_rough {
+            let hull = |usage| {
+                let alike = parts.iter().filter(|(_, own)| *own == usage).map(|(extent, _)| extent);
+                let (start, end) = (alike.clone().map(|it| it.start).min()?, alike.map(Extent::end).max()?);
+                Some((Extent::linear(start, end - start), usage))
+            };
+            parts = [Usage::Read, Usage::Atomic, Usage::Write].into_iter().filter_map(hull).collect();
+        }
+        Outline { parts, is_rough }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +81,6 @@ impl Usage {
 /// Asks for the block that touches `address`, if the blocks go through `buffer` in order.
 #[derive(Clone, Debug)]
 pub struct Aim {
-    pub buffer: std::ops::Range<Address>,
+    pub buffer: Range<Address>,
     pub address: Address,
 }

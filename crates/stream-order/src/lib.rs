@@ -7,5 +7,5 @@ mod footprint;
 mod steps;
 
 pub use clocks::{Clock, Stamp, StreamOrder};
-pub use footprint::{Aim, Footprint, Span, Usage};
+pub use footprint::{Aim, Footprint, Outline, Span, Usage};
 pub use steps::{Extent, GraphNode, Movement, NodeWork, Product, Repeat, Step, WorkQueue};

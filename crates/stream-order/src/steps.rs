@@ -31,6 +31,8 @@ pub enum Step {
         queue: WorkQueue,
         address: Address,
     },
+    /// The host is about to free memory in a way that is not sure to wait for the GPU.
+    Release(Address),
     /// Work that matters only for its place in the stream.
     Pass(WorkQueue),
     /// The stream writes a value or signals a semaphore, by which the host can learn how far it has got.
@@ -109,6 +111,13 @@ pub struct Movement {
     pub read: Option<Extent>,
     /// What a fill writes, repeated to four bytes.
     pub pattern: Option<u32>,
+}
+
+impl Movement {
+    pub fn sides(&self) -> impl Iterator<Item = (Extent, Usage)> + use<> {
+        let sides = [(self.written, Usage::Write), (self.read, Usage::Read)];
+        sides.into_iter().filter_map(|(extent, usage)| Some((extent?, usage)))
+    }
 }
 
 /// One of cuBLAS's matrix products.

@@ -37,7 +37,7 @@ impl Diagnoser<'_> {
     /// Tells the places in a table that the launch may have read. Its arithmetic often rules out all but a few.
     fn rows_read(&self, suspect: &Suspect, table: std::ops::Range<u64>) -> impl Fn(u64) -> bool + use<> {
         let node = &suspect.node;
-        let footprint = self.environment.footprint(&node.kernel.name, &node.launch, None);
+        let footprint = self.environment.footprint(&node.kernel.name, &node.launch, &[], None);
         let known =
             footprint.filter(|it| !it.is_sample && it.loose.iter().all(|loose| !table.contains(&loose.extent.start)));
         let within = |it: &Span| it.extent.first_within(table.start, table.end).is_some();

@@ -23,6 +23,8 @@ pub const IPC_LAZY_PEER_ACCESS: u32 = 1;
 pub const HOST_ALLOC_PORTABLE: u32 = 1;
 pub const HOST_REGISTER_PORTABLE: u32 = 1;
 pub const HOST_REGISTER_DEVICE_MAP: u32 = 2;
+pub const HOST_REGISTER_IO_MEMORY: u32 = 4;
+pub const HOST_REGISTER_READ_ONLY: u32 = 8;
 
 pub const MEMORY_TYPE_HOST: u32 = 1;
 pub const MEMORY_TYPE_DEVICE: u32 = 2;

@@ -67,7 +67,7 @@ fn carry_out(process: &'static Process, request: Request) -> Result<(ShareToken,
             }
             ArrayScan => return array_scan::take(process).then_some((nothing, None)).ok_or(Code::NOT_READY),
             ReadHost { address, bytes } => {
-                return Ok((nothing, process.managed.suspended(|| copy_to_file(address, bytes))));
+                return Ok((nothing, process.protection.suspended(|| copy_to_file(address, bytes))));
             }
             Images { kernel } => return Ok((nothing, process.images.export(kernel))),
             Threads => {

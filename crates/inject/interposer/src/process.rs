@@ -2,7 +2,9 @@
 //! meets a lock that another of its parent's threads held.
 
 use crate::captures::Captures;
+use crate::checks::claims::Claims;
 use crate::checks::managed::Managed;
+use crate::checks::protection::Protection;
 use crate::checks::{Checker, Instrumenter};
 use crate::contexts::Contexts;
 use crate::fault::{Dumps, ErrorCodes};
@@ -61,7 +63,9 @@ pub struct Process {
     pub printer: crate::checks::console::Printer,
     pub selected: Checks,
     pub checker: Option<Checker>,
+    pub protection: Protection,
     pub managed: Managed,
+    pub claims: Claims,
     pub snapshots: Option<Snapshots>,
     pub watcher: Option<Watcher>,
 }
@@ -163,7 +167,9 @@ impl Process {
             mirrors: Mirrors::default(),
             full_card: FullCard::default(),
             textures: Textures::default(),
+            protection: Protection::default(),
             managed: Managed::new(selected),
+            claims: Claims::new(selected),
             snapshots: Snapshots::if_wanted(),
             watcher: Watcher::if_wanted(),
         })
@@ -179,5 +185,6 @@ extern "C" fn forget_in_child() {
         parent.requests.close();
         parent.dumps.close();
         parent.instrumenter.channel.close();
+        parent.protection.open_all();
     }
 }

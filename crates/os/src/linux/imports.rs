@@ -1,10 +1,9 @@
 //! Points a loaded library's imports, or its exports, at functions of ours.
 
 use super::library::Library;
+use super::pages::OwnMemory;
 use libc::{Elf64_Sym, c_char, c_void};
 use std::ffi::CStr;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 /// Has `dladdr1` give the entry of the symbol table.
 const RTLD_DL_SYMENT: i32 = 1;
@@ -28,11 +27,6 @@ struct Relocation {
     kind: u32,
     symbol: u32,
     addend: i64,
-}
-
-/// The tables are usually read-only by now, and this writes to them without changing that.
-fn own_memory() -> Option<File> {
-    File::options().write(true).open("/proc/self/mem").ok()
 }
 
 /// The name of each function that an object imports, and where the loader keeps its address.
@@ -59,7 +53,8 @@ unsafe fn slots(bias: u64, dynamic: *const [u64; 2]) -> Option<impl Iterator<Ite
 
 /// Does what it can: `library` works as before if it does not import a name, or its memory cannot be written.
 pub(super) fn redirect(library: Library, replacements: &[(&CStr, *const c_void)]) -> Option<()> {
-    let memory = own_memory()?;
+    // The tables are usually read-only by now.
+    let memory = OwnMemory::open()?;
     let mut map: *const LinkMap = std::ptr::null();
     // SAFETY: the library is loaded and stays so.
     let slots = unsafe {
@@ -68,7 +63,8 @@ pub(super) fn redirect(library: Library, replacements: &[(&CStr, *const c_void)]
     };
     for (name, slot) in slots {
         if let Some((_, ours)) = replacements.iter().find(|(wanted, _)| *wanted == name) {
-            memory.write_all_at(&(*ours as u64).to_ne_bytes(), slot).ok()?;
+            // SAFETY: the slot is for a function that does the same.
+            unsafe { memory.write(slot, &(*ours as u64).to_ne_bytes()) }.then_some(())?;
         }
     }
     Some(())
@@ -80,7 +76,7 @@ pub(super) fn redirect(library: Library, replacements: &[(&CStr, *const c_void)]
 /// In each pair, `ours` does what `theirs` would. The loader is running constructors, so that every object is
 /// relocated and no other thread loads or unloads one.
 pub unsafe fn replace_exports(pairs: &[(*const c_void, *const c_void)]) -> Option<()> {
-    let memory = own_memory()?;
+    let memory = OwnMemory::open()?;
     for &(theirs, ours) in pairs {
         let mut symbol: *const Elf64_Sym = std::ptr::null();
         // SAFETY: zeroes are a valid `Dl_info`, and the loader gives null or an entry of a loaded table.
@@ -89,7 +85,8 @@ pub unsafe fn replace_exports(pairs: &[(*const c_void, *const c_void)]) -> Optio
             symbol.as_ref()?
         };
         let value = entry.st_value.wrapping_add(ours as u64).wrapping_sub(theirs as u64);
-        memory.write_all_at(&value.to_ne_bytes(), &raw const entry.st_value as u64).ok()?;
+        // SAFETY: the caller's promise.
+        unsafe { memory.write(&raw const entry.st_value as u64, &value.to_ne_bytes()) }.then_some(())?;
     }
     super::objects::for_each(|object| {
         // SAFETY: the caller's promise keeps the object loaded.
@@ -98,7 +95,8 @@ pub unsafe fn replace_exports(pairs: &[(*const c_void, *const c_void)]) -> Optio
             // SAFETY: the loader has written an address there.
             let bound = unsafe { (slot as *const *const c_void).read_unaligned() };
             if let Some((_, ours)) = pairs.iter().find(|(theirs, _)| *theirs == bound) {
-                let _ = memory.write_all_at(&(*ours as u64).to_ne_bytes(), slot);
+                // SAFETY: the caller's promise.
+                unsafe { memory.write(slot, &(*ours as u64).to_ne_bytes()) };
             }
         }
     });

@@ -37,6 +37,12 @@ impl Library {
         if handle.is_null() { Err(io::Error::new(kind, message)) } else { Ok(Self(handle as usize)) }
     }
 
+    /// Undoes [`Self::loaded`], for a library that the program may want to unload.
+    pub(super) fn close(self) {
+        // SAFETY: the handle is live, and whoever loaded the library has one of their own.
+        unsafe { libc::dlclose(self.0 as _) };
+    }
+
     /// Null when the library has no such symbol.
     pub fn symbol(self, name: &CStr) -> *mut c_void {
         // SAFETY: the handle is live, and the name ends in a null.

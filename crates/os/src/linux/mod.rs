@@ -5,6 +5,7 @@ pub mod descriptors;
 pub mod executable;
 pub mod exports;
 pub mod files;
+mod hooks;
 pub mod imports;
 pub mod io_hooks;
 pub mod leases;

@@ -33,9 +33,17 @@ pub const INSTALLED: [&str; 6] =
 /// How the names begin of the libraries through which a thread sleeps.
 pub const C_LIBRARIES: [&str; 3] = ["libc.so", "libpthread", "linux-vdso"];
 
+/// How the names begin of the libraries that give a program's buffers to the kernel in ways of their own.
+pub const DIRECT_IO_LIBRARIES: [&str; 5] = ["libmpi", "libucp", "libfabric", "libaio", "liburing"];
+
 /// Whether a file of this name is the driver, or the interposer in its place.
 pub fn is_driver(file: &str) -> bool {
     file.starts_with(DRIVER_UNVERSIONED) || file == DRIVER_ALIAS
+}
+
+/// Whether a file of this name is one of culprit's libraries, or of the C library's.
+pub fn is_own_or_systems(file: &str) -> bool {
+    ["libculprit", "ld-linux"].iter().chain(&C_LIBRARIES).any(|start| file.starts_with(start))
 }
 
 /// The file of the library `name`.

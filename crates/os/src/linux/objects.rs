@@ -54,6 +54,15 @@ pub fn for_each(mut visit: impl FnMut(Object)) {
     });
 }
 
+/// Whether a library is loaded that gives the program's buffers to the kernel in ways that culprit cannot see.
+pub fn has_direct_io() -> bool {
+    let is_such = |object: Object| {
+        let file = object.file.file_name()?.to_str()?;
+        super::names::DIRECT_IO_LIBRARIES.iter().any(|start| file.starts_with(start)).then_some(())
+    };
+    find_map(is_such).is_some()
+}
+
 fn extent(header: &Elf64_Phdr) -> Range<u64> {
     header.p_vaddr..header.p_vaddr + header.p_memsz
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 
 const SPARSE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
@@ -21,6 +22,37 @@ pub unsafe fn protect(address: u64, bytes: usize, is_open: bool) -> io::Result<(
     let access = if is_open { MprotectFlags::READ | MprotectFlags::WRITE } else { MprotectFlags::empty() };
     // SAFETY: the caller's promise.
     Ok(unsafe { mm::mprotect(address as _, bytes, access) }?)
+}
+
+/// Closes whole pages to writing only.
+///
+/// # Safety
+/// Nothing relies on writing them.
+pub unsafe fn allow_only_reads(address: u64, bytes: usize) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { mm::mprotect(address as _, bytes, MprotectFlags::READ) }?)
+}
+
+/// This process's memory as a device sees it: whatever the protection of its pages.
+pub struct OwnMemory(File);
+
+impl OwnMemory {
+    pub fn open() -> Option<Self> {
+        File::options().read(true).write(true).open("/proc/self/mem").ok().map(Self)
+    }
+
+    /// Says whether it could.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        self.0.read_exact_at(into, address).is_ok()
+    }
+
+    /// Says whether it could.
+    ///
+    /// # Safety
+    /// Nothing relies on what is there.
+    pub unsafe fn write(&self, address: u64, from: &[u8]) -> bool {
+        self.0.write_all_at(from, address).is_ok()
+    }
 }
 
 /// Addresses that nothing else will be given. They are closed at first.

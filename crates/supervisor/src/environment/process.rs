@@ -8,6 +8,7 @@ use culprit_diagnose::{Code, CodeSource, Environment, GpuUser, ProcessState};
 use culprit_images::fatbin;
 use culprit_images::host::{CallOrdinal, HostFrame};
 use culprit_journal::event::{Device, Launch, Object};
+use culprit_journal::host_checks::NamedVariable;
 use culprit_journal::link::Request;
 use culprit_os::process::{Mapping, mappings};
 use culprit_os::sync::Mutex;
@@ -119,8 +120,12 @@ impl Environment for LiveEnvironment<'_> {
         self.image(address).and_then(describe).unwrap_or_default()
     }
 
-    fn footprint(&self, name: &str, launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
-        self.footprints.of(name, launch, aim)
+    fn footprint(&self, name: &str, launch: &Launch, named: &[NamedVariable], aim: Option<Aim>) -> Option<Footprint> {
+        self.footprints.of(name, launch, named, aim)
+    }
+
+    fn may_signal(&self, name: &str, launch: &Launch) -> bool {
+        self.footprints.may_signal(name, launch)
     }
 
     fn other_users(&self, device: &Device) -> Vec<GpuUser> {

@@ -5,7 +5,7 @@ use super::forms::Module;
 use culprit_cuda_abi::types::Handle;
 use culprit_instrument::{KernelSlice, Program};
 use culprit_journal::event::Launch;
-
+use culprit_journal::host_checks::NamedVariable;
 use culprit_os::sync::Mutex;
 use culprit_stream_order::{Aim, Footprint};
 use std::cell::RefCell;
@@ -31,10 +31,13 @@ struct Modules {
     handles: HashMap<(Handle, String), u128>,
 }
 
+/// A module, a kernel, and where its variables are.
+type SliceKey = (u128, String, Vec<NamedVariable>);
+
 #[derive(Default)]
 pub struct Footprints {
     pub modules: SharedModules,
-    slices: RefCell<HashMap<(u128, String), Option<KernelSlice>>>,
+    slices: RefCell<HashMap<SliceKey, Option<KernelSlice>>>,
 }
 
 impl SharedModules {
@@ -56,6 +59,11 @@ impl SharedModules {
 }
 
 impl Footprints {
+    /// For another thread.
+    pub fn sharing(modules: SharedModules) -> Self {
+        Self { modules, slices: RefCell::default() }
+    }
+
     /// For a kernel that has faulted.
     pub fn keep_texts(&self, kernel: &str, texts: Vec<String>) {
         let (mut modules, module) = (self.modules.0.lock(), super::cache::hash(&texts));
@@ -63,19 +71,54 @@ impl Footprints {
         modules.texts.insert(module, Some(texts));
     }
 
-    pub fn of(&self, kernel: &str, launch: &Launch, aim: Option<Aim>) -> Option<Footprint> {
+    pub fn of(
+        &self,
+        kernel: &str,
+        launch: &Launch,
+        variables: &[NamedVariable],
+        aim: Option<Aim>,
+    ) -> Option<Footprint> {
         let mut slices = self.slices.borrow_mut();
         let modules = self.modules.0.lock();
-        let module = (*modules.kernels.get(kernel)?)
-            .or_else(|| modules.handles.get(&(launch.kernel, kernel.into())).copied())?;
-        let (texts, key) = (modules.texts.get(&module)?.as_ref()?, (module, kernel.to_owned()));
+        let (module, texts) = modules.of(kernel, launch)?;
+        let key = (module, kernel.to_owned(), variables.to_vec());
         let unread = (!slices.contains_key(&key)).then(|| texts.clone());
         drop(modules);
+        let place = |name: &str| Some(variables.iter().find(|variable| variable.symbol == name)?.address);
         // A kernel that trips this up is judged like one with no PTX.
         let analyse = || {
-            let read = || Program::parse(unread?).and_then(|program| program.slice(kernel, |_| None)).ok();
+            let read = || Program::parse(unread?).and_then(|program| program.slice(kernel, place)).ok();
             Some(slices.entry(key).or_insert_with(read).as_ref()?.footprint(launch, aim))
         };
         catch_unwind(AssertUnwindSafe(analyse)).ok()?
     }
+
+    /// Whether the kernel, or a function of its module, has an instruction by which it could talk to the host as it runs.
+    pub fn may_signal(&self, kernel: &str, launch: &Launch) -> bool {
+        let modules = self.modules.0.lock();
+        modules.of(kernel, launch).is_some_and(|(_, texts)| texts.iter().any(|text| may_signal(text, kernel)))
+    }
+}
+
+impl Modules {
+    fn of(&self, kernel: &str, launch: &Launch) -> Option<(u128, &Vec<String>)> {
+        let by_handle = || self.handles.get(&(launch.kernel, kernel.into())).copied();
+        let module = (*self.kernels.get(kernel)?).or_else(by_handle)?;
+        Some((module, self.texts.get(&module)?.as_ref()?))
+    }
+}
+
+fn may_signal(text: &str, kernel: &str) -> bool {
+    let mut is_reachable = false;
+    text.split(|letter: char| letter.is_whitespace() || "(;{".contains(letter))
+        .scan("", |last, word| {
+            match std::mem::replace(last, word) {
+                ".entry" => is_reachable = word == kernel,
+                ".func" => is_reachable = true,
+                _ => {}
+            }
+            let has = |modifiers: [&str; 2]| word.split('.').skip(1).any(|it| modifiers.contains(&it));
+            Some(is_reachable && has(["volatile", "sys"]) && !has(["shared", "local"]))
+        })
+        .any(|signals| signals)
 }

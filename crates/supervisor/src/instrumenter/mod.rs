@@ -40,7 +40,7 @@ struct Order {
 pub struct Instrumenter {
     config: &'static Config,
     pid: u32,
-    modules: footprints::SharedModules,
+    footprints: Footprints,
     /// The last modules that were asked about, the latest first. Their other kernels tend to come next.
     latest: VecDeque<Arc<Module>>,
     linked: linked::Linked,
@@ -58,9 +58,9 @@ fn catching(make: impl FnOnce() -> Made) -> Made {
 }
 
 impl Instrumenter {
-    pub fn new(config: &'static Config, pid: u32, footprints: &Footprints) -> Self {
+    pub fn new(config: &'static Config, pid: u32, footprints: Footprints) -> Self {
         let (linked, orders) = Default::default();
-        let new = Self { config, pid, modules: footprints.modules.clone(), latest: VecDeque::new(), linked, orders };
+        let new = Self { config, pid, footprints, latest: VecDeque::new(), linked, orders };
         new.looks_ahead().then(|| ahead::compile_executable(config, pid, None));
         new
     }
@@ -83,6 +83,10 @@ impl Instrumenter {
             RequestKind::Frames(variant) => frames::answer(&request, variant).unwrap_or(Answer::Frames(Vec::new())),
             RequestKind::Signature(kernel) => Answer::Signature(culprit_diagnose::HostChecker::declared(kernel)),
             RequestKind::Marker => culprit_instrument::marker().map_or(refused("", false), Answer::Ptx),
+            RequestKind::Outline(kernel, launch, buffer) => {
+                let footprint = self.footprints.of(kernel, launch, &[], None);
+                footprint.map_or(refused("it has no PTX", false), |it| Answer::Outline(it.outline(buffer)))
+            }
             RequestKind::Started => {
                 self.looks_ahead()
                     .then(|| ahead::compile_executable(self.config, self.pid, Some(request.architecture)));
@@ -124,7 +128,7 @@ impl Instrumenter {
         self.latest.truncate(MODULES_KEPT - 1);
         self.latest.push_front(module.clone());
         let is_checked = self.config.checking.as_ref().is_some_and(|it| it.leaves_out(&variant.kernel).is_none());
-        let keeper = (is_checked && self.config.checks().has(Check::Race)).then(|| self.modules.clone());
+        let keeper = (is_checked && self.config.checks().has(Check::Race)).then(|| self.footprints.modules.clone());
         let is_tuned = urgency == Urgency::Tuned;
         let key = (cache::hash(&(module.hash, module.request.architecture, &variant)), is_tuned);
         if !self.orders.contains_key(&key) {

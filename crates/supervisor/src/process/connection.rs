@@ -81,8 +81,8 @@ impl<'a> Connection<'a> {
     /// Meanwhile another thread rewrites the process's kernels, and shows them that the supervisor is alive.
     pub fn while_serving(&self, work: impl FnOnce()) {
         let Self { instrument_requests: requests, journal, site_tables, .. } = self;
-        let mut instrumenter = Instrumenter::new(self.run.config, self.id.pid, &self.footprints);
-        let mut serve = move || {
+        let (config, pid, modules) = (self.run.config, self.id.pid, self.footprints.modules.clone());
+        let serve = move |instrumenter: &mut Instrumenter| {
             journal.mailbox().heartbeat.fetch_add(1, Ordering::Relaxed);
             let (mut answer, site_table) = match requests.receive_large::<InstrumentRequest>(Some(HEARTBEAT)) {
                 Err(error) if error.kind() == ErrorKind::TimedOut => return Ok(()),
@@ -100,7 +100,8 @@ impl<'a> Connection<'a> {
             let _close = OnDrop(|| requests.close());
             scope.spawn(move || {
                 let _close = OnDrop(|| requests.close());
-                while serve().is_ok() {}
+                let mut instrumenter = Instrumenter::new(config, pid, Footprints::sharing(modules));
+                while serve(&mut instrumenter).is_ok() {}
             });
             work();
         });

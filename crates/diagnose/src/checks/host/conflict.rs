@@ -35,6 +35,14 @@ pub fn hull(footprint: &Footprint, buffer: &Buffer) -> Option<Range<Address>> {
     Some(extents.clone().map(|extent| extent.start).min()?..extents.map(|extent| extent.end()).max()?)
 }
 
+/// An access of a kernel's that was not followed everywhere, and that may conflict with one at `address`.
+pub fn may_reach<'a>(footprint: &'a Footprint, buffer: &'a Buffer, address: Address, usage: Usage) -> Option<&'a Span> {
+    let rivals = |spans| within(spans, buffer).filter(move |span| span.usage.conflicts_with(usage));
+    let is_below = |span: &&Span| span.extent.start <= address;
+    let is_spanned = footprint.is_sample && rivals(&footprint.spans).any(|span| span.extent.start > address);
+    rivals(&footprint.loose).find(is_below).or_else(|| rivals(&footprint.spans).find(is_below).filter(|_| is_spanned))
+}
+
 /// The best known conflict. `are_alike` says that both would write the same, given the same to read.
 pub fn find(buffer: &Buffer, footprints: [&Footprint; 2], are_alike: bool) -> Option<Conflict> {
     exact(buffer, footprints, are_alike).or_else(|| loose(buffer, footprints))

@@ -20,7 +20,7 @@ impl<'a> Diagnoser<'a> {
     /// Absent when it was one of the driver's own threads, making a copy.
     pub(super) fn managed_access(&self, origin: &Origin, touch: &Touch) -> Option<Finding> {
         let trace = self.trace(origin);
-        if trace.sites.is_empty() && !touch.in_callback && touch.signal.is_none() && is_drivers(origin) {
+        if !touch.in_callback && touch.signal.is_none() && is_drivers(*self, origin) {
             return None;
         }
         let (buffer, work) = (self.state.buffers.find(touch.address, NOW), self.marked(touch.launch));
@@ -130,12 +130,15 @@ impl<'a> Diagnoser<'a> {
     }
 }
 
-fn is_drivers(origin: &Origin) -> bool {
-    origin.stack.iter().any(|stack| {
-        let is_driver = |path: &[u8]| culprit_os::names::is_driver(words::file_name(&String::from_utf8_lossy(path)));
-        let mut drivers = stack.objects.iter().filter(|object| is_driver(&object.path));
-        drivers.any(|object| stack.frames.iter().take(3).any(|frame| (object.start..=object.end).contains(frame)))
-    })
+/// Whether an access was made by one of the driver's own threads.
+pub(super) fn is_drivers(diagnoser: Diagnoser, origin: &Origin) -> bool {
+    diagnoser.trace(origin).sites.is_empty()
+        && origin.stack.iter().any(|stack| {
+            let is_driver =
+                |path: &[u8]| culprit_os::names::is_driver(words::file_name(&String::from_utf8_lossy(path)));
+            let mut drivers = stack.objects.iter().filter(|object| is_driver(&object.path));
+            drivers.any(|object| stack.frames.iter().take(3).any(|frame| (object.start..=object.end).contains(frame)))
+        })
 }
 
 fn fixes(touch: &Touch, buffer: Option<&Buffer>) -> Vec<&'static str> {

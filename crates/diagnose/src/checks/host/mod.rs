@@ -2,12 +2,16 @@
 
 mod conflict;
 mod descriptions;
+mod graph_copies;
+mod host_race;
 mod leak;
 mod managed;
+mod polling;
 mod probe;
 mod products;
 mod race;
 mod timeline;
+mod variables;
 
 use crate::frameworks::torch::GraphInputs;
 use crate::process_state::{Node, Origin, Queued, Task};
@@ -48,6 +52,7 @@ pub struct HostChecker {
     timeline: timeline::Timeline,
     products: products::Products,
     graph_inputs: GraphInputs,
+    graph_copies: graph_copies::GraphCopies,
     findings: Findings,
     /// How many allocations have had a guard, and the most memory that guards have taken on a device.
     guards: (u64, u64),
@@ -118,9 +123,18 @@ impl HostChecker {
                 if let Step::Product(_, product) = &step {
                     self.products.add(&origin, product);
                 }
+                self.graph_copies.take(diagnoser, &step);
                 if self.checks.has(Check::Race) {
-                    self.timeline.take(diagnoser, &origin, step, findings);
+                    self.timeline.take(diagnoser, &origin, step, &self.graph_copies, findings);
                 }
+            }
+            HostEvent::Accessed(access) => {
+                self.timeline.judge_host(diagnoser, &origin, host_race::Deed::Access(access), findings);
+            }
+            HostEvent::CapturedMove(movement) => self.graph_copies.capture(&movement, origin),
+            HostEvent::Variables { kernel, context, variables } => {
+                let name = diagnoser.state.work.kernel(kernel).name.clone();
+                self.timeline.variables.define(context, kernel, name, variables);
             }
             HostEvent::UsesManaged { .. } if self.checks.has(Check::Managed) => {}
             HostEvent::UsesManaged { is_strict } => {
@@ -177,6 +191,7 @@ impl HostChecker {
             HostEvent::GraphInputs { graph, addresses } => self.graph_inputs.define(graph, addresses),
             HostEvent::Replayed(graph) => {
                 let replay = diagnoser.last_launch(&origin).map_or(origin, |work| work.origin.clone());
+                self.graph_copies.launch(diagnoser, graph, &replay, findings);
                 for (node, block) in self.graph_inputs.take_freed(diagnoser, graph) {
                     let replay = replay.clone();
                     findings

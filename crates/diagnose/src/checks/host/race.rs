@@ -2,16 +2,19 @@
 
 use super::Findings;
 use super::conflict::{self, Conflict, Grade};
+use super::variables::Variables;
 use crate::process_state::{Buffer, Node, Origin};
 use crate::{Diagnoser, library};
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle, STREAM_LEGACY, STREAM_PER_THREAD};
 use culprit_images::signature::{Class, Element, Number};
-use culprit_journal::event::StackId;
+use culprit_journal::event::{Memory, StackId};
+use culprit_journal::host_checks::NamedVariable;
 use culprit_report::{Access, Finding, Kind, words};
 use culprit_stream_order::{Aim, Extent, Footprint, Movement, Product, Span, Usage};
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::rc::Rc;
 
 /// How many different pairs of operations from one pair of lines are looked into. Each can take milliseconds.
@@ -25,7 +28,11 @@ pub struct Operation {
     origin: Origin,
     stream: Stream,
     graph: Option<Handle>,
-    action: Action,
+    pub action: Action,
+    /// The call that put a graph's copy or fill there.
+    added: Option<Origin>,
+    /// Those that a kernel names.
+    variables: Rc<[NamedVariable]>,
     /// Equal for operations that do the same.
     pub identity: u64,
 }
@@ -46,7 +53,32 @@ impl Operation {
             Action::Product(product) => product.hash(&mut hasher),
             Action::Free(address) => address.hash(&mut hasher),
         }
-        Self { origin, stream, graph, action, identity: hasher.finish() }
+        Self { origin, stream, graph, action, added: None, variables: Rc::default(), identity: hasher.finish() }
+    }
+
+    pub fn added_by(self, origin: Option<&Origin>) -> Self {
+        Self { added: origin.cloned(), ..self }
+    }
+
+    pub fn naming(self, variables: &Variables) -> Self {
+        let Some(node) = self.node() else { return self };
+        let variables = variables.of(self.stream.context, node.launch.kernel, &node.kernel.name);
+        // Each device has the variables at addresses of its own.
+        let identity = variables.iter().fold(self.identity, |identity, it| identity.rotate_left(7) ^ it.address);
+        Self { variables, identity, ..self }
+    }
+
+    /// Something that the host does, in a form that can be compared with this.
+    pub fn beside(&self, origin: &Origin, action: Action) -> Self {
+        Self::new(origin.clone(), self.stream, None, action)
+    }
+
+    /// Whether both are copies or fills, and one writes what the other touches.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (Action::Move(one), Action::Move(other)) = (&self.action, &other.action) else { return false };
+        one.sides().any(|(extent, usage)| {
+            other.sides().any(|theirs| usage.conflicts_with(theirs.1) && extent.first_shared(&theirs.0).is_some())
+        })
     }
 
     pub fn is_free(&self) -> bool {
@@ -57,18 +89,20 @@ impl Operation {
         if let Action::Kernel(node) = &self.action { Some(node) } else { None }
     }
 
-    /// The call that the user would look for: for a graph's kernel, the one that put it there.
-    fn source(&self) -> &Origin {
-        self.node().map(|node| &node.origin).filter(|origin| origin.stack.is_some()).unwrap_or(&self.origin)
+    /// The call that the user would look for: for a graph's node, the one that put it there.
+    pub fn source(&self) -> &Origin {
+        self.added().unwrap_or(&self.origin)
+    }
+
+    fn added(&self) -> Option<&Origin> {
+        self.node().map(|node| &node.origin).or(self.added.as_ref()).filter(|origin| origin.stack.is_some())
     }
 
     /// Whatever it was given that could be an address.
     pub fn addresses(&self) -> Vec<Address> {
         match &self.action {
-            Action::Kernel(node) => node.launch.words().collect(),
-            Action::Move(movement) => {
-                [movement.written, movement.read].into_iter().flatten().map(|it| it.start).collect()
-            }
+            Action::Kernel(node) => node.launch.words().chain(self.variables.iter().map(|it| it.address)).collect(),
+            Action::Move(movement) => movement.sides().map(|(extent, _)| extent.start).collect(),
             Action::Product(product) => product.matrices.iter().map(|(_, extent, _)| extent.start).collect(),
             Action::Free(address) => vec![*address],
         }
@@ -140,6 +174,10 @@ impl RaceFinder {
             // Either order of the two lines is the same race.
             let mut both = stacks;
             both.sort_by_key(|stack| stack.0);
+            // When streams share a variable, each one's copy races with the other's copy and with its kernel.
+            if buffer.allocation.memory == Memory::Variable {
+                both = [StackId(buffer.number); 2];
+            }
             let (buffer, [first, second], conflict) = (buffer.clone(), shared.map(Rc::clone), conflict.clone());
             findings.defer((doubt.unwrap_or("race"), both), move |diagnoser| {
                 Some(diagnoser.stream_race(diagnoser.state.buffers.again(&buffer), [&first, &second], &conflict, doubt))
@@ -148,10 +186,8 @@ impl RaceFinder {
         self.lines.insert(stacks, pairs);
     }
 
-    fn examine(&mut self, diagnoser: Diagnoser, buffer: &Buffer, pair: [&Operation; 2]) -> Option<Conflict> {
-        let analysed = pair.map(|operation| self.analyse(diagnoser, operation));
-        let [first, second] =
-            [0, 1].map(|side| analysed[side].clone().unwrap_or_else(|| stated(pair[side], buffer).into()));
+    pub fn examine(&mut self, diagnoser: Diagnoser, buffer: &Buffer, pair: [&Operation; 2]) -> Option<Conflict> {
+        let [first, second] = pair.map(|operation| self.footprint(diagnoser, operation, buffer));
         let are_alike = pair[0].identity == pair[1].identity;
         let found = conflict::find(buffer, [&first, &second], are_alike);
         // Of a large launch only some blocks are analysed. Try the one that is where the other operation begins.
@@ -161,19 +197,27 @@ impl RaceFinder {
             let address =
                 Some(hulls[1 - side].start).filter(|it| footprints[side].is_sample && hulls[side].contains(it))?;
             let (node, aim) = (pair[side].node()?, Aim { buffer: buffer.start()..buffer.end(), address });
-            let aimed = diagnoser.environment.footprint(&node.kernel.name, &node.launch, Some(aim))?;
+            let aimed =
+                diagnoser.environment.footprint(&node.kernel.name, &node.launch, &pair[side].variables, Some(aim))?;
             conflict::find(buffer, if side == 0 { [&aimed, &second] } else { [&first, &aimed] }, are_alike)
         };
         let exact = found.clone().filter(|conflict| conflict.shared.is_some());
         exact.or_else(aimed).or(found.filter(|_| !differ_by_an_index(pair)))
     }
 
-    fn analyse(&mut self, diagnoser: Diagnoser, operation: &Operation) -> Option<Rc<Footprint>> {
+    /// As much as is known of what it does to `buffer`.
+    pub fn footprint(&mut self, diagnoser: Diagnoser, operation: &Operation, buffer: &Buffer) -> Rc<Footprint> {
+        self.analyse(diagnoser, operation).unwrap_or_else(|| stated(operation, buffer).into())
+    }
+
+    pub fn analyse(&mut self, diagnoser: Diagnoser, operation: &Operation) -> Option<Rc<Footprint>> {
         let node = operation.node()?;
         if self.footprints.len() >= FOOTPRINTS_KEPT && !self.footprints.contains_key(&operation.identity) {
             self.footprints.clear();
         }
-        let analyse = || diagnoser.environment.footprint(&node.kernel.name, &node.launch, None).map(Rc::new);
+        let analyse = || {
+            diagnoser.environment.footprint(&node.kernel.name, &node.launch, &operation.variables, None).map(Rc::new)
+        };
         self.footprints.entry(operation.identity).or_insert_with(analyse).clone()
     }
 }
@@ -203,6 +247,10 @@ fn stated(operation: &Operation, buffer: &Buffer) -> Footprint {
             Some(Span { is_sure: false, ..span(Extent::linear(node.pointer(index)?, 1), usage, None) })
         })),
     }
+    footprint.loose.extend(operation.variables.iter().map(|variable| {
+        let usage = if variable.may_write { Usage::Write } else { Usage::Read };
+        Span { is_sure: false, ..span(Extent::linear(variable.address, 1), usage, None) }
+    }));
     footprint
 }
 
@@ -211,7 +259,9 @@ fn only_reads(operation: &Operation, buffer: &Buffer) -> bool {
     let stated = stated(operation, buffer);
     let inside = stated.spans.iter().chain(&stated.loose).filter(|span| buffer.contains(span.extent.start));
     let reads = inside.filter(|span| span.usage == Usage::Read).count();
-    operation.node().is_none_or(|node| !node.kernel.signature.is_empty())
+    operation
+        .node()
+        .is_none_or(|node| !node.kernel.signature.is_empty() || !node.launch.words().any(|it| buffer.contains(it)))
         && reads == operation.addresses().into_iter().filter(|address| buffer.contains(*address)).count()
 }
 
@@ -264,14 +314,8 @@ impl Diagnoser<'_> {
         let mut access =
             Access { operation: format!("{:?}", conflict.sides[1].usage).to_lowercase(), ..Access::default() };
         if let Some(shared) = &conflict.shared {
-            let (first, bytes) = (shared.start - buffer.start(), shared.end - shared.start);
-            (access.offset, access.bytes) = (Some(buffer.offset_of(shared.start)), Some(bytes));
-            let (unit, size) =
-                buffer.element.and_then(Element::bytes).map_or(("byte", 1), |size| ("element", size as u64));
-            finding.details.label = match (first / size, (first + bytes - 1) / size) {
-                (first, last) if first == last => format!("both touch {unit} {first} of `{name}`"),
-                (first, last) => format!("both touch {unit}s {first} to {last} of `{name}`"),
-            };
+            (access.offset, access.bytes) = (Some(buffer.offset_of(shared.start)), Some(shared.end - shared.start));
+            finding.details.label = label(buffer, &name, shared);
         }
         if let Some(doubt) = doubt {
             finding = finding.warning().note(format!("this is only a warning: {doubt}"));
@@ -296,20 +340,30 @@ impl Diagnoser<'_> {
             true if !in_one_graph => finding.help.push("before the second, make its stream wait: second_stream.wait_stream(first_stream), where the default one is torch.cuda.default_stream()"),
             _ => finding.help.set(fixes(pair, in_one_graph)),
         }
+        if buffer.allocation.memory == Memory::Variable {
+            finding.help.push("or pass the values as a kernel argument: all streams share the one variable");
+        }
         (finding.details.access, finding.details.buffer) = (Some(access), Some(self.describe_buffer(buffer)));
-        if let Some((operation, node)) = pair.iter().rev().find_map(|operation| Some((operation, operation.node()?)))
-            && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == operation.origin.position)
-        {
-            self.concerning(&mut finding, work, node);
+        if let Some(operation) = pair.iter().rfind(|operation| operation.node().is_some()) {
+            self.concerning_operation(&mut finding, operation);
         }
         self.place(&mut finding, &self.trace(pair[1].source()).sites);
         self.add_operator(&mut finding, pair[1].source(), &pair[1].origin);
-        // A graph's copy has no line but that of each launch.
-        let is_placed = pair[0].graph.is_none() || pair[0].node().is_some();
+        // Otherwise a graph's copy has no line but that of each launch.
+        let is_placed = pair[0].graph.is_none() || pair[0].added().is_some();
         (finding, self.site_of(pair[0].source()).filter(|_| is_placed).map(|site| site.describe()).unwrap_or_default())
     }
 
-    fn actor_name(&self, operation: &Operation) -> String {
+    /// Makes the finding about it, if it is a kernel.
+    pub(super) fn concerning_operation(&self, finding: &mut Finding, operation: &Operation) {
+        if let Some(node) = operation.node()
+            && let Some(work) = self.state.work.queued().rfind(|work| work.origin.position == operation.origin.position)
+        {
+            self.concerning(finding, work, node);
+        }
+    }
+
+    pub(super) fn actor_name(&self, operation: &Operation) -> String {
         let is_of_graph = operation.graph.is_some() && operation.node().is_none();
         if let Some(operator) = self.operator_name(operation.source()).filter(|_| !is_of_graph) {
             return format!("`{operator}`");
@@ -324,7 +378,7 @@ impl Diagnoser<'_> {
     }
 
     /// `` `scale` at main.cu:12 in `main`, in the default stream ``.
-    fn actor_place(&self, operation: &Operation) -> String {
+    pub(super) fn actor_place(&self, operation: &Operation) -> String {
         let line = |origin| self.site_of(self.forward_of(origin).map_or(origin, |(forward, _)| forward));
         let at = |origin| line(origin).map(|site| format!(" {}", site.at())).unwrap_or_default();
         let stream = match operation.stream.handle {
@@ -340,8 +394,16 @@ impl Diagnoser<'_> {
         if operation.graph.is_none() {
             return format!("{name}{queued}, in {stream}");
         }
-        let added = operation.node().map(|node| at(&node.origin)).unwrap_or_default();
+        let added = operation.added().map(at).unwrap_or_default();
         format!("{name}{added}, launched with its graph{queued} into {stream}")
+    }
+}
+
+pub fn label(buffer: &Buffer, name: &str, shared: &Range<Address>) -> String {
+    let (unit, size) = buffer.element.and_then(Element::bytes).map_or(("byte", 1), |size| ("element", size as u64));
+    match [shared.start, shared.end - 1].map(|address| address.saturating_sub(buffer.start()) / size) {
+        [first, last] if first == last => format!("both touch {unit} {first} of `{name}`"),
+        [first, last] => format!("both touch {unit}s {first} to {last} of `{name}`"),
     }
 }
 

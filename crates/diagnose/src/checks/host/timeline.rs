@@ -1,12 +1,16 @@
 //! Follows every stream, and finds the pairs of operations on one buffer that nothing orders.
 
+use super::graph_copies::GraphCopies;
+use super::host_race::{Deed, HostRaces};
 use super::race::{Action, Operation, RaceFinder};
+use super::variables::Variables;
 use super::{Findings, NOW};
 use crate::Diagnoser;
 use crate::process_state::{Buffer, Origin};
 use culprit_cuda_abi::launch::Stream;
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::event::Memory;
+use culprit_journal::host_checks::HostAccess;
 use culprit_stream_order::{Clock, GraphNode, NodeWork, Stamp, Step, StreamOrder, WorkQueue};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -19,14 +23,25 @@ const SUBJECT: &str = "races between streams";
 pub struct Timeline {
     order: StreamOrder,
     /// By the buffer's number.
-    uses: HashMap<u64, Vec<(Stamp, Rc<Operation>)>>,
+    uses: HashMap<u64, Vec<Use>>,
     /// The end and the number of each of an allocator's blocks that has some, by its start.
     blocks: BTreeMap<Address, (Address, u64)>,
     graphs: HashMap<Handle, Graph>,
     /// The work whose end the host could have learnt of without a CUDA call, by watching its own memory.
     signalled: Clock,
     races: RaceFinder,
+    host: HostRaces,
+    pub variables: Variables,
     is_lost: bool,
+}
+
+/// An operation, and its place in the order.
+#[derive(Clone)]
+pub struct Use {
+    pub stamp: Stamp,
+    /// What comes before it, and itself.
+    pub clock: Rc<Clock>,
+    pub operation: Rc<Operation>,
 }
 
 #[derive(Default)]
@@ -40,7 +55,14 @@ struct Graph {
 }
 
 impl Timeline {
-    pub fn take(&mut self, diagnoser: Diagnoser, origin: &Origin, step: Step, findings: &mut Findings) {
+    pub fn take(
+        &mut self,
+        diagnoser: Diagnoser,
+        origin: &Origin,
+        step: Step,
+        copies: &GraphCopies,
+        findings: &mut Findings,
+    ) {
         if diagnoser.state.incomplete {
             self.give_up(findings, "the records of some calls were lost".into());
         }
@@ -66,6 +88,7 @@ impl Timeline {
             }
             Step::Product(queue, product) => act(self, queue, origin, Action::Product(product)),
             Step::Free { queue, address } => act(self, queue, origin, Action::Free(address)),
+            Step::Release(address) => self.judge_host(diagnoser, origin, Deed::Free(address), findings),
             // No correct program is blamed for relying on these, and the host may well be watching for a signal.
             Step::Signal(queue) => self.apply(&Step::StreamFinished(queue)),
             Step::Drained => {
@@ -79,12 +102,21 @@ impl Timeline {
                 self.graphs.entry(graph).or_default().blank(node);
                 findings.unchecked(format!("{SUBJECT} in some graph nodes"), "they were changed after instantiation");
             }
-            Step::Graph { queue, graph } => self.launch_graph(diagnoser, origin, queue, graph, findings),
+            Step::Graph { queue, graph } => self.launch_graph(diagnoser, origin, queue, graph, copies, findings),
             Step::Unfollowable(call) => {
                 self.give_up(findings, format!("culprit cannot follow how `{}` orders work", call.name()));
             }
             step => self.apply(&step),
         }
+    }
+
+    pub fn judge_host(&mut self, diagnoser: Diagnoser, origin: &Origin, deed: Deed, findings: &mut Findings) {
+        let (Deed::Access(HostAccess { address, .. }) | Deed::Free(address)) = deed;
+        let Some(buffer) = live(diagnoser, address).filter(|_| !diagnoser.state.incomplete) else { return };
+        // Work behind a host function starts only once that has returned, and the function may be waiting for this thread.
+        let is_under_way = |it: &&Use| !self.order.is_finished(it.stamp) && !self.order.is_behind_callback(&it.clock);
+        let uses = self.uses.get(&buffer.number).into_iter().flatten().rev().filter(is_under_way);
+        self.host.judge((diagnoser, &mut self.races, findings), (origin, deed), buffer, uses);
     }
 
     fn give_up(&mut self, findings: &mut Findings, why: String) {
@@ -103,7 +135,8 @@ impl Timeline {
 
     fn tidy(&mut self) {
         let order = &self.order;
-        self.uses.retain(|_, uses| uses.iter().any(|(stamp, _)| !order.is_finished(*stamp)));
+        self.uses.retain(|_, uses| uses.iter().any(|it| !order.is_finished(it.stamp)));
+        self.host.tidy(order);
         self.blocks.retain(|_, (_, number)| self.uses.contains_key(number));
         self.uses.shrink_to(2 * self.uses.len() + USES_KEPT);
         if order.has_finished(&self.signalled) {
@@ -113,38 +146,54 @@ impl Timeline {
     }
 
     fn act(&mut self, diagnoser: Diagnoser, queue: WorkQueue, operation: Operation, findings: &mut Findings) {
-        let (stamp, clock, operation) = (self.order.push(queue), self.order.clock(queue), Rc::new(operation));
-        let all = &diagnoser.state.buffers;
-        // A block of the program's own allocator counts as a buffer.
-        let live = |address: Address| {
-            all.live_at(address).and_then(|_| all.find(address, NOW)).filter(|it| it.freed.is_none())
-        };
-        let mut buffers: Vec<&Buffer> = operation.addresses().into_iter().filter_map(live).collect();
+        let (stamp, clock) = (self.order.push(queue), Rc::new(self.order.clock(queue)));
+        let new = Use { stamp, clock: clock.clone(), operation: Rc::new(operation.naming(&self.variables)) };
+        let (operation, addresses) = (&new.operation, new.operation.addresses());
+        let mut buffers: Vec<&Buffer> = addresses.iter().filter_map(|address| live(diagnoser, *address)).collect();
+        let is_stray = matches!(operation.action, Action::Move(_)) && buffers.len() < addresses.len();
         buffers.sort_by_key(|buffer| buffer.number);
         buffers.dedup_by_key(|buffer| buffer.number);
         for buffer in &buffers {
             if buffer.is_block && !self.uses.contains_key(&buffer.number) {
                 self.inherit(buffer, &clock);
+            } else if buffer.allocation.memory == Memory::Variable && !self.uses.contains_key(&buffer.number) {
+                self.adopt_strays(diagnoser, buffer, findings);
             }
             let uses = self.uses.entry(buffer.number).or_default();
             // Whatever would race with an earlier, identical use in this stream races with this one too.
-            uses.retain(|(earlier, other)| {
-                !self.order.is_finished(*earlier)
-                    && (earlier.track, other.identity) != (stamp.track, operation.identity)
+            uses.retain(|earlier| {
+                !self.order.is_finished(earlier.stamp)
+                    && (earlier.stamp.track, earlier.operation.identity) != (stamp.track, operation.identity)
             });
-            for (earlier, other) in uses.iter().rev().filter(|(earlier, _)| !clock.covers(*earlier)) {
-                self.races.compare(diagnoser, buffer, [other, &operation], self.signalled.covers(*earlier), findings);
+            for earlier in uses.iter().rev().filter(|earlier| !clock.covers(earlier.stamp)) {
+                let signalled = self.signalled.covers(earlier.stamp);
+                self.races.compare(diagnoser, buffer, [&earlier.operation, operation], signalled, findings);
             }
-            if uses.len() == USES_KEPT {
+            if uses.len() >= USES_KEPT {
                 uses.remove(0);
             }
-            uses.push((stamp, operation.clone()));
+            uses.push(new.clone());
             if operation.is_free() {
                 self.uses.remove(&buffer.number);
             }
         }
+        if is_stray {
+            self.variables.add_stray(&new, &self.order);
+        }
+        self.host.note(&new, &buffers);
         if operation.node().is_some() && buffers.iter().any(|buffer| buffer.allocation.memory == Memory::Pinned) {
             self.signalled.join(&clock);
+        }
+    }
+
+    /// Gives a variable the copies that were made before it was known.
+    fn adopt_strays(&mut self, diagnoser: Diagnoser, variable: &Buffer, findings: &mut Findings) {
+        for (stray, rival) in self.variables.take_strays(variable) {
+            if let Some(rival) = rival {
+                let signalled = self.signalled.covers(rival.stamp);
+                self.races.compare(diagnoser, variable, [&rival.operation, &stray.operation], signalled, findings);
+            }
+            self.uses.entry(variable.number).or_default().push(stray);
         }
     }
 
@@ -155,7 +204,7 @@ impl Timeline {
             && end > block.start()
         {
             self.blocks.remove(&start);
-            inherited.extend(self.uses.remove(&number).into_iter().flatten().filter(|(it, _)| !first_use.covers(*it)));
+            inherited.extend(self.uses.remove(&number).into_iter().flatten().filter(|it| !first_use.covers(it.stamp)));
         }
         inherited.truncate(USES_KEPT);
         self.blocks.insert(block.start(), (block.end(), block.number));
@@ -168,6 +217,7 @@ impl Timeline {
         origin: &Origin,
         queue: WorkQueue,
         handle: Handle,
+        copies: &GraphCopies,
         findings: &mut Findings,
     ) {
         let (Some(mut graph), Some(work)) = (self.graphs.remove(&handle), diagnoser.last_launch(origin)) else {
@@ -191,13 +241,18 @@ impl Timeline {
                 _ => None,
             };
             if let Some(action) = action {
-                let operation = Operation::new(work.origin.clone(), queue.stream, Some(handle), action);
+                let added = if let Action::Move(movement) = &action { copies.origin_of(movement) } else { None };
+                let operation = Operation::new(work.origin.clone(), queue.stream, Some(handle), action).added_by(added);
                 self.act(diagnoser, branch, operation, findings);
             }
             match node.work {
                 NodeWork::Record(event) => self.order.apply(&Step::Record { queue: branch, event }),
                 NodeWork::Await(event) => self.order.apply(&Step::Await { queue: branch, event }),
-                NodeWork::Host => self.signalled.join(&self.order.clock(branch)),
+                NodeWork::Host => {
+                    let clock = self.order.clock(branch);
+                    self.signalled.join(&clock);
+                    self.host.note_unseen(&clock);
+                }
                 NodeWork::Opaque => {
                     return self.give_up(findings, "a graph waits for a value or a semaphore".into());
                 }
@@ -209,6 +264,12 @@ impl Timeline {
         graph.last = self.order.clock(queue);
         self.graphs.insert(handle, graph);
     }
+}
+
+/// A block of the program's own allocator counts as a buffer.
+fn live(diagnoser: Diagnoser<'_>, address: Address) -> Option<&Buffer> {
+    let all = &diagnoser.state.buffers;
+    all.live_at(address).and_then(|_| all.find(address, NOW)).filter(|it| it.freed.is_none())
 }
 
 impl Graph {

@@ -40,8 +40,6 @@ struct Executable {
     /// What its nodes' launch ids have added to them.
     flags: u32,
     finish: Option<Arc<Finish>>,
-    /// Whether it uses an allocator's blocks, which the supervisor then follows.
-    has_blocks: bool,
 }
 
 /// A node that runs an instrumented kernel.
@@ -247,12 +245,10 @@ impl CheckedCall<'_> {
                 regions.blocks.bounds(*address).is_some() && regions.private_blocks.bounds(*address).is_none()
             });
             drop(regions);
-            let has_blocks = !addresses.is_empty();
             self.process.note_host_event(HostEvent::GraphInputs { graph, addresses });
             let mut executables = self.checker.graphs.executables.lock();
             let finish = executables.get(&graph).and_then(|old| old.finish.clone());
-            let old =
-                executables.insert(graph, Executable { nodes, kernels, epoch: None, flags: 0, finish, has_blocks });
+            let old = executables.insert(graph, Executable { nodes, kernels, epoch: None, flags: 0, finish });
             drop(executables);
             self.checker.graphs.give_up(old.into_iter().flat_map(|old| old.nodes.into_values()));
         }
@@ -304,12 +300,11 @@ impl CheckedCall<'_> {
         let now = checker.regions.lock().epoch;
         let flags = crate::torch::quiet::launch_flags();
         let mut executables = checker.graphs.executables.lock();
-        let (mut due, mut finish, mut has_blocks) = (Vec::<Checked>::new(), None, false);
+        let (mut due, mut finish) = (Vec::<Checked>::new(), None);
         // Each launch has serial numbers of its own.
         let is_numbered = scratch_bytes(process.selected) != 0;
         if let Some(executable) = executables.get_mut(&self.invocation.executable()).filter(|_| !is_captured) {
             process.mailbox().count_launches(executable.kernels, executable.nodes.len() as u64);
-            has_blocks = executable.has_blocks;
             let has_new_flags = std::mem::replace(&mut executable.flags, flags) != flags;
             if executable.epoch.replace(now) != Some(now) || is_numbered || has_new_flags {
                 due.extend(executable.nodes.values().cloned());
@@ -317,7 +312,7 @@ impl CheckedCall<'_> {
             }
         }
         drop(executables);
-        if has_blocks {
+        if !is_captured {
             process.note_host_event(HostEvent::Replayed(self.invocation.executable()));
         }
         due.sort_by_key(|checked| checked.place);

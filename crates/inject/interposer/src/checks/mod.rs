@@ -4,6 +4,7 @@
 //! this pads allocations, holds freed ones back, and launches each kernel's instrumented form in its place. Whenever
 //! an instrumented kernel cannot be had, the original runs, and the journal says so.
 
+pub mod claims;
 pub mod console;
 mod extents;
 mod graphs;
@@ -16,6 +17,7 @@ pub mod managed;
 mod memory;
 mod probe;
 pub mod products;
+pub mod protection;
 mod race;
 mod repeats;
 mod shadows;
@@ -28,7 +30,9 @@ use culprit_cuda_abi::types::{Address, Handle};
 use culprit_cuda_abi::{Call, Code, Role};
 use culprit_journal::coverage::Refusal;
 use culprit_journal::event::Event;
+use culprit_journal::host_checks::HostEvent;
 use culprit_os::sync::Mutex;
+use culprit_stream_order::{GraphNode, NodeWork, Step};
 use graphs::Graphs;
 pub use instrumenter::Instrumenter;
 use kernels::InstrumentedKernels;
@@ -99,7 +103,7 @@ impl CheckedCall<'_> {
                 }
                 code
             }
-            (Free | FreeAsync, _) => self.free(),
+            (Free | FreeAsync, _) | (_, Call::cuMemFreeHost) => self.free(),
             (FreeHost | Unmap | CloseImport, _) => self.release(),
             (Launch | LaunchCooperative | LaunchEx, _) => self.launch(),
             (Instantiate | UpdateGraph, _) => self.define_graph(),
@@ -171,6 +175,13 @@ impl Checker {
                 let context = crate::driver::current_context();
                 self.regions.lock().destroy_texture(context, *handle);
             }
+            Event::Captured(launch) | Event::GraphKernel { launch, .. } => {
+                self.regions.lock().note_captured(launch.words());
+            }
+            Event::HostEvent(
+                HostEvent::CapturedMove(movement)
+                | HostEvent::Step(Step::GraphNode { node: GraphNode { work: NodeWork::Move(movement), .. }, .. }),
+            ) => self.regions.lock().note_captured(movement.sides().map(|(extent, _)| extent.start)),
             Event::ContextEnded { context, .. } => self.end_context(process, *context),
             _ => {}
         }

@@ -75,6 +75,7 @@ impl Checker {
         let matrices = operands.iter().map(|it| (it.name.into(), it.extent, it.usage)).collect();
         torch::locals::name(process, || operands.iter().map(|it| it.extent.start));
         let step = Step::Product(queue, Product { call: call.into(), matrices });
+        process.claims.take(process, &step);
         process.recorder.record(None, Event::HostEvent(HostEvent::Step(step)));
 
         let of = |usage| operands.iter().filter(move |it| it.usage == usage);

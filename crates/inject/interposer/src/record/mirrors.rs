@@ -7,10 +7,11 @@ use super::images::{Source, has_ptx};
 use crate::checks::architecture;
 use crate::driver::{self, cuda};
 use crate::process::Process;
-use culprit_check_abi::VariableUse;
+use culprit_check_abi::{Check, VariableUse};
 use culprit_cuda_abi::answer;
 use culprit_cuda_abi::types::{Address, HOST_ALLOC_PORTABLE, Handle};
 use culprit_journal::event::{Event, Launch, Memory, Mirror};
+use culprit_journal::host_checks::{HostEvent, NamedVariable};
 use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -180,7 +181,7 @@ impl Mirrors {
         let mut state = self.state.lock();
         if !state.uses.contains_key(&key) {
             drop(state);
-            let named = driver::relaxed(|| self.look_up(process, launch.kernel)).unwrap_or_default();
+            let named = driver::relaxed(|| self.look_up(process, context, launch.kernel)).unwrap_or_default();
             state = self.state.lock();
             state.uses.insert(key, named.into());
         }
@@ -192,7 +193,7 @@ impl Mirrors {
         state.uses[&key].iter().copied().chain(given).collect()
     }
 
-    fn look_up(&self, process: &Process, kernel: Handle) -> Option<Vec<Use>> {
+    fn look_up(&self, process: &Process, context: Handle, kernel: Handle) -> Option<Vec<Use>> {
         let is_small =
             |source: &Source| (1..=LARGEST_WITHOUT_PTX).contains(&source.iter().map(|it| it.bytes().len()).sum());
         let (owner, source) =
@@ -224,7 +225,16 @@ impl Mirrors {
         if self.state.lock().surveyed.insert(module) {
             all.iter().take(MOST_SURVEYED).for_each(|variable| _ = find(variable));
         }
-        Some(kernels.get(&process.kernels.name(kernel))?.iter().filter_map(find).collect())
+        let named = kernels.get(&process.kernels.name(kernel))?.iter();
+        let found: Vec<_> = named.filter_map(|variable| Some((variable.symbol.clone(), find(variable)?))).collect();
+        let uses = found.iter().map(|(_, it)| *it).collect();
+        if process.selected.has(Check::Race) {
+            let name =
+                |(symbol, it): (String, Use)| NamedVariable { symbol, address: it.address, may_write: it.writes };
+            let variables = found.into_iter().map(name).collect();
+            process.note_host_event(HostEvent::Variables { kernel, context, variables });
+        }
+        Some(uses)
     }
 
     /// Queues the copies that a launch needs before it. `can_tell` says whether one would show what the launch reads.

@@ -90,6 +90,7 @@ impl Recorder {
         if let Some(process) = Process::existing() {
             process.checker.iter().for_each(|checker| checker.observe(process, &event));
             process.mirrors.observe(process, &event);
+            process.claims.observe(process, &event);
             process.full_card.observe(&event);
         }
         let thread = culprit_os::threads::id();

@@ -61,7 +61,7 @@ impl Snapshots {
                 self.begin(move || self.settle(process)).inspect_err(|_| _ = self.gate.open())
             }
             Step::Copy { slot, pieces } => {
-                self.begin(move || process.managed.suspended(|| self.slots.copy(process, slot, pieces)))
+                self.begin(move || process.protection.suspended(|| self.slots.copy(process, slot, pieces)))
             }
             Step::Poll => {
                 let finished = self.job.lock().take_if(|job| job.is_finished()).ok_or(Code::NOT_READY)?;

@@ -47,6 +47,23 @@ pub fn return_address_slot(registers: &UnwindRegsNative) -> u64 {
     registers.sp().wrapping_sub(8)
 }
 
+/// Runs `work` on another stack.
+///
+/// # Safety
+/// `top` is aligned to sixteen bytes, nothing else uses the memory below it, and `work` does not unwind.
+pub(crate) unsafe fn on_stack(top: usize, mut work: &mut dyn FnMut()) {
+    extern "C" fn run(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+    // SAFETY: the caller's promise, and a call keeps r12.
+    unsafe {
+        std::arch::asm!(
+            "mov r12, rsp", "mov rsp, {top}", "call {run}", "mov rsp, r12",
+            top = in(reg) top, run = sym run, in("rdi") &raw mut work, out("r12") _, clobber_abi("C"),
+        );
+    }
+}
+
 /// Gives zero on a real processor, where these instructions change nothing.
 pub(crate) fn valgrind_request(code: usize, argument: usize) -> usize {
     let (words, mut answer) = ([code, argument, 0, 0, 0, 0], 0);

@@ -8,6 +8,7 @@ pub mod forward;
 pub mod interrupts;
 pub mod page_faults;
 mod raw;
+pub mod steps;
 pub mod teardown;
 mod witness;
 

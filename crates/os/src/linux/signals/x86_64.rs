@@ -40,6 +40,27 @@ impl Interrupted {
         [-i64::from(libc::EINTR), libc::SYS_futex, libc::SYS_ioctl, libc::SYS_read].contains(&number_or_result)
     }
 
+    pub(super) fn blocks(&self, signal: libc::c_int) -> bool {
+        super::raw::has(&self.0.uc_sigmask, signal)
+    }
+
+    /// The size of the thread's stack for handlers, if it has one.
+    pub(super) fn handler_stack_bytes(&self) -> Option<usize> {
+        (self.0.uc_stack.ss_flags & libc::SS_DISABLE == 0).then_some(self.0.uc_stack.ss_size).filter(|it| *it != 0)
+    }
+
+    /// Has the processor trap after each instruction, or no longer. Says whether it did.
+    pub(super) fn set_stepping(&mut self, steps: bool) -> bool {
+        const TRAP_FLAG: i64 = 0x100;
+        let flags = &mut self.0.uc_mcontext.gregs[libc::REG_EFL as usize];
+        std::mem::replace(flags, *flags & !TRAP_FLAG | if steps { TRAP_FLAG } else { 0 }) & TRAP_FLAG != 0
+    }
+
+    /// Whether it is the C library's code, which may be about to give the same memory to a system call.
+    pub fn is_in_c_library(&self) -> bool {
+        super::page_faults::C_LIBRARY.get().is_some_and(|code| code.contains(&self.address()))
+    }
+
     /// Whether the page fault that raised the signal was a write's.
     pub fn was_writing(&self) -> bool {
         self.register(libc::REG_ERR) & 2 != 0

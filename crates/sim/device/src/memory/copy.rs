@@ -1,7 +1,7 @@
 //! Copies of one, two and three dimensions.
 
-use super::Span;
 use super::array::Rows;
+use super::{Kind, Span};
 use crate::boundary::{Ignored, In};
 use crate::state::{Sim, State};
 use crate::work::Work;
@@ -11,6 +11,7 @@ use culprit_cuda_abi::types::{
     Address, Copy2D, Copy3D, Handle, MEMORY_TYPE_ARRAY as ARRAY, MEMORY_TYPE_DEVICE as DEVICE,
     MEMORY_TYPE_HOST as HOST, Plane, Volume,
 };
+use culprit_os::pages::OwnMemory;
 
 const UNIFIED: u32 = 4;
 
@@ -51,6 +52,8 @@ struct Side {
     /// Whether it is host memory that the driver does not know.
     pageable: bool,
     host_can_use: bool,
+    /// Whether it is the program's own memory, registered. The simulator has no other view of those pages.
+    registered: bool,
 }
 
 fn linear(destination: (u32, Address), source: (u32, Address), bytes: u64) -> Request {
@@ -107,9 +110,14 @@ impl Transfer {
 
     pub fn perform(&self) {
         let (Self { destination, source, .. }, [width, rows, layers]) = (self, self.extent);
+        let past_protection = (destination.registered || source.registered).then(OwnMemory::open).flatten();
         for (layer, row) in (0..layers).flat_map(|layer| (0..rows).map(move |row| (layer, row))) {
             let offset = |side: &Side| layer * side.layer_step + row * side.row_step;
-            destination.span.copy_from(offset(destination), &source.span, offset(source), width);
+            let (to, from) = (offset(destination), offset(source));
+            let copy = |memory| destination.span.copy_through(memory, to, &source.span, from, width);
+            if !past_protection.as_ref().is_some_and(copy) {
+                destination.span.copy_from(to, &source.span, from, width);
+            }
         }
     }
 }
@@ -149,7 +157,9 @@ impl State {
             _ => return Err(Code::INVALID_VALUE),
         };
         let (pageable, host_can_use) = (region.is_none(), region.is_none_or(|region| region.kind.host_can_use()));
-        Ok(Side { end, span, row_step: end.pitch as usize, layer_step: layer_step as usize, pageable, host_can_use })
+        let registered = region.is_some_and(|region| region.kind == Kind::Registered);
+        let (row_step, layer_step) = (end.pitch as usize, layer_step as usize);
+        Ok(Side { end, span, row_step, layer_step, pageable, host_can_use, registered })
     }
 }
 

@@ -7,7 +7,7 @@ use super::GRANULARITY;
 use crate::{Result, require};
 use culprit_cuda_abi::Code;
 use culprit_cuda_abi::types::{Address, Ordinal};
-use culprit_os::pages::{self, Reservation};
+use culprit_os::pages::{self, OwnMemory, Reservation};
 use culprit_os::sync::Mutex;
 use culprit_os::{descriptors, shared_memory};
 use std::any::Any;
@@ -220,6 +220,17 @@ impl Span {
             // SAFETY: `at` checks the range, and the span keeps it mapped.
             unsafe { self.at(range.start, range.len()).write_bytes(0, range.len()) }
         }
+    }
+
+    /// Copies as a card does, to which the protection of the host's pages means nothing. Says whether it could.
+    pub(crate) fn copy_through(&self, memory: &OwnMemory, to: usize, source: &Span, from: usize, bytes: usize) -> bool {
+        let mut room = vec![0; bytes.min(GRANULARITY)];
+        (0..bytes).step_by(GRANULARITY).all(|done| {
+            let part = &mut room[..GRANULARITY.min(bytes - done)];
+            let (from, to) = (source.at(from + done, part.len()), self.at(to + done, part.len()));
+            // SAFETY: `at` has checked the range, and the span keeps it mapped.
+            memory.read(from as u64, part) && unsafe { memory.write(to as u64, part) }
+        })
     }
 
     pub(crate) fn copy_from(&self, offset: usize, source: &Span, source_offset: usize, bytes: usize) {

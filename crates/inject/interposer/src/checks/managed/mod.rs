@@ -2,18 +2,21 @@
 //!
 //! `--for managed` enforces them on any device: managed memory is closed to the host whenever such a device would own
 //! it. On a device that has them itself they are only followed, to explain the signal when the program breaks one.
+//! `--for race` needs the same substitutes for managed buffers, and none of the rules.
 //! This is decided here and not by the supervisor, because a system call fails on a closed page instead of trapping.
 
-mod pages;
+mod buffers;
 mod rules;
 pub mod substitute;
 mod trap;
 
+use super::protection::{Client, Watched};
 use super::streams::{self, Proceed};
 use crate::driver;
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::record::hooks::launches;
+use buffers::{Buffer, Buffers, Origin};
 use culprit_check_abi::{Check, Checks};
 use culprit_cuda_abi::types::device_attribute::{
     CONCURRENT_MANAGED_ACCESS, DIRECT_MANAGED_ACCESS, PAGEABLE_MEMORY_ACCESS, USES_HOST_PAGE_TABLES,
@@ -24,7 +27,6 @@ use culprit_journal::event::Event;
 use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark};
 use culprit_os::sync::Mutex;
 use culprit_stream_order::Step;
-use pages::{Buffer, Buffers, Origin};
 use rules::{Activity, Association};
 use std::sync::MutexGuard;
 use std::sync::atomic::AtomicBool;
@@ -34,6 +36,8 @@ pub use trap::explain;
 
 /// Each closed buffer splits the process's memory map, of which Linux allows 65,530 pieces.
 const MOST_BUFFERS: usize = 8192;
+/// Kernels reach a substitute over the bus. For `--for race` alone, a larger buffer is not worth that.
+const LARGEST_FOR_RACES: u64 = 16 << 20;
 
 pub struct Managed {
     checks: Checks,
@@ -54,7 +58,8 @@ struct State {
 
 impl State {
     fn protect(&mut self) {
-        self.buffers.protect(&self.activity, trap::arm);
+        let limits = self.buffers.limits(&self.activity);
+        Process::existing().inspect(|process| process.protection.want(Client::Managed, limits));
     }
 }
 
@@ -73,6 +78,11 @@ impl Managed {
         self.checks.has(Check::Managed)
     }
 
+    fn substitutes(&self) -> bool {
+        // A substitute would hide the crash that such a device has in store.
+        self.enforces() || (self.checks.has(Check::Race) && !self.strict_device.load(Relaxed))
+    }
+
     /// Whether calls should come to [`intercept`].
     pub fn is_wanted(&self) -> bool {
         self.checks.has(Check::Memory) || self.strict_device.load(Relaxed)
@@ -88,14 +98,7 @@ impl Managed {
     }
 
     pub fn holds(&self, address: Address) -> bool {
-        self.enforces() && self.state.lock().buffers.find(address).is_some()
-    }
-
-    /// For a thread of the driver's that is about to run the program's code.
-    pub fn prepare_thread(&self) {
-        if self.enforces() {
-            culprit_os::signals::page_faults::unblock();
-        }
+        self.substitutes() && self.state.lock().buffers.find(address).is_some()
     }
 
     pub fn take(&self, process: &Process, step: &Step) {
@@ -122,7 +125,8 @@ impl Managed {
             state.gaps.push((what, why, false));
         }
         let mut due = Vec::new();
-        for (what, why, is_reported) in state.gaps.iter_mut().filter(|_| self.enforces() && self.used.load(Relaxed)) {
+        for (what, why, is_reported) in state.gaps.iter_mut().filter(|_| self.substitutes() && self.used.load(Relaxed))
+        {
             if !std::mem::replace(is_reported, true) {
                 due.push(HostEvent::Unchecked { what: (*what).into(), why: why.clone() });
             }
@@ -131,32 +135,17 @@ impl Managed {
         due.into_iter().for_each(|gap| process.note_host_event(gap));
     }
 
-    /// Runs `work` with every buffer open.
-    pub fn suspended<T>(&self, work: impl FnOnce() -> T) -> T {
-        let change = |by| {
-            let mut state = self.state.lock();
-            state.buffers.suspended = state.buffers.suspended.saturating_add_signed(by);
-            state.protect();
-        };
-        if !self.enforces() {
-            return work();
-        }
-        change(1);
-        let result = work();
-        change(-1);
-        result
-    }
-
     fn add(&self, process: &Process, address: Address, buffer: Buffer, gap: Option<(&'static str, String)>) {
         if !self.used.swap(true, Relaxed) {
             let is_strict = self.strict_device.load(Relaxed);
             process.note_host_event(HostEvent::UsesManaged { is_strict });
-            if self.enforces() {
-                trap::watch_files();
-            }
+        }
+        if gap.is_none() && !matches!(buffer.origin, Origin::Untouched { .. }) {
+            let (bytes, pages) = (address..address + buffer.bytes, buffer.pages(address));
+            process.claims.watch(process, Watched { bytes, pages, context: driver::current_context() });
         }
         let mut state = self.state.lock();
-        if self.follows_work() && gap.is_none() {
+        if (self.follows_work() || self.substitutes()) && gap.is_none() {
             state.buffers.all.entry(address).or_insert(buffer);
             state.protect();
         }
@@ -166,10 +155,12 @@ impl Managed {
     /// Takes on the allocation that `cuMemAllocManaged` has just made. Gives the address for the program.
     fn adopt(&self, process: &Process, original: Address, bytes: u64, flags: u32) -> Address {
         let has_room = self.state.lock().buffers.all.len() < MOST_BUFFERS;
-        let substitute = (self.enforces() && has_room).then(|| Substitute::new(original, bytes)).flatten();
+        let is_wanted = self.enforces() || (self.substitutes() && bytes <= LARGEST_FOR_RACES);
+        let substitute = (is_wanted && has_room).then(|| Substitute::new(original, bytes)).flatten();
         let gap = match substitute {
             _ if !has_room => Some("there were more than 8,192 at once"),
-            None if self.enforces() => Some("there was too little pinned memory to stand in for them"),
+            None if is_wanted => Some("there was too little pinned memory to stand in for them"),
+            None if self.substitutes() => Some("they are over 16 MiB; `--for race,managed` takes those too"),
             _ => None,
         };
         let origin = substitute.map_or(Origin::Untouched { context: driver::current_context() }, Origin::Substituted);
@@ -183,24 +174,27 @@ impl Managed {
     /// Frees the memory at `address`, whatever it is, by giving `free` the address that the driver knows it by.
     pub fn free(&self, address: Address, free: impl FnOnce(Address) -> Code) -> Code {
         let take = || {
-            let buffers = &mut self.state.lock().buffers;
-            buffers.all.get(&address).filter(|buffer| !matches!(buffer.origin, Origin::Variable(_)))?;
-            buffers.remove(address)
+            let mut state = self.state.lock();
+            state.buffers.all.get(&address).filter(|buffer| !matches!(buffer.origin, Origin::Variable(_)))?;
+            state.buffers.all.remove(&address).inspect(|_| state.protect())
         };
         // Taken out first, because another thread's next buffer may get the same address.
-        let Some(buffer) = self.follows_work().then(take).flatten() else { return free(address) };
+        let Some((buffer, process)) = self.used.load(Relaxed).then(take).flatten().zip(Process::existing()) else {
+            return free(address);
+        };
+        process.claims.unwatch(process, address);
         let code = match buffer.origin {
             Origin::Substituted(substitute) => substitute.release(free),
             _ => free(address),
         };
         if !code.is_ok() {
-            self.state.lock().buffers.all.insert(address, buffer);
+            self.add(process, address, buffer, None);
         }
         code
     }
 
     pub fn end_context(&self, process: &Process, ended: Handle) {
-        self.forget(|origin| match *origin {
+        self.forget(process, |origin| match *origin {
             Origin::Substituted(Substitute { context, .. }) | Origin::Untouched { context } => context == ended,
             // A library's variables outlive contexts, and a module's do not. Forgetting one only leaves it unchecked.
             Origin::Variable(_) => true,
@@ -210,10 +204,13 @@ impl Managed {
         }
     }
 
-    fn forget(&self, gone: impl Fn(&Origin) -> bool) {
-        let buffers = &mut self.state.lock().buffers;
-        let starts = buffers.all.iter().filter(|(_, buffer)| gone(&buffer.origin)).map(|(start, _)| *start);
-        starts.collect::<Vec<_>>().into_iter().for_each(|start| _ = buffers.remove(start));
+    fn forget(&self, process: &Process, gone: impl Fn(&Origin) -> bool) {
+        let mut state = self.state.lock();
+        let starts: Vec<_> =
+            state.buffers.all.extract_if(.., |_, it| gone(&it.origin)).map(|(start, _)| start).collect();
+        state.protect();
+        drop(state);
+        starts.into_iter().for_each(|start| _ = process.claims.unwatch(process, start));
     }
 }
 
@@ -221,22 +218,12 @@ pub fn intercept(process: &'static Process, invocation: &Invocation, proceed: Pr
     let (managed, name) = (&process.managed, invocation.call.name());
     let code = match invocation.call.role() {
         _ if !managed.enforces() => proceed(invocation),
-        // The driver may use the pages for something else as soon as they are freed.
-        Role::DestroyContext | Role::ReleasePrimary | Role::ResetPrimary => managed.suspended(|| proceed(invocation)),
         Role::Unload => {
             let module = invocation.get(Argument::Module);
-            managed.forget(|origin| matches!(*origin, Origin::Variable(own) if own == module));
+            managed.forget(process, |origin| matches!(*origin, Origin::Variable(own) if own == module));
             proceed(invocation)
         }
-        _ if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => {
-            let (code, borrowed) = trap::copying(|| proceed(invocation));
-            if borrowed {
-                let mut state = managed.state.lock();
-                state.buffers.all.values_mut().for_each(|buffer| buffer.excused = false);
-                state.protect();
-            }
-            code
-        }
+        _ if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => trap::copying(|| proceed(invocation)),
         _ => proceed(invocation),
     };
     if code.is_ok() {
@@ -269,12 +256,14 @@ fn add_variable(process: &Process, invocation: &Invocation) -> Option<()> {
     let (managed, address) = (&process.managed, invocation.pointee::<Address>(0)?);
     let bytes = invocation.pointee::<u64>(1).unwrap_or(1).max(1);
     let is_managed = driver::pointer_attribute(address, pointer_attribute::IS_MANAGED).ok()? as u32;
-    let origin = match managed.strict_device.load(Relaxed) {
-        true => Origin::Untouched { context: 0 },
-        false => Origin::Variable(invocation.get(Argument::Module)),
+    let origin = match managed.enforces() && !managed.strict_device.load(Relaxed) {
+        true => Origin::Variable(invocation.get(Argument::Module)),
+        false => Origin::Untouched { context: 0 },
     };
     let buffer = Buffer::new(bytes, Association::new(Attachment::Global), origin);
-    (is_managed != 0).then(|| managed.add(process, address, buffer, None))
+    let gap = (managed.substitutes() && !managed.enforces())
+        .then(|| ("races with the host's accesses to `__managed__` variables", "nothing can stand in for one".into()));
+    (is_managed != 0).then(|| managed.add(process, address, buffer, gap))
 }
 
 fn attach(process: &Process, invocation: &Invocation) -> Option<()> {

@@ -3,7 +3,7 @@
 //! The managed allocation is kept, unused, and the calls that take only managed memory or ask what an address is are
 //! sent to it. So the driver itself checks their arguments and remembers their advice.
 
-use super::pages::Origin;
+use super::buffers::Origin;
 use crate::driver::{self, cuda};
 use crate::invocation::Words;
 use crate::process::Process;
@@ -75,7 +75,11 @@ pub fn pass(process: &Process, call: Call, words: Words, driver: impl Fn(Words) 
             return code;
         }
         Role::Free | Role::FreeAsync => return managed.free(first, |address| with(0, address)),
-        _ if !managed.enforces() => return driver(words),
+        // So that it shares no page with another buffer, which the host would be trapped in for nothing.
+        Role::AllocHost if process.claims.are_on() => {
+            return with(1, second.checked_next_multiple_of(page_bytes()).unwrap_or(second));
+        }
+        _ if !managed.substitutes() => return driver(words),
         _ => {}
     }
     let index = match call.name() {

@@ -4,7 +4,7 @@ use crate::checks::{CheckedCall, Checker};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_cuda_abi::types::{Address, Handle, Ordinal};
-use culprit_cuda_abi::{Argument, Code, Role, answer};
+use culprit_cuda_abi::{Code, Role, answer};
 use culprit_journal::event::{Launch, Memory};
 use culprit_os::sync::Mutex;
 use std::collections::VecDeque;
@@ -25,6 +25,7 @@ struct Held {
     context: Handle,
     device: Ordinal,
     is_pooled: bool,
+    is_pinned: bool,
     /// Happens when the stream reaches the program's free, or is zero.
     event: Handle,
 }
@@ -40,7 +41,7 @@ pub struct Quarantine {
 
 impl Quarantine {
     pub fn bytes_on(&self, device: Ordinal) -> u64 {
-        self.held.lock().iter().filter(|held| held.device == device).map(|held| held.bytes).sum()
+        self.held.lock().iter().filter(|held| held.device == device && !held.is_pinned).map(|held| held.bytes).sum()
     }
 
     /// A context takes its buffers and events with it, but not a pool's memory.
@@ -104,7 +105,10 @@ impl Checker {
             if held.event != 0 {
                 let _ = (cuda().cuEventSynchronize(held.event), cuda().cuEventDestroy_v2(held.event));
             }
-            let free = |address| cuda().cuMemFree_v2(address).err().unwrap_or(Code::SUCCESS);
+            let free = |address| {
+                let freed = if held.is_pinned { cuda().cuMemFreeHost(address) } else { cuda().cuMemFree_v2(address) };
+                freed.err().unwrap_or(Code::SUCCESS)
+            };
             Process::existing().map(|process| process.managed.free(held.start, free));
         });
     }
@@ -137,9 +141,9 @@ impl Checker {
 
 impl CheckedCall<'_> {
     pub(crate) fn free(self) -> Code {
-        let (start, is_async) =
-            (self.invocation.get(Argument::Address), self.invocation.call.role() == Role::FreeAsync);
-        if !is_async && crate::api::postpone_free(start) {
+        let ([start, ..], role) = (self.words, self.invocation.call.role());
+        let (is_async, is_pinned) = (role == Role::FreeAsync, role == Role::FreeHost);
+        if role == Role::Free && crate::api::postpone_free(start) {
             return Code::SUCCESS;
         }
         let Some(region) = self.checker.regions.lock().at(start) else { return self.forward() };
@@ -154,7 +158,9 @@ impl CheckedCall<'_> {
         let suits = match region.memory {
             // No pointer to a call's arguments is kept, and holding them would cost more than the call.
             Memory::Pool { .. } => is_async && !crate::api::is_scratch(region.end - start),
-            Memory::Device { .. } | Memory::Managed => !is_async,
+            Memory::Device { .. } | Memory::Managed => role == Role::Free,
+            // The driver crashes on a graph whose pinned memory has gone. Registered memory has no padding.
+            Memory::Pinned => is_pinned && region.is_captured && region.padding.is_some(),
             _ => false,
         };
         // The wait that the free would have been.
@@ -170,7 +176,7 @@ impl CheckedCall<'_> {
         }
         self.checker.regions.lock().mark_freed(start, self.process.mailbox());
         let event = event.unwrap_or_default();
-        let held = Held { start, bytes, context, device: region.device, is_pooled: is_async, event };
+        let held = Held { start, bytes, context, device: region.device, is_pooled: is_async, is_pinned, event };
         self.checker.quarantine.bytes.fetch_add(bytes, Relaxed);
         self.checker.quarantine.held.lock().push_back(held);
         Code::SUCCESS

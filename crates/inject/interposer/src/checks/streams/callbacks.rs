@@ -1,6 +1,7 @@
 //! Host functions in streams. One that runs shows that the work before it has finished.
 
 use super::Proceed;
+use crate::checks::protection;
 use crate::invocation::Invocation;
 use crate::process::Process;
 use culprit_cuda_abi::Code;
@@ -71,10 +72,9 @@ impl Callback {
             let _hidden = culprit_os::sanitizer::hide();
             let _ = catch_unwind(AssertUnwindSafe(|| super::take(self.process, None, step)));
         };
-        self.process.managed.prepare_thread();
         take(Step::CallbackBegan(self.number));
         IN_CALLBACK.set(true);
-        call();
+        protection::outside_driver(call);
         IN_CALLBACK.set(false);
         take(Step::CallbackEnded(self.number));
     }

@@ -1,10 +1,15 @@
-//! Reads a graph's nodes and edges when it becomes executable.
+//! Reads a graph's nodes and edges when it becomes executable, and notes where its copies came from.
 
 use super::moves;
 use crate::driver::{self, cuda, list};
+use crate::invocation::Invocation;
 use crate::process::Process;
+use crate::record::hooks::transfers;
+use culprit_check_abi::Check;
 use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Call, Code, answer};
+use culprit_journal::event::Event;
+use culprit_journal::host_checks::HostEvent;
 use culprit_stream_order::{GraphNode, NodeWork, Repeat, Step};
 use std::collections::HashMap;
 use std::ptr::null_mut;
@@ -91,4 +96,31 @@ fn work(node: Handle, kind: u32) -> Result<NodeWork, Code> {
             _ => NodeWork::Opaque,
         }
     })
+}
+
+/// Records the line of a copy or a fill that is about to be captured. Its node will not tell.
+pub fn note_captured(process: &Process, invocation: &Invocation) {
+    let name = invocation.call.name();
+    if (name.starts_with("cuMemcpy") || name.starts_with("cuMemset"))
+        && let Some(stream) = transfers::stream_index(invocation)
+        && process.captures.includes(invocation.stream(invocation.words[stream]))
+        && let Some(movement) = moves::movement(invocation)
+    {
+        process.recorder.record(Some(invocation.call), Event::HostEvent(HostEvent::CapturedMove(movement)));
+    }
+}
+
+/// The same for one that a call has just put in a node.
+pub fn note_added(process: &Process, invocation: &Invocation) {
+    let node = match invocation.call.name() {
+        _ if !process.selected.has(Check::Memory) => return,
+        "cuGraphAddMemcpyNode" | "cuGraphAddMemsetNode" | "cuGraphAddNode" => invocation.output(),
+        "cuGraphMemcpyNodeSetParams" | "cuGraphMemsetNodeSetParams" | "cuGraphNodeSetParams" => invocation.words[0],
+        _ => return,
+    };
+    // SAFETY: the node is live, and the pointer is to a local.
+    let read = || work(node, answer(|kind| unsafe { cuda().cuGraphNodeGetType(node, kind) })?);
+    if let Ok(NodeWork::Move(movement)) = driver::relaxed(read) {
+        process.recorder.record(Some(invocation.call), Event::HostEvent(HostEvent::CapturedMove(movement)));
+    }
 }

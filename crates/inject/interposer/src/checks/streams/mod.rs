@@ -4,18 +4,21 @@ mod callbacks;
 mod graphs;
 mod moves;
 
-use super::{managed, products};
+use super::{claims, managed, products, protection};
 use crate::contexts;
 use crate::driver::{self, cuda};
 use crate::invocation::Invocation;
 use crate::process::Process;
 pub use callbacks::is_in_callback;
 use culprit_check_abi::Check;
-use culprit_cuda_abi::types::{Handle, LaunchConfig, STREAM_NON_BLOCKING, STREAM_PER_THREAD};
+use culprit_cuda_abi::types::{
+    Address, Handle, LaunchConfig, STREAM_NON_BLOCKING, STREAM_PER_THREAD, pointer_attribute,
+};
 use culprit_cuda_abi::{Argument, Call, Code, Role, answer};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::HostEvent;
 use culprit_stream_order::{Step, WorkQueue};
+pub use moves::{is_within_host, movement};
 
 /// The rest of a call's way to the driver.
 pub type Proceed<'a> = &'a dyn Fn(&Invocation) -> Code;
@@ -26,10 +29,27 @@ pub fn follow(process: &'static Process, invocation: &Invocation, proceed: impl 
         return proceed(invocation);
     }
     let proceed = |invocation: &Invocation| managed::intercept(process, invocation, &proceed);
+    if process.selected.has(Check::Memory) {
+        graphs::note_captured(process, invocation);
+    }
     if process.managed.follows_work() || process.selected.has(Check::Race) {
+        let proceed = |invocation: &Invocation| claims::intercept(process, invocation, &proceed);
+        let call = || protection::in_driver(process, || observe(process, invocation, &proceed));
+        if needs_open_pages(process, invocation) { process.protection.suspended(call) } else { call() }
+    } else if invocation.call.name().starts_with("cuGraph") {
+        // Every check follows what graphs copy.
         observe(process, invocation, &proceed)
     } else {
         proceed(invocation)
+    }
+}
+
+fn needs_open_pages(process: &Process, invocation: &Invocation) -> bool {
+    match invocation.call.role() {
+        // The driver may use the pages for something else as soon as they are freed, and cannot pin a closed one.
+        Role::DestroyContext | Role::ReleasePrimary | Role::ResetPrimary | Role::RegisterHost => true,
+        Role::Query | Role::Launch | Role::LaunchEx => false,
+        _ => process.claims.would_block_driver(process, invocation),
     }
 }
 
@@ -39,6 +59,11 @@ fn observe(process: &'static Process, invocation: &Invocation, proceed: Proceed)
     let early = match invocation.call.name() {
         "cuLaunchHostFunc" | "cuStreamAddCallback" => return callbacks::queue(process, invocation, proceed),
         "cuMemFreeAsync" => queue(process, invocation, second).map(|queue| Step::Free { queue, address: first }),
+        "cuMemFree" if is_pooled(first) => {
+            take(process, Some(invocation.call), Step::Release(first));
+            return proceed(invocation);
+        }
+        "cuMemFreeHost" | "cuMemHostUnregister" => Some(Step::Release(first)),
         "cuStreamDestroy" => queue(process, invocation, first).map(|queue| Step::StreamDestroyed(queue.stream)),
         "cuEventDestroy" => Some(Step::EventDestroyed(first)),
         "cuGraphExecDestroy" => Some(Step::GraphCleared(first)),
@@ -47,6 +72,7 @@ fn observe(process: &'static Process, invocation: &Invocation, proceed: Proceed)
     early.into_iter().for_each(|step| take(process, Some(invocation.call), step));
     let code = proceed(invocation);
     if code.is_ok() {
+        graphs::note_added(process, invocation);
         describe(process, invocation).into_iter().for_each(|step| take(process, Some(invocation.call), step));
     }
     code
@@ -54,15 +80,21 @@ fn observe(process: &'static Process, invocation: &Invocation, proceed: Proceed)
 
 pub fn take(process: &Process, call: Option<Call>, step: Step) {
     process.managed.take(process, &step);
-    if process.selected.has(Check::Race) {
+    let is_about_nodes = matches!(step, Step::GraphCleared(_) | Step::GraphNode { .. } | Step::NodeChanged { .. });
+    if process.selected.has(if is_about_nodes { Check::Memory } else { Check::Race }) {
         let step = match step {
             Step::Kernel(queue) if products::is_under_way() => Step::Pass(queue),
             step => step,
         };
-        let has_line = matches!(step, Step::Move { .. } | Step::Free { .. });
+        process.claims.take(process, &step);
+        let has_line = matches!(step, Step::Move { .. } | Step::Free { .. } | Step::Release(_));
         let event = Event::HostEvent(HostEvent::Step(step));
         if has_line { process.recorder.record(call, event) } else { process.recorder.note(call, event) }
     }
+}
+
+fn is_pooled(address: Address) -> bool {
+    driver::relaxed(|| driver::pointer_attribute(address, pointer_attribute::POOL)).is_ok_and(|pool| pool != 0)
 }
 
 /// The stream that a call names, unless the driver refuses it or its work goes into a graph.

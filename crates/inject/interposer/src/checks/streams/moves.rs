@@ -65,7 +65,14 @@ fn place(process: &Process, address: Address) -> Place {
     }
 }
 
-fn movement(invocation: &Invocation) -> Option<Movement> {
+/// Whether it is a copy that the driver may make with the processor.
+pub fn is_within_host(movement: &Movement) -> bool {
+    let kind = |extent: Extent| driver::pointer_attribute(extent.start, pointer_attribute::MEMORY_TYPE);
+    let is_host = |extent| !kind(extent).is_ok_and(|kind| kind != u64::from(MEMORY_TYPE_HOST));
+    driver::relaxed(|| [movement.written, movement.read].into_iter().all(|side| side.is_some_and(is_host)))
+}
+
+pub fn movement(invocation: &Invocation) -> Option<Movement> {
     let [address, second, third, fourth, fifth, ..] = invocation.words;
     let name = invocation.call.name().trim_end_matches("Async");
     if let Some(kind) = name.strip_prefix("cuMemsetD") {

@@ -27,6 +27,8 @@ pub struct Region {
     pub is_tracked: bool,
     /// They all have.
     pub is_filled: bool,
+    /// A graph has been given an address in it.
+    pub is_captured: bool,
     /// An allocator hands it out in blocks, each of which starts as unwritten.
     has_blocks: bool,
     /// How many launches have been given it while they had not.
@@ -112,6 +114,7 @@ impl Regions {
             padding,
             is_tracked,
             is_filled: false,
+            is_captured: false,
             has_blocks: false,
             uses: 0,
             born,
@@ -368,6 +371,13 @@ impl Regions {
         };
         let given = launch.words().filter_map(live).collect();
         self.captured.add(launch.arguments, given);
+    }
+
+    pub fn note_captured(&mut self, addresses: impl Iterator<Item = Address>) {
+        for address in addresses {
+            let holder = self.all.range_mut(..=address).next_back().filter(|(_, region)| address < region.end);
+            holder.into_iter().for_each(|(_, region)| region.is_captured = true);
+        }
     }
 
     /// The mappings that lie end to end with this one, which a program uses as one buffer.

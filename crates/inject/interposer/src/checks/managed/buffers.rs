@@ -2,8 +2,9 @@
 
 use super::rules::{Activity, Association};
 use super::substitute::Substitute;
+use crate::checks::protection::{Limit, Limits, overlap, pages_around};
 use culprit_cuda_abi::types::{Address, Handle};
-use culprit_os::pages::{self, page_bytes};
+use culprit_os::pages::page_bytes;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -29,10 +30,6 @@ pub(super) enum Origin {
 #[derive(Default)]
 pub(super) struct Buffers {
     pub all: BTreeMap<Address, Buffer>,
-    /// While this is not zero, everything stays open.
-    pub suspended: usize,
-    /// Counts the times that pages were opened.
-    pub openings: u64,
 }
 
 impl Buffer {
@@ -40,21 +37,8 @@ impl Buffer {
         Self { bytes, association, origin, excused: false, closed: false }
     }
 
-    fn pages(&self, start: Address) -> Range<Address> {
-        let page = page_bytes();
-        start / page * page..(start + self.bytes).next_multiple_of(page)
-    }
-
-    /// Whether that changed anything.
-    fn set_closed(&mut self, start: Address, closed: bool) -> bool {
-        if self.closed == closed {
-            return false;
-        }
-        let pages = self.pages(start);
-        // SAFETY: the pages hold only managed memory, and our handler opens them again for whoever touches them.
-        let done = unsafe { pages::protect(pages.start, (pages.end - pages.start) as usize, !closed) }.is_ok();
-        self.closed ^= done;
-        done
+    pub fn pages(&self, start: Address) -> Range<Address> {
+        pages_around(&(start..start + self.bytes))
     }
 }
 
@@ -71,34 +55,21 @@ impl Buffers {
         on_page.map(|(_, buffer)| buffer).filter(|buffer| buffer.closed)
     }
 
-    /// Closes what the GPU owns and opens the rest. `before_closing` runs once, if anything is to be closed.
-    pub fn protect(&mut self, activity: &Activity, before_closing: impl FnOnce()) {
-        let suspended = self.suspended != 0;
+    /// Closes what the GPU owns and opens the rest.
+    pub fn limits(&mut self, activity: &Activity) -> Limits {
         let is_owned = |buffer: &Buffer| {
-            !suspended
-                && !buffer.excused
+            !buffer.excused
                 && !matches!(buffer.origin, Origin::Untouched { .. })
                 && activity.owner(&buffer.association).is_some()
         };
         let is_variable = |buffer: &Buffer| matches!(buffer.origin, Origin::Variable(_));
         let open_variables = self.all.iter().filter(|(_, buffer)| is_variable(buffer) && !is_owned(buffer));
         let needed: Vec<Range<Address>> = open_variables.map(|(start, buffer)| buffer.pages(*start)).collect();
-        let mut before_closing = Some(before_closing);
-        for (&start, buffer) in &mut self.all {
-            let shares =
-                |pages: Range<Address>| needed.iter().any(|open| open.start < pages.end && pages.start < open.end);
-            let close = is_owned(buffer) && !(is_variable(buffer) && shares(buffer.pages(start)));
-            if close && !buffer.closed {
-                before_closing.take().into_iter().for_each(|run| run());
-            }
-            self.openings += u64::from(buffer.set_closed(start, close) && !close);
-        }
-    }
-
-    /// Takes a buffer out, open.
-    pub fn remove(&mut self, start: Address) -> Option<Buffer> {
-        let mut buffer = self.all.remove(&start)?;
-        self.openings += u64::from(buffer.set_closed(start, false));
-        Some(buffer)
+        let limit = |(&start, buffer): (&Address, &mut Buffer)| {
+            let shares = |pages| needed.iter().any(|open| overlap(open, &pages));
+            buffer.closed = is_owned(buffer) && !(is_variable(buffer) && shares(buffer.pages(start)));
+            buffer.closed.then(|| (buffer.pages(start), Limit::Closed))
+        };
+        self.all.iter_mut().filter_map(limit).collect()
     }
 }
