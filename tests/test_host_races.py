@@ -15,6 +15,7 @@ ERRORS = {
     "one_too_far": ("pinned", 400, "download"),
     "rows": ("pinned", 256, None),
     "registered": ("plain", 16396, "download"),
+    "registered_start": ("plain", 0, "download"),
     "converged": ("pinned", 0, "download"),
     "other_thread": ("pinned", 16, "download"),
     "saved": ("pinned", 0, "download"),
@@ -32,12 +33,14 @@ ERRORS = {
     "managed_result": ("shared", 36, "produce"),
     "managed_input": ("shared", 40, None),
     "managed_overlap": ("shared", 12000, "produce"),
+    "managed_variable": ("large_count", 0, None),
 }
 REWRITTEN_SOURCES = ["refilled", "graph_source"]
 WARNINGS = {
     "freed": "does not promise",
     "conditional": "depends on the data",
     "scattered": "which bytes",
+    "held_back": "a host function comes before",
     "peeked": "may be watching",
 }
 CORRECT = [
@@ -47,11 +50,12 @@ CORRECT = [
 
 
 def cases(scenarios):
-    """Managed memory is used only on the simulator."""
-    return [pytest.param(name, marks=[pytest.mark.sim] * name.startswith("managed")) for name in scenarios]
+    """Managed memory is used only on the simulator. So is a fork, since a driver may keep its pages from the child."""
+    return [pytest.param(name, marks=[pytest.mark.sim] * name.startswith(("managed", "forked"))) for name in scenarios]
 
 
 def check(culprit, *arguments, built=DEBUG, flags=("--for", "race")):
+    built += ("-DMANAGED_VARIABLES",) * (arguments[0] == "managed_variable")
     result = culprit(
         "check", "--device", culprit.device, "--out", "case", *flags, "--", build(SOURCE, *built), *arguments
     )
@@ -82,6 +86,12 @@ def test_a_source_that_is_rewritten_is_an_error_at_the_copy(culprit, scenario):
     assert names(result, scenario)
 
 
+def test_a_source_with_no_page_of_its_own_is_found_by_what_has_changed(culprit):
+    finding = check(culprit, "registered_small").finding
+    assert (finding["severity"], place(finding["location"])) == ("error", marked(SOURCE, "upload"))
+    assert (finding["buffer"]["name"], finding["access"]["offset"]) == ("plain", 12)
+
+
 def test_a_kernels_own_line_is_named(culprit):
     result = check(culprit, "mapped")
     assert result.finding["kernel"]["name"] == "fill" and names(result, "written")
@@ -95,7 +105,7 @@ def test_what_is_not_certain_is_a_warning(culprit, scenario):
     assert WARNINGS[scenario] in result.words
 
 
-@pytest.mark.parametrize("scenario", cases([*ERRORS, *REWRITTEN_SOURCES, *WARNINGS]))
+@pytest.mark.parametrize("scenario", cases([*ERRORS, *REWRITTEN_SOURCES, "registered_small", *WARNINGS]))
 def test_the_version_that_waits_is_clean(culprit, scenario):
     result = check(culprit, scenario, "wait")
     assert (result.status, result.findings) == (0, [])

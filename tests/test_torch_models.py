@@ -137,6 +137,21 @@ def test_a_race_between_streams_has_both_lines_and_pytorchs_cure(culprit, scenar
     assert words in result.finding["help"][0]
 
 
+@pytest.mark.parametrize("scenario, at, other", [("read_early", "peek", "download"), ("refilled", "send", "refill")])
+def test_a_non_blocking_copy_that_the_host_does_not_wait_for_has_both_lines(culprit, scenario, at, other):
+    result = run(culprit, scenario, checks="race")
+    assert (result.finding["kind"], result.finding["severity"]) == ("data-race", "error")
+    assert place(result.finding["location"]) == marked(MODELS, at)
+    assert "{}:{}".format(*marked(MODELS, other)) in result.words
+    assert "stream.synchronize()" in result.words and "without non_blocking" in result.words
+
+
+@pytest.mark.parametrize("scenario", ["read_early", "refilled"])
+def test_a_copy_that_is_waited_for_or_blocks_is_clean(culprit, scenario):
+    result = run(culprit, scenario, "fixed", checks="race")
+    assert (result.status, result.findings) == (0, [])
+
+
 def test_a_sum_of_losses_is_shown_to_keep_their_graphs(culprit):
     finding = run(culprit, "hoard").finding
     assert finding["notes"][1].startswith("`total` holds 512 bytes, and keeps 2") and "`total`" in finding["help"][0]

@@ -35,6 +35,12 @@ __global__ void keep_large(int *out, const int *in) {
   if (in[threadIdx.x] > 100) out[threadIdx.x] = 1;
 }
 
+// Only the simulator is given managed memory, and a program has its variables from the start.
+#ifdef MANAGED_VARIABLES
+__managed__ int large_count, limits[2];
+__global__ void count_large() { atomicAdd(&large_count, threadIdx.x > limits[0]); }
+#endif
+
 __global__ void fill_alone(int *out, int count) {
   for (int i = 0; i < count; i++) out[i] = i;
 }
@@ -137,6 +143,23 @@ void registered() {
   download(plain + N);
   wait();
   seen = plain[N + 3];  // @registered
+}
+
+// `malloc` gives so large a block pages of its own.
+void registered_start() {
+  int *plain = (int *)calloc(64, BYTES);
+  cudaHostRegister(plain, 64 * BYTES, cudaHostRegisterDefault);
+  download(plain);
+  wait();
+  seen = plain[0];  // @registered_start
+}
+
+void registered_small() {
+  int *plain = (int *)calloc(16, 4);
+  cudaHostRegister(plain, 64, cudaHostRegisterDefault);
+  upload(plain, 16);
+  wait();
+  plain[3] = 1;
 }
 
 void converged() {
@@ -262,6 +285,25 @@ void managed_overlap() {
   produce(shared + 3000, 1000);
   wait();
   for (int i = 0; i <= 3000; i++) ((volatile int *)shared)[i] = i;  // @managed_overlap
+}
+
+void managed_variable() {
+#ifdef MANAGED_VARIABLES
+  count_large<<<1, 64, 0, one>>>();
+  limits[1] = limits[0];
+  wait();
+  seen = large_count;  // @managed_variable
+#endif
+}
+
+void held_back() {
+  static std::atomic<bool> may_go;
+  cudaLaunchHostFunc(one, [](void *) { while (!may_go) std::this_thread::yield(); }, nullptr);
+  download(pinned);
+  if (!cure.empty()) may_go = true;
+  wait();
+  seen = pinned[14];  // @held_back
+  may_go = true;
 }
 
 void freed() {
@@ -423,6 +465,8 @@ void neighbours() {
   plain[9] = plain[10 + N] = 1;
   cudaMemcpyAsync(device + 100, plain + 10 + N, 4, cudaMemcpyHostToDevice, one);
   cudaStreamSynchronize(one);
+  upload(plain + 10, 16), produce(device), download(plain + 10, 16);
+  cudaStreamSynchronize(one);
   cudaHostUnregister(plain + 10);
   memset(plain, 0, 3 * BYTES);
 
@@ -498,6 +542,7 @@ int main(int count, char **words) {
   SCENARIO(managed_overlap) SCENARIO(freed) SCENARIO(conditional) SCENARIO(scattered) SCENARIO(peeked)
   SCENARIO(double_buffered) SCENARIO(both_read) SCENARIO(waits) SCENARIO(host_functions) SCENARIO(flags)
   SCENARIO(gate) SCENARIO(other_elements) SCENARIO(managed_parts) SCENARIO(system_calls) SCENARIO(neighbours)
-  SCENARIO(signals) SCENARIO(forked) SCENARIO(blocked)
+  SCENARIO(signals) SCENARIO(forked) SCENARIO(blocked) SCENARIO(registered_start) SCENARIO(registered_small)
+  SCENARIO(managed_variable) SCENARIO(held_back)
   return 2;
 }

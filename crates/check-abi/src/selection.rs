@@ -34,7 +34,7 @@ const fn row(check: Check, name: &'static str, is_in_all: bool, about: &'static 
 
 /// Each has a module of its name in the crates that have a part in it.
 pub const CHECKS: [Row; 6] = [
-    row(Check::Race, "race", true, "Data races between threads, and between streams"),
+    row(Check::Race, "race", true, "Data races between threads, between streams, and with the host"),
     row(Check::Init, "init", true, "Reads of memory that nothing wrote"),
     row(Check::Sync, "sync", true, "Barriers and warp masks that only some threads reach"),
     row(Check::Nan, "nan", true, "The instruction that first made a NaN or an Inf"),

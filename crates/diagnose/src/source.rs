@@ -54,6 +54,10 @@ pub fn allocated_variable(line: &str, call: &str) -> Option<String> {
     }
     let (_, rest) = around_word(line, call)?;
     let first = *items(rest.split_once('(')?.1)?.first()?;
+    // Memory that is registered is the program's already, so the call is given the pointer itself.
+    if call.contains("HostRegister") && !first.contains(['+', '-']) {
+        return trailing_variable(first.trim_end_matches(".data()").trim_end_matches(".get()"));
+    }
     trailing_variable(first.rsplit_once('&')?.1.trim_end_matches(')'))
 }
 

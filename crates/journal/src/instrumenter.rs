@@ -1,6 +1,8 @@
 //! What a process asks of the supervisor, which rewrites its kernels.
 
 use crate::coverage::Refusal;
+use crate::event::Launch;
+use crate::host_checks::NamedVariable;
 use culprit_check_abi::{Declared, InstrumentedKernel, VariableUse, Variant};
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +36,7 @@ pub enum RequestKind {
     /// answer is the PTX to make some from.
     Frames(Variant),
     /// What a launch of the kernel of this mangled name touches of a buffer. The request needs no images.
-    Outline(String, crate::event::Launch, std::ops::Range<u64>),
+    Outline(String, Launch, Vec<NamedVariable>, std::ops::Range<u64>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -225,6 +225,23 @@ def unrecorded(side, source):
     return result, double(source)  # @reuse
 
 
+def read_early(_, source):
+    result = source.to("cpu", non_blocking=True)  # @download
+    if FIXED:
+        torch.cuda.current_stream().synchronize()
+    return result[7].item()  # @peek
+
+
+def refilled(_, source):
+    staging, batches = torch.zeros(64).pin_memory(), []
+    for step in range(3):
+        staging.fill_(step)  # @refill
+        batches.append(staging.to("cuda", non_blocking=not FIXED))  # @send
+        # PyTorch keeps a pinned block that is dropped until its copy has finished.
+        batches.append(torch.full([64], step).pin_memory().to("cuda", non_blocking=True))
+    return batches
+
+
 def launch_own(instructions, address):
     import ctypes
 
@@ -275,5 +292,7 @@ SCENARIOS = {
     "compiled_overflow": lambda: negative_overflow(torch.compile),
     "unordered": lambda: streams(unordered),
     "unrecorded": lambda: streams(unrecorded),
+    "read_early": lambda: streams(read_early),
+    "refilled": lambda: streams(refilled),
 }
 (SCENARIOS.get(sys.argv[1]) or globals()[sys.argv[1]])()

@@ -204,18 +204,18 @@ impl Coverage {
             (for_race && seen.most_threads > MOST_RACING_THREADS, "races past a launch's first 134 million threads"),
             (
                 for_race && (seen.streams || seen.graphs),
-                "a race between streams that is through a variable or a loaded pointer, only in the middle of a large launch, \
-                 or with a batched or pageable copy",
+                "a race between streams that is through a loaded pointer, only in the middle of a large launch, or with a \
+                 batched or pageable copy",
             ),
             (
                 checks.has(Check::Managed),
-                "managed memory that a library gives to a system call, or that the host uses during a copy",
+                "managed memory that is given to an unusual system call, or that the host uses during a copy",
             ),
             (
                 checks.has(Check::Managed),
                 "a wait that is missing only with another version of a library, such as an older Thrust",
             ),
-            (for_race && seen.host_memory, "races between the host and the GPU"),
+            (for_race && seen.host_memory, "a race between the host and a kernel that loads its pointer from memory"),
         ];
         let is_checked = site_tables.all().next().is_some();
         let of_checks = limits.into_iter().filter(|(has, _)| *has && is_checked).map(|(_, what)| what.into());

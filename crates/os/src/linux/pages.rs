@@ -109,6 +109,23 @@ pub fn resident_runs(pages: Range<usize>) -> Vec<(Range<usize>, bool)> {
     runs.collect()
 }
 
+/// The pages of `bytes`, if that is the start of a block for which `malloc` has made a mapping, so that nothing else is there.
+pub fn own_mapping(bytes: &Range<u64>) -> Option<Range<u64>> {
+    const HEADER_BYTES: u64 = 16;
+    const IS_MAPPED: u64 = 2;
+    let (page, mut header) = (page_bytes(), [0; HEADER_BYTES as usize]);
+    let start = bytes.start.checked_sub(HEADER_BYTES).filter(|start| start % page == 0 && read(*start, &mut header))?;
+    let [before, size] = [0, 1].map(|index| u64::from_ne_bytes(header.as_chunks().0[index]));
+    let is_whole = before == 0 && size % page == IS_MAPPED && bytes.end - start <= size - IS_MAPPED;
+    is_whole.then(|| start..bytes.end.next_multiple_of(page))
+}
+
+/// Whether a device's driver has mapped this address. What it makes of the pages' protection is its own affair.
+pub fn is_devices(address: u64) -> bool {
+    let all = super::process::mappings(std::process::id()).unwrap_or_default();
+    all.iter().find(|it| it.range.contains(&address)).is_none_or(|it| it.path.starts_with("/dev/"))
+}
+
 /// Says whether it could fill `bytes`. Here and below the kernel does the reading, so a bad address is no crash.
 pub fn read(address: u64, bytes: &mut [u8]) -> bool {
     let ours = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };

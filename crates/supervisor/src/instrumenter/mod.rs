@@ -83,8 +83,8 @@ impl Instrumenter {
             RequestKind::Frames(variant) => frames::answer(&request, variant).unwrap_or(Answer::Frames(Vec::new())),
             RequestKind::Signature(kernel) => Answer::Signature(culprit_diagnose::HostChecker::declared(kernel)),
             RequestKind::Marker => culprit_instrument::marker().map_or(refused("", false), Answer::Ptx),
-            RequestKind::Outline(kernel, launch, buffer) => {
-                let footprint = self.footprints.of(kernel, launch, &[], None);
+            RequestKind::Outline(kernel, launch, variables, buffer) => {
+                let footprint = self.footprints.of(kernel, launch, variables, None);
                 footprint.map_or(refused("it has no PTX", false), |it| Answer::Outline(it.outline(buffer)))
             }
             RequestKind::Started => {

@@ -82,25 +82,39 @@ impl HostRaces {
         }
     }
 
-    /// `uses` are the buffer's unfinished ones, the latest first.
+    /// `uses` are the buffer's, the latest first.
     pub fn judge<'u>(
         &mut self,
         (diagnoser, races, findings): (Diagnoser, &mut RaceFinder, &mut Findings),
         (origin, deed): (&Origin, Deed),
         buffer: &Buffer,
-        uses: impl Iterator<Item = &'u Use>,
+        (uses, order): (impl Iterator<Item = &'u Use>, &StreamOrder),
     ) {
+        // NVIDIA's libraries have ways of their own to know how far the GPU has got with their buffers.
+        if is_host_memory(buffer) && diagnoser.nvidia_library(&buffer.allocated).is_some() {
+            return;
+        }
         if matches!(deed, Deed::Access(access) if !access.in_callback && managed::is_drivers(diagnoser, origin)) {
             return;
         }
         let (mut best, mut kernels) = (None, 0);
-        for other in uses {
+        for other in uses.filter(|it| !order.is_finished(it.stamp)) {
+            let is_held_back = order.is_behind_callback(&other.clock);
+            if is_held_back && matches!(deed, Deed::Access(access) if access.in_callback) {
+                continue;
+            }
             kernels += usize::from(other.operation.node().is_some());
             if self.agreed.covers(other.stamp) || (kernels > MOST_KERNELS && other.operation.node().is_some()) {
                 continue;
             }
             let Some(conflict) = meet(diagnoser, races, buffer, &other.operation, (origin, deed)) else { continue };
-            match self.weigh(diagnoser, races, (origin, deed), other, &conflict) {
+            let verdict = match self.weigh(diagnoser, races, (origin, deed), other, &conflict) {
+                Verdict::Race(None) if is_held_back && matches!(deed, Deed::Access(_)) => {
+                    Verdict::Race(Some("a host function comes before that work, and may be waiting for this thread"))
+                }
+                verdict => verdict,
+            };
+            match verdict {
                 Verdict::Nothing => {}
                 Verdict::Agreed => self.agreed.join(&other.clock),
                 Verdict::Race(doubt) if best.is_none() || doubt.is_none() => {
@@ -241,7 +255,7 @@ impl Diagnoser<'_> {
         let (name, theirs) = (self.name(buffer), &conflict.sides[0]);
         let sort = match buffer.allocation.memory {
             Memory::Pinned => "pinned ",
-            Memory::Managed => "managed ",
+            Memory::Managed | Memory::Variable => "managed ",
             _ => "",
         };
         let (who, did, operation) = match deed {

@@ -47,7 +47,8 @@ fn declares_fresh(line: &str, access: &str, is_same_line: bool) -> bool {
             false => access.split(['.', '>']).skip(1).any(|rest| words(rest).next() == Some(name)),
         };
         // A cast names nothing itself, but may be what a variable is given.
-        let assigned = line.split_once('=').and_then(|(left, _)| words(left).last());
+        let is_address = |(_, right): &(&str, &str)| !right.trim_start().starts_with('*') && !right.contains('[');
+        let assigned = line.split_once('=').filter(is_address).and_then(|(left, _)| words(left).last());
         let names = declaration.split(',').filter_map(|part| words(part).last()).chain(assigned.filter(|_| is_pointer));
         let is_type = |name: &&str| ["int", "unsigned", "float", "long", "char", "bool", "double"].contains(name);
         (is_pointer && is_same_line) || names.filter(|name| !is_type(name)).any(is_used)
@@ -69,6 +70,7 @@ mod tests {
             ("struct Box { volatile int done; };\nif (box->done) use();", Perhaps),
             ("int seen = *(volatile int *)mapped;", Perhaps),
             ("while (flag.load() == 0) count++;", Yes),
+            ("seen = *(volatile int *)mapped;\nseen = results[0];", No),
             ("volatile float sink = results[3];", No),
             ("volatile int *flag;\nint first = results[0];", No),
             ("do {\nrelax<<<1, 1>>>(changed);\n} while (*changed);", No),

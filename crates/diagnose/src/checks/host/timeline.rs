@@ -113,10 +113,8 @@ impl Timeline {
     pub fn judge_host(&mut self, diagnoser: Diagnoser, origin: &Origin, deed: Deed, findings: &mut Findings) {
         let (Deed::Access(HostAccess { address, .. }) | Deed::Free(address)) = deed;
         let Some(buffer) = live(diagnoser, address).filter(|_| !diagnoser.state.incomplete) else { return };
-        // Work behind a host function starts only once that has returned, and the function may be waiting for this thread.
-        let is_under_way = |it: &&Use| !self.order.is_finished(it.stamp) && !self.order.is_behind_callback(&it.clock);
-        let uses = self.uses.get(&buffer.number).into_iter().flatten().rev().filter(is_under_way);
-        self.host.judge((diagnoser, &mut self.races, findings), (origin, deed), buffer, uses);
+        let uses = self.uses.get(&buffer.number).into_iter().flatten().rev();
+        self.host.judge((diagnoser, &mut self.races, findings), (origin, deed), buffer, (uses, &self.order));
     }
 
     fn give_up(&mut self, findings: &mut Findings, why: String) {

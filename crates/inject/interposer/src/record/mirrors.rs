@@ -4,7 +4,7 @@
 //! of it, unless nothing can have changed it since the last copy. A fault stops the copies that are queued behind it.
 
 use super::images::{Source, has_ptx};
-use crate::checks::architecture;
+use crate::checks::{architecture, managed};
 use crate::driver::{self, cuda};
 use crate::process::Process;
 use culprit_check_abi::{Check, VariableUse};
@@ -215,6 +215,10 @@ impl Mirrors {
         };
         let find = |VariableUse { symbol, reads, writes, escapes }: &VariableUse| {
             let (address, bytes) = driver::variable(module, symbol).ok()?;
+            // The runtime looks a managed one up only when the host first uses it, which may be after this launch.
+            if process.claims.are_on() {
+                managed::add_variable(process, owner, address, bytes);
+            }
             let mut state = self.state.lock();
             let variable = state.add(address, symbol, bytes);
             (variable.owner, variable.escapes) = (Some(owner), variable.escapes || *escapes);

@@ -18,6 +18,8 @@ const MOST_STEPS: u32 = 2048;
 const MOST_REPORTS: u32 = 8;
 /// Working out what a kernel touches takes about as long as this many steps.
 const OUTLINE_COST: u32 = 256;
+/// Closing and opening this much takes about as long as one.
+const BYTES_A_STEP: u64 = 2 << 20;
 const OUTLINES_KEPT: usize = 64;
 
 /// Keeps a correct program that works next to the GPU's bytes from getting slow. It counts in steps, each of which takes
@@ -31,11 +33,16 @@ impl Default for Allowance {
 }
 
 impl Allowance {
-    const MOST: u32 = 32_768;
+    const MOST: u32 = 16_384;
 
     /// For each new claim.
     pub fn earn(&mut self) {
         self.0 = Self::MOST.min(self.0 + 2);
+    }
+
+    /// Closing and opening takes time for each page, however little of the buffer a kernel uses.
+    pub fn spend_on_closing(&mut self, buffer: &Range<Address>) -> bool {
+        self.spend(((buffer.end - buffer.start) / BYTES_A_STEP).try_into().unwrap_or(u32::MAX))
     }
 
     fn spend(&mut self, steps: u32) -> bool {
@@ -55,7 +62,6 @@ impl Claims {
         self.change(process, |state| {
             let closes = |claim: &Claim| claim.closes(address, wrote);
             let access = state.judge(process, address..address + 1, wrote, closes);
-            // One report stands for all the claims that it concerns.
             let mut closers: Vec<_> = state.claims.iter_mut().filter(|claim| closes(claim)).collect();
             let can_afford = |claim: &&mut Claim| claim.steps < MOST_STEPS && claim.outline.is_some();
             if closers.iter().all(can_afford) && !closers.is_empty() && state.allowance.spend(1) && step() {
@@ -90,9 +96,13 @@ impl State {
         wrote: bool,
         is_chosen: impl Fn(&Claim) -> bool,
     ) -> Option<HostAccess> {
-        let mut found = None;
+        let (mut found, in_callback) = (None, streams::is_in_callback());
         for index in (0..self.claims.len()).rev() {
             if !is_chosen(&self.claims[index]) {
+                continue;
+            }
+            if in_callback && self.order.is_behind_callback(&self.claims[index].clock) {
+                self.claims[index].is_active = false;
                 continue;
             }
             if self.claims[index].outline.is_none() {
@@ -108,7 +118,6 @@ impl State {
             }
             found.get_or_insert(shared);
         }
-        let in_callback = streams::is_in_callback();
         found.map(|Range { start, end }| HostAccess { address: start, bytes: end - start, wrote, in_callback })
     }
 
@@ -122,7 +131,8 @@ impl State {
             self.gaps.push(Gap::Kernels);
             return Outline::default();
         }
-        let request = RequestKind::Outline(kernel.name.clone(), kernel.launch.clone(), bytes.clone());
+        let request =
+            RequestKind::Outline(kernel.name.clone(), kernel.launch.clone(), kernel.variables.clone(), bytes.clone());
         let outline = match process.instrumenter.ask(&Vec::new(), 0, request) {
             Answer::Outline(outline) => outline,
             _ => Outline::whole(bytes),

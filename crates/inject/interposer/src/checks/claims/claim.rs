@@ -1,8 +1,10 @@
 //! One piece of unfinished work's claim on one buffer, and the pages that this closes.
 
+use super::edges::Edges;
 use crate::checks::protection::{Limit, Limits, Watched, flatten, limit_at, overlap, pages_around, pages_within};
 use culprit_cuda_abi::types::Address;
 use culprit_journal::event::{Launch, Position};
+use culprit_journal::host_checks::NamedVariable;
 use culprit_stream_order::{Clock, Extent, Outline, Stamp, Usage};
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ pub struct Kernel {
     /// Mangled.
     pub name: String,
     pub launch: Launch,
+    pub variables: Vec<NamedVariable>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -26,13 +29,25 @@ pub enum Work {
     ByProcessor(Extent),
 }
 
+impl Work {
+    pub fn may_meet(&self, other: &Self) -> bool {
+        !matches!((self, other), (Self::Bytes(one, _), Self::Bytes(other, _)) if one.first_shared(other).is_none())
+    }
+
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::Bytes(_, Usage::Read))
+    }
+}
+
 pub struct Claim {
     pub buffer: Watched,
     pub work: Work,
     pub stamp: Stamp,
-    /// What comes before it. It counts only once the host functions there have returned, since they may fill the buffer.
+    /// What comes before it.
     pub clock: Clock,
+    /// False while a host function that comes before it is using the buffer.
     pub is_active: bool,
+    pub edges: Edges,
     pub since: Position,
     /// For a kernel, absent until the host first touches the buffer.
     pub outline: Option<Outline>,
@@ -57,14 +72,14 @@ impl Claim {
             Work::ByProcessor(_) => Some(Outline::default()),
             Work::Kernel(_) => None,
         };
-        let (opened, limits) = Default::default();
-        let is_active = false;
+        let (edges, opened, limits) = Default::default();
         let mut new = Self {
             buffer,
             work,
             stamp,
             clock,
-            is_active,
+            is_active: true,
+            edges,
             since,
             outline,
             steps: 0,
@@ -103,6 +118,7 @@ impl Claim {
 
     /// Lets the host in everywhere, so that a loop is not trapped at each element.
     pub fn excuse(&mut self) {
+        self.edges = Edges::default();
         self.learn(Outline::default());
     }
 

@@ -5,6 +5,7 @@
 
 mod accesses;
 mod claim;
+mod edges;
 
 use super::protection::{self, Client, Watched, pages_around, pages_within};
 use super::streams::{self, Proceed};
@@ -17,9 +18,12 @@ use culprit_check_abi::{Check, Checks};
 use culprit_cuda_abi::types::{Address, HOST_REGISTER_IO_MEMORY, HOST_REGISTER_READ_ONLY, Handle};
 use culprit_cuda_abi::{Code, Role};
 use culprit_journal::event::{Event, Launch};
+use culprit_journal::host_checks::{HostAccess, HostEvent, NamedVariable};
+use culprit_os::pages::own_mapping;
 use culprit_os::signals::page_faults;
 use culprit_os::sync::Mutex;
-use culprit_stream_order::{Movement, NodeWork, Outline, Stamp, Step, StreamOrder, WorkQueue};
+use culprit_stream_order::{Movement, NodeWork, Outline, Stamp, Step, StreamOrder, Usage, WorkQueue};
+use edges::Edges;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -48,8 +52,11 @@ struct State {
     allowance: Allowance,
     /// The latest first, each with its buffer.
     outlines: VecDeque<(Arc<Kernel>, Range<Address>, Outline)>,
-    /// Yet to be recorded.
+    /// By kernel, the `__managed__` variables that it names.
+    variables: HashMap<Handle, Vec<NamedVariable>>,
+    /// These two are yet to be recorded.
     gaps: Vec<Gap>,
+    rewritten: Vec<HostAccess>,
 }
 
 /// Each with an address in the buffer.
@@ -76,14 +83,17 @@ impl Gap {
     fn words(&self) -> (&'static str, &'static str) {
         match self {
             Self::Neighbours => ("on some pages", "the host worked next to the GPU's bytes, so they were left open"),
-            Self::Kernels => ("during some launches", "the host worked in the buffers of too many different ones"),
+            Self::Kernels => ("during some launches", "watching their buffers would have made the program slow"),
             Self::Many => ("during some work", "more than 512 copies and launches had not been waited for"),
             Self::HostNode => ("while a graph with a host node runs", "culprit cannot see when that node runs"),
             Self::Cautious => (
                 "to a kernel's memory, or to a page that a copy uses only in part",
                 "a thread blocks SIGSEGV, or a library such as MPI gives buffers to the system unseen",
             ),
-            Self::Edges => ("at the ends of registered memory", "other data shares those pages"),
+            Self::Edges => (
+                "at the ends of registered memory",
+                "other data shares those pages, so only a rewritten source shows there",
+            ),
         }
     }
 }
@@ -109,14 +119,15 @@ impl Claims {
     fn change<T>(&self, process: &Process, work: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut state = self.state.as_ref()?.lock();
         let result = work(&mut state);
-        let State { order, claims, blind_until, is_lost, .. } = &mut *state;
-        claims.retain(|claim| !*is_lost && !order.is_finished(claim.stamp));
-        claims.iter_mut().for_each(|it| it.is_active = it.is_active || !order.is_behind_callback(&it.clock));
+        let State { order, claims, blind_until, is_lost, rewritten, .. } = &mut *state;
+        let ended = claims.extract_if(.., |claim| *is_lost || order.is_finished(claim.stamp));
+        rewritten.extend(ended.filter_map(|claim| claim.edges.rewritten()));
         blind_until.retain(|stamp| !order.is_finished(*stamp));
         let counted = claims.iter().filter(|claim| claim.is_active && blind_until.is_empty());
         process.protection.want(Client::Claims, counted.flat_map(|claim| claim.limits.iter().cloned()).collect());
-        let gaps = std::mem::take(&mut state.gaps);
+        let (gaps, rewritten) = (std::mem::take(&mut state.gaps), std::mem::take(&mut state.rewritten));
         drop(state);
+        rewritten.into_iter().for_each(|access| process.note_host_event(HostEvent::Accessed(access)));
         for (when, why) in gaps.iter().map(Gap::words) {
             unknown::leave_out(process, format!("races with the host's accesses {when}"), why.into());
         }
@@ -144,13 +155,18 @@ impl Claims {
         let Some(state) = &self.state else { return };
         match event {
             Event::Launched { launch, .. } => {
-                let (wanted, thread) = (of_launch(process, launch), culprit_os::threads::id());
+                let (wanted, thread) = (of_launch(process, state, launch), culprit_os::threads::id());
                 let launched = &mut state.lock().launched;
                 _ = if wanted.is_empty() { launched.remove(&thread) } else { launched.insert(thread, wanted) };
             }
             Event::GraphKernel { graph, node, launch } => {
-                let wanted = of_launch(process, launch);
+                let wanted = of_launch(process, state, launch);
                 state.lock().graphs.entry(*graph).or_default().kernels.insert(*node, wanted);
+            }
+            Event::HostEvent(HostEvent::Variables { kernel, variables, .. }) => {
+                let watched = variables.iter().filter(|it| process.protection.buffer_at(it.address).is_some());
+                let watched = watched.cloned().collect();
+                state.lock().variables.insert(*kernel, watched);
             }
             Event::GraphDefined { graph } | Event::GraphDestroyed { graph } => _ = state.lock().graphs.remove(graph),
             Event::ContextEnded { context, .. } => {
@@ -185,10 +201,14 @@ impl Claims {
     }
 }
 
-fn of_launch(process: &Process, launch: &Launch) -> Wanted {
-    let starts = launch.words().filter_map(|word| Some(process.protection.buffer_at(word)?.bytes.start));
+fn of_launch(process: &Process, state: &Mutex<State>, launch: &Launch) -> Wanted {
+    let variables = state.lock().variables.get(&launch.kernel).cloned().unwrap_or_default();
+    let starts = launch
+        .words()
+        .chain(variables.iter().map(|it| it.address))
+        .filter_map(|word| Some(process.protection.buffer_at(word)?.bytes.start));
     let (starts, name): (Vec<Address>, _) = (starts.collect(), || process.kernels.name(launch.kernel));
-    let kernel = (!starts.is_empty()).then(|| Arc::new(Kernel { name: name(), launch: launch.clone() }));
+    let kernel = (!starts.is_empty()).then(|| Arc::new(Kernel { name: name(), launch: launch.clone(), variables }));
     starts.into_iter().filter_map(|start| Some((start, Work::Kernel(kernel.clone()?)))).collect()
 }
 
@@ -203,6 +223,17 @@ fn of_move(process: &Process, movement: &Movement) -> Wanted {
 
 impl State {
     fn take(&mut self, process: &Process, step: &Step, wanted: Wanted) {
+        // Once the GPU may have written a source, a change in it is no longer sure to be the host's.
+        match step {
+            Step::Move { movement: Movement { written: Some(to), .. }, .. } => {
+                self.forget_edges(|it| it.contains(&to.start))
+            }
+            Step::Move { movement: Movement { read: None, .. }, .. } | Step::Graph { .. } => {
+                self.forget_edges(|_| true)
+            }
+            Step::CallbackEnded(_) => self.claims.iter_mut().for_each(|claim| claim.is_active = true),
+            _ => {}
+        }
         match *step {
             Step::Kernel(queue) => {
                 let wanted = self.launched.remove(&culprit_os::threads::id()).unwrap_or_default();
@@ -227,12 +258,17 @@ impl State {
                 if is_blind {
                     self.blind_until.retain(|earlier| earlier.track != stamp.track);
                     self.blind_until.push(stamp);
+                    self.forget_edges(|_| true);
                     self.gaps.extend((!self.claims.is_empty()).then_some(Gap::HostNode));
                 }
             }
             Step::Unfollowable(_) => self.is_lost = true,
             _ => self.order.apply(step),
         }
+    }
+
+    fn forget_edges(&mut self, is_written: impl Fn(&Range<Address>) -> bool) {
+        self.claims.iter_mut().filter(|it| is_written(&it.buffer.bytes)).for_each(|it| it.edges = Edges::default());
     }
 
     fn queue(&mut self, process: &Process, queue: WorkQueue, wanted: Wanted) -> Stamp {
@@ -242,15 +278,35 @@ impl State {
             let Watched { bytes, pages, .. } = &buffer;
             self.gaps.extend((bytes.start < pages.start || bytes.end > pages.end).then_some(Gap::Edges));
             self.gaps.extend(self.is_cautious.then_some(Gap::Cautious));
+            // A change is reported before the new work is, which it could be taken to race with.
+            for earlier in self.claims.iter_mut().filter(|it| it.buffer == buffer && it.work.may_meet(&work)) {
+                self.rewritten.extend(earlier.edges.rewritten().inspect(|_| earlier.edges = Edges::default()));
+            }
+            self.allowance.earn();
+            let is_kernel = |work: &Work| matches!(work, Work::Kernel(_));
+            let is_closed = || self.claims.iter().any(|it| it.buffer == buffer && is_kernel(&it.work));
+            let is_affordable = !is_kernel(&work) || is_closed() || self.allowance.spend_on_closing(bytes);
             // Whatever would race with an earlier, identical claim in this stream races with this one too.
             self.claims.retain(|it| it.stamp.track != stamp.track || it.buffer != buffer || it.work != work);
-            if self.claims.len() == MOST_CLAIMS {
+            if !work.only_reads() {
+                self.forget_edges(|it| it == bytes);
+            }
+            if !is_affordable {
+                self.gaps.push(Gap::Kernels);
+                continue;
+            } else if self.claims.len() == MOST_CLAIMS {
                 self.claims.remove(0);
                 self.gaps.push(Gap::Many);
             }
             let place = (stamp, self.order.clock(queue), process.recorder.position());
-            self.claims.push(Claim::new(buffer, work, place, self.is_cautious));
-            self.allowance.earn();
+            let mut claim = Claim::new(buffer, work, place, self.is_cautious);
+            let is_settled = !self.order.has_callbacks()
+                && self.blind_until.is_empty()
+                && self.claims.iter().all(|it| it.buffer != claim.buffer || it.work.only_reads());
+            if let (Work::Bytes(source, Usage::Read), true) = (&claim.work, is_settled) {
+                claim.edges = Edges::of(source.start..source.start + source.width, &claim.buffer.pages);
+            }
+            self.claims.push(claim);
         }
         stamp
     }
@@ -273,7 +329,7 @@ pub fn intercept(process: &Process, invocation: &Invocation, proceed: Proceed) -
         Role::RegisterHost
             if claims.are_on() && flags as u32 & (HOST_REGISTER_IO_MEMORY | HOST_REGISTER_READ_ONLY) == 0 =>
         {
-            watch(first, pages_within);
+            watch(first, |bytes| own_mapping(bytes).unwrap_or_else(|| pages_within(bytes)));
         }
         _ => {}
     }

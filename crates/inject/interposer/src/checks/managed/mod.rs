@@ -228,7 +228,10 @@ pub fn intercept(process: &'static Process, invocation: &Invocation, proceed: Pr
     };
     if code.is_ok() {
         match invocation.call.role() {
-            Role::GetVariable => _ = add_variable(process, invocation),
+            Role::GetVariable if let Some(address) = invocation.pointee(0) => {
+                let bytes = invocation.pointee(1).unwrap_or(1);
+                add_variable(process, invocation.get(Argument::Module), address, bytes);
+            }
             Role::Launch | Role::LaunchCooperative | Role::LaunchEx if managed.enforces() => {
                 _ = check_arguments(process, invocation)
             }
@@ -252,18 +255,21 @@ fn deny_concurrent_access(invocation: &Invocation) {
     }
 }
 
-fn add_variable(process: &Process, invocation: &Invocation) -> Option<()> {
-    let (managed, address) = (&process.managed, invocation.pointee::<Address>(0)?);
-    let bytes = invocation.pointee::<u64>(1).unwrap_or(1).max(1);
+/// Takes on a variable of the module or library `owner`, if it is a managed one.
+pub fn add_variable(process: &Process, owner: Handle, address: Address, bytes: u64) -> Option<()> {
+    let (managed, bytes) = (&process.managed, bytes.max(1));
     let is_managed = driver::pointer_attribute(address, pointer_attribute::IS_MANAGED).ok()? as u32;
-    let origin = match managed.enforces() && !managed.strict_device.load(Relaxed) {
-        true => Origin::Variable(invocation.get(Argument::Module)),
+    (is_managed != 0).then_some(())?;
+    // Nothing can stand in for a variable, and NVIDIA's driver may keep the GPU from managed pages that are closed.
+    let is_left_out = managed.substitutes() && !managed.enforces() && culprit_os::pages::is_devices(address);
+    let origin = match managed.substitutes() && !is_left_out && !managed.strict_device.load(Relaxed) {
+        true => Origin::Variable(owner),
         false => Origin::Untouched { context: 0 },
     };
-    let buffer = Buffer::new(bytes, Association::new(Attachment::Global), origin);
-    let gap = (managed.substitutes() && !managed.enforces())
-        .then(|| ("races with the host's accesses to `__managed__` variables", "nothing can stand in for one".into()));
-    (is_managed != 0).then(|| managed.add(process, address, buffer, gap))
+    let gap = is_left_out
+        .then(|| ("races with the host's accesses to `__managed__` variables", "their pages are the driver's".into()));
+    managed.add(process, address, Buffer::new(bytes, Association::new(Attachment::Global), origin), gap);
+    Some(())
 }
 
 fn attach(process: &Process, invocation: &Invocation) -> Option<()> {

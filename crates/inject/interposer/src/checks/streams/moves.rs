@@ -31,6 +31,8 @@ pub fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     }
     let place = |extent: Option<Extent>| extent.map(|extent| place(process, extent.start));
     let (to, from) = (place(movement.written), place(movement.read));
+    // The driver need not say what a variable's address is.
+    let to = to.filter(|to| *to != Place::Pageable || !name.contains("toD"));
     let crosses_devices = matches!((to, from), (Some(Place::Device(to)), Some(Place::Device(from))) if to != from);
     if (crosses_devices && queue.stream.handle == STREAM_LEGACY) || (name.ends_with("Peer") && stream.is_none()) {
         return Some(Step::Drained);
