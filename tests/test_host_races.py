@@ -45,7 +45,7 @@ WARNINGS = {
 }
 CORRECT = [
     *["double_buffered", "both_read", "waits", "host_functions", "flags", "gate", "other_elements", "managed_parts"],
-    *["system_calls", "neighbours", "signals", "forked"],
+    *["system_calls", "neighbours", "registered_for_kernels", "signals", "forked"],
 ]
 
 

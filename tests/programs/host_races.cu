@@ -477,6 +477,18 @@ void neighbours() {
   EXPECT(strlen((char *)(pinned + 10)) == 10);
 }
 
+void registered_for_kernels() {
+  int *plain = (int *)calloc(64, BYTES), on_stack[N];
+  cudaHostRegister(plain, 64 * BYTES, cudaHostRegisterMapped);
+  cudaHostRegister(on_stack, BYTES, cudaHostRegisterMapped);
+  produce(plain, 32 * N), produce(on_stack);
+  plain[32 * N] = 1;
+  cudaStreamSynchronize(one);
+  EXPECT(plain[32 * N - 1] == 7 && on_stack[N - 1] == 7);
+  cudaHostUnregister(plain), cudaHostUnregister(on_stack);
+  free(plain);
+}
+
 void signals() {
   download(pinned, 4);
   std::thread([] {
@@ -543,6 +555,6 @@ int main(int count, char **words) {
   SCENARIO(double_buffered) SCENARIO(both_read) SCENARIO(waits) SCENARIO(host_functions) SCENARIO(flags)
   SCENARIO(gate) SCENARIO(other_elements) SCENARIO(managed_parts) SCENARIO(system_calls) SCENARIO(neighbours)
   SCENARIO(signals) SCENARIO(forked) SCENARIO(blocked) SCENARIO(registered_start) SCENARIO(registered_small)
-  SCENARIO(managed_variable) SCENARIO(held_back)
+  SCENARIO(managed_variable) SCENARIO(held_back) SCENARIO(registered_for_kernels)
   return 2;
 }

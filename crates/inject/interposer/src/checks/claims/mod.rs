@@ -312,6 +312,14 @@ impl State {
     }
 }
 
+fn closable_of_registered(bytes: &Range<Address>) -> Range<Address> {
+    // If the function returned too early, the thread would have no stack on which to take the signal.
+    if culprit_os::threads::stack().contains(&bytes.start) {
+        return bytes.end..bytes.end;
+    }
+    own_mapping(bytes).unwrap_or_else(|| pages_within(bytes))
+}
+
 /// Follows the pinned memory that the program has.
 pub fn intercept(process: &Process, invocation: &Invocation, proceed: Proceed) -> Code {
     let (claims, [first, bytes, flags, ..]) = (&process.claims, invocation.words);
@@ -329,7 +337,7 @@ pub fn intercept(process: &Process, invocation: &Invocation, proceed: Proceed) -
         Role::RegisterHost
             if claims.are_on() && flags as u32 & (HOST_REGISTER_IO_MEMORY | HOST_REGISTER_READ_ONLY) == 0 =>
         {
-            watch(first, |bytes| own_mapping(bytes).unwrap_or_else(|| pages_within(bytes)));
+            watch(first, closable_of_registered);
         }
         _ => {}
     }
