@@ -89,6 +89,8 @@ pub struct InstrumentedKernel {
     /// For the race check, two launches of one shape are equal if these and their pointers' bounds are.
     pub pattern_arguments: Vec<ArgumentBytes>,
     pub shared: SharedNeed,
+    /// Without that it is only slower.
+    pub can_spare_shared: bool,
     pub uses_heap: bool,
     /// It writes global memory in a way that `--for init` does not see.
     pub writes_unseen: bool,

@@ -63,8 +63,9 @@ INLINE Thread unfolded(Brief brief, u32 clock, u64 written) {
 }
 
 // Writes the frame of such a thread after all, for the slow cases.
-EXPORTED void __culprit_unfold(u64 state, u64 first_serial, u32 traits, u32 clock, u64 written) {
+EXPORTED void __culprit_unfold(u64 state, u64 first_serial, u32 traits, u32 clock, u64 written, u32 first_cell) {
   begin(in_frame<Thread>(state), first_serial, 0, traits);
+  in_frame<Thread>(state).first_cell = first_cell;
   set_phase(in_frame<Thread>(state), clock, written);
 }
 

@@ -5,6 +5,8 @@
 // displaced, and a second reader. The cell's flags say that they exist, which is often enough for a finding without
 // them.
 //
+// The cells of shared memory are in shared memory too if the launch has room for them, and otherwise in the arena.
+//
 // Forgetting a mark only ever loses a finding.
 #pragma once
 #include "order.h"
@@ -78,15 +80,17 @@ struct Visit {
   }
   MEMBER u64 filter_bit() const { return 1ULL << (u32(reinterpret_cast<u64>(cell)) * 0x9e3779b1 >> 26); }
 
+  // All blocks have the same addresses in shared memory.
+  MEMBER u64 key() const { return reinterpret_cast<u64>(cell) + (is_shared ? (1ULL << 62) + (u64(me().block) << 22) : 0); }
   // The key is mixed with the mark, so that half of one entry and half of another are no entry.
   MEMBER ulonglong2* shelf(u32 which) const {
-    const u64 number = reinterpret_cast<u64>(cell) / sizeof(u64);
+    const u64 number = key() / sizeof(u64);
     return &scratch().overflow[which][(number + hash(number / OVERFLOW_ROWS) / LANES * LANES) % OVERFLOW_ROWS];
   }
-  MEMBER void shelve(u32 which, Mark mark) const { __stcg(shelf(which), {mark.bits, mark.bits ^ reinterpret_cast<u64>(cell)}); }
+  MEMBER void shelve(u32 which, Mark mark) const { __stcg(shelf(which), {mark.bits, mark.bits ^ key()}); }
   MEMBER Mark shelved(u32 which) const {
     const ulonglong2 entry = __ldcg(shelf(which));
-    return {(entry.x ^ entry.y) == reinterpret_cast<u64>(cell) ? entry.x : 0};
+    return {(entry.x ^ entry.y) == key() ? entry.x : 0};
   }
 
   MEMBER u32 keep(Conflict conflict, MissingSync order, Mark other, u32 more = 0) const {
@@ -197,7 +201,14 @@ struct Touch {
     if (!me.count) return nullptr;
     if (is_shared) {
       const u32 word = u32(__cvta_generic_to_shared(reinterpret_cast<void*>(address))) % WINDOW_BYTES / 4;
-      return &scratch().arena[(me.first_cell + (me.clock >> STAMP_BITS) * CELLS_APART + word) % ARENA_CELLS];
+      u32 first = me.first_cell;
+      if (first & IN_SHARED) {
+        // The room starts where the program's own bytes end.
+        const u32 room = first - IN_SHARED, words = room % WINDOW_BYTES / 4;
+        if (me.clock <= LAST_STAMP) return word < words ? static_cast<u64*>(__cvta_shared_to_generic(room + 8 * word)) : nullptr;
+        first = u32(me.first_serial) + u32(block_rank()) % 8192 * words;
+      }
+      return &scratch().arena[(first + (me.clock >> STAMP_BITS) * CELLS_APART + word) % ARENA_CELLS];
     }
     u64* page = shadow_of<u64>(__culprit_instrumented.race_table, address);
     return page ? page + address % PAGE_BYTES / 4 : nullptr;
@@ -208,7 +219,7 @@ struct Touch {
     const u32 part = bytes() >= 4 ? WHOLE : bytes() == 2 ? 5 + address % 4 / 2 : 1 + address % 4;
     const u32 flags = is_store(usage()) ? digests >> word * DIGEST_BITS & DIGEST : form >> 8 & 1 ? NARROW : 0;
     const Mark mark = Mark::of(me.first_serial + me.index, usage(), site, stamp).with_part(part).with_flags(flags);
-    return {me, global(cells + word), mark, is_shared};
+    return {me, cells + word, mark, is_shared};
   }
 };
 
@@ -216,14 +227,18 @@ struct Touch {
 template <class Decide> INLINE bool update(const Visit& visit, Decide decide) {
   Mark old;
   // Only this block's multiprocessor writes the cells of its shared memory, so its own cache will do.
-  const u64 cell = __cvta_generic_to_global(visit.cell);
-  if (visit.is_shared) asm volatile("ld.global.ca.u64 %0, [%1];" : "=l"(old.bits) : "l"(cell));
+  const bool is_near = visit.is_shared && __isShared(visit.cell);
+  const u64 cell = is_near ? __cvta_generic_to_shared(visit.cell) : __cvta_generic_to_global(visit.cell);
+  if (is_near) asm volatile("ld.volatile.shared.u64 %0, [%1];" : "=l"(old.bits) : "l"(cell));
+  else if (visit.is_shared) asm volatile("ld.global.ca.u64 %0, [%1];" : "=l"(old.bits) : "l"(cell));
   else asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(old.bits) : "l"(cell));
   if (is_store(visit.mine.usage())) visit.me().written |= visit.filter_bit();
   for (;;) {
     const Mark next = visit.matters(old) ? decide(old) : visit.mine;
     if (!next.bits || next.bits == old.bits) return next.bits;
-    const u64 found = atomicCAS(visit.cell, old.bits, next.bits);
+    u64 found;
+    if (is_near) asm volatile("atom.shared.cas.b64 %0, [%1], %2, %3;" : "=l"(found) : "l"(cell), "l"(old.bits), "l"(next.bits) : "memory");
+    else asm volatile("atom.global.cas.b64 %0, [%1], %2, %3;" : "=l"(found) : "l"(cell), "l"(old.bits), "l"(next.bits) : "memory");
     if (found == old.bits) return true;
     old = {found};
   }

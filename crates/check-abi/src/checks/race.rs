@@ -16,6 +16,9 @@ pub const MARK_SITES: u32 = 512;
 pub const GROUPS: u32 = 31;
 pub const GROUP_AT: u32 = 11;
 
+/// Is added to a thread's first cell if that is a shared address, and not a place in the arena.
+pub const IN_SHARED: u32 = 1;
+
 /// A thread's traits. The rewriter gives the first, or else the last if the kernel has any poll. Otherwise the thread
 /// earns them.
 pub const RELEASES: u32 = 1;

@@ -237,6 +237,26 @@ impl Writer<'_, '_> {
         self.emitter.value(32, "mad.lo.s32", &format!("{eighths}, {}, {first}", before.per_eight))
     }
 
+    /// Has the block set each word of such a room, at the kernel's start.
+    pub fn fill_shared_room(&mut self, room: &str, per_eight: u32, word: i32) {
+        let span = self.setting(Setting::SharedSpan);
+        let emitter = &mut self.emitter;
+        let [x, y, z, width, height, depth] = ["tid.x", "tid.y", "tid.z", "ntid.x", "ntid.y", "ntid.z"]
+            .map(|it| emitter.value(32, "mov.u32", &format!("%{it}")));
+        let row = emitter.value(32, "mad.lo.s32", &format!("{z}, {height}, {y}"));
+        let at = emitter.value(32, "mad.lo.s32", &format!("{row}, {width}, {x}"));
+        let layer = emitter.value(32, "mul.lo.s32", &format!("{width}, {height}"));
+        let words = emitter.value(32, "shr.u32", &format!("{span}, {}", 5 - per_eight.ilog2()));
+        let (again, done) = (emitter.label(), emitter.label());
+        emit!(emitter, "{again}:");
+        let is_done = emitter.value(1, "setp.ge.u32", &format!("{at}, {words}"));
+        emit!(emitter, "@{is_done} bra {done};");
+        let place = emitter.value(32, "mad.lo.s32", &format!("{at}, 4, {room}"));
+        emit!(emitter, "st.shared.b32 [{place}], {word};\n\tmad.lo.s32 {at}, {layer}, {depth}, {at};\n\tbra {again};");
+        emit!(emitter, "{done}:");
+        emitter.line("bar.sync 0;");
+    }
+
     /// A register with the address of a shadow map's shadow of the page that holds a global `address`, and a predicate
     /// that says whether that page has one. `shadow_of` in `device/shadow.h` does the same.
     pub fn shadow_page(&mut self, map: ShadowMap, address: &str) -> (String, String) {

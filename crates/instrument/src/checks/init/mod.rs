@@ -79,7 +79,7 @@ fn scanned(body: &Body) -> BTreeSet<Register> {
     upward.flat_map(|(_, shuffle)| shuffle.inputs()).collect()
 }
 
-fn has_shared(writer: &Writer) -> bool {
+pub(super) fn has_shared(writer: &Writer) -> bool {
     let is_shared = |name: &Name| {
         matches!(name, Name::Symbol(_)) && writer.declared(name).is_some_and(|(it, _)| it.space == StateSpace::Shared)
     };

@@ -33,21 +33,8 @@ pub fn room(writer: &mut Writer) -> String {
 
 /// At the kernel's start.
 pub fn make_shared_unwritten(writer: &mut Writer) {
-    let (room, span) = (room(writer), writer.setting(Setting::SharedSpan));
-    let emitter = &mut writer.emitter;
-    let [x, y, z, width, height, depth] = ["tid.x", "tid.y", "tid.z", "ntid.x", "ntid.y", "ntid.z"]
-        .map(|it| emitter.value(32, "mov.u32", &format!("%{it}")));
-    let row = emitter.value(32, "mad.lo.s32", &format!("{z}, {height}, {y}"));
-    let at = emitter.value(32, "mad.lo.s32", &format!("{row}, {width}, {x}"));
-    let layer = emitter.value(32, "mul.lo.s32", &format!("{width}, {height}"));
-    let (words, again, done) = (emitter.value(32, "shr.u32", &format!("{span}, 5")), emitter.label(), emitter.label());
-    emit!(emitter, "{again}:");
-    let is_done = emitter.value(1, "setp.ge.u32", &format!("{at}, {words}"));
-    emit!(emitter, "@{is_done} bra {done};");
-    let place = emitter.value(32, "mad.lo.s32", &format!("{at}, 4, {room}"));
-    emit!(emitter, "st.shared.b32 [{place}], -1;\n\tmad.lo.s32 {at}, {layer}, {depth}, {at};\n\tbra {again};");
-    emit!(emitter, "{done}:");
-    emitter.line("bar.sync 0;");
+    let room = room(writer);
+    writer.fill_shared_room(&room, 1, -1);
 }
 
 impl Bits {

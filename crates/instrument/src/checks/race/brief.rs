@@ -42,6 +42,10 @@ impl Brief {
         self.fields.each_ref().map(|field| (32, field.as_str()))
     }
 
+    pub fn first_cell(&self) -> &str {
+        &self.fields[4]
+    }
+
     pub fn next_phase(&self, writer: &mut Writer) -> Result<()> {
         let next = writer.emitter.offset(32, self.clock.clone(), 1);
         emit!(writer.emitter, "min.u32 {}, {next}, {LATEST};", self.clock);
@@ -58,7 +62,8 @@ impl Brief {
     /// Writes the whole `Thread` at the local address `state`.
     pub fn unfold(&self, writer: &mut Writer, state: &str) {
         let (serial, traits) = (writer.first_serial(), self.traits.to_string());
-        let arguments = [[(64, state)], [(64, &serial)], [(32, &traits)], [(32, &self.clock)], [(64, &self.written)]];
+        let (clock, written, first_cell) = ([(32, &*self.clock)], [(64, &*self.written)], [(32, self.first_cell())]);
+        let arguments = [[(64, state)], [(64, &serial)], [(32, &traits)], clock, written, first_cell];
         writer.call_runtime("__culprit_unfold", &arguments.each_ref().map(|it| &it[..]), &[]);
     }
 

@@ -10,7 +10,7 @@ pub mod usage;
 mod watched;
 
 use super::survey::Survey;
-use super::{Calls, CheckPass};
+use super::{Calls, CheckPass, Setting};
 use crate::Result;
 use crate::emit::emitter::Argument;
 use crate::emit::function::Writer;
@@ -19,8 +19,8 @@ use crate::ir::code::{Instruction, Operand};
 use brief::Brief;
 pub use copies::{Copies, Copying};
 use culprit_check_abi::{
-    ANY_DIGEST, DIGEST_BITS, GROUP_AT, HAS_POLLED, MOST_WORDS, Operation, RELEASES, RaceThread, RaceUsage, STAMP_BITS,
-    Scope, ShadowMap,
+    ANY_DIGEST, Check, DIGEST_BITS, GROUP_AT, HAS_POLLED, IN_SHARED, MOST_WORDS, Operation, RELEASES, RaceThread,
+    RaceUsage, STAMP_BITS, Scope, ShadowMap,
 };
 use usage::Usages;
 use watched::{Watched, When};
@@ -172,6 +172,22 @@ impl Race {
         self.watched.is_active.clone().map(|is_active| writer.emitter.and(is_active, guard.as_deref())).or(guard)
     }
 
+    /// That costs every block room and a barrier, so it is for kernels that watch shared memory in every block.
+    fn keep_cells_in_shared(&self, writer: &mut Writer) {
+        const BYTES_PER_EIGHT: u32 = 16;
+        let (room, span) = (writer.shared_room("race", BYTES_PER_EIGHT, 0), writer.setting(Setting::SharedSpan));
+        writer.whole.can_spare_shared = true;
+        writer.fill_shared_room(&room, BYTES_PER_EIGHT, 0);
+        let has_room = writer.emitter.value(1, "setp.ne.u32", &format!("{span}, 0"));
+        let first_cell = writer.emitter.offset(32, room, IN_SHARED.into());
+        if let Some(brief) = &self.brief {
+            emit!(writer.emitter, "@{has_room} mov.b32 {}, {first_cell};", brief.first_cell());
+        } else {
+            let (state, at) = (state(writer), std::mem::offset_of!(RaceThread, first_cell));
+            emit!(writer.emitter, "@{has_room} st.local.b32 [{state}+{at}], {first_cell};");
+        }
+    }
+
     fn touch(&self, writer: &mut Writer, index: usize, access: &Access, bytes: i64) -> Result<()> {
         let (usage, is_narrow) = usage_of(writer, index, access);
         let is_store = matches!(usage, RaceUsage::Write | RaceUsage::VolatileWrite);
@@ -242,15 +258,21 @@ impl CheckPass for Race {
         writer.watches_races = self.watched.is_active.clone();
         let is_active = self.watched.is_active.as_deref();
         if tick_bits == 0 && is_alone && !writer.is_compact() && !survey.copying.has_any() {
-            return Brief::new(writer, traits, is_active).map(|brief| self.brief = Some(brief));
+            self.brief = Some(Brief::new(writer, traits, is_active)?);
+        } else {
+            writer.only_if(is_active, |writer| {
+                let (state, serial) = (state(writer), writer.first_serial());
+                let (ticks, traits) = (((1 << tick_bits) - 1).to_string(), traits.to_string());
+                let arguments = [[(64, &*state)], [(64, &serial)], [(32, &ticks)], [(32, &traits)]];
+                writer.call_runtime("__culprit_begin", &arguments.each_ref().map(|it| &it[..]), &[]);
+                Ok(())
+            })?;
         }
-        writer.only_if(is_active, |writer| {
-            let (state, serial) = (state(writer), writer.first_serial());
-            let (ticks, traits) = (((1 << tick_bits) - 1).to_string(), traits.to_string());
-            let arguments = [[(64, &*state)], [(64, &serial)], [(32, &ticks)], [(32, &traits)]];
-            writer.call_runtime("__culprit_begin", &arguments.each_ref().map(|it| &it[..]), &[]);
-            Ok(())
-        })
+        // The other check's room would be lost with this one's, if the two did not fit together.
+        if self.watched.always_has_shared(writer) && !writer.whole.options.checks.has(Check::Init) {
+            self.keep_cells_in_shared(writer);
+        }
+        Ok(())
     }
 
     fn before(&mut self, writer: &mut Writer, index: usize, instruction: &Instruction) -> Result<()> {

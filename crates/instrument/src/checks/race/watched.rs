@@ -232,6 +232,11 @@ impl Watched {
         if writer.skips_rare_calls && matches!(self.calls(when), Calls::Rarely(..)) { When::Never } else { when }
     }
 
+    pub fn always_has_shared(&self, writer: &Writer) -> bool {
+        let is_watched = self.shared.as_ref().is_none_or(|all| all.values().any(|it| *it == Pattern::OfData));
+        is_watched && crate::checks::init::has_shared(writer)
+    }
+
     pub fn calls(&self, when: When) -> Calls {
         match when {
             When::Never => Calls::Never,

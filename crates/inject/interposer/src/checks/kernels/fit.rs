@@ -97,6 +97,9 @@ impl Original {
             let is_allowed =
                 attribute(loaded.function, LIMIT).is_some_and(|limit| limit as u32 >= plan.total) || raise();
             let wanted = if together <= resident(self.function, threads, own) { together } else { 1 };
+            // It would not make up for losing more than half of the blocks.
+            let half = loaded.kernel.can_spare_shared.then(|| resident(loaded.function, threads, own).div_ceil(2));
+            let wanted = wanted.max(half.unwrap_or_default());
             if is_allowed && resident(loaded.function, threads, plan.total) >= wanted { plan } else { plain }
         })
     }

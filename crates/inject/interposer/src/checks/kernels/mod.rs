@@ -216,7 +216,7 @@ impl Checker {
                 chosen = original.choose(load, &state, shape)?;
             }
             let Some((loaded, plan)) = chosen else { return Ok(None) };
-            if loaded.kernel.shared != Default::default() && plan.span == 0 {
+            if loaded.kernel.shared != Default::default() && plan.span == 0 && !loaded.kernel.can_spare_shared {
                 self.leave_out_shared(process, &original.name);
             }
             Ok(Some((state, loaded, plan)))
