@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 
 const SPARSE: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
@@ -21,6 +22,37 @@ pub unsafe fn protect(address: u64, bytes: usize, is_open: bool) -> io::Result<(
     let access = if is_open { MprotectFlags::READ | MprotectFlags::WRITE } else { MprotectFlags::empty() };
     // SAFETY: the caller's promise.
     Ok(unsafe { mm::mprotect(address as _, bytes, access) }?)
+}
+
+/// Closes whole pages to writing only.
+///
+/// # Safety
+/// Nothing relies on writing them.
+pub unsafe fn allow_only_reads(address: u64, bytes: usize) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { mm::mprotect(address as _, bytes, MprotectFlags::READ) }?)
+}
+
+/// This process's memory as a device sees it: whatever the protection of its pages.
+pub struct OwnMemory(File);
+
+impl OwnMemory {
+    pub fn open() -> Option<Self> {
+        File::options().read(true).write(true).open("/proc/self/mem").ok().map(Self)
+    }
+
+    /// Says whether it could.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        self.0.read_exact_at(into, address).is_ok()
+    }
+
+    /// Says whether it could.
+    ///
+    /// # Safety
+    /// Nothing relies on what is there.
+    pub unsafe fn write(&self, address: u64, from: &[u8]) -> bool {
+        self.0.write_all_at(from, address).is_ok()
+    }
 }
 
 /// Addresses that nothing else will be given. They are closed at first.
@@ -75,6 +107,23 @@ pub fn resident_runs(pages: Range<usize>) -> Vec<(Range<usize>, bool)> {
         (end - run.len() * page..end, run[0] & 1 == 1)
     });
     runs.collect()
+}
+
+/// The pages of `bytes`, if that is the start of a block for which `malloc` has made a mapping, so that nothing else is there.
+pub fn own_mapping(bytes: &Range<u64>) -> Option<Range<u64>> {
+    const HEADER_BYTES: u64 = 16;
+    const IS_MAPPED: u64 = 2;
+    let (page, mut header) = (page_bytes(), [0; HEADER_BYTES as usize]);
+    let start = bytes.start.checked_sub(HEADER_BYTES).filter(|start| start % page == 0 && read(*start, &mut header))?;
+    let [before, size] = [0, 1].map(|index| u64::from_ne_bytes(header.as_chunks().0[index]));
+    let is_whole = before == 0 && size % page == IS_MAPPED && bytes.end - start <= size - IS_MAPPED;
+    is_whole.then(|| start..bytes.end.next_multiple_of(page))
+}
+
+/// Whether a device's driver has mapped this address. What it makes of the pages' protection is its own affair.
+pub fn is_devices(address: u64) -> bool {
+    let all = super::process::mappings(std::process::id()).unwrap_or_default();
+    all.iter().find(|it| it.range.contains(&address)).is_none_or(|it| it.path.starts_with("/dev/"))
 }
 
 /// Says whether it could fill `bytes`. Here and below the kernel does the reading, so a bad address is no crash.

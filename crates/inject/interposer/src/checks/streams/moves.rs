@@ -31,6 +31,8 @@ pub fn describe(process: &Process, invocation: &Invocation) -> Option<Step> {
     }
     let place = |extent: Option<Extent>| extent.map(|extent| place(process, extent.start));
     let (to, from) = (place(movement.written), place(movement.read));
+    // The driver need not say what a variable's address is.
+    let to = to.filter(|to| *to != Place::Pageable || !name.contains("toD"));
     let crosses_devices = matches!((to, from), (Some(Place::Device(to)), Some(Place::Device(from))) if to != from);
     if (crosses_devices && queue.stream.handle == STREAM_LEGACY) || (name.ends_with("Peer") && stream.is_none()) {
         return Some(Step::Drained);
@@ -65,7 +67,14 @@ fn place(process: &Process, address: Address) -> Place {
     }
 }
 
-fn movement(invocation: &Invocation) -> Option<Movement> {
+/// Whether it is a copy that the driver may make with the processor.
+pub fn is_within_host(movement: &Movement) -> bool {
+    let kind = |extent: Extent| driver::pointer_attribute(extent.start, pointer_attribute::MEMORY_TYPE);
+    let is_host = |extent| !kind(extent).is_ok_and(|kind| kind != u64::from(MEMORY_TYPE_HOST));
+    driver::relaxed(|| [movement.written, movement.read].into_iter().all(|side| side.is_some_and(is_host)))
+}
+
+pub fn movement(invocation: &Invocation) -> Option<Movement> {
     let [address, second, third, fourth, fifth, ..] = invocation.words;
     let name = invocation.call.name().trim_end_matches("Async");
     if let Some(kind) = name.strip_prefix("cuMemsetD") {
