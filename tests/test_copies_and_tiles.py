@@ -82,3 +82,8 @@ def test_tiles_that_are_in_order_get_no_finding(culprit, scenario):
     result = check(culprit, program, scenario, "fixed", flags=ALL)
     assert (result.status, result.findings, result.report["unchecked"]) == (0, [], [])
     assert result.stdout == culprit.run(program, scenario, "fixed").stdout
+
+
+def test_rows_that_are_not_fetched_at_the_edge_of_a_matrix_are_only_a_warning(culprit):
+    result = check(culprit, build(TILES, *HOPPER), "edge", flags=ALL)
+    assert (result.status, result.finding["kind"], result.finding["severity"]) == (0, "uninitialized-read", "warning")

@@ -21,6 +21,7 @@ ATOMICS = {
     "peak": "call the atomic without the test",
     "trough": "cuda::atomic_ref's load",
     "mark": "call the atomic without the test",
+    "give-up": "cuda::atomic_ref's load",
     "tallest": "one step with atomicMax",
     "shortest": "one step with atomicMin",
     "in-front": "one step with atomicMax",
@@ -38,7 +39,7 @@ ATOMICS = {
     "product": "in a loop with atomicCAS",
     "namesake": "an element of its own",
 }
-WARNINGS = ["peak", "trough", "mark"]
+WARNINGS = ["peak", "trough", "mark", "give-up"]
 OUTSIDE = "outside any branch"
 BARRIERS = {
     "scale": (f"between lines {line(ADVICE, 'scale')} and", False),

@@ -26,12 +26,13 @@ const HEADERS: [&str; 12] = [
 
 const PYTORCH: &str = "PyTorch";
 /// Namespaces and name prefixes, with the library that each belongs to.
-const NAMES: [(&str, &str); 7] = [
+const NAMES: [(&str, &str); 8] = [
     ("thrust::", "Thrust"),
     ("cub::", "CUB"),
     ("at::", PYTORCH),
     ("c10::", PYTORCH),
     ("cutlass::", "CUTLASS"),
+    ("cute::", "CUTLASS"),
     ("cudarc::", "cudarc"),
     ("torch", PYTORCH),
 ];

@@ -113,6 +113,7 @@ EXPORTED void __culprit_start_copies(u64 state, u64 copier, u32 queues) {
   const u32 rank = thread_rank();
 #pragma unroll 1
   for (u32 slot = rank % LANES; slot < MBARRIERS; slot += __popc(lanes_of_warp())) ledger.write(ledger.sighting(rank / LANES, slot), 0);
+  __syncwarp(lanes_of_warp());
 }
 
 // A slot stays with the first mbarrier that has it, and that one's epochs go on if it is made again.

@@ -73,6 +73,14 @@ KERNEL(mark) {
   if (!BUG || x[0] == 0) atomicExch(x, 1);  // @mark
 }
 
+// The test only spares work once some thread has met a bad value.
+KERNEL(give_up) {
+  if (BUG ? x[0] : Shared<int>(x[0]).load(cuda::memory_order_relaxed)) return;
+  const int own = in[I];
+  if (own % 50 == 7) atomicExch(x, 1);  // @give-up
+  x[1 + I] = own;
+}
+
 // A read before a store.
 
 KERNEL(tallest) {
@@ -294,7 +302,7 @@ int main(int argc, char** argv) {
   RUN("fresh-peak", fresh_peak, 2) RUN("sell", sell, 1) RUN("claim", claim, 1) RUN("set-bits", set_bits, 1)
   RUN("clear-bits", clear_bits, 1) RUN("parity", parity, 1) RUN("product", product, 1) RUN("scale", scale, 1)
   RUN("branch", branch, 1) RUN("refill", refill, 1) RUN("unfenced", unfenced, 1) RUN("scan", scan, 1)
-  RUN("namesake", namesake, 1) RUN("in-front", in_front, 1)
+  RUN("namesake", namesake, 1) RUN("in-front", in_front, 1) RUN("give-up", give_up, 2)
   SCENARIO("look-before-locking") look_before_locking<<<4, 32>>>(x);
   SCENARIO("make-once") make_once<<<4, 32>>>(x);
   SCENARIO("look-first") look_first<<<2, THREADS>>>(x, in);

@@ -76,6 +76,18 @@ KERNEL(short_fill) {
   x[T] = sums.x[0] + sums.x[7];
 }
 
+// The matrix has twelve rows, and nothing uses the others.
+__global__ void edge(float* x) {
+  __shared__ __align__(32) float stage[TILE];
+  if (T < 48) __pipeline_memcpy_async(&stage[4 * T], &x[4 * T], 16);
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+  Sums sums;
+  load_matrix_sync(sums, stage, 16, mem_row_major);
+  x[500 + T] = sums.x[0];
+}
+
 KERNEL(blank_sums) {
   Sums sums;
   if (BUG) load_matrix_sync(sums, blank + T / 32 * TILE, 16, mem_row_major);  // @blank-sums
@@ -113,5 +125,6 @@ int main(int argc, char** argv) {
 #define RUN(name, kernel) SCENARIO(name)(bug ? kernel<true> : kernel<false>)<<<1, 64>>>(x, blank);
   RUN("filled", filled) RUN("columns", columns) RUN("drained", drained) RUN("rows", rows) RUN("copied", copied)
   RUN("short-fill", short_fill) RUN("blank-sums", blank_sums) RUN("gaps", gaps) RUN("half-stored", half_stored)
+  SCENARIO("edge") edge<<<1, 64>>>(x);
   return finish(x, N * sizeof(float));
 }

@@ -1,7 +1,7 @@
 //! Reads of memory that nothing wrote.
 
 use super::Reported;
-use crate::Diagnoser;
+use crate::{Diagnoser, library};
 use culprit_check_abi::Owner;
 use culprit_report::{Finding, Kind, Site, words};
 
@@ -15,8 +15,14 @@ impl Diagnoser<'_> {
         may_be_unused: bool,
     ) -> Option<Finding> {
         // CUB's merge, for one, reads a key ahead in its own tile. Nothing that the user can do would change that.
-        let is_a_librarys = stack.first().and_then(|site| site.file.as_deref()).is_some_and(crate::library::is_header);
-        if may_be_unused && (is_a_librarys || seen.prebuilt_by.is_some()) && seen.bounds().owner() == Owner::Shared {
+        // `wmma`'s functions only wrap an instruction, and the memory is their caller's.
+        let wraps = |site: &&Site| site.function.as_deref().is_some_and(|name| name.starts_with("nvcuda::wmma::"));
+        let is_a_librarys = stack.iter().find(|site| !wraps(site)).is_some_and(|site| {
+            site.file.as_deref().is_some_and(library::is_header)
+                || site.function.as_deref().and_then(library::of_function).is_some()
+        });
+        let is_laid_out = is_a_librarys || seen.prebuilt_by.is_some() || seen.site_table.is_tritons;
+        if may_be_unused && is_laid_out && seen.bounds().owner() == Owner::Shared {
             return None;
         }
         let block = self.block_referent(seen);

@@ -113,12 +113,18 @@ impl Diagnoser<'_> {
             Referent { element, ..plain(&format!("{sort}`{name}`"), &name) }
         };
         Some(match owner {
-            Owner::Local => match seen.variable(bytes, owner).map(|it| &*it.name) {
-                _ if seen.site_table.is_lifted => plain("its local variables", "local variables"),
-                None | Some("") => plain("a local array", "local variables"),
-                Some(name) if name.starts_with(checks::FRAME_PREFIX) => plain("its local variables", "local variables"),
-                Some(name) => plain(&format!("local array `{name}`"), name),
-            },
+            Owner::Local => {
+                let words = match seen.variable(bytes, owner).map(|it| &*it.name) {
+                    name if seen.site_table.is_lifted
+                        || name.is_some_and(|it| it.starts_with(checks::FRAME_PREFIX)) =>
+                    {
+                        "its local variables".into()
+                    }
+                    None | Some("") => "a local array".into(),
+                    Some(name) => format!("local array `{name}`"),
+                };
+                plain(&words, "local variables")
+            }
             Owner::Shared if seen.site_table.is_lifted => plain("its shared memory", "shared memory"),
             Owner::Shared => {
                 seen.variable(bytes, owner).map_or_else(|| plain("a shared array", "shared memory"), variable)

@@ -89,6 +89,14 @@ pub(super) fn has_shared(writer: &Writer) -> bool {
     })
 }
 
+/// Whether it loads a tile whose last rows may be unwritten on purpose, since their results are dropped. At the edge of a
+/// matrix, a library's product or one with asynchronous copies does not fetch them.
+fn may_be_edge_tile(writer: &Writer, index: usize, access: &Access) -> bool {
+    let copies =
+        || writer.space_of(access) != Space::Global && writer.body.instructions().any(|(_, it)| it.name() == "cp");
+    writer.instructions(index..index + 1).any(|(_, it)| it.moves_matrix()) && (copies() || writer.is_in_library(index))
+}
+
 fn argument_of(writer: &Writer, access: &Access) -> Option<Fixed> {
     let is_plain = matches!(access.base, Some(Name::Register(base)) if writer.plan.trace.marks[base.0] == 0);
     match writer.flow_of(access) {
@@ -149,11 +157,10 @@ impl Run {
     ) -> Result<()> {
         let &Read { index, ref access, need, .. } = read;
         let results = writer.instructions(index..index + 1).flat_map(|(_, load)| load.results()).collect();
-        // A library's product leaves the rows of a tile unwritten whose results it drops.
-        let is_librarys_tile =
-            writer.instructions(index..index + 1).any(|(_, it)| it.moves_matrix()) && writer.is_in_library(index);
         let is_used = access.operation == Operation::Atomic
-            || !is_librarys_tile && scanned.is_disjoint(&results) && writer.liveness.is_sure_to_use(index, results);
+            || !may_be_edge_tile(writer, index, access)
+                && scanned.is_disjoint(&results)
+                && writer.liveness.is_sure_to_use(index, results);
         let root = writer.root(access);
         let place = writer.place(index, access.operation, root, if is_used { 0 } else { DOUBTFUL });
         let address = writer.emitter.offset(64, base, access.offset);

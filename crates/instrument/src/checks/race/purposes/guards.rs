@@ -38,8 +38,9 @@ impl Function<'_> {
         if atomic.instruction.has_any(&["exch", "cas"]) && reach.feeds(atomic) {
             return Some(Guard::Replace);
         }
-        self.test_of(reach, atomic.step)?;
-        let beside = self.beside(reach, atomic);
+        let test = self.test_of(reach, atomic.step)?;
+        let mut beside = self.beside(reach, atomic);
+        beside.retain(|other| self.goes_with(test, atomic, other));
         let counts = beside.iter().any(|it| adds(it));
         Some(if adds(atomic) {
             Guard::Add
@@ -59,6 +60,15 @@ impl Function<'_> {
         } else {
             Guard::Harmless
         })
+    }
+
+    /// Whether only a thread that makes the atomic does `other` too. Work that is skipped once a flag is set is done by
+    /// those that do not set it as well.
+    fn goes_with(&self, test: usize, atomic: &Touch, other: &Touch) -> bool {
+        const MOST_BLOCKS: usize = 32;
+        let [first, own, others] = [test, atomic.step, other.step].map(|step| self.blocks.of(step));
+        let mut between = (first + 1..own).rev().take(MOST_BLOCKS).map(|block| self.branches.decided_by(block));
+        between.all(|decided| decided.contains(&others) || !decided.contains(&own))
     }
 
     /// Whether the old value is compared with the one that is to replace it.
