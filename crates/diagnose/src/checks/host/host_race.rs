@@ -1,8 +1,9 @@
 //! Whether the host's own access or free races with work that it has not waited for, and what to say if it does.
 
 use super::conflict::{self, Conflict, Grade};
+use super::operation::{Action, Operation};
 use super::polling::{self, Polling};
-use super::race::{Action, Operation, RaceFinder, label};
+use super::race::{RaceFinder, label};
 use super::timeline::Use;
 use super::{Findings, managed};
 use crate::process_state::{Buffer, Kernel, Origin};

@@ -6,6 +6,7 @@ mod graph_copies;
 mod host_race;
 mod leak;
 mod managed;
+mod operation;
 mod polling;
 mod probe;
 mod products;

@@ -2,7 +2,8 @@
 
 use super::graph_copies::GraphCopies;
 use super::host_race::{Deed, HostRaces};
-use super::race::{Action, Operation, RaceFinder};
+use super::operation::{Action, Operation};
+use super::race::RaceFinder;
 use super::variables::Variables;
 use super::{Findings, NOW};
 use crate::Diagnoser;

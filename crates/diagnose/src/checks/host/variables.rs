@@ -13,10 +13,13 @@ use std::rc::Rc;
 
 const STRAYS_KEPT: usize = 256;
 
+/// Those that one kernel names.
+pub type Named = Rc<[NamedVariable]>;
+
 #[derive(Default)]
 pub struct Variables {
     /// By context and kernel handle, with the kernel's name, since handles are reused.
-    named: HashMap<(Handle, Handle), (String, Rc<[NamedVariable]>)>,
+    named: HashMap<(Handle, Handle), (String, Named)>,
     /// Copies and fills that have a side in no known buffer, each with an earlier one that it races with.
     strays: VecDeque<(Use, Option<Use>)>,
 }
@@ -26,7 +29,7 @@ impl Variables {
         self.named.insert((context, kernel), (name, variables.into()));
     }
 
-    pub fn of(&self, context: Handle, kernel: Handle, name: &str) -> Rc<[NamedVariable]> {
+    pub fn of(&self, context: Handle, kernel: Handle, name: &str) -> Named {
         self.named
             .get(&(context, kernel))
             .filter(|(own, _)| own == name)

@@ -6,24 +6,27 @@
 mod accesses;
 mod claim;
 mod edges;
+mod gaps;
+mod pinned;
 
-use super::protection::{self, Client, Watched, pages_around, pages_within};
-use super::streams::{self, Proceed};
+use super::protection::{self, Client, Watched};
+use super::streams;
 use crate::invocation::Invocation;
 use crate::process::Process;
 use crate::record::hooks::unknown;
 use accesses::Allowance;
 use claim::{Claim, Kernel, Work};
 use culprit_check_abi::{Check, Checks};
-use culprit_cuda_abi::types::{Address, HOST_REGISTER_IO_MEMORY, HOST_REGISTER_READ_ONLY, Handle};
-use culprit_cuda_abi::{Code, Role};
+use culprit_cuda_abi::Role;
+use culprit_cuda_abi::types::{Address, Handle};
 use culprit_journal::event::{Event, Launch};
 use culprit_journal::host_checks::{HostAccess, HostEvent, NamedVariable};
-use culprit_os::pages::own_mapping;
 use culprit_os::signals::page_faults;
 use culprit_os::sync::Mutex;
 use culprit_stream_order::{Movement, NodeWork, Outline, Stamp, Step, StreamOrder, Usage, WorkQueue};
 use edges::Edges;
+use gaps::Gap;
+pub use pinned::intercept;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -48,6 +51,7 @@ struct State {
     blind_until: Vec<Stamp>,
     /// A correct program might not survive a trap, so only the pages that it has no right to at all are closed.
     is_cautious: bool,
+    has_started: bool,
     is_lost: bool,
     allowance: Allowance,
     /// The latest first, each with its buffer.
@@ -70,45 +74,22 @@ struct Graph {
     has_host_node: bool,
 }
 
-enum Gap {
-    Neighbours,
-    Kernels,
-    Many,
-    HostNode,
-    Cautious,
-    Edges,
-}
-
-impl Gap {
-    fn words(&self) -> (&'static str, &'static str) {
-        match self {
-            Self::Neighbours => ("on some pages", "the host worked next to the GPU's bytes, so they were left open"),
-            Self::Kernels => ("during some launches", "watching their buffers would have made the program slow"),
-            Self::Many => ("during some work", "more than 512 copies and launches had not been waited for"),
-            Self::HostNode => ("while a graph with a host node runs", "culprit cannot see when that node runs"),
-            Self::Cautious => (
-                "to a kernel's memory, or to a page that a copy uses only in part",
-                "a thread blocks SIGSEGV, or a library such as MPI gives buffers to the system unseen",
-            ),
-            Self::Edges => (
-                "at the ends of registered memory",
-                "other data shares those pages, so only a rewritten source shows there",
-            ),
-        }
-    }
-}
-
 impl Claims {
-    /// Call this before the driver has started threads of its own.
     pub fn new(checks: Checks) -> Self {
         // valgrind cannot resume an instruction that has faulted.
         let is_on = checks.has(Check::Race) && !culprit_os::sanitizer::valgrind::is_running();
-        let start = || {
+        Self { state: is_on.then(Mutex::default) }
+    }
+
+    /// Call this before the driver has started threads of its own, which block signals and never trap.
+    pub fn start(&self) {
+        let is_first = |state: &&Mutex<State>| !std::mem::replace(&mut state.lock().has_started, true);
+        if let Some(state) = self.state.as_ref().filter(is_first) {
             protection::keep_catchable();
             page_faults::unblock();
-            Mutex::new(State { is_cautious: page_faults::is_blocked_somewhere(), ..State::default() })
-        };
-        Self { state: is_on.then(start) }
+            let is_blocked = page_faults::is_blocked_somewhere();
+            state.lock().is_cautious |= is_blocked;
+        }
     }
 
     pub fn are_on(&self) -> bool {
@@ -310,36 +291,4 @@ impl State {
         }
         stamp
     }
-}
-
-fn closable_of_registered(bytes: &Range<Address>) -> Range<Address> {
-    // If the function returned too early, the thread would have no stack on which to take the signal.
-    if culprit_os::threads::stack().contains(&bytes.start) {
-        return bytes.end..bytes.end;
-    }
-    own_mapping(bytes).unwrap_or_else(|| pages_within(bytes))
-}
-
-/// Follows the pinned memory that the program has.
-pub fn intercept(process: &Process, invocation: &Invocation, proceed: Proceed) -> Code {
-    let (claims, [first, bytes, flags, ..]) = (&process.claims, invocation.words);
-    let watch = |start: Address, pages: fn(&Range<Address>) -> Range<Address>| {
-        let bytes = start..start.saturating_add(bytes);
-        claims.watch(process, Watched { pages: pages(&bytes), bytes, context: crate::driver::current_context() });
-    };
-    let freed = (invocation.call.role() == Role::FreeHost && !process.managed.holds(first))
-        .then(|| claims.unwatch(process, first));
-    let code = proceed(invocation);
-    match invocation.call.role() {
-        _ if !code.is_ok() => freed.flatten().into_iter().for_each(|buffer| claims.watch(process, buffer)),
-        Role::AllocHost if bytes != 0 && claims.are_on() => watch(invocation.output(), pages_around),
-        // Pages that were not open to begin with could not be put back as they were.
-        Role::RegisterHost
-            if claims.are_on() && flags as u32 & (HOST_REGISTER_IO_MEMORY | HOST_REGISTER_READ_ONLY) == 0 =>
-        {
-            watch(first, closable_of_registered);
-        }
-        _ => {}
-    }
-    code
 }

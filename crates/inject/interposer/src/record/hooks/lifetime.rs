@@ -13,6 +13,7 @@ use culprit_journal::instrumenter::RequestKind;
 use std::ffi::CStr;
 
 pub fn initialise(process: &'static Process, invocation: &Invocation) -> Code {
+    process.claims.start();
     // Other threads wait here: a context that one of them made now would have no core dumps.
     invocation.forward_then(|| process.started.call_once_force(|_| start(process)))
 }
