@@ -135,6 +135,11 @@ def test_a_correct_program_runs_as_it_does_alone_and_is_clean(culprit, scenario,
     assert (result.status, result.findings) == (0, [])
 
 
+def test_data_that_is_read_after_a_look_at_its_flag_is_no_error(culprit):
+    result = check(culprit, "after_a_peek")
+    assert (result.status, {finding["severity"] for finding in result.findings}) == (0, {"warning"})
+
+
 def test_pages_that_were_left_open_are_admitted(culprit):
     gaps = check(culprit, "blocked", "wait").report["unchecked"]
     assert any("blocks SIGSEGV" in gap["why"] for gap in gaps)

@@ -332,6 +332,12 @@ void peeked() {
 
 // The rest are correct.
 
+void after_a_peek() {
+  download(pinned), download(spare, 1);
+  if (*(volatile int *)spare != 0) return;
+  seen = pinned[0];
+}
+
 void double_buffered() {
   cudaEvent_t done[2];
   cudaEventCreate(&done[0]), cudaEventCreate(&done[1]);
@@ -555,6 +561,6 @@ int main(int count, char **words) {
   SCENARIO(double_buffered) SCENARIO(both_read) SCENARIO(waits) SCENARIO(host_functions) SCENARIO(flags)
   SCENARIO(gate) SCENARIO(other_elements) SCENARIO(managed_parts) SCENARIO(system_calls) SCENARIO(neighbours)
   SCENARIO(signals) SCENARIO(forked) SCENARIO(blocked) SCENARIO(registered_start) SCENARIO(registered_small)
-  SCENARIO(managed_variable) SCENARIO(held_back) SCENARIO(registered_for_kernels)
+  SCENARIO(managed_variable) SCENARIO(held_back) SCENARIO(after_a_peek) SCENARIO(registered_for_kernels)
   return 2;
 }

@@ -143,7 +143,7 @@ impl HostRaces {
     }
 
     fn weigh(
-        &self,
+        &mut self,
         diagnoser: Diagnoser,
         races: &mut RaceFinder,
         (origin, deed): (&Origin, Deed),
@@ -162,8 +162,11 @@ impl HostRaces {
             Deed::Access(access) if !access.wrote => diagnoser.polling(origin, is_small),
             _ => Polling::No,
         };
-        if polling == Polling::Yes && (is_small || other.operation.node().is_some()) {
+        if polling == Polling::Yes && is_small {
             return Verdict::Agreed;
+        }
+        if polling != Polling::No {
+            self.note_unseen(&other.clock);
         }
         let mut may_talk = self.unseen.covers(other.stamp);
         for (first, last) in self.kernels.values() {
