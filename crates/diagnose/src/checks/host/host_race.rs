@@ -1,8 +1,9 @@
 //! Whether the host's own access or free races with work that it has not waited for, and what to say if it does.
 
 use super::conflict::{self, Conflict, Grade};
+use super::operation::{Action, Operation};
 use super::polling::{self, Polling};
-use super::race::{Action, Operation, RaceFinder, label};
+use super::race::{RaceFinder, label};
 use super::timeline::Use;
 use super::{Findings, managed};
 use crate::process_state::{Buffer, Kernel, Origin};
@@ -142,7 +143,7 @@ impl HostRaces {
     }
 
     fn weigh(
-        &self,
+        &mut self,
         diagnoser: Diagnoser,
         races: &mut RaceFinder,
         (origin, deed): (&Origin, Deed),
@@ -161,8 +162,11 @@ impl HostRaces {
             Deed::Access(access) if !access.wrote => diagnoser.polling(origin, is_small),
             _ => Polling::No,
         };
-        if polling == Polling::Yes && (is_small || other.operation.node().is_some()) {
+        if polling == Polling::Yes && is_small {
             return Verdict::Agreed;
+        }
+        if polling != Polling::No {
+            self.note_unseen(&other.clock);
         }
         let mut may_talk = self.unseen.covers(other.stamp);
         for (first, last) in self.kernels.values() {
