@@ -25,7 +25,11 @@ OVERFLOWS = {
 def test_an_overflow_into_the_next_array_is_found(culprit, scenario, sort):
     result = check(culprit, build(LOCALS, *BUILDS[sort]), scenario)
     finding, (name, size, offset) = result.finding, OVERFLOWS[scenario]
-    assert (result.status, finding["kind"], place(finding["location"])) == (1, "out-of-bounds", marked(LOCALS, scenario))
+    assert (result.status, finding["kind"], place(finding["location"])) == (
+        1,
+        "out-of-bounds",
+        marked(LOCALS, scenario),
+    )
     assert (finding["buffer"]["bytes"], finding["access"]["offset"]) == (size, offset)
     assert (f"local array `{name}`" if name and sort == "debug" else "local array") in finding["message"]
 

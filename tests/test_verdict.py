@@ -189,7 +189,12 @@ def test_nvidias_libraries_are_listed_and_left_as_they_are(culprit):
 def test_a_run_lists_what_its_checks_cannot_see(culprit):
     result = check(culprit, build("memory/locals.cu", "-arch=compute_80", *DEBUG), "legal")
     limit = result.report["limits"][0]
-    assert (result.status, "local array" in limit, "`swapped`" in limit, limit in result.stderr) == (0, True, True, True)
+    assert (result.status, "local array" in limit, "`swapped`" in limit, limit in result.stderr) == (
+        0,
+        True,
+        True,
+        True,
+    )
 
 
 @pytest.mark.sim

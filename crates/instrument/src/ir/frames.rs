@@ -120,7 +120,8 @@ impl Body {
 
     /// Whether the address of a variable in its frame goes to memory, where its bounds are lost.
     pub fn stores_local_address(&self) -> bool {
-        let is_address = |it: &&Instruction| matches!(it.operands.get(1), Some(Operand::Name(Name::Local(local), _)) if self.parts.contains_key(local));
+        let is_part = |name: &Name| matches!(name, Name::Local(local) if self.parts.contains_key(local));
+        let is_address = |it: &&Instruction| it.operands.iter().flat_map(Operand::names).any(is_part);
         let addresses =
             Vec::from_iter(self.instructions().map(|(_, it)| it).filter(is_address).flat_map(Instruction::results));
         let stores = self.instructions().map(|(_, it)| it).filter(|it| it.name() == "st" && !it.is_in_parameters());

@@ -7,7 +7,8 @@ use culprit_report::words::file_name;
 const GROUP_WAIT: &str = "__pipeline_wait_prior(0), cp.async.wait_group 0 or the pipeline's consumer_wait()";
 const SWAP_LOOP: &str =
     "update it in a loop with atomicCAS, which stores only if the value is still the one that was read";
-const TEST_THE_SUM: &str = "let the atomic decide: test the old value that atomicAdd or atomicSub returns, and take the change back if that fails";
+const TEST_THE_SUM: &str = "let the atomic decide: test the old value that atomicAdd or atomicSub returns, and \
+    take the change back if that fails";
 
 fn atomic_for(update: Update) -> String {
     let name = match update {
@@ -43,7 +44,8 @@ fn wait_for(missing: MissingWait) -> String {
             "put __syncthreads() after the wait, where every thread of the block reaches it: a wait holds only its own thread".into()
         }
         MissingWait::Overtaking => {
-            "keep no more stages under way than there are buffers: copy into one only once its last copy has been waited for and read".into()
+            "keep no more stages under way than there are buffers: copy into one only once its last copy has \
+                been waited for and read".into()
         }
         MissingWait::NoSourceWait => {
             format!("have the copying thread commit the copy and wait with cp.async.bulk.wait_group.read 0; {others}")
@@ -60,15 +62,19 @@ impl Pair {
         let is_companion = self.sides().iter().all(|side| side.purpose == Some(Purpose::Companion));
         Some(match self.guard() {
             Some(Guard::Harmless) => {
-                "call the atomic without the test, or read the word with cuda::atomic_ref's load(memory_order_relaxed)".into()
+                "call the atomic without the test, or read the word with cuda::atomic_ref's load(memory_order_relaxed)"
+                    .into()
             }
             Some(Guard::Add) => TEST_THE_SUM.into(),
             Some(Guard::Claim) => {
-                "let the atomic decide: go on only if the old value that it returns passes the test, as with atomicCAS".into()
+                "let the atomic decide: go on only if the old value that it returns passes the test, as with atomicCAS"
+                    .into()
             }
             Some(Guard::Replace) => format!("use atomicAdd, atomicMin or atomicMax if one fits; if not, {SWAP_LOOP}"),
             None if is_companion => {
-                "pack the tested value and this one into one 64-bit word, the tested one on top, and use atomicMax or atomicMin on that".into()
+                "pack the tested value and this one into one 64-bit word, the tested one on top, and use \
+                    atomicMax or atomicMin on that"
+                    .into()
             }
             None => atomic_for(self.update()?),
         })
@@ -105,7 +111,8 @@ impl Pair {
             advice += ", or __syncwarp() if only one warp shares it";
         }
         if known().any(|it| it.may_diverge) {
-            advice += "; every thread must reach it, so put it outside any branch or loop that only some take, and let none return before it";
+            advice += "; every thread must reach it, so put it outside any branch or loop that only some take, \
+                and let none return before it";
         }
         advice
     }
