@@ -156,3 +156,10 @@ def test_all_includes_it_and_a_plain_check_does_not(culprit):
 def test_with_the_managed_check_too_both_rules_are_reported(culprit):
     findings = check(culprit, "managed_result", flags=("--for", "race,managed")).findings
     assert sorted(finding["kind"] for finding in findings) == ["data-race", "managed-access"]
+
+
+@pytest.mark.sim
+def test_a_program_with_system_wide_atomics_keeps_its_managed_memory(culprit):
+    result = check(culprit, build("system_atomics.cu", *DEBUG), flags=["--for", "race"])
+    assert (result.status, result.findings, result.stdout) == (0, [], "512\n")
+    assert "need real managed memory" in str(result.report["unchecked"])

@@ -259,15 +259,18 @@ INLINE Counted counted(u32 site) { return Counted(min(counted_entry(site) ^ 2 * 
 
 INLINE bool is_agreed(Mark mark) { return is_store(mark.usage()) && mark.flags() & AGREED; }
 
-// Whether meeting `old` can only give another finding like those that have been counted.
-INLINE bool is_nothing_new(const Touch& touch, const Visit& visit, Mark old) {
+// What the cell should hold if meeting `old` can only give another finding like those that have been counted. Otherwise nothing.
+INLINE Mark follow_again(const Touch& touch, const Visit& visit, Mark old) {
   const Counted so_far = counted(touch.site);
-  if (so_far != AS_WARNINGS) return so_far == AS_ERRORS;
+  if (so_far != AS_WARNINGS) return so_far == AS_ERRORS ? old : Mark::none();
   const CommonScope distance = distance_to(touch.me, visit.index_of(old));
-  if (touch.me.traits & RELEASES || is_behind(touch.me, distance, visit.clock_of(old))) return false;
+  if (touch.me.traits & RELEASES || is_behind(touch.me, distance, visit.clock_of(old))) return Mark::none();
   const Conflict conflict = conflict_of(old, visit.mine, distance);
-  if (conflict == SAME_VALUE) return touch.bytes() <= 4 && is_agreed(old) && holds(touch.address, touch.bytes(), touch.digests >> 32);
-  return conflict && conflict < SCOPE_TOO_NARROW && (is_store(old.usage()) || !(old.flags() & DISPLACED_PLAIN));
+  if (conflict == SAME_VALUE) {
+    if (touch.bytes() > 4 || !holds(touch.address, touch.bytes(), touch.digests >> 32)) return Mark::none();
+    return is_agreed(old) ? old : visit.mine.with_flags(visit.mine.flags() | AGREED);
+  }
+  return conflict && conflict < SCOPE_TOO_NARROW && (is_store(old.usage()) || !(old.flags() & DISPLACED_PLAIN)) ? old : Mark::none();
 }
 
 // The common cases, in which no other thread is in the way. It calls nothing, so it has no registers to save. If one
@@ -283,7 +286,7 @@ INLINE u32 touch_quickly(const Touch& touch, bool is_shared, u32 here) {
     const Visit visit = touch.visit(cells, word, is_shared);
     is_settled = update(visit, [&](Mark old) {
       const Mark next = visit.follow_quickly(old);
-      return !next.bits && is_nothing_new(touch, visit, old) ? old : next;
+      return next.bits ? next : follow_again(touch, visit, old);
     });
   }
   return __any_sync(here, !is_settled) ? max(word + is_settled, 1u) : 0;

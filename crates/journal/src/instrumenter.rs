@@ -30,6 +30,8 @@ pub enum RequestKind {
     Marker,
     /// What the kernel of this mangled name declares of its parameters. The request needs no images.
     Signature(String),
+    /// Whether the kernels in the program's own file have atomics of the system's scope. The request needs no images.
+    SystemAtomics,
     /// How each of the module's kernels uses its variables.
     Variables,
     /// The stack that each function of a recursive kernel takes. If the images have no machine code that tells, the
@@ -60,6 +62,7 @@ pub enum Answer {
         has_machine_code: bool,
     },
     Ptx(String),
+    SystemAtomics(bool),
     Signature(Vec<Declared>),
     /// By the kernel's symbol. One that uses no variable is left out.
     Variables(Vec<(String, Vec<VariableUse>)>),

@@ -82,6 +82,7 @@ impl Instrumenter {
         let answer = match &request.kind {
             RequestKind::Frames(variant) => frames::answer(&request, variant).unwrap_or(Answer::Frames(Vec::new())),
             RequestKind::Signature(kernel) => Answer::Signature(culprit_diagnose::HostChecker::declared(kernel)),
+            RequestKind::SystemAtomics => Answer::SystemAtomics(source::has_system_atomics(self.pid) == Some(true)),
             RequestKind::Marker => culprit_instrument::marker().map_or(refused("", false), Answer::Ptx),
             RequestKind::Outline(kernel, launch, variables, buffer) => {
                 let footprint = self.footprints.of(kernel, launch, variables, None);

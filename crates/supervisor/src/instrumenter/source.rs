@@ -45,6 +45,14 @@ pub fn newest_ptx(image: &[u8], device: u32) -> Option<String> {
     text(newest(&entries, Kind::Ptx, |entry| entry.architecture.sm <= device)?).ok()
 }
 
+/// Whether the PTX in a process's executable has an atomic that is meant to be one with the host's too.
+pub fn has_system_atomics(pid: u32) -> Option<bool> {
+    let file = culprit_os::files::map(&culprit_os::process::executable_of(pid)?)?;
+    let is_one = |word: &str| (word.starts_with("atom.") || word.starts_with("red.")) && word.contains(".sys");
+    let mut texts = fatbin::images_in_host_file(&file).ok()?.into_iter().filter_map(|it| newest_ptx(it, u32::MAX));
+    Some(texts.any(|text| text.split([' ', '\t', '\n', '{', ';']).any(is_one)))
+}
+
 /// The machine code that the driver takes from an image, if there is any for the device.
 pub fn machine_code(image: &[u8], device: u32) -> Option<Vec<u8>> {
     newest_cubin(image, |entry| suits(entry, device))

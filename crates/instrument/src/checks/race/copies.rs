@@ -41,7 +41,7 @@ impl Copying {
     /// What it depends on whether a wait is missed. A copy outlasts barriers, so every access to shared memory counts.
     pub(super) fn pattern(self, roles: &[Role]) -> Option<Pattern> {
         let patterns = roles.iter().filter_map(|role| if let Role::Access(_, it) = role { Some(*it) } else { None });
-        patterns.chain(self.bulk_stores.then_some(Pattern::OfData)).max().filter(|_| self.has_any())
+        patterns.chain(self.bulk_stores.then_some(Pattern::Varying)).max().filter(|_| self.has_any())
     }
 
     fn queues(self) -> impl Iterator<Item = CopyQueue> {

@@ -13,10 +13,10 @@ use std::collections::{BTreeSet, HashSet};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pattern {
     /// It is the same in every block of equal launches.
-    OfThread,
+    PerThread,
     /// It is the same in equal launches.
-    OfBlock,
-    OfData,
+    PerBlock,
+    Varying,
 }
 
 /// The registers that decide where an instruction goes, what it touches, or whom it waits for.
@@ -44,20 +44,20 @@ impl Patterns {
     /// For a kernel that calls no function of its own. `has_hand_overs` says that flags or locks order its threads.
     pub fn new(writer: &Writer, has_hand_overs: bool) -> Self {
         let (body, blocks) = (writer.body, &writer.liveness.blocks);
-        let mut steps = vec![Pattern::OfData; body.steps.len()];
+        let mut steps = vec![Pattern::Varying; body.steps.len()];
         if has_hand_overs {
             return Self { steps, arguments: Vec::new() };
         }
         let [launches, all_blocks] = [Between::Launches, Between::Blocks].map(|it| Variation::new(body, blocks, it));
-        let (mut of_order, mut inputs) = (Pattern::OfThread, Vec::new());
+        let (mut of_order, mut inputs) = (Pattern::PerThread, Vec::new());
         for (index, instruction) in body.instructions() {
             let registers = deciding(writer, instruction);
             let varies =
                 |it: &Variation| it.blocks[blocks.of(index)] || registers.iter().any(|own| it.registers[own.0]);
             steps[index] = match (varies(&launches), varies(&all_blocks)) {
-                (true, _) => Pattern::OfData,
-                (false, true) => Pattern::OfBlock,
-                (false, false) => Pattern::OfThread,
+                (true, _) => Pattern::Varying,
+                (false, true) => Pattern::PerBlock,
+                (false, false) => Pattern::PerThread,
             };
             let is_about_copies = instruction.name() == "cp" && body.accesses(instruction).is_empty();
             if instruction.barrier().is_some() || instruction.meeting_mask().is_some() || is_about_copies {

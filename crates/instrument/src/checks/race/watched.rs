@@ -23,7 +23,7 @@ const MOST_COMPARED: usize = 12;
 /// but for stores whose values are equal in some blocks only.
 const SAMPLED_BLOCKS: u32 = 64;
 /// The groups of shared memory are numbered as their patterns are.
-const SHARED_GROUPS: u32 = Pattern::OfData as u32;
+const SHARED_GROUPS: u32 = Pattern::Varying as u32;
 
 /// What is done to some memory, a bit for each sort.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,7 +109,7 @@ fn pointers(writer: &mut Writer, patterns: &Patterns) -> (Vec<Pointer>, Uses) {
     let (mut known, mut unknown) = (Vec::<Pointer>::new(), Uses::default());
     for (index, instruction) in writer.body.instructions() {
         for access in accesses(writer, instruction, [Space::Global, Space::Generic]) {
-            let (uses, depends_on_data) = (Uses::of(writer, index, &access), patterns.at(index) == Pattern::OfData);
+            let (uses, depends_on_data) = (Uses::of(writer, index, &access), patterns.at(index) == Pattern::Varying);
             match origin(writer, &access) {
                 Some(fixed) if let Some(it) = known.iter_mut().find(|it| it.fixed == fixed) => {
                     it.uses = it.uses.with(uses);
@@ -168,7 +168,7 @@ impl Watched {
         let of_copies = survey.copying.pattern(&roles);
         let is_sampled = is_sampled_block(writer);
         let is_sampled = writer.emitter.and(is_sampled, Some(&is_new));
-        for (pattern, when) in [(Pattern::OfThread, &is_sampled), (Pattern::OfBlock, &is_new)] {
+        for (pattern, when) in [(Pattern::PerThread, &is_sampled), (Pattern::PerBlock, &is_new)] {
             if this.shared.iter().flat_map(HashMap::values).any(|it| *it == pattern) || of_copies == Some(pattern) {
                 this.set(writer, pattern as u32, when);
             }
@@ -207,7 +207,7 @@ impl Watched {
         let is_steady = |(index, it): (usize, &Instruction)| {
             writer.body.all_accesses(it).iter().any(|access| this.when(writer, index, access) == When::Always)
         };
-        if !survey.releases && of_copies != Some(Pattern::OfData) && !writer.body.instructions().any(is_steady) {
+        if !survey.releases && of_copies != Some(Pattern::Varying) && !writer.body.instructions().any(is_steady) {
             this.is_active = Some(writer.emitter.value(1, "setp.ne.u32", &format!("{}, 0", this.bits)));
         }
         writer.whole.pattern_arguments = patterns.arguments;
@@ -221,7 +221,7 @@ impl Watched {
     pub fn when(&self, writer: &Writer, index: usize, access: &Access) -> When {
         let in_shared = self.shared.as_ref().map_or(When::Always, |all| match all.get(&index) {
             None => When::Never,
-            Some(Pattern::OfData) => When::Always,
+            Some(Pattern::Varying) => When::Always,
             Some(pattern) => When::InGroup(*pattern as u32),
         });
         let when = match writer.space_of(access) {
@@ -233,7 +233,7 @@ impl Watched {
     }
 
     pub fn always_has_shared(&self, writer: &Writer) -> bool {
-        let is_watched = self.shared.as_ref().is_none_or(|all| all.values().any(|it| *it == Pattern::OfData));
+        let is_watched = self.shared.as_ref().is_none_or(|all| all.values().any(|it| *it == Pattern::Varying));
         is_watched && crate::checks::init::has_shared(writer)
     }
 

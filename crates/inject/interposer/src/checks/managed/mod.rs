@@ -25,10 +25,12 @@ use culprit_cuda_abi::types::*;
 use culprit_cuda_abi::{Argument, Code, Role};
 use culprit_journal::event::Event;
 use culprit_journal::host_checks::{Attachment, HostEvent, LaunchMark};
+use culprit_journal::instrumenter::{Answer, RequestKind};
 use culprit_os::sync::Mutex;
 use culprit_stream_order::Step;
 use rules::{Activity, Association};
 use std::sync::MutexGuard;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use substitute::Substitute;
@@ -38,6 +40,13 @@ pub use trap::explain;
 const MOST_BUFFERS: usize = 8192;
 /// Kernels reach a substitute over the bus. For `--for race` alone, a larger buffer is not worth that.
 const LARGEST_FOR_RACES: u64 = 16 << 20;
+
+/// On most machines the GPU's atomics on a substitute are not atomic with the host's.
+fn has_system_atomics(process: &Process) -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    let ask = || process.instrumenter.ask(&Vec::new(), 0, RequestKind::SystemAtomics);
+    *ANSWER.get_or_init(|| matches!(ask(), Answer::SystemAtomics(true)))
+}
 
 pub struct Managed {
     checks: Checks,
@@ -155,11 +164,13 @@ impl Managed {
     /// Takes on the allocation that `cuMemAllocManaged` has just made. Gives the address for the program.
     fn adopt(&self, process: &Process, original: Address, bytes: u64, flags: u32) -> Address {
         let has_room = self.state.lock().buffers.all.len() < MOST_BUFFERS;
-        let is_wanted = self.enforces() || (self.substitutes() && bytes <= LARGEST_FOR_RACES);
+        let is_small = bytes <= LARGEST_FOR_RACES;
+        let is_wanted = self.enforces() || (self.substitutes() && is_small && !has_system_atomics(process));
         let substitute = (is_wanted && has_room).then(|| Substitute::new(original, bytes)).flatten();
         let gap = match substitute {
             _ if !has_room => Some("there were more than 8,192 at once"),
             None if is_wanted => Some("there was too little pinned memory to stand in for them"),
+            None if self.substitutes() && is_small => Some("the program has atomics that need real managed memory"),
             None if self.substitutes() => Some("they are over 16 MiB; `--for race,managed` takes those too"),
             _ => None,
         };
