@@ -50,12 +50,12 @@ def show(title: str, figures: dict[str, float], plain: dict[str, float]) -> floa
     return mean
 
 
-def races(check: list[str], command: list[str], plain: dict[str, float], racing: str) -> None:
+def races(check: list[str], unchecked: list[str], command: list[str], plain: dict[str, float], racing: str) -> None:
     """The race check without what it gains from equal launches, and on kernels that race."""
     show("culprit, race, each launch as the first", measure(["env", "CULPRIT_TEST_NO_REPEATS=1", *command]), plain)
     command = [*check, "--for", "race", "--error-exitcode", "0", "--", racing]
     warm_up(command)
-    base, checked = measure([*check, "--", racing]), measure(command)
+    base, checked = measure([*unchecked, racing]), measure(command)
     print("kernels that race:", ", ".join(f"{name} {checked[name] / base[name]:.2f}" for name in base))
 
 
@@ -90,7 +90,7 @@ def main(culprit: str, device: str = "gpu") -> None:
             warm_up(command)
             ours = show(f"culprit, {name}", measure(command), plain)
             if name == "race":
-                races(check, command, plain, f"{folder}/racing")
+                races(check, unchecked, command, plain, f"{folder}/racing")
             if tool and on_gpu and shutil.which("compute-sanitizer"):
                 shrink = SHRINK.get(tool, "1")
                 peer = ["compute-sanitizer", "--tool", tool, *["--kernel-name-exclude", "kns=cub"] * (name != "memory")]

@@ -145,10 +145,10 @@ void registered() {
   seen = plain[N + 3];  // @registered
 }
 
-// `malloc` gives so large a block pages of its own.
+// `malloc` gives a block of over 32 MiB pages of its own, whatever the driver has freed before.
 void registered_start() {
-  int *plain = (int *)calloc(64, BYTES);
-  cudaHostRegister(plain, 64 * BYTES, cudaHostRegisterDefault);
+  int *plain = (int *)calloc(2100, BYTES);
+  cudaHostRegister(plain, 2100 * BYTES, cudaHostRegisterDefault);
   download(plain);
   wait();
   seen = plain[0];  // @registered_start

@@ -25,7 +25,7 @@ fn deciding(writer: &Writer, instruction: &Instruction) -> Vec<Register> {
         return instruction.inputs();
     }
     let addresses = instruction.operands.iter().filter(|it| matches!(it, Operand::Address(..)));
-    let accesses = writer.body.accesses(instruction);
+    let accesses = writer.body.all_accesses(instruction);
     let sizes = accesses.iter().flat_map(|it| [Some(&it.bytes), it.unless.as_ref()]).flatten();
     // The last operand of a matrix's load or store is its stride.
     let stride = instruction.operands.last().filter(|it| instruction.moves_matrix() && it.register().is_some());
@@ -59,7 +59,7 @@ impl Patterns {
                 (false, true) => Pattern::PerBlock,
                 (false, false) => Pattern::PerThread,
             };
-            let is_about_copies = instruction.name() == "cp" && body.accesses(instruction).is_empty();
+            let is_about_copies = instruction.name() == "cp" && body.all_accesses(instruction).is_empty();
             if instruction.barrier().is_some() || instruction.meeting_mask().is_some() || is_about_copies {
                 of_order = of_order.max(steps[index]);
             }
