@@ -24,6 +24,11 @@ fn is_warp_operation(line: &str) -> bool {
     }
 }
 
+/// A barrier of the block at which a warp's lanes may arrive apart, as cooperative groups emit.
+fn is_unaligned_barrier(line: &str) -> bool {
+    opcode(line).starts_with("barrier.") && is_warp_operation(line) && !opcode(line).contains(".cluster")
+}
+
 impl Emitter {
     /// Starts a new basic block at each warp operation that may otherwise share one with an earlier call. A label counts
     /// as a call, since the compiler may unroll a loop or join two blocks.
@@ -40,7 +45,34 @@ impl Emitter {
                 let never = self.value(1, "setp.eq.u32", &format!("{count}, 0"));
                 emit!(self, "@{never} trap;");
             }
+            // The barrier is to wait for the whole warp anyway. But on an H100, once calls have kept a warp's lanes apart, it
+            // can let other warps through early unless the lanes have been gathered first.
+            if is_unaligned_barrier(line) {
+                let guard = line.split_whitespace().next().filter(|word| word.starts_with('@'));
+                emit!(self, "{}bar.warp.sync -1;", guard.map(|it| format!("{it} ")).unwrap_or_default());
+            }
             self.text.extend([line, "\n"]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warp_is_gathered_before_each_barrier_that_does_not_do_so_itself() {
+        let gathering = |barrier: &str| {
+            let mut emitter = Emitter::default();
+            ["call f, ();", barrier].into_iter().for_each(|line| emitter.line(line));
+            emitter.separate_warp_operations();
+            let before = emitter.text.lines().nth_back(1).unwrap().trim();
+            before.contains("bar.warp").then(|| before.to_owned())
+        };
+        assert_eq!(gathering("barrier.sync 0;").unwrap(), "bar.warp.sync -1;");
+        assert_eq!(gathering("@!%p barrier.cta.red.popc.u32 %r, 1, 64, %q;").unwrap(), "@!%p bar.warp.sync -1;");
+        for other in ["bar.sync 0;", "barrier.sync.aligned 0;", "barrier.cluster.wait;"] {
+            assert_eq!(gathering(other), None);
         }
     }
 }
