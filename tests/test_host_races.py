@@ -160,6 +160,8 @@ def test_with_the_managed_check_too_both_rules_are_reported(culprit):
 
 @pytest.mark.sim
 def test_a_program_with_system_wide_atomics_keeps_its_managed_memory(culprit):
-    result = check(culprit, build("system_atomics.cu", *DEBUG), flags=["--for", "race"])
+    result = culprit(
+        "check", "--device", "sim", "--out", "case", "--for", "race", "--", build("system_atomics.cu", *DEBUG)
+    )
     assert (result.status, result.findings, result.stdout) == (0, [], "512\n")
     assert "need real managed memory" in str(result.report["unchecked"])

@@ -61,6 +61,7 @@ constexpr u32 ANY_DIGEST = ((1 << DIGEST_BITS) - 1);
 constexpr u32 MARK_SITES = 512;
 constexpr u32 GROUPS = 31;
 constexpr u32 GROUP_AT = 11;
+constexpr u32 GUARDS = (1 << 9);
 constexpr u32 IN_SHARED = 1;
 constexpr u32 RELEASES = 1;
 constexpr u32 HAS_MET = 2;

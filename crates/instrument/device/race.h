@@ -336,7 +336,7 @@ EXPORTED u32 __culprit_follow(u64 state, u64 address, u32 site, u32 form, u64 di
     const u64 other_so_far = me.other;
     me.finding = 0;
     update(visit, [&](Mark old) {
-      const Mark next = visit.follow(old);
+      const Mark next = visit.follow(form & GUARDS && old.usage() == SIGNAL ? old.with_usage(UPDATE) : old);
       // Otherwise all the threads that store one value would queue to put their marks here.
       return is_agreed(next) && is_agreed(old) && counted(site) != NOT_COUNTED ? old : next;
     });

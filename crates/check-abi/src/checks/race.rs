@@ -15,6 +15,8 @@ pub const MARK_SITES: u32 = 512;
 /// own at this bit, counted from one.
 pub const GROUPS: u32 = 31;
 pub const GROUP_AT: u32 = 11;
+/// In the form of a read that guards an atomic. Its word is data, even if that atomic is in a function and passes for a ticket.
+pub const GUARDS: u32 = 1 << 9;
 
 /// Is added to a thread's first cell if that is a shared address, and not a place in the arena.
 pub const IN_SHARED: u32 = 1;

@@ -19,8 +19,8 @@ use crate::ir::code::{Instruction, Operand};
 use brief::Brief;
 pub use copies::{Copies, Copying};
 use culprit_check_abi::{
-    ANY_DIGEST, Check, DIGEST_BITS, GROUP_AT, HAS_POLLED, IN_SHARED, MOST_WORDS, Operation, RELEASES, RaceThread,
-    RaceUsage, STAMP_BITS, Scope, ShadowMap,
+    ANY_DIGEST, Check, DIGEST_BITS, GROUP_AT, GUARDS, HAS_POLLED, IN_SHARED, MOST_WORDS, Operation, Purpose, RELEASES,
+    RaceThread, RaceUsage, STAMP_BITS, Scope, ShadowMap,
 };
 use usage::Usages;
 use watched::{Watched, When};
@@ -199,7 +199,10 @@ impl Race {
         let root = writer.root(access);
         let blamed = blamed_site(writer, index, access);
         let group = if let When::InGroup(group) = self.watched.when(writer, index, access) { group + 1 } else { 0 };
-        let form = (bytes << 16 | i64::from(group << GROUP_AT) | i64::from(is_narrow) << 8 | usage as i64).to_string();
+        let purpose = writer.survey().purposes[writer.whole.code.numbers[&writer.body.symbol]].at(index);
+        let guards = if usage == RaceUsage::Read && matches!(purpose, Some(Purpose::Guard(_))) { GUARDS } else { 0 };
+        let form = (bytes << 16 | i64::from(group << GROUP_AT | guards | u32::from(is_narrow) << 8) | usage as i64)
+            .to_string();
         let function = quick_function(usage, access.space, bytes);
         let here = writer.lanes_here();
         let arguments = [[(64, &*address)], [(32, &blamed)], [(32, &form)], [(64, &digests)], [(32, &here)]];
