@@ -24,7 +24,7 @@ const HEADERS: [&str; 12] = [
     "/.cargo/",
 ];
 
-const PYTORCH: &str = "PyTorch";
+pub const PYTORCH: &str = "PyTorch";
 /// Namespaces and name prefixes, with the library that each belongs to.
 const NAMES: [(&str, &str); 8] = [
     ("thrust::", "Thrust"),

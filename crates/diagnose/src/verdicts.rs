@@ -1,5 +1,6 @@
 //! A run's findings, and how the program's fate settles the doubtful ones.
 
+use crate::library;
 use culprit_report::{Datum, Effect, Finding, Kind, Process, Severity, Topic};
 
 /// A program that fails in a thousand different places gains nothing from a longer report.
@@ -117,7 +118,7 @@ impl Verdicts {
     /// A warning stands as the first for other warnings only.
     pub fn fold_non_finite(&mut self, later: &Finding) -> bool {
         let is_pytorchs = match &later.details.kernel {
-            Some(kernel) => kernel.library.as_deref() == Some("PyTorch"),
+            Some(kernel) => library::is_pytorchs(kernel),
             None => later.details.operator.is_some(),
         };
         let may_follow = is_pytorchs || later.help.iter().any(|help| help.is(Topic::PassedOn));

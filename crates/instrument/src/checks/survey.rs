@@ -14,7 +14,7 @@ use std::rc::Rc;
 pub struct Survey {
     /// For each function.
     pub usages: Vec<Usages>,
-    pub purposes: Vec<Purposes>,
+    purposes: Vec<Purposes>,
     surroundings: Vec<Vec<Surroundings>>,
     pub copying: Copying,
     /// Something other than a barrier of the whole block can pass accesses on to another warp.

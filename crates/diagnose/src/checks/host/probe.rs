@@ -2,6 +2,7 @@
 
 use super::HostChecker;
 use crate::Diagnoser;
+use crate::library::PYTORCH;
 use crate::process_state::{Buffer, Node, Queued};
 use culprit_check_abi::{Declared, Float, Guarded};
 use culprit_cuda_abi::types::Address;
@@ -57,7 +58,7 @@ impl<'a> Diagnoser<'a> {
         // PyTorch's segments come in whole pages, and their blocks are known only once it has been asked.
         let is_segment = |buffer: &Buffer| {
             buffer.allocation.bytes.is_multiple_of(2 << 20)
-                && self.trace(&buffer.allocated).library.as_deref() == Some("PyTorch")
+                && self.trace(&buffer.allocated).library.as_deref() == Some(PYTORCH)
         };
         self.state.buffers.live().any(|buffer| guard_of(buffer).is_some() && (buffer.is_cut_up || is_segment(buffer)))
     }

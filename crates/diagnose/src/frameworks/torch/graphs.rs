@@ -1,6 +1,7 @@
 //! A CUDA graph that is replayed after one of the tensors that it was captured with has been freed.
 
 use crate::Diagnoser;
+use crate::library::PYTORCH;
 use crate::process_state::{Buffer, Node, Origin};
 use culprit_cuda_abi::types::{Address, Handle};
 use culprit_report::{Finding, Kind};
@@ -34,7 +35,7 @@ impl GraphInputs {
                 let node = diagnoser.state.work.graph_node(graph, node).filter(|node| node.origin.stack.is_some())?;
                 let (block, time) = (buffers.find(address, node.origin.position)?, node.origin.position);
                 // Other allocators free a graph's blocks while it is captured, and PyTorch keeps those in a private pool.
-                let is_pytorchs = || diagnoser.trace(&block.allocated).library.as_deref() == Some("PyTorch");
+                let is_pytorchs = || diagnoser.trace(&block.allocated).library.as_deref() == Some(PYTORCH);
                 (block.is_block && block.was_live(time, time) && is_pytorchs()).then(|| (node.clone(), block.clone()))
             };
             inputs.blocks = inputs.addresses.drain(..).filter_map(block).collect();

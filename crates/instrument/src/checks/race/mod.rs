@@ -199,7 +199,7 @@ impl Race {
         let root = writer.root(access);
         let blamed = blamed_site(writer, index, access);
         let group = if let When::InGroup(group) = self.watched.when(writer, index, access) { group + 1 } else { 0 };
-        let purpose = writer.survey().purposes[writer.whole.code.numbers[&writer.body.symbol]].at(index);
+        let (purpose, _) = writer.race_facts(index, Operation::Read);
         let guards = if usage == RaceUsage::Read && matches!(purpose, Some(Purpose::Guard(_))) { GUARDS } else { 0 };
         let form = (bytes << 16 | i64::from(group << GROUP_AT | guards | u32::from(is_narrow) << 8) | usage as i64)
             .to_string();
@@ -285,8 +285,9 @@ impl CheckPass for Race {
         let always_counts = instruction.name() == "bar" || instruction.moves_matrix();
         let is_repeat = |mask: &Operand| !always_counts && has_just_met(writer, index, mask);
         if let Some(mask) = instruction.meeting_mask().filter(|mask| !is_repeat(mask)) {
-            let must_compare = self.pending.insert(writer.emitter.value(32, "mov.u32", "0"));
-            let (must_compare, guard) = (&must_compare.clone(), self.guard(writer, instruction));
+            let must_compare = writer.emitter.value(32, "mov.u32", "0");
+            let guard = self.guard(writer, instruction);
+            let must_compare = self.pending.insert(must_compare);
             return writer.only_if(guard.as_deref(), |writer| {
                 let mask = writer.operand(mask)?;
                 start_meeting(writer, &mask, must_compare);
