@@ -86,7 +86,9 @@ def test_the_cure_gets_no_finding(culprit, scenario):
 def test_a_bad_index_has_its_module_and_its_call(culprit, version):
     result = run(culprit, "eager", fails=SMALL_INDEX, version=version)
     operator = {"name": "embedding", "module": "model.towers.1.table", "module_class": "Embedding"}
-    assert result.finding["operator"].items() >= {**operator, "model": "model", "call": 4}.items()
+    stack = result.finding["operator"]["stack"]
+    assert result.finding["operator"] == {**operator, "model": "model", "call": 4, "stack": stack}
+    assert place(stack[0]) == marked(MODELS, "lookup")
     assert place(result.finding["location"]) == marked(MODELS, "lookup")
     assert "`films[4]` is 75" in first_screen(result) and "needs 82 entries" in result.words
     assert "at::native" not in result.stderr and result.report["unchecked"] == []
